@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "hotrow/dtype.h"
 
 namespace hotrow {
 
@@ -16,7 +17,6 @@ inline constexpr uint32_t kMaxDim = 16384;
 inline constexpr size_t kMaxTables = 4096;
 inline constexpr size_t kMaxTableNameLength = 128;
 
-enum class Dtype : uint8_t { kFp32 };
 enum class Init : uint8_t { kZeros, kUniform, kNormal };
 enum class Optimizer : uint8_t { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 
