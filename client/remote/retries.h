@@ -18,6 +18,12 @@ inline Deadline PatienceAfter(Deadline::Clock::duration in_vain, Deadline deadli
   return Deadline::After(std::min(std::max(kLeast, in_vain / 8), deadline.remaining()));
 }
 
+// Half to all of `pause`, so that clients that lost a server together do not come back together.
+inline Deadline::Clock::duration Jittered(Deadline::Clock::duration pause) {
+  const uint64_t noise = HashKey(Deadline::Clock::now().time_since_epoch().count());
+  return pause / 2 + pause / 256 * static_cast<int>(noise % 128);
+}
+
 // Paces the attempts at one call. Not thread-safe.
 class Retries {
  public:
@@ -28,10 +34,7 @@ class Retries {
   // Pauses after an attempt that ended with `failure`. Fails if no time is left for another.
   absl::Status Pause(const absl::Status& failure) {
     constexpr Deadline::Clock::duration kLongest = std::chrono::milliseconds(100);
-    // Half to all of it, so that clients that lost a server together do not come back together.
-    const uint64_t noise = HashKey(Deadline::Clock::now().time_since_epoch().count());
-    const auto jittered = pause_ / 2 + pause_ * static_cast<int>(noise % 128) / 256;
-    std::this_thread::sleep_for(std::min(jittered, deadline_.remaining()));
+    std::this_thread::sleep_for(std::min(Jittered(pause_), deadline_.remaining()));
     pause_ = std::min(2 * pause_, kLongest);
     return Check(failure);
   }
