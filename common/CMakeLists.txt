@@ -13,6 +13,7 @@ add_library(hotrow_common STATIC
   row_cache/row_index.cc
   row_cache/slabs.cc
   row_ops.cc
+  row_packing.cc
   size.cc
   status.cc
   table_spec.cc
@@ -25,6 +26,7 @@ target_link_libraries(hotrow_common
   PRIVATE PkgConfig::hwy PkgConfig::xxhash spdlog::spdlog)
 
 # Highway includes these files into themselves.
-set_source_files_properties(row_ops.cc row_cache/probe.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(row_ops.cc row_packing.cc row_cache/probe.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # See the head of the file.
 set_source_files_properties(row_cache/probe.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

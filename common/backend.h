@@ -1,6 +1,7 @@
 #ifndef HOTROW_COMMON_BACKEND_H_
 #define HOTROW_COMMON_BACKEND_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <optional>
@@ -32,12 +33,13 @@ constexpr size_t KeysPerRequest(size_t row_floats) {
   return kRequestBytes / BytesPerKey(row_floats);
 }
 
-// How much of each row a read returns. The numbers are part of the protocol.
+// How much of each row a read returns. Values are packed, as in common/row_codec.h, and counted in
+// floats whatever their dtype. The numbers are part of the protocol.
 enum class Columns : uint8_t { kNone = 0, kValues = 1, kFullRow = 2 };
 
 inline uint32_t FloatsOf(Columns columns, const TableSpec& spec) {
   if (columns == Columns::kNone) return 0;
-  return columns == Columns::kValues ? spec.dim : FullRowFloats(spec);
+  return columns == Columns::kValues ? ValueWords(spec) : FullRowFloats(spec);
 }
 
 struct ReadPart {
@@ -51,10 +53,16 @@ struct ReadPart {
 // The numbers are part of the protocol.
 enum class WriteOp : uint8_t { kAssign = 0, kAssignFullRow = 1, kPush = 2, kErase = 3 };
 
-// Floats that a write brings for each key.
+// Floats that a write brings for each key. Assigned values are packed; gradients are fp32.
 inline uint32_t FloatsOf(WriteOp op, const TableSpec& spec) {
   if (op == WriteOp::kErase) return 0;
-  return op == WriteOp::kAssignFullRow ? FullRowFloats(spec) : spec.dim;
+  if (op == WriteOp::kPush) return spec.dim;
+  return op == WriteOp::kAssign ? ValueWords(spec) : FullRowFloats(spec);
+}
+
+// What each key of a write counts for in a request: the larger of what it brings and what it logs.
+inline uint32_t ChargedFloats(WriteOp op, const TableSpec& spec) {
+  return op == WriteOp::kErase ? 0 : std::max(FloatsOf(op, spec), FullRowFloats(spec));
 }
 
 struct WritePart {

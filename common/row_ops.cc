@@ -4,8 +4,9 @@
 #include "common/row_ops.h"
 
 #include <algorithm>
-#include <bit>
+#include <vector>
 
+#include "absl/container/fixed_array.h"
 #include "common/row_math.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,6 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace hotrow::HWY_NAMESPACE {
 
 namespace rm = row_math;
+namespace rc = row_codec;
 using rm::StepConstants;
 
 void InitValuesImpl(const TableSpec& spec, Key key, float* HWY_RESTRICT values) {
@@ -87,20 +89,43 @@ HWY_INLINE void StepRow(Optimizer optimizer, const StepConstants& c, size_t dim,
 void StepRowsImpl(const TableSpec& spec, const StepConstants constants, size_t count,
                   const float* gradients, float* rows) {
   const size_t dim = spec.dim;
-  const size_t stride = FullRowFloats(spec);
+  const size_t stride = dim + spec.state_dim();
   for (size_t i = 0; i < count; ++i) {
     float* const row = rows + i * stride;
     StepRow(spec.optimizer, constants, dim, gradients + i * dim, row, row + dim);
   }
 }
 
-bool AllFiniteImpl(const float* values, size_t count) {
-  uint32_t largest = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const uint32_t magnitude = std::bit_cast<uint32_t>(values[i]) & 0x7fffffffU;
-    largest = magnitude > largest ? magnitude : largest;
+// Packed words are declared as floats, so their halves are reached through a type that may alias.
+using Half __attribute__((may_alias)) = uint16_t;
+
+template <Dtype kDtype>
+HWY_INLINE void StepHalves(const TableSpec& spec, const StepConstants& c, std::span<const Key> keys,
+                           const float* gradients, float* rows) {
+  const uint32_t dim = spec.dim;
+  const size_t words = ValueWords(spec);
+  const size_t stride = FullRowFloats(spec);
+  std::vector<float> unpacked(dim);
+  float* HWY_RESTRICT const w = unpacked.data();
+  for (size_t row = 0; row < keys.size(); ++row, rows += stride, gradients += dim) {
+    Half* HWY_RESTRICT const halves = reinterpret_cast<Half*>(rows);
+    UnpackRows(kDtype, dim, 1, rows, w);
+    StepRow(spec.optimizer, c, dim, gradients, w, rows + words);
+    const uint32_t seed = rc::NextRoundingSeed(rm::RowSeed(spec.seed, keys[row]), rows[stride - 1]);
+    for (uint32_t i = 0; i < dim; ++i) {
+      const uint32_t random = rc::RoundingBits(seed, i, w[i]);
+      halves[i] = kDtype == Dtype::kFp16 ? rc::ToFp16(w[i], random) : rc::ToBf16(w[i], random);
+    }
   }
-  return largest < 0x7f800000U;
+}
+
+void StepHalvesImpl(const TableSpec& spec, const StepConstants constants, std::span<const Key> keys,
+                    const float* gradients, float* rows) {
+  if (spec.dtype == Dtype::kFp16) {
+    StepHalves<Dtype::kFp16>(spec, constants, keys, gradients, rows);
+  } else {
+    StepHalves<Dtype::kBf16>(spec, constants, keys, gradients, rows);
+  }
 }
 
 const char* TargetNameImpl() { return hwy::TargetName(HWY_TARGET); }
@@ -113,24 +138,13 @@ namespace hotrow {
 
 HWY_EXPORT(InitValuesImpl);
 HWY_EXPORT(StepRowsImpl);
-HWY_EXPORT(AllFiniteImpl);
+HWY_EXPORT(StepHalvesImpl);
 HWY_EXPORT(TargetNameImpl);
 
-void InitValues(const TableSpec& spec, Key key, float* values) {
-  HWY_DYNAMIC_DISPATCH(InitValuesImpl)(spec, key, values);
-}
+namespace {
 
-void InitState(const TableSpec& spec, float* state) {
-  const uint32_t floats = spec.state_dim();
-  uint32_t zeros = 0;  // The state is some zeros, then accumulators.
-  if (spec.optimizer == Optimizer::kAdam) zeros = floats;
-  if (spec.optimizer == Optimizer::kFtrl) zeros = spec.dim;
-  std::fill_n(state, zeros, 0.0F);
-  std::fill_n(state + zeros, floats - zeros, static_cast<float>(spec.initial_accumulator));
-}
-
-void StepRows(const TableSpec& spec, double lr, size_t count, const float* gradients, float* rows) {
-  const row_math::StepConstants constants = {
+row_math::StepConstants ConstantsOf(const TableSpec& spec, double lr) {
+  return {
       .lr = static_cast<float>(lr),
       .eps = static_cast<float>(spec.effective_eps()),
       .weight_decay = static_cast<float>(spec.weight_decay),
@@ -142,13 +156,51 @@ void StepRows(const TableSpec& spec, double lr, size_t count, const float* gradi
       .beta1 = spec.beta1,
       .beta2 = spec.beta2,
   };
-  HWY_DYNAMIC_DISPATCH(StepRowsImpl)(spec, constants, count, gradients, rows);
 }
 
-std::optional<size_t> FindNonFinite(std::span<const float> values) {
-  if (HWY_DYNAMIC_DISPATCH(AllFiniteImpl)(values.data(), values.size())) return std::nullopt;
-  return std::find_if(values.begin(), values.end(), [](float v) { return !std::isfinite(v); }) -
-         values.begin();
+}  // namespace
+
+void InitValues(const TableSpec& spec, Key key, float* packed) {
+  if (spec.dtype == Dtype::kFp32) {
+    HWY_DYNAMIC_DISPATCH(InitValuesImpl)(spec, key, packed);
+    return;
+  }
+  absl::FixedArray<float, 512> values(spec.dim);
+  HWY_DYNAMIC_DISPATCH(InitValuesImpl)(spec, key, values.data());
+  PackRows(spec.dtype, spec.dim, 1, values.data(), packed);
+}
+
+void InitState(const TableSpec& spec, float* state) {
+  const uint32_t floats = spec.state_dim();
+  uint32_t zeros = 0;  // The state is some zeros, then accumulators.
+  if (spec.optimizer == Optimizer::kAdam) zeros = floats;
+  if (spec.optimizer == Optimizer::kFtrl) zeros = spec.dim;
+  std::fill_n(state, zeros, 0.0F);
+  std::fill_n(state + zeros, floats - zeros, static_cast<float>(spec.initial_accumulator));
+  if (CountsSteps(spec)) state[floats] = 0;
+}
+
+void StepRows(const TableSpec& spec, double lr, size_t count, const float* gradients, float* rows) {
+  HWY_DYNAMIC_DISPATCH(StepRowsImpl)(spec, ConstantsOf(spec, lr), count, gradients, rows);
+}
+
+std::optional<size_t> StepFullRows(const TableSpec& spec, double lr, std::span<const Key> keys,
+                                   const float* gradients, float* rows) {
+  const size_t stride = FullRowFloats(spec);
+  if (!CountsSteps(spec)) {
+    if (spec.dtype != Dtype::kFp32) return std::nullopt;  // There is no optimizer.
+    StepRows(spec, lr, keys.size(), gradients, rows);
+    const std::optional<size_t> bad = FindNonFinite({rows, keys.size() * stride});
+    return bad ? std::optional(*bad / stride) : std::nullopt;
+  }
+  HWY_DYNAMIC_DISPATCH(StepHalvesImpl)(spec, ConstantsOf(spec, lr), keys, gradients, rows);
+  const std::optional<size_t> bad =
+      FindMalformedRow(spec.dtype, spec.dim, keys.size(), stride, rows);
+  const size_t words = ValueWords(spec);
+  for (size_t row = 0; row < bad.value_or(keys.size()); ++row) {
+    if (FindNonFinite({rows + row * stride + words, stride - words})) return row;
+  }
+  return bad;
 }
 
 std::string_view VectorTarget() { return HWY_DYNAMIC_DISPATCH(TargetNameImpl)(); }

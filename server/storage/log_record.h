@@ -22,11 +22,16 @@ struct ShardEntry {
   Position position;
 };
 
+// When a row was written, in seconds since 1970, rounded up. Only a table with a ttl records it.
+using WriteTime = uint32_t;
+inline constexpr WriteTime kUntimed = 0;
+
 struct LoggedPart {
   uint64_t generation = 0;
   uint32_t row_floats = 0;    // Of a full row. 0 erases the keys.
   std::span<const Key> keys;  // Distinct.
   std::span<const float> rows;
+  std::span<const WriteTime> times;  // One for each row, or none.
 };
 
 struct LoggedWrite {

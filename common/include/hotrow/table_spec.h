@@ -23,7 +23,7 @@ enum class Optimizer : uint8_t { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, 
 // What a table holds and how it learns. docs/tables.md gives the formulas.
 struct TableSpec {
   uint32_t dim = 0;
-  Dtype dtype = Dtype::kFp32;
+  Dtype dtype = Dtype::kFp32;  // An int8 table takes no optimizer.
 
   Init init = Init::kUniform;
   double init_scale = 0.05;  // Uniform: the bound on either side of 0. Normal: the deviation.
@@ -40,6 +40,8 @@ struct TableSpec {
   double l1 = 0;                   // ftrl
   double l2 = 0;                   // ftrl
 
+  double ttl = 0;  // Seconds after its last write at which a row expires. 0: never.
+
   // Floats of optimizer state per row: none for sgd; dim sums for adagrad; one for
   // rowwise_adagrad; dim first moments, dim second moments and the step count for adam; dim z and
   // dim n for ftrl.
@@ -52,6 +54,7 @@ struct TableSpec {
 // What Store::AlterTable changes. Unset fields stay as they are.
 struct TableChange {
   std::optional<double> lr;
+  std::optional<double> ttl;  // 0 removes it.
 };
 
 struct TableInfo {
