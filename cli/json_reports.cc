@@ -156,6 +156,9 @@ std::string AsJson(const StatusReport& report) {
   json["vector_target"] = status.vector_target;
   json["hits"] = {
       {"memory", status.hits.memory}, {"ssd", status.hits.ssd}, {"unknown", status.hits.unknown}};
+  json["overload"] = {{"waiting", status.overload.waiting},
+                      {"refused", status.overload.refused},
+                      {"dropped", status.overload.dropped}};
   json["tables"] = tables;
   json["cluster"] = status.cluster ? ClusterAsJson(*status.cluster) : Json();
   return AsLine(json);

@@ -163,6 +163,21 @@ std::vector<Setting> NodeSettings() {
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseCount(text, 1), options.max_connections);
        }},
+      {"max_lookups", ValueKind::kCount, "N",
+       WithDefault("Lookups that run at once", "4 per core, at least 16"),
+       [](Text text, ServerOptions& options) {
+         return SetFrom(ParseCount(text, 1), options.work.max_lookups);
+       }},
+      {"max_writes", ValueKind::kCount, "N",
+       WithDefault("Writes that run at once", defaults.work.max_writes),
+       [](Text text, ServerOptions& options) {
+         return SetFrom(ParseCount(text, 1), options.work.max_writes);
+       }},
+      {"max_waiting", ValueKind::kCount, "N",
+       WithDefault("Calls of each kind that may wait; more are refused", defaults.work.max_waiting),
+       [](Text text, ServerOptions& options) {
+         return SetFrom(ParseCount(text, 0), options.work.max_waiting);
+       }},
       {"direct_io", ValueKind::kBoolean, "BOOL",
        WithDefault("Bypass the page cache where possible", defaults.engine.direct_io),
        [](Text text, ServerOptions& options) {

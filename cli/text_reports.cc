@@ -86,6 +86,8 @@ std::string AsText(const StatusReport& report) {
       {"vector code", Printable(status.vector_target)},
       {"hits", fmt::format("{} memory, {} SSD, {} unknown", status.hits.memory, status.hits.ssd,
                            status.hits.unknown)},
+      {"overload", fmt::format("{} calls waiting, {} refused, {} dropped", status.overload.waiting,
+                               status.overload.refused, status.overload.dropped)},
   };
   std::string text;
   if (status.cluster) {

@@ -48,5 +48,6 @@ add_library(hotrow_service STATIC
   service/peer_conversions.cc
   service/peer_transport.cc
   service/server.cc
+  service/work_queue.cc
 )
 target_link_libraries(hotrow_service PUBLIC hotrow_cluster hotrow_engine hotrow_wire)

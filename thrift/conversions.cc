@@ -1,24 +1,43 @@
 #include "thrift/conversions.h"
 
+#include "absl/strings/cord.h"
 #include "hotrow/write_outcome.h"
 #include "thrift/cluster_conversions.h"
 
 namespace hotrow::wire {
+namespace {
+
+constexpr char kOverloadedMark[] = "hotrow/overloaded";
+
+}  // namespace
+
+absl::Status Overloaded(const std::string& message) {
+  absl::Status status = absl::UnavailableError(message);
+  status.SetPayload(kOverloadedMark, absl::Cord());
+  return status;
+}
+
+bool IsOverloaded(const absl::Status& status) {
+  return status.GetPayload(kOverloadedMark).has_value();
+}
 
 Failure ToWire(const absl::Status& status) {
   Failure failure;
   failure.code = static_cast<int32_t>(status.code());
   failure.message = Message(status);
   failure.outcome_unknown = OutcomeOf(status) == WriteOutcome::kUnknown;
+  failure.overloaded = IsOverloaded(status);
   return failure;
 }
 
 absl::Status FromWire(const Failure& failure) {
   const bool known =
       failure.code > 0 && failure.code <= static_cast<int32_t>(absl::StatusCode::kUnauthenticated);
-  const absl::Status status(
-      known ? static_cast<absl::StatusCode>(failure.code) : absl::StatusCode::kUnknown,
-      failure.message);
+  const absl::Status status = failure.overloaded
+                                  ? Overloaded(failure.message)
+                                  : absl::Status(known ? static_cast<absl::StatusCode>(failure.code)
+                                                       : absl::StatusCode::kUnknown,
+                                                 failure.message);
   return failure.outcome_unknown ? MarkOutcomeUnknown(status) : status;
 }
 
@@ -124,6 +143,9 @@ void ForEachPlainField(Ours& ours, Theirs& theirs, Copy copy) {
   copy(ours.hits.memory, theirs.memory_hits);
   copy(ours.hits.ssd, theirs.ssd_hits);
   copy(ours.hits.unknown, theirs.unknown_keys);
+  copy(ours.overload.waiting, theirs.waiting_calls);
+  copy(ours.overload.refused, theirs.refused_calls);
+  copy(ours.overload.dropped, theirs.dropped_calls);
   copy(ours.problems, theirs.problems);
 }
 

@@ -17,6 +17,11 @@ inline constexpr int32_t kProtocolVersion = 1;
 
 using Settings = std::map<std::string, std::string>;
 
+// An Unavailable error from a server that is well, but has refused a call for want of room. The
+// call is worth repeating, later and at the same server.
+absl::Status Overloaded(const std::string& message);
+bool IsOverloaded(const absl::Status& status);
+
 Failure ToWire(const absl::Status& status);
 absl::Status FromWire(const Failure& failure);
 

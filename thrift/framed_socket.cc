@@ -65,15 +65,35 @@ size_t FramedSocket::BeginFrame() {
                   frame_left_, FormatSize(kMaxFrameBytes)));
 }
 
-bool FramedSocket::FrameCalls(std::string_view method) const {
+std::string FramedSocket::PeekMethod() {
   constexpr size_t kNameOffset = 8;  // After the version and the name's length.
-  const std::string_view input(reinterpret_cast<const char*>(input_.data()), input_end_);
-  return input.substr(std::min(input_begin_ + kNameOffset, input_end_)).starts_with(method);
+  constexpr size_t kLongestName = 64;
+  if (frame_left_ < kNameOffset) return {};
+  uint32_t length = 0;
+  memcpy(&length, Peek(kNameOffset) + kNameOffset - sizeof length, sizeof length);
+  length = ntohl(length);
+  if (length > std::min(kLongestName, frame_left_ - kNameOffset)) return {};
+  return {reinterpret_cast<const char*>(Peek(kNameOffset + length)) + kNameOffset, length};
+}
+
+const uint8_t* FramedSocket::Peek(size_t bytes) {
+  while (input_end_ - input_begin_ < bytes) {
+    input_end_ -= input_begin_;
+    memmove(input_.data(), input_.data() + std::exchange(input_begin_, 0), input_end_);
+    input_end_ += ReceiveSome(nullptr, 0);
+  }
+  return &input_[input_begin_];
+}
+
+void FramedSocket::SkipFrame() {
+  std::array<uint8_t, 8192> discarded{};
+  while (frame_left_ > 0) readAll(discarded.data(), std::min(frame_left_, discarded.size()));
 }
 
 void FramedSocket::Linger() {
   // Closing with input unread would reset the connection, and the peer could lose our last words.
   shutdown(fd(), SHUT_WR);
+  input_begin_ = input_end_ = 0;
   try {
     while (!deadline_.expired()) ReceiveSome(nullptr, 0);
   } catch (const TTransportException&) {
@@ -114,9 +134,11 @@ void FramedSocket::Receive(uint8_t* data, size_t bytes) {
   }
 }
 
-// Fills `data` and then the input buffer with what there is, waiting for at least a byte.
+// Fills `data` and then the rest of the input buffer with what there is, waiting for at least a
+// byte.
 size_t FramedSocket::ReceiveSome(uint8_t* data, size_t bytes) {
-  std::array<iovec, 2> targets = {{{data, bytes}, {input_.data(), input_.size()}}};
+  std::array<iovec, 2> targets = {
+      {{data, bytes}, {input_.data() + input_end_, input_.size() - input_end_}}};
   msghdr message = {.msg_iov = targets.data(), .msg_iovlen = targets.size()};
   for (;;) {
     const ssize_t got = recvmsg(fd(), &message, MSG_DONTWAIT);

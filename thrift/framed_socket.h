@@ -48,8 +48,10 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   // Reads a frame's size. Reads then stay within the frame.
   size_t BeginFrame();
 
-  // Whether what has arrived of the frame just begun is a message for `method`.
-  bool FrameCalls(std::string_view method) const;
+  // The method that the frame just begun calls, or nothing if it names none. It consumes no input.
+  std::string PeekMethod();
+  // Discards the rest of the frame.
+  void SkipFrame();
 
   // Ends the connection such that the peer can still read what was sent last.
   void Linger();
@@ -71,6 +73,8 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
     size_t bytes;
   };
 
+  // Waits until `bytes` of input, no more than the buffer holds, are in it.
+  const uint8_t* Peek(size_t bytes);
   void Receive(uint8_t* data, size_t bytes);
   size_t ReceiveSome(uint8_t* data, size_t bytes);
   void WaitFor(int16_t events);

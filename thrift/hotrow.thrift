@@ -10,12 +10,13 @@ exception Failure {
   1: i32 code              // An absl::StatusCode. UNAVAILABLE means that a retry may succeed.
   2: string message
   3: bool outcome_unknown  // If false, this attempt at a write changed nothing.
+  4: bool overloaded       // With UNAVAILABLE: the server is well, but its queue is full.
 }
 
 // The first argument of every method.
 struct Call {
   1: i32 protocol    // 1. A server refuses a version that it does not speak.
-  2: i32 timeout_ms  // After this long the server gives up.
+  2: i32 timeout_ms  // This long after the call's first byte, the server gives up.
 }
 
 struct Table {
@@ -219,6 +220,9 @@ struct StoreStatus {
   18: list<string> problems
   19: bool compacting
   20: optional ClusterStatus cluster
+  21: i64 waiting_calls
+  22: i64 refused_calls
+  23: i64 dropped_calls
 }
 
 // In a cluster, calls that name keys, a hash or shards are for the primary of those shards, and any

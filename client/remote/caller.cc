@@ -21,9 +21,13 @@ std::vector<Piece> PiecesByPrimary(const Topology& topology, std::span<const uin
 }
 
 // Of two outcomes, the one that decides what happens next: an error that ends the call, else one
-// that calls for another round.
+// that calls for new routes, else one that only calls for another round.
 const absl::Status& Graver(const absl::Status& a, const absl::Status& b) {
-  return a.ok() || (absl::IsUnavailable(a) && !b.ok() && !absl::IsUnavailable(b)) ? b : a;
+  const auto gravity = [](const absl::Status& status) {
+    if (!absl::IsUnavailable(status)) return status.ok() ? 0 : 3;
+    return wire::IsOverloaded(status) ? 1 : 2;
+  };
+  return gravity(b) > gravity(a) ? b : a;
 }
 
 absl::Status JoinedRefusals(const std::map<std::string, absl::Status>& refusals) {
@@ -52,6 +56,11 @@ absl::Status Caller::Call(const Rpc& rpc, Deadline deadline) {
     status = exchange.status();
     in_doubt |= exchange.in_doubt();
 
+    if (wire::IsOverloaded(status) && !exchange.server_may_have_restarted()) {
+      status = retries.Pause(status);
+      if (status.ok()) continue;
+      break;
+    }
     const bool unavailable = absl::IsUnavailable(status);
     if (unavailable || exchange.server_may_have_restarted()) router_.BecomeUnsure();
     if (exchange.answered() && router_.unsure()) {
@@ -205,8 +214,10 @@ absl::Status Caller::PauseAndRefresh(const absl::Status& failure, const Topology
   if (!absl::IsUnavailable(failure)) return failure;
   const Deadline::Clock::time_point failed = Deadline::Clock::now();
   HOTROW_RETURN_IF_ERROR(retries.Pause(failure));
+  // An overloaded node is alive, but refuses calls before it looks whether they are for it.
+  const auto since = wire::IsOverloaded(failure) ? failed - std::chrono::seconds(1) : failed;
   // Without news the old routes may still be right, as they are for a node that restarts.
-  if (router_.topology() == used) router_.Refresh(failed, deadline).IgnoreError();
+  if (router_.topology() == used) router_.Refresh(since, deadline).IgnoreError();
   return retries.Check(failure);
 }
 

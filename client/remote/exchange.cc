@@ -64,7 +64,9 @@ void Exchange::Catching(absl::FunctionRef<void()> step) {
     step();
   } catch (const wire::Failure& failure) {
     in_doubt_ = failure.outcome_unknown;
-    EndAnswered(StatusOfFailure(failure));
+    wire::Failure named = failure;
+    if (named.overloaded) named.message.insert(0, pool_.address() + ": ");
+    EndAnswered(StatusOfFailure(std::move(named)));
   } catch (const TTransportException& error) {
     EndUnanswered(absl::StatusCode::kUnavailable, error.what());
   } catch (const TApplicationException& error) {

@@ -8,6 +8,7 @@
 #include "common/deadline.h"
 #include "common/key_hash.h"
 #include "common/status.h"
+#include "thrift/conversions.h"
 
 namespace hotrow::internal {
 
@@ -34,7 +35,11 @@ class Retries {
   // Pauses after an attempt that ended with `failure`. Fails if no time is left for another.
   absl::Status Pause(const absl::Status& failure) {
     constexpr Deadline::Clock::duration kLongest = std::chrono::milliseconds(100);
-    std::this_thread::sleep_for(std::min(Jittered(pause_), deadline_.remaining()));
+    const Deadline::Clock::duration pause = Jittered(pause_);
+    // An attempt that ran out of time would leave in doubt a write that has only been refused.
+    const bool too_late = wire::IsOverloaded(failure) && deadline_.remaining() < pause + pause_;
+    std::this_thread::sleep_until(
+        too_late ? deadline_.when() : std::min(Deadline::Clock::now() + pause, deadline_.when()));
     pause_ = std::min(2 * pause_, kLongest);
     return Check(failure);
   }

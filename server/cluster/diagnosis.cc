@@ -35,6 +35,9 @@ void AddStore(const StoreStatus& node, StoreStatus& total) {
   total.hits.memory += node.hits.memory;
   total.hits.ssd += node.hits.ssd;
   total.hits.unknown += node.hits.unknown;
+  total.overload.waiting += node.overload.waiting;
+  total.overload.refused += node.overload.refused;
+  total.overload.dropped += node.overload.dropped;
   std::map<uint64_t, uint64_t> rows;
   for (const TableStatus& table : node.tables) rows[table.info.generation] = table.estimated_rows;
   for (TableStatus& table : total.tables) table.estimated_rows += rows[table.info.generation];

@@ -44,11 +44,13 @@ class ReplyClock final : public apache::thrift::TProcessorEventHandler {
 
 class PeerHandler final : public wire::peer::PeerIf {
  public:
-  explicit PeerHandler(cluster::ClusterEngine* node) : node_(node) {}
+  PeerHandler(cluster::ClusterEngine* node, const WorkQueue& queue) : node_(node), queue_(queue) {}
 
   void peerCall(wire::peer::Reply& reply, const wire::peer::Request& request) override {
-    const absl::StatusOr<cluster::Reply> answer = Answer(request);
+    absl::StatusOr<cluster::Reply> answer = Answer(request);
     if (!answer.ok()) throw wire::ToWire(answer.status());
+    auto* const survey = std::get_if<cluster::SurveyReply>(&answer->body);
+    if (survey != nullptr && survey->store) queue_.AddCountsTo(survey->store->overload);
     reply = ToWire(*answer);
   }
 
@@ -60,34 +62,68 @@ class PeerHandler final : public wire::peer::PeerIf {
   }
 
   cluster::ClusterEngine* const node_;
+  const WorkQueue& queue_;
 };
+
+// Answers the call whose frame has begun with `reason`, and spends no memory on its arguments.
+void Refuse(const wire::Channel& channel, const absl::Status& reason) {
+  namespace protocol = apache::thrift::protocol;
+  std::string method;
+  protocol::TMessageType type{};
+  int32_t sequence = 0;
+  channel.protocol->readMessageBegin(method, type, sequence);
+  channel.socket->SkipFrame();
+  // In every method's result, the failure is field 1.
+  channel.protocol->writeMessageBegin(method, protocol::T_REPLY, sequence);
+  channel.protocol->writeFieldBegin("failure", protocol::T_STRUCT, 1);
+  wire::ToWire(reason).write(channel.protocol.get());
+  channel.protocol->writeFieldStop();
+  channel.socket->flush();
+}
+
+MemoryGate& FrameGateOf(std::string_view method, Gates& gates) {
+  if (method == "peerCall") return gates.peer_frames;
+  if (method == "pollChanges") return gates.poll_frames;
+  return method == "readRows" ? gates.read_frames : gates.frames;
+}
 
 void ServeCalls(const wire::Channel& channel, const Served& served) {
   Gates& gates = served.gates;
   const auto handler = std::make_shared<Handler>(served.engine, served.node, gates);
   wire::HotrowProcessor for_clients(handler);
-  wire::peer::PeerProcessor for_peers(std::make_shared<PeerHandler>(served.node));
+  wire::peer::PeerProcessor for_peers(std::make_shared<PeerHandler>(served.node, gates.queue));
   for_clients.setEventHandler(std::make_shared<ReplyClock>(*channel.socket));
   for_peers.setEventHandler(for_clients.getEventHandler());
   while (!served.stopping && channel.socket->AwaitFrame()) {
+    const Deadline::Clock::time_point arrived = Deadline::Clock::now();
     channel.socket->set_deadline(Deadline::After(kFrameTimeout));
     const size_t bytes = channel.BeginFrame();
-    const bool from_peer = channel.socket->FrameCalls("peerCall");
+    const std::string method = channel.socket->PeekMethod();
+    const bool from_peer = method == "peerCall";
     if (!from_peer && !served.refusal.empty()) {
+      gates.queue.CountRefused();
       TurnAway(channel, served.refusal);
       return channel.socket->Linger();
     }
-    apache::thrift::TProcessor& processor =
-        from_peer ? static_cast<apache::thrift::TProcessor&>(for_peers) : for_clients;
-    MemoryGate& gate = from_peer                                ? gates.peer_frames
-                       : channel.socket->FrameCalls("readRows") ? gates.read_frames
-                                                                : gates.frames;
-    const auto pass = gate.Enter(bytes, Deadline::After(3 * kFrameTimeout));
+    std::optional<WorkQueue::Ticket> ticket;
+    if (const std::optional<Work> work = WorkOf(method)) {
+      absl::StatusOr<WorkQueue::Ticket> place = gates.queue.Join(*work);
+      if (!place.ok()) {
+        Refuse(channel, place.status());
+        continue;
+      }
+      ticket.emplace(*std::move(place));
+    }
+    const auto pass = FrameGateOf(method, gates).Enter(bytes, Deadline::After(3 * kFrameTimeout));
     if (!pass) {
+      gates.queue.CountRefused();
       TurnAway(channel, "the server is too busy to read the request");
       return;
     }
     channel.socket->set_deadline(Deadline::After(kFrameTimeout));
+    handler->BeginCall(arrived, std::move(ticket));
+    apache::thrift::TProcessor& processor =
+        from_peer ? static_cast<apache::thrift::TProcessor&>(for_peers) : for_clients;
     if (!processor.process(channel.protocol, channel.protocol, nullptr)) {
       throw TProtocolException(TProtocolException::INVALID_DATA, "the message is not a call");
     }

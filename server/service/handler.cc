@@ -21,8 +21,29 @@ T ValueOrRaise(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// Every method starts here.
-Deadline Admit(const wire::Call& call) {
+}  // namespace
+
+std::optional<Work> WorkOf(std::string_view method) {
+  if (method == "readRows") return Work::kLookup;
+  if (method == "writeRows") return Work::kWrite;
+  for (const std::string_view scan : {"scanRows", "countRows", "countShards", "verifyShard"}) {
+    if (method == scan) return Work::kScan;
+  }
+  return std::nullopt;
+}
+
+void Handler::BeginCall(Deadline::Clock::time_point arrived,
+                        std::optional<WorkQueue::Ticket> ticket) {
+  arrived_ = arrived;
+  if (ticket) ticket_.emplace(*std::move(ticket));
+}
+
+void Handler::EndCall() {
+  pass_.reset();
+  ticket_.reset();
+}
+
+Deadline Handler::Admit(const wire::Call& call) const {
   if (call.protocol != wire::kProtocolVersion) {
     Raise(Error(absl::StatusCode::kFailedPrecondition,
                 "the client speaks protocol version {}, but this server, hotrow {}, speaks {}: "
@@ -30,10 +51,9 @@ Deadline Admit(const wire::Call& call) {
                 call.protocol, kVersion, wire::kProtocolVersion));
   }
   if (call.timeout_ms <= 0) Raise(Invalid("a call's timeout_ms must be above 0"));
-  return Deadline::After(std::chrono::milliseconds(call.timeout_ms));
+  return Deadline::After(arrived_ + std::chrono::milliseconds(call.timeout_ms) -
+                         Deadline::Clock::now());
 }
-
-}  // namespace
 
 void Handler::hello(wire::Welcome& reply, const wire::Call& call) {
   Admit(call);
@@ -89,8 +109,8 @@ void Handler::readRows(std::vector<wire::ReadResult>& reply, const wire::Call& c
     Raise(Invalid("a request reads more than the limit of {}: split it",
                   FormatSize(kMaxRequestBytes)));
   }
-  Reserve(gates_.reads, bytes + std::min(2 * bytes, kMiB),
-          deadline);  // The reply, and rows from the SSD.
+  // For the reply, and rows from the SSD.
+  const auto turn = TakeTurn(gates_.reads, bytes + std::min(2 * bytes, kMiB), deadline);
 
   reply.resize(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -118,14 +138,14 @@ void Handler::writeRows(const wire::Call& call, const wire::RequestId& id,
     if (parts[i].__isset.lr) writes[i].lr = parts[i].lr;
     bytes += writes[i].keys.size() * BytesPerKey(0) + writes[i].rows.size_bytes();
   }
-  Reserve(gates_.writes, bytes, deadline);  // For merging duplicates.
+  const auto turn = TakeTurn(gates_.writes, bytes, deadline);  // For merging duplicates.
   Raise(engine_.WriteOnce(wire::FromWire(id), writes, deadline));
 }
 
 void Handler::scanRows(wire::ScanPage& reply, const wire::Call& call, const wire::TableRef& table,
                        int8_t columns, int64_t first_hash) {
   const Deadline deadline = Admit(call);
-  Reserve(gates_.scans, kScanBytes, deadline);
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
   const ScanPage page =
       ValueOrRaise(engine_.Scan(wire::FromWire(table), ValueOrRaise(wire::ColumnsFromWire(columns)),
                                 static_cast<uint64_t>(first_hash), deadline));
@@ -136,7 +156,7 @@ void Handler::scanRows(wire::ScanPage& reply, const wire::Call& call, const wire
 
 int64_t Handler::countRows(const wire::Call& call, const wire::TableRef& table) {
   const Deadline deadline = Admit(call);
-  Reserve(gates_.scans, kScanBytes, deadline);
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
   return static_cast<int64_t>(ValueOrRaise(engine_.Count(wire::FromWire(table), deadline)));
 }
 
@@ -152,8 +172,17 @@ void Handler::pollChanges(wire::ChangePage& reply, const wire::Call& call,
   for (const wire::TableRef& table : tables) poll.tables.push_back(wire::FromWire(table));
   ChangePage page = ValueOrRaise(engine_.PollChanges(poll, deadline));
   const auto is_behind = [](const FeedCursor& c) { return c.state == FeedCursor::State::kBehind; };
+  const auto has_keys = [](const ChangePage::Table& table) { return !table.keys.empty(); };
   if (std::any_of(page.cursors.begin(), page.cursors.end(), is_behind)) {
-    Reserve(gates_.scans, 3 * kMostKeysPerPage * sizeof(Key), deadline);
+    // A small page is better than a wait, unless the next entry did not fit in it.
+    constexpr size_t kPageBytes = 3 * kMostKeysPerPage * sizeof(Key);
+    if (std::none_of(page.tables.begin(), page.tables.end(), has_keys)) {
+      Reserve(gates_.change_pages, kPageBytes, deadline);
+    } else if (auto pass = gates_.change_pages.Enter(kPageBytes, Deadline::After({}))) {
+      pass_.emplace(*std::move(pass));
+    }
+  }
+  if (pass_) {
     poll.wait = {};
     poll.most_keys = kMostKeysPerPage;
     page = ValueOrRaise(engine_.PollChanges(poll, deadline));
@@ -171,7 +200,9 @@ void Handler::flushRows(const wire::Call& call) { Raise(engine_.Flush(Admit(call
 void Handler::getStatus(wire::StoreStatus& reply, const wire::Call& call) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, kScanBytes / 2, deadline);
-  reply = wire::ToWire(ValueOrRaise(engine_.GetStatus(deadline)));
+  StoreStatus status = ValueOrRaise(engine_.GetStatus(deadline));
+  gates_.queue.AddCountsTo(status.overload);
+  reply = wire::ToWire(status);
 }
 
 // It passes no gate, since clients ask while their other calls hold memory here.
@@ -185,7 +216,7 @@ int64_t Handler::countShards(const wire::Call& call, const wire::TableRef& table
   const Deadline deadline = Admit(call);
   const std::span<const uint32_t> numbers = ValueOrRaise(wire::ShardsFromWire(shards));
   if (!numbers.empty()) CheckShard(numbers.back(), deadline);
-  Reserve(gates_.scans, kScanBytes, deadline);
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
   return static_cast<int64_t>(
       ValueOrRaise(ClusterOrRaise().CountShards(wire::FromWire(table), numbers, deadline)));
 }
@@ -210,7 +241,7 @@ void Handler::verifyShard(wire::VerifiedStretch& reply, const wire::Call& call, 
                           const std::string& resume_at) {
   const Deadline deadline = Admit(call);
   CheckShard(static_cast<uint32_t>(shard), deadline);
-  Reserve(gates_.scans, kScanBytes, deadline);
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
   reply = wire::ToWire(
       ValueOrRaise(ClusterOrRaise().Verify(static_cast<uint32_t>(shard), resume_at, deadline)));
 }
@@ -235,11 +266,16 @@ void Handler::CheckShard(uint32_t shard, Deadline deadline) const {
 
 void Handler::Reserve(MemoryGate& gate, size_t bytes, Deadline deadline) {
   std::optional<MemoryGate::Pass> pass = gate.Enter(bytes, deadline);
-  if (!pass) {
-    Raise(absl::DeadlineExceededError(
-        "the deadline passed while the server was busy with other calls"));
-  }
+  if (!pass) throw wire::ToWire(gates_.queue.Drop());
   pass_.emplace(*std::move(pass));
+}
+
+WorkQueue::Ticket Handler::TakeTurn(MemoryGate& gate, size_t bytes, Deadline deadline) {
+  if (!ticket_) throw wire::ToWire(absl::InternalError("the call has no place in the queue"));
+  WorkQueue::Ticket ticket = *std::move(ticket_);
+  Reserve(gate, bytes, deadline);
+  if (!ticket.AwaitTurn(deadline)) Raise(gates_.queue.Drop());
+  return ticket;
 }
 
 }  // namespace hotrow::service

@@ -3,35 +3,19 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/cluster_backend.h"
 #include "server/engine/engine.h"
-#include "server/service/memory_gate.h"
+#include "server/service/gates.h"
 #include "thrift/conversions.h"
 #include "wire/Hotrow.h"
 
 namespace hotrow::service {
 
-// A server's memory for calls in flight. A call passes a gate for frames and then one of the
-// others, so none waits for memory that only a call behind it could free. Reads and writes have
-// gates apart, since writes may wait for long when write-back is behind.
-struct Gates {
-  explicit Gates(size_t bytes)
-      : frames(4 * kMiB + bytes / 4),
-        read_frames(kMiB + bytes / 16),
-        peer_frames(4 * kMiB + bytes / 8),
-        reads(4 * kMiB + bytes / 2),
-        writes(2 * kMiB + bytes / 4),
-        scans(8 * kMiB) {}
-
-  MemoryGate frames;
-  MemoryGate read_frames;
-  MemoryGate peer_frames;  // Apart, since writes wait for other nodes while they hold theirs.
-  MemoryGate reads;
-  MemoryGate writes;
-  MemoryGate scans;
-};
+// The line in which calls of a method wait, if any.
+std::optional<Work> WorkOf(std::string_view method);
 
 // Answers the calls of one connection from the engine. Errors leave as wire::Failure.
 class Handler final : public wire::HotrowIf {
@@ -40,8 +24,11 @@ class Handler final : public wire::HotrowIf {
   Handler(engine::Engine& engine, ClusterBackend* cluster, Gates& gates)
       : engine_(engine), cluster_(cluster), gates_(gates) {}
 
+  // Readies the next call, whose time-out counts from when it `arrived`. It must have a `ticket` if
+  // WorkOf names a kind for its method.
+  void BeginCall(Deadline::Clock::time_point arrived, std::optional<WorkQueue::Ticket> ticket);
   // Gives back the memory that was reserved for the call whose reply has now been sent.
-  void EndCall() { pass_.reset(); }
+  void EndCall();
 
   void hello(wire::Welcome& reply, const wire::Call& call) override;
   void createTable(wire::Table& reply, const wire::Call& call, const std::string& name,
@@ -77,6 +64,10 @@ class Handler final : public wire::HotrowIf {
                bool dry_run) override;
 
  private:
+  // Every method starts here.
+  Deadline Admit(const wire::Call& call) const;
+  // Reserves memory until the reply is sent, and awaits a turn that lasts as long as the result.
+  [[nodiscard]] WorkQueue::Ticket TakeTurn(MemoryGate& gate, size_t bytes, Deadline deadline);
   ClusterBackend& ClusterOrRaise() const;
   void CheckShard(uint32_t shard, Deadline deadline) const;
   void Reserve(MemoryGate& gate, size_t bytes, Deadline deadline);
@@ -84,6 +75,8 @@ class Handler final : public wire::HotrowIf {
   engine::Engine& engine_;
   ClusterBackend* const cluster_;
   Gates& gates_;
+  Deadline::Clock::time_point arrived_;
+  std::optional<WorkQueue::Ticket> ticket_;
   std::optional<MemoryGate::Pass> pass_;
 };
 

@@ -27,7 +27,7 @@ class ThreadedServer final : public Server {
         node_(node),
         max_connections_(options.max_connections),
         // The allocator takes as much again.
-        gates_(engine::MemoryPlan(options.engine.memory_bytes).request_bytes / 2),
+        gates_(engine::MemoryPlan(options.engine.memory_bytes).request_bytes / 2, options.work),
         acceptor_([this] { AcceptConnections(); }) {}
 
   ~ThreadedServer() override { HangUp(); }
@@ -77,7 +77,10 @@ class ThreadedServer final : public Server {
     if (connections_.size() >= max_connections_) {
       refusal = fmt::format("the server has its limit of {} connections", max_connections_);
     }
-    if (connections_.size() >= max_connections_ + for_peers) return TurnAway(channel, refusal);
+    if (connections_.size() >= max_connections_ + for_peers) {
+      gates_.queue.CountRefused();
+      return TurnAway(channel, refusal);
+    }
     Connection& connection = connections_.emplace_back(Connection{channel, {}, std::move(refusal)});
     try {
       connection.thread = std::thread([this, &connection] { RunConnection(connection); });
@@ -125,6 +128,7 @@ class ThreadedServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   if (options.max_connections == 0) return Invalid("max_connections must be at least 1");
+  if (options.work.max_writes == 0) return Invalid("max_writes must be at least 1");
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(options.engine));
   HOTROW_ASSIGN_OR_RETURN(Listener listener, Listener::Open(options.listen));
   std::unique_ptr<engine::Engine> engine;

@@ -11,6 +11,7 @@
 #include "server/cluster/cluster_options.h"
 #include "server/cluster/map_store.h"
 #include "server/engine/engine_options.h"
+#include "server/service/work_limits.h"
 
 namespace hotrow::service {
 
@@ -18,6 +19,7 @@ struct ServerOptions {
   engine::EngineOptions engine;
   Address listen = {"127.0.0.1", 7700};
   uint32_t max_connections = 1024;
+  WorkLimits work;
   std::optional<cluster::ClusterOptions> cluster;  // Unset for a lone node.
   std::function<std::unique_ptr<cluster::MapStore>(std::vector<std::string> urls,
                                                    std::string cluster)>

@@ -91,11 +91,13 @@ TEST_F(Serve, TakesSettingsFromAFileAndLetsFlagsOverrideThem) {
   WriteConfig(
       "\xef\xbb\xbf# Saved on Windows\r\ndata_dir = 'unused'\r\nmemory = '24MiB'\r\n"
       "durability = 'none'\r\nshards = 5\r\nthreads = 1\r\nmax_connections = 9\r\n"
+      "max_lookups = 2\r\nmax_writes = 2\r\nmax_waiting = 0\r\n"
       "direct_io = false\r\nio_uring = false\r\nlisten = '127.0.0.1:0'\r\n");
   ServerProcess server(data_, {"--durability", "sync", "--config", config_});
   const std::string status = RunHotrow(server.target(), {"status"}).out;
   EXPECT_THAT(status, ContainsRegex("memory budget +24 MiB\n"));
   EXPECT_THAT(status, ContainsRegex("shards +5\n"));
+  EXPECT_THAT(status, ContainsRegex("overload +0 calls waiting, 0 refused, 0 dropped\n"));
   EXPECT_THAT(status, ContainsRegex("durability +sync\n"));
   EXPECT_THAT(status, ::testing::Not(ContainsRegex("SSD reads +direct|, io_uring")));
   EXPECT_FALSE(std::filesystem::exists(dir_ / "unused"));
@@ -137,6 +139,9 @@ TEST_F(Serve, RefusesBadFlagsAndUnreadableFiles) {
                                               {"--listen", "nowhere"},
                                               {"--shards", "0"},
                                               {"--max-connections", "0"},
+                                              {"--max-lookups", "0"},
+                                              {"--max-writes", "0"},
+                                              {"--max-waiting", "few"},
                                               {"--io-uring", "maybe"},
                                               {"--etcd", "127.0.0.1:1"},
                                               {"--node", "a/b"},

@@ -13,6 +13,7 @@
 #include "tests/client/fake_cluster.h"
 #include "tests/client/test_store.h"
 #include "tests/support/machine.h"
+#include "thrift/conversions.h"
 
 namespace hotrow::test {
 namespace {
@@ -91,11 +92,12 @@ TEST_F(Routing, EachNodeGetsOneRequestAndRowsComeBackInOrder) {
   EXPECT_OK(table_.Erase(Keys{}));
 }
 
-TEST_F(Routing, OneRequestCarriesSeveralParts) {
+TEST_F(Routing, OneRequestToEachNodeCarriesSeveralTables) {
   ASSERT_OK(PushOne());
   const Deadline deadline = Deadline::After(std::chrono::seconds(20));
   const auto backend = Must(internal::OpenRemote(cluster_.address(0), false, deadline));
   const TableInfo info = Must(backend->GetTable("t", deadline));
+  const TableInfo other = {"other", info.generation + 1, info.spec};
   const Keys unknown = Sequence(1000, 50);
   Floats ones(400, 9);
   Floats zeros(100, 9);
@@ -103,11 +105,31 @@ TEST_F(Routing, OneRequestCarriesSeveralParts) {
   const std::vector<ReadPart> parts = {
       {&info, Columns::kValues, keys_, ones.data()},
       {&info},
-      {&info, Columns::kValues, unknown, zeros.data(), found.data()}};
+      {&other, Columns::kValues, unknown, zeros.data(), found.data()}};
   ASSERT_OK(backend->Read(parts, deadline));
   EXPECT_THAT(found, ::testing::Each(0));
   EXPECT_THAT(ones, ::testing::Each(1));
   EXPECT_THAT(zeros, ::testing::Each(0));
+  for (size_t node = 0; node < 3; ++node) EXPECT_EQ(cluster_.Calls(node, "readRows"), 1);
+}
+
+TEST_F(Routing, AnOverloadedNodeAloneIsAskedAgainAndIsNotTakenForDead) {
+  constexpr int kRefusals = 4;
+  const auto route_calls = [&] {
+    return cluster_.Calls(0, "getRoutes") + cluster_.Calls(1, "getRoutes") +
+           cluster_.Calls(2, "getRoutes");
+  };
+  const int route_calls_before = route_calls();
+  cluster_.SetScript([refused = 0](size_t node, std::string_view method) mutable {
+    const bool refuses = node == 1 && method == "writeRows" && refused++ < kRefusals;
+    return refuses ? Fault{wire::Overloaded("full")} : Fault();
+  });
+  ASSERT_OK(PushOne());
+  EXPECT_EQ(cluster_.Calls(0, "writeRows"), 1);
+  EXPECT_EQ(cluster_.Calls(1, "writeRows"), kRefusals + 1);
+  // Once a second it asks anyway. After a failure it would ask two nodes each time.
+  EXPECT_LT(route_calls() - route_calls_before, kRefusals);
+  ExpectAllAre(1);
 }
 
 TEST_F(Routing, CountScanAndFlushCoverEveryShardAfterAMove) {

@@ -3,10 +3,11 @@ hotrow_test(server_test
     change_feed_test.cc
     damaged_files_test.cc
     disk_faults_test.cc
+    overload_test.cc
     protocol_test.cc
     replicas_test.cc
     request_ids_test.cc
     simulated_disk.cc
     table_files_test.cc
     tiers_test.cc
-  LIBRARIES hotrow_service)
+  LIBRARIES hotrow hotrow_service)

@@ -19,6 +19,13 @@ struct TierHits {
   uint64_t unknown = 0;  // Nowhere: the key got its initial row.
 };
 
+// Calls that a server could not take up at once. All are 0 for a store opened on a directory.
+struct OverloadCounts {
+  uint64_t waiting = 0;  // For their turn, now.
+  uint64_t refused = 0;  // Since it started, for a full queue or the limit on connections.
+  uint64_t dropped = 0;  // Since it started, for a deadline that passed before they could run.
+};
+
 struct TableStatus {
   TableInfo info;
   uint64_t estimated_rows = 0;  // Exact for small tables, from a sample for others.
@@ -42,6 +49,7 @@ struct StoreStatus {
   std::string ssd_reads;      // Such as "direct, io_uring".
   std::string vector_target;  // The instruction set in use, such as "AVX2".
   TierHits hits;
+  OverloadCounts overload;
   std::vector<TableStatus> tables;
 
   // What stops the store from taking writes, if anything. Empty when it is healthy.
