@@ -9,11 +9,17 @@ if(hiredis_FOUND)
     main.cc
     memory_lookup.cc
     report.cc
+    serving.cc
+    serving_failover.cc
+    serving_hit_rate.cc
+    serving_updates.cc
     ssd.cc
+    updater.cc
     workload.cc
   )
   target_link_libraries(hotrow_bench PRIVATE
-    hotrow hotrow_service hotrow_process PkgConfig::hiredis nlohmann_json::nlohmann_json)
+    hotrow hotrow_service hotrow_process absl::flat_hash_set absl::random_distributions
+    PkgConfig::hiredis nlohmann_json::nlohmann_json)
   add_dependencies(hotrow_bench hotrow_cli)
   if(HOTROW_TESTS)
     add_test(NAME Benchmarks.RunAndCheckTheirRows COMMAND hotrow_bench --smoke)

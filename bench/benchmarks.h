@@ -21,6 +21,11 @@ Results Growth(size_t shrink);
 Results ShardMoves(size_t shrink);
 Results ReplicationCost(size_t shrink);
 
+Results UpdateVisibility(size_t shrink);
+Results LookupsUnderUpdates(size_t shrink);
+Results HitRate(size_t shrink);
+Results Subscribers(size_t shrink);
+
 }  // namespace hotrow::bench
 
 #endif  // HOTROW_BENCH_BENCHMARKS_H_

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "bench/benchmarks.h"
+#include "bench/updater.h"
 
 namespace hotrow::bench {
 namespace {
@@ -16,7 +17,7 @@ struct Benchmark {
   Results (*run)(size_t shrink);
 };
 
-constexpr std::array<Benchmark, 8> kBenchmarks = {{
+constexpr std::array<Benchmark, 12> kBenchmarks = {{
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
@@ -25,9 +26,17 @@ constexpr std::array<Benchmark, 8> kBenchmarks = {{
     {"growth", Growth},
     {"move", ShardMoves},
     {"replication", ReplicationCost},
+    {"visibility", UpdateVisibility},
+    {"updates", LookupsUnderUpdates},
+    {"hit-rate", HitRate},
+    {"subscribers", Subscribers},
 }};
 
 int Run(const std::vector<std::string>& arguments) {
+  if (!arguments.empty() && arguments[0] == Updater::kFlag) {
+    Updater::Main(std::span(arguments).subspan(1));
+    return 0;
+  }
   std::vector<Benchmark> chosen;
   std::string json_path;
   bool smoke = false;  // Tiny sizes, to show that the benchmarks work. It reports no figures.

@@ -39,8 +39,10 @@ std::string AsTable(const Results& results) {
   }
   if (!results.measurements.empty()) table += "\n";
   for (const Measurement& m : results.measurements) {
-    table += fmt::format("{:<92}{:>8.2f}  at most {} {}\n", m.what, m.value, m.at_most,
-                         m.value <= m.at_most ? "met" : "MISSED");
+    const std::string verdict = m.at_most ? fmt::format("  at most {} {}", *m.at_most,
+                                                        m.value <= *m.at_most ? "met" : "MISSED")
+                                          : "";
+    table += fmt::format("{:<92}{:>8.2f}{}\n", m.what, m.value, verdict);
     if (!m.note.empty()) notes += fmt::format("{}: {}\n", m.what, m.note);
   }
   return table + "\n" + notes;
@@ -62,8 +64,9 @@ std::string AsJson(const Results& results) {
     json["comparisons"].push_back(entry);
   }
   for (const Measurement& m : results.measurements) {
-    json["measurements"].push_back(
-        {{"what", m.what}, {"value", m.value}, {"at_most", m.at_most}, {"note", m.note}});
+    nlohmann::ordered_json entry = {{"what", m.what}, {"value", m.value}, {"note", m.note}};
+    if (m.at_most) entry["at_most"] = *m.at_most;
+    json["measurements"].push_back(entry);
   }
   return json.dump(2) + "\n";
 }

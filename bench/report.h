@@ -22,7 +22,7 @@ struct Comparison {
 struct Measurement {
   std::string what;
   double value = 0;
-  double at_most = 0;
+  std::optional<double> at_most;  // Unset for a figure that is only reported.
   std::string note;
 };
 

@@ -95,6 +95,15 @@ size_t Process::StatusBytes(const std::string& field) const {
   return ProcBytes("/proc/" + std::to_string(pid_) + "/status", field);
 }
 
+double Process::CpuSeconds() const {
+  clockid_t clock{};
+  timespec used{};
+  if (clock_getcpuclockid(pid_, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+    throw std::runtime_error("cannot read a process's CPU time");
+  }
+  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+}
+
 std::string HotrowProgram() {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename("hotrow");
 }

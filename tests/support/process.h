@@ -39,6 +39,8 @@ class Process {
 
   // A field of /proc/PID/status that is a size, such as "VmHWM".
   size_t StatusBytes(const std::string& field) const;
+  // Used by all of its threads so far.
+  double CpuSeconds() const;
 
  private:
   UniqueFd out_;
