@@ -1,4 +1,5 @@
 add_library(hotrow_cluster STATIC
+  admission.cc
   assignment.cc
   backup.cc
   cluster_engine.cc
@@ -19,6 +20,7 @@ add_library(hotrow_cluster STATIC
   runtime.cc
   shard_copy.cc
   survey.cc
+  unopened_directory.cc
 )
 target_link_libraries(hotrow_cluster PUBLIC hotrow_engine PRIVATE nlohmann_json::nlohmann_json)
 

@@ -64,6 +64,9 @@ absl::StatusOr<AppendReply> Backup::LogEntries(const Append& append) {
   for (const Append::Entry& entry : append.entries) {
     const engine::ReplicaState replica = node_.ReplicaOf(entry.record.shard);
     const auto has = [&](Position p) { return p == replica.applied || p == replica.last; };
+
+    const Member& primary = node_.RecordOf(entry.record.shard).primary();
+    LocalShard& local = node_.At(entry.record.shard);
     Verdict& verdict = reply.verdicts.emplace_back(Verdict::kLogged);
     if (!Obeys(entry.record)) {
       verdict = Verdict::kRefused;
@@ -73,7 +76,12 @@ absl::StatusOr<AppendReply> Backup::LogEntries(const Append& append) {
                         replica.applied.sequence > entry.base.sequence
                     ? Verdict::kAhead
                     : Verdict::kDoesNotFollow;
+    } else if (!has(entry.position) && entry.base != replica.last &&
+               local.received == std::pair(primary, replica.last)) {
+      // A primary logs an entry before it sends it, so it has lost the one that this would cut off.
+      verdict = Verdict::kAhead;
     } else {
+      if (!has(entry.position)) local.received = {primary, entry.position};
       steps.push_back({has(entry.position) ? storage::StepKind::kCommit : storage::StepKind::kStage,
                        entry.record.shard, entry.base, entry.position, entry.writes});
     }
@@ -90,7 +98,7 @@ absl::StatusOr<CopyReply> Backup::TakeCopy(const Copy& copy) {
   const ShardRecord& record = node_.RecordOf(shard);
   const Member* const member = record.FindMember(node_.self.node);
   if (!Obeys(copy.record) || (member != nullptr && *member == node_.self)) return Outdated(shard);
-  if (node_.Now() < node_.unwell_until) return absl::UnavailableError("its disk has been failing");
+  if (node_.IsUnwell()) return absl::UnavailableError("its disk has been failing");
 
   CopySession& session = node_.At(shard).copy;
   if (copy.kind != Copy::Kind::kProbe) {
@@ -223,8 +231,7 @@ bool Backup::IsUnwanted(Shard shard) const {
 }
 
 bool Backup::EraseUnwanted() {
-  if (!node_.map->IsCurrent(node_.self) ||
-      node_.Now() < std::max(node_.unwell_until, node_.copying_until))
+  if (!node_.map->IsCurrent(node_.self) || node_.IsUnwell() || node_.Now() < node_.copying_until)
     return false;
   for (const Shard shard : node_.AllShards()) {
     if (IsUnwanted(shard)) return EraseWhole(shard).ok();

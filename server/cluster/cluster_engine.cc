@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
-#include <thread>
 
 #include "common/key_hash.h"
 #include "common/status.h"
 #include "server/cluster/node.h"
+#include "server/cluster/unopened_directory.h"
 #include "server/engine/table_changes.h"
 #include "server/storage/log.h"
 
@@ -29,17 +29,29 @@ std::vector<Shard> ShardsRead(std::span<const ReadPart> parts, uint32_t count) {
 
 class NodeEngine final : public ClusterEngine {
  public:
-  NodeEngine(std::unique_ptr<engine::LocalEngine> local, std::unique_ptr<MapStore> map_store,
-             std::unique_ptr<Transport> transport)
-      : local_(std::move(local)),
-        map_store_(std::move(map_store)),
-        transport_(std::move(transport)) {}
+  NodeEngine(std::unique_ptr<MapStore> map_store, std::unique_ptr<Transport> transport)
+      : map_store_(std::move(map_store)), transport_(std::move(transport)) {}
 
-  absl::Status Start(NodeSettings settings) {
-    HOTROW_ASSIGN_OR_RETURN(node_,
-                            Node::Start(std::move(settings),
-                                        {*runtime_, *transport_, *map_store_, local_->replicas()}));
-    return absl::OkStatus();
+  // Among nodes that start together, one may found the cluster, or take the name, after another has
+  // been admitted. That one takes its new store back, and applies once more.
+  absl::Status Start(const NodeSettings& settings, engine::EngineOptions engine_options) {
+    for (bool first = true;; first = false) {
+      UnopenedDirectory directory;
+      HOTROW_RETURN_IF_ERROR(WaitForEtcd(*runtime_, [&]() -> absl::Status {
+        HOTROW_ASSIGN_OR_RETURN(directory,
+                                UnopenedDirectory::Inspect(engine_options, settings.options));
+        HOTROW_ASSIGN_OR_RETURN(const MapPtr map, map_store_->Load());
+        if (map != nullptr) engine_options.shards_if_new = map->settings.shards;
+        return CheckAdmission(settings, directory.applicant(), map.get(), *transport_);
+      }));
+      HOTROW_ASSIGN_OR_RETURN(local_, engine::Engine::Open(engine_options));
+      auto node = Node::Start(settings, {*runtime_, *transport_, *map_store_, local_->replicas()});
+      if (node.ok()) node_ = *std::move(node);
+      if (!absl::IsFailedPrecondition(node.status()) || directory.had_store()) return node.status();
+      local_.reset();
+      HOTROW_RETURN_IF_ERROR(directory.RemoveNewFiles());
+      if (!first) return node.status();
+    }
   }
 
   absl::StatusOr<TableInfo> CreateTable(std::string_view name, const TableSpec& spec,
@@ -222,31 +234,12 @@ class NodeEngine final : public ClusterEngine {
     return result;
   }
 
-  const std::unique_ptr<engine::LocalEngine> local_;
+  std::unique_ptr<engine::LocalEngine> local_;
   const std::unique_ptr<MapStore> map_store_;
   const std::unique_ptr<Transport> transport_;
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
 };
-
-// A new directory must get the cluster's number of shards, since it keeps that for good.
-absl::Status TakeShardsFromCluster(MapStore& map_store, const ClusterOptions& options,
-                                   engine::EngineOptions& engine_options) {
-  const Deadline give_up = Deadline::After(kWaitForEtcd);
-  absl::StatusOr<MapPtr> map = map_store.Load();
-  for (; absl::IsUnavailable(map.status()) && !give_up.expired(); map = map_store.Load()) {
-    std::this_thread::sleep_for(kHeartbeat);
-  }
-  if (!map.ok() || *map == nullptr) return map.status();
-  const uint32_t shards = (*map)->settings.shards;
-  if (engine_options.shards.value_or(shards) != shards) {
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "cluster {} has shards {}, but this node has shards {}", Quote(options.cluster),
-                 shards, *engine_options.shards);
-  }
-  engine_options.shards_if_new = shards;
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -262,16 +255,14 @@ absl::StatusOr<std::unique_ptr<ClusterEngine>> ClusterEngine::Open(
   if (!engine_options.boot_id) engine_options.boot_id = storage::CurrentBootId();
   HOTROW_RETURN_IF_ERROR(ValidateClusterOptions(options));
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(engine_options));
-  HOTROW_RETURN_IF_ERROR(TakeShardsFromCluster(*map_store, options, engine_options));
-  HOTROW_ASSIGN_OR_RETURN(auto local, engine::Engine::Open(engine_options));
-  auto node =
-      std::make_unique<NodeEngine>(std::move(local), std::move(map_store), std::move(transport));
-  HOTROW_RETURN_IF_ERROR(node->Start({options,
-                                      address.ToString(),
-                                      engine_options.durability,
-                                      *engine_options.boot_id,
-                                      {},
-                                      address.ToString() == listening.ToString()}));
+  auto node = std::make_unique<NodeEngine>(std::move(map_store), std::move(transport));
+  HOTROW_RETURN_IF_ERROR(
+      node->Start({.options = options,
+                   .address = address.ToString(),
+                   .durability = engine_options.durability,
+                   .boot_id = *engine_options.boot_id,
+                   .has_address_to_itself = address.ToString() == listening.ToString()},
+                  engine_options));
   return node;
 }
 

@@ -19,4 +19,9 @@ bool ClusterMap::IsCurrent(const Member& member) const {
   return found != nodes.end() && found->second.incarnation == member.incarnation;
 }
 
+uint64_t ClusterMap::LastChangeBy(std::string_view node) const {
+  const auto found = last_changes.find(node);
+  return found != last_changes.end() ? found->second : 0;
+}
+
 }  // namespace hotrow::cluster

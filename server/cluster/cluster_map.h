@@ -81,10 +81,18 @@ struct ClusterMap {
   // Sorted by name, and shared between versions. Never null.
   std::shared_ptr<const std::vector<TableInfo>> tables = std::make_shared<std::vector<TableInfo>>();
 
+  // By node, the last version that it made. If etcd goes back and is changed again, its versions
+  // may pass those that were lost, but these do not.
+  std::map<std::string, uint64_t, std::less<>> last_changes;
+  // A node has seen a later map that etcd has lost, so nobody may use this one.
+  bool abandoned = false;
+
   const ShardRecord& operator[](Shard shard) const { return shards[IndexOf(shard)]; }
 
   // Whether `member` is the incarnation that its node last registered.
   bool IsCurrent(const Member& member) const;
+  // 0 if there has been none.
+  uint64_t LastChangeBy(std::string_view node) const;
 };
 
 using MapPtr = std::shared_ptr<const ClusterMap>;

@@ -149,7 +149,7 @@ class Decider {
              node_.peers.at(name).may_lead;
     };
     std::vector<std::string> heirs;
-    if (node_.leaving || now_ < node_.unwell_until) {
+    if (node_.leaving || node_.IsUnwell()) {
       heirs = record.target;
       for (const Member& member : record.members) heirs.push_back(member.node);
     } else if (term.serving && !term.copying) {

@@ -66,16 +66,18 @@ void AppendShardsJson(const ClusterMap& map, std::string& text) {
 
 std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> tables) {
   std::string text = fmt::format(
-      R"({{"format":{},"id":{},"version":{},"tables_version":{},"next_generation":{},)"
+      R"({{"format":{},"id":{},"version":{},"tables_version":{},"next_generation":{},"abandoned":{},)"
       R"("settings":{{"shards":{},"replicas":{},"min_copies":{},"durability":"{}"}},"nodes":[)",
-      kMapFormat, map.id, map.version, map.tables_version, map.next_generation, map.settings.shards,
-      map.settings.replicas, map.settings.min_copies, DurabilityName(map.settings.durability));
+      kMapFormat, map.id, map.version, map.tables_version, map.next_generation, map.abandoned,
+      map.settings.shards, map.settings.replicas, map.settings.min_copies,
+      DurabilityName(map.settings.durability));
   for (const auto& [name, node] : map.nodes) {
     SeparateJsonItem(text);
     text += fmt::format(
-        R"({{"name":{},"address":{},"zone":{},"weight":{},"incarnation":{},"run":{},"draining":{}}})",
+        R"({{"name":{},"address":{},"zone":{},"weight":{},"incarnation":{},"run":{},"draining":{},)"
+        R"("last_change":{}}})",
         JsonString(name), JsonString(node.address), JsonString(node.zone), node.weight,
-        static_cast<uint64_t>(node.incarnation), node.run, node.draining);
+        static_cast<uint64_t>(node.incarnation), node.run, node.draining, map.LastChangeBy(name));
   }
   text += R"(],"shards":[)";
   AppendShardsJson(map, text);
@@ -152,7 +154,8 @@ absl::StatusOr<MapPtr> MapFromJson(const nlohmann::json& json) {
   ClusterMap map = {.id = WholeFromJson(json.at("id")),
                     .version = WholeFromJson(json.at("version")),
                     .tables_version = WholeFromJson(json.at("tables_version")),
-                    .next_generation = WholeFromJson(json.at("next_generation"))};
+                    .next_generation = WholeFromJson(json.at("next_generation")),
+                    .abandoned = json.at("abandoned").get<bool>()};
   const nlohmann::json& settings = json.at("settings");
   map.settings = {.shards = WholeFromJson<uint32_t>(settings.at("shards")),
                   .replicas = WholeFromJson<uint32_t>(settings.at("replicas")),
@@ -172,6 +175,7 @@ absl::StatusOr<MapPtr> MapFromJson(const nlohmann::json& json) {
     HOTROW_RETURN_IF_ERROR(ValidateMapNode(name, node));
     if (!map.nodes.emplace(name, node).second) return Invalid("it has node {} twice", Quote(name));
     nodes.push_back({name, node.incarnation});
+    map.last_changes[name] = WholeFromJson(entry.at("last_change"));
   }
   for (const nlohmann::json& entry : ArrayFromJson(json.at("shards"))) {
     map.shards.push_back(ShardFromJson(entry, nodes));

@@ -1,5 +1,7 @@
 #include "server/cluster/map_keeper.h"
 
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "common/status.h"
 #include "server/cluster/map_json.h"
@@ -17,8 +19,11 @@ void EndTerm(Shard shard, std::optional<Term>& term) {
 }  // namespace
 
 bool Continues(const ClusterMap& known, const ClusterMap& stored, bool was_lost) {
-  if (stored.id != known.id || stored.version < known.version) return false;
-  return !was_lost || stored.version >= known.version + kRebuildGap / 2;
+  if (stored.id != known.id || stored.version < known.version || stored.abandoned) return false;
+  if (stored.version >= known.version + kRebuildGap / 2) return true;
+  return !was_lost && std::all_of(stored.nodes.begin(), stored.nodes.end(), [&](const auto& node) {
+    return stored.LastChangeBy(node.first) >= known.LastChangeBy(node.first);
+  });
 }
 
 void RaiseEpoch(ShardRecord& record, bool new_term) {
@@ -26,8 +31,9 @@ void RaiseEpoch(ShardRecord& record, bool new_term) {
   if (new_term) record.primary_since = record.epoch;
 }
 
-void StampChanges(const ClusterMap& before, ClusterMap& edited) {
+void StampChanges(const ClusterMap& before, const std::string& author, ClusterMap& edited) {
   edited.version = before.version + 1;
+  edited.last_changes[author] = edited.version;
   if (edited.tables != before.tables) edited.tables_version = edited.version;
   for (size_t i = 0; i < edited.shards.size(); ++i) {
     ShardRecord& record = edited.shards[i];
@@ -68,16 +74,27 @@ absl::Status MapKeeper::Adopt(const MapPtr& map) {
                                    .beats = node_.runtime.NewSignal(),
                                    .entries = node_.runtime.NewSignal()});
   }
+  const bool was_current = was_joined && before->IsCurrent(node_.self);
+  YieldToLaterRun();
   for (const Shard shard : node_.AllShards()) {
     FollowRecord(shard, was_joined ? &(*before)[shard] : nullptr);
   }
-  if (was_joined && before->IsCurrent(node_.self) && !map->IsCurrent(node_.self)) {
+  if (was_current && !map->IsCurrent(node_.self)) {
     node_.runtime.Log(
         "this node has been removed from the cluster, or replaced by another of its "
         "name: it does no more work, and can be stopped");
   }
   node_.WakeAll();
   return absl::OkStatus();
+}
+
+// A copy of this node's directory was started while this node did not answer, and has its
+// incarnation. Those that are drawn are odd, so the next is in no record.
+void MapKeeper::YieldToLaterRun() {
+  Member& self = node_.self;
+  if (node_.map->IsCurrent(self) && node_.map->nodes.at(self.node).run > node_.run) {
+    self.incarnation = Incarnation{static_cast<uint64_t>(self.incarnation) + 1};
+  }
 }
 
 void MapKeeper::Offer(const MapPtr& map) {
@@ -134,11 +151,23 @@ absl::Status MapKeeper::Refresh() {
   }
   node_.map_is_lost = stored == nullptr || !Continues(*known, *stored, node_.map_is_lost);
   if (node_.map_is_lost) {
-    return NoteEtcd(Error(absl::StatusCode::kUnavailable, "etcd has lost the map of cluster {}",
-                          Quote(node_.settings.options.cluster)));
+    absl::Status lost =
+        NoteEtcd(Error(absl::StatusCode::kUnavailable, "etcd has lost the map of cluster {}",
+                       Quote(node_.settings.options.cluster)));
+    if (stored != nullptr && stored->id == known->id) Abandon(*stored);
+    return lost;
   }
   NoteEtcd(absl::OkStatus()).IgnoreError();
   return Adopt(stored);
+}
+
+void MapKeeper::Abandon(const ClusterMap& stored) {
+  if (stored.abandoned) return;
+  ClusterMap marked = stored;
+  marked.abandoned = true;
+  ++marked.version;
+  // It is tried again at the next look.
+  node_.Unlocked([&] { return node_.map_store.Swap(&stored, marked); }).IgnoreError();
 }
 
 absl::Status MapKeeper::Update(Edit edit) {
@@ -156,7 +185,7 @@ absl::Status MapKeeper::Update(Edit edit) {
     auto next = std::make_shared<ClusterMap>(*before);
     HOTROW_ASSIGN_OR_RETURN(const bool edited, edit(*next));
     if (!edited) return absl::OkStatus();
-    StampChanges(*before, *next);
+    StampChanges(*before, node_.self.node, *next);
     const absl::StatusOr<bool> swapped =
         node_.Unlocked([&] { return node_.map_store.Swap(before.get(), *next); });
     if (!swapped.ok()) return MarkOutcomeUnknown(NoteEtcd(swapped.status()));

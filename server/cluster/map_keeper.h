@@ -29,12 +29,17 @@ class MapKeeper {
   // whose records it changes get their next epoch. After an error the change may yet happen.
   absl::Status Update(Edit edit);
 
+  // Marks a map to which etcd has gone back. A node that has been away since would else take it for
+  // the latest, and serve what it had then.
+  void Abandon(const ClusterMap& stored);
+
   // Keeps a copy on the disk, from which a map that etcd has lost is rebuilt.
   absl::Status SaveCopy(const MapPtr& map);
   absl::StatusOr<MapPtr> ReadCopy();
 
  private:
   void FollowRecord(Shard shard, const ShardRecord* before);
+  void YieldToLaterRun();
   absl::Status NoteEtcd(absl::Status status);
 
   NodeState& node_;
@@ -53,8 +58,9 @@ inline constexpr uint64_t kRebuildGap = 1'000'000;
 // nothing, unless it is that of a rebuilt map: an older one may have been changed again.
 bool Continues(const ClusterMap& known, const ClusterMap& stored, bool was_lost);
 
-// Raises the version of a map that was `before` until it was edited, and the epochs to go with it.
-void StampChanges(const ClusterMap& before, ClusterMap& edited);
+// Raises the version of a map that was `before` until node `author` edited it, and the epochs to go
+// with it.
+void StampChanges(const ClusterMap& before, const std::string& author, ClusterMap& edited);
 
 // Has StampChanges raise the epoch even if nothing else changes. With `new_term` the primary starts
 // over, as if it had just been elected.

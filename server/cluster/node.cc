@@ -16,14 +16,14 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Start(NodeSettings settings,
   NodeState& state = node->state_;
   const MutexLock lock(state.mutex);
   HOTROW_RETURN_IF_ERROR(node->membership_.Prepare());
-  for (const Time give_up = state.Now() + kWaitForEtcd;; state.Pause(kHeartbeat)) {
-    const absl::Status status = node->membership_.Join();
-    if (state.map_is_lost)
-      state.runtime.Log(fmt::format("{}: run `hotrow recover`", Message(status)));
-    if (status.ok() || state.map_is_lost) break;
-    if (!absl::IsUnavailable(status) || state.Now() > give_up) return status;
-  }
-
+  const auto join = [&] {
+    const MutexLock relock(state.mutex);
+    absl::Status status = node->membership_.Join();
+    if (!state.map_is_lost) return status;
+    state.runtime.Log(fmt::format("{}: run `hotrow recover`", Message(status)));
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(state.Unlocked([&] { return WaitForEtcd(state.runtime, join); }));
   node->StartTasks();
   return started;
 }

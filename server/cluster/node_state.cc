@@ -50,9 +50,11 @@ Duration NodeState::Silence(std::string_view node) const {
   return Now() - std::max(peer->second.answered.value_or(peer->second.known_since), awake_since);
 }
 
-bool NodeState::MayLead() const {
-  return !leaving && Now() >= std::max(leases_unknown_until, unwell_until);
+bool NodeState::DiskHangs() const {
+  return !steps_begun.empty() && Now() - std::max(*steps_begun.begin(), awake_since) > kLagLimit;
 }
+
+bool NodeState::MayLead() const { return !leaving && Now() >= leases_unknown_until && !IsUnwell(); }
 
 void NodeState::NoteAwake() {
   const Time now = Now();
@@ -88,7 +90,9 @@ void NodeState::WakeAll() {
 
 absl::Status NodeState::Take(std::span<const storage::ReplicaStep> steps, bool logged) {
   if (steps.empty()) return absl::OkStatus();
+  const auto begun = steps_begun.insert(Now());
   absl::Status status = Unlocked([&] { return store.Take(steps, logged, DiskDeadline()); });
+  steps_begun.erase(begun);
   if (!status.ok() && !absl::IsInvalidArgument(status)) {
     unwell_until = Now() + kLagLimit;
     decide->NotifyAll();
@@ -140,8 +144,10 @@ Turn::~Turn() {
 
 absl::Status Turn::Await(NodeState& node, std::span<const Shard> shards) {
   const bool free = node.Await(*node.changed, node.Now() + kLagLimit, [&] {
-    return std::none_of(shards.begin(), shards.end(), [&](Shard s) { return node.At(s).busy; });
+    return node.DiskHangs() ||
+           std::none_of(shards.begin(), shards.end(), [&](Shard s) { return node.At(s).busy; });
   });
+  if (node.DiskHangs()) return absl::ResourceExhaustedError("the node's disk does not answer");
   return free ? absl::OkStatus() : absl::UnavailableError("the node is busy with the shard");
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,7 +34,7 @@ struct NodeSettings {
   Durability durability = Durability::kLog;
   uint64_t boot_id = 0;  // 0 if unknown.
   Safeguards safeguards;
-  bool listens_at_address = true;          // If so, no other process can be answering there.
+  bool has_address_to_itself = true;       // No other process is answering there.
   Duration silence_limit = kSilenceLimit;  // Any is safe, as the simulation shows.
 };
 
@@ -98,6 +99,7 @@ struct LocalShard {
   std::optional<Term> term;  // While the map names this node the primary.
   std::vector<Grant> grants;
   Time primary_heard;  // When the primary last asked for a lease, or became the primary.
+  std::pair<Member, Position> received;  // The last entry that came from a primary, and from which.
   CopySession copy;
 };
 
@@ -146,8 +148,9 @@ struct NodeState {
   Time leases_unknown_until;  // An earlier run may have granted any.
   Time awake_since;           // Silence before this may have been our own.
   Time last_awake;
-  Time copying_until;  // A moment after this node last sent a part of a copy.
-  Time unwell_until;   // The disk has refused a write lately.
+  Time copying_until;               // A moment after this node last sent a part of a copy.
+  Time unwell_until;                // The disk has refused a write lately.
+  std::multiset<Time> steps_begun;  // Of the calls of Take that are under way.
   std::vector<LocalShard> shards;
   std::map<std::string, Peer, std::less<>> peers;  // Entries are never removed.
 
@@ -164,6 +167,9 @@ struct NodeState {
   bool IsUp(std::string_view node) const;
   // For how long it has not answered, or 0 for this node.
   Duration Silence(std::string_view node) const;
+  // Whether the store has been taking some step for longer than the others would wait for it.
+  bool DiskHangs() const;
+  bool IsUnwell() const { return Now() < unwell_until || DiskHangs(); }
   bool MayLead() const;
   // To be called every tick, and before any decision, to notice when the process has been stalled.
   void NoteAwake();

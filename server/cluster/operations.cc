@@ -319,13 +319,16 @@ absl::StatusOr<Recovery> Operations::RebuildMap(bool accept_loss, bool dry_run) 
     map->nodes.at(name).incarnation = report.member.incarnation;
     map->nodes.at(name).run = report.reply.run;
   }
-  // At random, in case the map is rebuilt from the same copy twice.
-  const uint64_t gap = kRebuildGap + node_.runtime.Random() % kRebuildGap;
-  map->version = std::max(map->version, stored != nullptr ? stored->version : 0) + gap;
+  // A node that does not answer may have an earlier rebuilding of the same copy. The clock puts
+  // this one after that, and failing that, chance keeps them apart.
+  const uint64_t now_us = node_.runtime.WallClockMicros();
+  const uint64_t gap = kRebuildGap + node_.runtime.Random() % (kRebuildGap / 8);
+  const auto far_beyond = [&](uint64_t used) { return std::max(used, now_us) + gap; };
+  map->version = far_beyond(std::max(map->version, stored != nullptr ? stored->version : 0));
   map->tables_version = map->version;
-  map->next_generation += gap;
+  map->next_generation = far_beyond(map->next_generation);
   for (ShardRecord& record : map->shards) {
-    record.epoch = record.primary_since = Epoch{NumberOf(record.epoch) + gap};
+    record.epoch = record.primary_since = Epoch{far_beyond(NumberOf(record.epoch))};
   }
   HOTROW_ASSIGN_OR_RETURN(const bool swapped,
                           node_.Unlocked([&] { return node_.map_store.Swap(stored.get(), *map); }));

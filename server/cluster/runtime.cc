@@ -30,6 +30,9 @@ class ThreadTask final : public Task {
 class ThreadRuntime final : public Runtime {
  public:
   Time Now() override { return Deadline::Clock::now(); }
+  uint64_t WallClockMicros() override {
+    return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  }
   uint64_t Random() override {
     std::random_device entropy;
     return uint64_t{entropy()} << 32 | entropy();

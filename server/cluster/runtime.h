@@ -37,6 +37,8 @@ class Runtime {
   virtual ~Runtime() = default;
 
   virtual Time Now() = 0;
+  // Since 1970. It may be wrong.
+  virtual uint64_t WallClockMicros() = 0;
   virtual uint64_t Random() = 0;
   virtual std::unique_ptr<Signal> NewSignal() = 0;
   virtual std::unique_ptr<Task> Spawn(std::function<void()> work) = 0;

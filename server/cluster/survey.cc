@@ -17,6 +17,7 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
   HOTROW_ASSIGN_OR_RETURN(reply.store, node.Unlocked([&] {
     return node.store.StatusOf(led, Deadline::After(kLagLimit));
   }));
+  if (node.DiskHangs()) reply.store->problems.emplace_back("its disk does not answer");
   return reply;
 }
 

@@ -11,15 +11,21 @@ hotrow_test(cluster_test
     placement_test.cc
   LIBRARIES hotrow_cluster_checks)
 
+add_library(hotrow_faulty_disk MODULE faulty_disk.cc)
+target_link_libraries(hotrow_faulty_disk PRIVATE ${CMAKE_DL_LIBS})
+
 hotrow_test(cluster_process_test
   SOURCES
     chaos_test.cc
     failures_test.cc
+    faulty_disk_test.cc
     node_memory_test.cc
     operations_test.cc
     private_network.cc
+    rollbacks_test.cc
     scripts_test.cc
   LIBRARIES hotrow_cluster_checks)
 target_compile_definitions(cluster_process_test
-  PRIVATE HOTROW_SCRIPTS_DIR="${PROJECT_SOURCE_DIR}/scripts")
-add_dependencies(cluster_process_test hotrow_cli)
+  PRIVATE HOTROW_SCRIPTS_DIR="${PROJECT_SOURCE_DIR}/scripts"
+          HOTROW_FAULTY_DISK="$<TARGET_FILE:hotrow_faulty_disk>")
+add_dependencies(cluster_process_test hotrow_cli hotrow_faulty_disk)

@@ -1,7 +1,6 @@
 // What a cluster does when something is away or lost, and how an operator brings it back.
 
 #include <bit>
-#include <csignal>
 #include <filesystem>
 
 #include "common/key_hash.h"
@@ -151,54 +150,6 @@ TEST_F(ClusterFailures, RecoverRebuildsAMapThatEtcdHasLost) {
   rows.ExpectIntact();
 }
 
-// The files lose nothing here, but the nodes cannot know that.
-TEST_F(ClusterFailures, ADirectoryThatIsRolledBackDoesNotOverwriteItsPeer) {
-  namespace fs = std::filesystem;
-  Start(2);
-  MirroredTable rows(store());
-  for (const bool from_this_run : {false, true}) {
-    SCOPED_TRACE(from_this_run ? "a snapshot of the running node" : "a copy from its last run");
-    if (from_this_run) node(0).process().Stop();
-    if (!from_this_run) node(0).Terminate();
-    fs::copy(node(0).data_dir(), dir_ / "copy", fs::copy_options::recursive);
-    if (from_this_run) node(0).process().Signal(SIGCONT);
-    if (!from_this_run) node(0).Start();
-    AwaitRest(store());
-    for (int i = 0; i < 3; ++i) rows.Change();
-
-    node(1).process().Stop();  // So that it does not fail over first.
-    node(0).Kill();
-    fs::remove_all(node(0).data_dir());
-    fs::rename(dir_ / "copy", node(0).data_dir());
-    node(0).Start();
-    node(1).process().Signal(SIGCONT);
-    ExpectReplicasAgree(store());
-    rows.ExpectIntact();
-  }
-}
-
-TEST_F(ClusterFailures, ANodeThatMissedARecoveryGivesUpItsOwnHistory) {
-  Start(2);
-  MirroredTable rows(store());
-  node(0).process().Stop();
-  const std::vector<Key> keys = FirstKeys(500);
-  std::vector<Key> absent = keys;
-  for (Key& key : absent) key += 1'000'000;
-  ASSERT_OK(rows.table().Erase(absent));  // This one may still reach the frozen node.
-  ASSERT_OK(rows.table().Erase(keys));    // Which only the other node has, and which is lost.
-  node(1).Kill();
-  local_->etcd().Wipe();
-  local_->etcd().Start();
-  node(0).process().Signal(SIGCONT);
-  AwaitProblem(store(), "hotrow recover");
-  ASSERT_OK(cluster().Recover({.accept_loss = true}));
-  rows.Push(keys);
-  for (int i = 0; i < 3; ++i) rows.Change();
-  node(1).Start();
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
-}
-
 // With a bound of an hour, only the feed can bring the changes.
 TEST_F(ClusterFailures, ACacheFollowsWritesThroughAFailoverAndMovesAndKeepsItsRows) {
   Start(3);
@@ -227,6 +178,7 @@ TEST_F(ClusterFailures, ACacheFollowsWritesThroughAFailoverAndMovesAndKeepsItsRo
   EXPECT_GT(cache.stats().refreshed, 0U);
 }
 
+// The files lose nothing here, but the nodes cannot know that.
 TEST(PowerLoss, KeepsShardsDownUntilTheLossIsAccepted) {
   EmbeddedNodes nodes(3);
   const Store store = OpenPatiently(nodes.target());

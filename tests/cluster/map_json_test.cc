@@ -14,7 +14,9 @@ using test::Must;
 using test::SampleMap;
 
 TEST(MapJson, KeepsEveryField) {
-  const ClusterMap map = SampleMap(~uint64_t{0}, 3, 2);
+  ClusterMap map = SampleMap(~uint64_t{0}, 3, 2);
+  map.last_changes = {{"a", 7}, {"b", 0}, {"c", 2}};
+  map.abandoned = true;
   const MapPtr read = Must(DecodeMap(EncodeMap(map)));
   EXPECT_EQ(read->id, map.id);
   EXPECT_EQ(read->version, map.version);
@@ -22,6 +24,8 @@ TEST(MapJson, KeepsEveryField) {
   EXPECT_EQ(read->next_generation, map.next_generation);
   EXPECT_TRUE(read->settings == map.settings);
   EXPECT_TRUE(read->nodes == map.nodes);
+  EXPECT_EQ(read->last_changes, map.last_changes);
+  EXPECT_TRUE(read->abandoned);
   EXPECT_TRUE(read->shards == map.shards);
   ASSERT_EQ(read->tables->size(), 2);
   EXPECT_EQ(read->tables->back().name, map.tables->back().name);

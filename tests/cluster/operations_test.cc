@@ -1,10 +1,15 @@
 // Forming a cluster, using it, and changing its nodes.
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
+#include <filesystem>
+#include <map>
 #include <set>
 #include <thread>
 
+#include "server/cluster/etcd_map_store.h"
+#include "server/service/server.h"
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/mirrored_table.h"
 
@@ -13,9 +18,39 @@ namespace {
 
 constexpr auto kRefusedCode = absl::StatusCode::kFailedPrecondition;
 
+// With the directory itself, if it exists.
+std::map<std::filesystem::path, std::filesystem::file_time_type> FilesIn(const std::string& path) {
+  if (!std::filesystem::exists(path)) return {};
+  std::map<std::filesystem::path, std::filesystem::file_time_type> files = {
+      {path, std::filesystem::last_write_time(path)}};
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path)) {
+    files[entry.path()] = entry.last_write_time();
+  }
+  return files;
+}
+
+// As if the cluster were founded just after a node's first look.
+class LateMapStore final : public cluster::MapStore {
+ public:
+  LateMapStore(std::vector<std::string> urls, std::string name)
+      : etcd_(cluster::OpenEtcdMapStore(std::move(urls), std::move(name))) {}
+
+  absl::StatusOr<cluster::MapPtr> Load() override {
+    return looked_.exchange(true) ? etcd_->Load() : cluster::MapPtr();
+  }
+  absl::StatusOr<bool> Swap(const cluster::ClusterMap* expected,
+                            const cluster::ClusterMap& next) override {
+    return etcd_->Swap(expected, next);
+  }
+
+ private:
+  const std::unique_ptr<cluster::MapStore> etcd_;
+  std::atomic<bool> looked_ = false;
+};
+
 class ClusterOperations : public ClusterFixture {
  protected:
-  // `hotrow serve` for a node that is to be turned away.
+  // `hotrow serve` for a node that is to be turned away, with its directory untouched.
   Outcome TryToJoin(const std::string& folder, const std::string& name, const Words& flags = {},
                     const std::string& cluster_name = LocalCluster::kName,
                     const std::string& etcd_url = "") {
@@ -26,9 +61,11 @@ class ClusterOperations : public ClusterFixture {
                    "--cluster",     cluster_name,
                    "--node",        name};
     words.insert(words.end(), flags.begin(), flags.end());
+    const auto before = FilesIn(dir_ / folder);
     Process process(words);
     AwaitTrue("an answer", [&] { return !process.Running() || !process.out().empty(); });
     process.Signal(SIGKILL);
+    EXPECT_TRUE(FilesIn(dir_ / folder) == before) << "the directory " << folder << " has changed";
     return OutcomeOfProcess(process);
   }
 
@@ -147,6 +184,14 @@ TEST_F(ClusterOperations, RefusalsGiveTheReasonAndChangeNothing) {
   EXPECT_TRUE(Refused(TryToJoin("a", NameOf(0)), 1, "already has a node"));
   EXPECT_TRUE(Refused(TryToJoin("a", NameOf(0), {"--advertise", node(0).address()}), 1,
                       "already has a node"));
+  node(0).process().Stop();
+  std::filesystem::copy(node(0).data_dir(), dir_ / "copy",
+                        std::filesystem::copy_options::recursive);
+  node(0).process().Signal(SIGCONT);
+  EXPECT_TRUE(Refused(TryToJoin("copy", NameOf(0), {"--advertise", node(0).address()}), 1,
+                      "already has a node"));
+  std::filesystem::create_directory(dir_ / "c");
+  EXPECT_TRUE(Refused(TryToJoin("c", "c", {"--min-copies", "3"}, "new"), 1, "replicas only 2"));
   EXPECT_TRUE(Refused(TryToJoin("b", "b", {"--shards", "5"}), 1, "shards 12"));
   EXPECT_TRUE(Refused(TryToJoin("c", "c", {"--replicas", "2"}), 1, "replicas 1"));
   EXPECT_TRUE(Refused(TryToJoin("d", "d", {"--durability", "sync"}), 1, "durability log"));
@@ -172,6 +217,59 @@ TEST_F(ClusterOperations, RefusalsGiveTheReasonAndChangeNothing) {
   EXPECT_EQ(AwaitProblem(store(), "").map_version, version);
 
   node(1).Start();
+  rows.ExpectIntact();
+}
+
+TEST_F(ClusterOperations, ANodeThatLosesTheRaceToFoundTheClusterTakesItsNewStoreBack) {
+  Start(1, {"--replicas", "1"});
+  service::ServerOptions options = {
+      .engine = {.directory = dir_ / "late", .memory_bytes = 8 * kMiB},
+      .listen = {"127.0.0.1", 0},
+      .cluster = cluster::ClusterOptions{.etcd = {local_->etcd().url()},
+                                         .cluster = LocalCluster::kName,
+                                         .node = "late",
+                                         .replicas = 2},
+      .open_map_store = [](std::vector<std::string> urls, std::string name) {
+        return std::make_unique<LateMapStore>(std::move(urls), std::move(name));
+      }};
+  EXPECT_TRUE(Fails(service::Server::Start(options), kRefusedCode, "replicas 1"));
+  EXPECT_FALSE(std::filesystem::exists(dir_ / "late"));
+
+  // Its first store has the default number of shards, and its second the cluster's.
+  options.cluster->replicas.reset();
+  const auto server = Must(service::Server::Start(options));
+  EXPECT_EQ(NodeNamed(AwaitRest(store()), "late").primaries, kShards / 2);
+}
+
+// The comparisons overlap, so at no moment are all of a node's shards free by chance.
+TEST_F(ClusterOperations, WritesThatSpanAllShardsGoOnWhileVerifyRunsWithoutAPause) {
+  Start(2);
+  MirroredTable rows(store(), 24'000);
+  std::atomic<uint64_t> stretches = 0;
+  const auto compare = [&](const std::stop_token& stop) {
+    const Cluster own = Must(OpenPatiently(local_->target()).GetCluster());
+    const auto count = [&](const VerifyResult&) {
+      ++stretches;
+      return absl::OkStatus();
+    };
+    while (!stop.stop_requested()) {
+      const absl::StatusOr<VerifyResult> result = own.Verify({.progress = count});
+      EXPECT_TRUE(result.ok() && result->mismatches.empty()) << result.status();
+    }
+  };
+  constexpr uint64_t kVerifiers = 6;
+  std::vector<std::jthread> verifiers;
+  for (uint64_t i = 0; i < kVerifiers; ++i) verifiers.emplace_back(compare);
+  AwaitTrue("comparisons", [&] { return stretches > kVerifiers * kShards; });
+
+  // Counted in comparisons rather than seconds: a write waits only for those under way.
+  constexpr uint64_t kWrites = 20;
+  const uint64_t before = stretches;
+  for (uint64_t i = 0; i < kWrites; ++i) rows.Push(FirstKeys(200));
+  const uint64_t meanwhile = stretches - before;
+  EXPECT_GT(meanwhile, 0U);
+  EXPECT_LT(meanwhile, kWrites * kVerifiers * kShards);
+  verifiers.clear();
   rows.ExpectIntact();
 }
 

@@ -91,6 +91,7 @@ class Process final : public cluster::Runtime, public std::enable_shared_from_th
   Process(Scheduler& scheduler, std::string name);
 
   Time Now() override;
+  uint64_t WallClockMicros() override { return scheduler_.now().time_since_epoch() / 1us; }
   uint64_t Random() override { return scheduler_.Random(); }
   std::unique_ptr<cluster::Signal> NewSignal() override;
   std::unique_ptr<cluster::Task> Spawn(std::function<void()> work) override;

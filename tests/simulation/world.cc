@@ -99,7 +99,7 @@ void World::Boot(Machine& machine) {
       settings.durability,
       machine.boot_id,
       setup.safeguards,
-      /*listens_at_address=*/true,
+      /*has_address_to_itself=*/true,
       setup.silence_limit};
   ++server->calls;
   scheduler.Start(server->process, [&machine, server, node_settings, disk = machine.disk] {

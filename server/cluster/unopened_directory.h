@@ -1,0 +1,36 @@
+#ifndef HOTROW_SERVER_CLUSTER_UNOPENED_DIRECTORY_H_
+#define HOTROW_SERVER_CLUSTER_UNOPENED_DIRECTORY_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/cluster/admission.h"
+#include "server/engine/engine_options.h"
+
+namespace hotrow::cluster {
+
+// A node's data directory as it was before the engine opened it, which fixes its number of shards
+// for good.
+class UnopenedDirectory {
+ public:
+  // Changes nothing. The directory need not exist.
+  static absl::StatusOr<UnopenedDirectory> Inspect(const engine::EngineOptions& engine_options,
+                                                   const ClusterOptions& options);
+
+  const Applicant& applicant() const { return applicant_; }
+  bool had_store() const { return had_store_; }
+
+  // Deletes what has been created in it since. The engine must be closed.
+  absl::Status RemoveNewFiles() const;
+
+ private:
+  std::string path_;
+  std::optional<std::vector<std::string>> names_;  // Unset if there was no directory.
+  bool had_store_ = false;
+  Applicant applicant_;
+};
+
+}  // namespace hotrow::cluster
+
+#endif  // HOTROW_SERVER_CLUSTER_UNOPENED_DIRECTORY_H_

@@ -1,0 +1,185 @@
+// What a cluster does when a directory, or etcd, comes back with an earlier state.
+
+#include <csignal>
+#include <filesystem>
+
+#include "server/cluster/map_keeper.h"
+#include "tests/cluster/cluster_fixture.h"
+#include "tests/cluster/counting_load.h"
+#include "tests/cluster/mirrored_table.h"
+#include "tests/cluster/sample_map.h"
+
+namespace hotrow::test {
+namespace {
+
+class Rollbacks : public ClusterFixture {
+ protected:
+  void TakeCopy(const std::string& directory) const {
+    std::filesystem::copy(directory, copy_, std::filesystem::copy_options::recursive);
+  }
+
+  void RestoreCopy(const std::string& directory) const {
+    std::filesystem::remove_all(directory);
+    std::filesystem::rename(copy_, directory);
+  }
+
+  void SnapshotNode0() {
+    node(0).process().Stop();
+    TakeCopy(node(0).data_dir());
+    node(0).process().Signal(SIGCONT);
+  }
+
+  void RollBackNode0() {
+    node(0).Kill();
+    node(1).process().Stop();  // So that it does not fail over first.
+    RestoreCopy(node(0).data_dir());
+    node(0).Start();
+    node(1).process().Signal(SIGCONT);
+  }
+
+  void EmptyEtcd() {
+    local_->etcd().Wipe();
+    local_->etcd().Start();
+  }
+
+  const std::string copy_ = dir_ / "copy";
+};
+
+TEST_F(Rollbacks, ADirectoryThatIsRolledBackDoesNotOverwriteItsPeer) {
+  Start(2);
+  MirroredTable rows(store());
+  for (const bool from_this_run : {false, true}) {
+    SCOPED_TRACE(from_this_run ? "a snapshot of the running node" : "a copy from its last run");
+    if (from_this_run) {
+      SnapshotNode0();
+    } else {
+      node(0).Terminate();
+      TakeCopy(node(0).data_dir());
+      node(0).Start();
+    }
+    AwaitRest(store());
+    for (int i = 0; i < 3; ++i) rows.Change();
+    RollBackNode0();
+    ExpectReplicasAgree(store());
+    rows.ExpectIntact();
+  }
+}
+
+// The backup has not yet been told that the write is committed.
+TEST_F(Rollbacks, ADirectoryThatLacksOnlyItsLastWriteDoesNotCutItOff) {
+  const std::vector<Key> key = {KeyLedBy(Start(2), NameOf(0))};
+  MirroredTable rows(store());
+  SnapshotNode0();
+  rows.Push(key);
+  RollBackNode0();
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+}
+
+TEST_F(Rollbacks, ANodeGivesWayToACopyOfItsDirectoryThatStartedWhileItWasFrozen) {
+  Start(2);
+  MirroredTable rows(store());
+  node(0).process().Stop();
+  TakeCopy(node(0).data_dir());
+  const ServerProcess copy(copy_, {"--etcd", local_->etcd().url(), "--cluster", LocalCluster::kName,
+                                   "--node", NameOf(0), "--memory", "8MiB"});
+  node(0).process().Signal(SIGCONT);
+  AwaitTrue("the original to give way", [&] {
+    return node(0).process().err().find("replaced by another of its name") != std::string::npos;
+  });
+  rows.MoveTo(OpenPatiently(node(0).target()));
+  rows.Change();
+  ExpectReplicasAgree(OpenPatiently(copy.target()));
+  rows.ExpectIntact();
+}
+
+// In the restored map the node that was down is still in sync, and the primary of half the shards.
+TEST_F(Rollbacks, ARestoredEtcdLosesNoWriteAndLetsNoOutdatedNodeServe) {
+  Start(2);
+  MirroredTable rows(store());
+  CountingLoad load(local_->target(), 4000, /*seed=*/1);
+  EtcdProcess& etcd = local_->etcd();
+  etcd.Kill();
+  TakeCopy(dir_ / "etcd");
+  etcd.Start();
+  node(0).Kill();
+  rows.Change();
+  ASSERT_OK(store().CreateTable("later", {.dim = 1}));
+
+  etcd.Kill();
+  RestoreCopy(dir_ / "etcd");
+  etcd.Start();
+  AwaitProblem(store(), "hotrow recover");
+  // This looks at etcd itself, so the node has had its say there before it is frozen.
+  EXPECT_TRUE(Fails(cluster().Rebalance(), absl::StatusCode::kFailedPrecondition, "recover"));
+  rows.Change();
+
+  node(1).process().Stop();
+  node(0).Start();
+  const ClusterStatus alone = AwaitProblem(OpenPatiently(node(0).target()), "hotrow recover");
+  for (const ShardStatus& shard : alone.shards) EXPECT_FALSE(shard.serving);
+  node(1).process().Signal(SIGCONT);
+  load.AwaitProgress();
+
+  EXPECT_TRUE(Must(Must(OpenPatiently(node(0).target()).GetCluster()).Recover()).rebuilds_map);
+  load.Finish();
+  rows.ExpectIntact();
+  EXPECT_OK(store().GetTable("later"));
+}
+
+TEST(MapHistory, AMapThatWentBackIsKnownEvenOnceItsVersionHasCaughtUp) {
+  const auto changed_by = [](const std::string& node, const cluster::ClusterMap& before) {
+    cluster::ClusterMap after = before;
+    StampChanges(before, node, after);
+    return after;
+  };
+  const cluster::ClusterMap snapshot = SampleMap(1, 2, 0);
+  const cluster::ClusterMap known = changed_by("a", snapshot);
+  const cluster::ClusterMap fork = changed_by("b", snapshot);
+  EXPECT_TRUE(Continues(known, known, /*was_lost=*/false));
+  EXPECT_TRUE(Continues(known, changed_by("b", known), /*was_lost=*/false));
+  EXPECT_FALSE(Continues(known, fork, /*was_lost=*/false));
+  EXPECT_FALSE(Continues(known, changed_by("c", fork), /*was_lost=*/false));
+}
+
+TEST_F(Rollbacks, ANodeThatMissedARecoveryGivesUpItsOwnHistory) {
+  Start(2);
+  MirroredTable rows(store());
+  node(0).process().Stop();
+  const std::vector<Key> keys = FirstKeys(500);
+  std::vector<Key> absent = keys;
+  for (Key& key : absent) key += 1'000'000;
+  ASSERT_OK(rows.table().Erase(absent));  // This one may still reach the frozen node.
+  ASSERT_OK(rows.table().Erase(keys));    // Which only the other node has, and which is lost.
+  node(1).Kill();
+  EmptyEtcd();
+  node(0).process().Signal(SIGCONT);
+  AwaitProblem(store(), "hotrow recover");
+  ASSERT_OK(cluster().Recover({.accept_loss = true}));
+  rows.Push(keys);
+  for (int i = 0; i < 3; ++i) rows.Change();
+  node(1).Start();
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+}
+
+TEST_F(Rollbacks, OfTwoRecoveriesThatKnowNothingOfEachOtherTheLaterStands) {
+  Start(2);
+  MirroredTable rows(store());
+  for (const int alone : {0, 1}) {
+    local_->etcd().Kill();
+    node(1 - alone).Kill();
+    EmptyEtcd();
+    if (!node(alone).started()) node(alone).Start();
+    AwaitProblem(store(), "hotrow recover");
+    ASSERT_OK(cluster().Recover({.accept_loss = true}));
+    rows.ExpectIntact();
+  }
+  rows.Change();
+  node(0).Start();
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+}
+
+}  // namespace
+}  // namespace hotrow::test
