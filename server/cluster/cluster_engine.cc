@@ -1,6 +1,7 @@
 #include "server/cluster/cluster_engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "common/key_hash.h"
@@ -95,15 +96,13 @@ class NodeEngine final : public ClusterEngine {
     return local_->ListTables(deadline);
   }
 
-  // The engine has a new table a moment before the node has the map that its backups will need.
   absl::StatusOr<TableInfo> Resolve(const TableInfo& table) override {
-    HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
-    if (table.generation >= map->next_generation) return NotHeardOf(table);
+    HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
     return local_->Resolve(table);
   }
 
   absl::Status Read(std::span<const ReadPart> parts, Deadline deadline) override {
-    for (const ReadPart& part : parts) HOTROW_RETURN_IF_ERROR(Resolve(*part.table).status());
+    for (const ReadPart& part : parts) HOTROW_RETURN_IF_ERROR(CheckHeardOf(*part.table));
     return node_->Read(ShardsRead(parts, shards()), deadline.remaining(),
                        [&] { return local_->Read(parts, deadline); });
   }
@@ -114,7 +113,7 @@ class NodeEngine final : public ClusterEngine {
 
   absl::Status WriteOnce(const RequestId& id, std::span<const WritePart> parts,
                          Deadline deadline) override {
-    for (const WritePart& part : parts) HOTROW_RETURN_IF_ERROR(Resolve(*part.table).status());
+    for (const WritePart& part : parts) HOTROW_RETURN_IF_ERROR(CheckHeardOf(*part.table));
     HOTROW_ASSIGN_OR_RETURN(const auto proposal, local_->Propose(id, parts));
     return node_->Write(*proposal, deadline.remaining());
   }
@@ -145,10 +144,8 @@ class NodeEngine final : public ClusterEngine {
 
   // A shard that is changing hands must not cost the others their freshness.
   absl::StatusOr<ChangePage> PollChanges(const ChangePoll& poll, Deadline deadline) override {
-    HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
-    for (const TableInfo& table : poll.tables) {
-      if (table.generation >= map->next_generation) return NotHeardOf(table);
-    }
+    HOTROW_RETURN_IF_ERROR(node_->Map().status());
+    for (const TableInfo& table : poll.tables) HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
     std::vector<Shard> polled;
     for (const FeedCursor& cursor : poll.cursors) {
       if (cursor.shard >= shards()) return Invalid("there is no shard {}", cursor.shard);
@@ -222,10 +219,18 @@ class NodeEngine final : public ClusterEngine {
                  Quote(table.name));
   }
 
+  // The engine has a new table a moment before the node has the map that its backups will need.
+  absl::Status CheckHeardOf(const TableInfo& table) {
+    if (table.generation < generations_heard_of_) return absl::OkStatus();
+    HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
+    generations_heard_of_ = map->next_generation;
+    return table.generation < map->next_generation ? absl::OkStatus() : NotHeardOf(table);
+  }
+
   template <typename T>
   absl::StatusOr<T> ReadWith(const TableInfo& table, std::span<const Shard> chosen,
                              Deadline deadline, absl::FunctionRef<absl::StatusOr<T>()> read) {
-    HOTROW_RETURN_IF_ERROR(Resolve(table).status());
+    HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
     absl::StatusOr<T> result;
     HOTROW_RETURN_IF_ERROR(node_->Read(chosen, deadline.remaining(), [&] {
       result = read();
@@ -239,6 +244,8 @@ class NodeEngine final : public ClusterEngine {
   const std::unique_ptr<Transport> transport_;
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
+  // The next generation of some map that the node has had, which spares calls its mutex.
+  std::atomic<uint64_t> generations_heard_of_{0};
 };
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "server/cluster/primary.h"
 
 #include <algorithm>
-#include <set>
 
 #include "common/status.h"
 #include "hotrow/write_outcome.h"
+#include "server/engine/group_limits.h"
 
 namespace hotrow::cluster {
 namespace {
@@ -106,8 +106,7 @@ std::vector<Primary::Waiter*> Primary::ReadyGroup() {
   const Time now = node_.Now();
   std::vector<Waiter*> group;
   std::vector<bool> reserved(node_.shards.size());
-  std::set<std::pair<ClientId, uint64_t>> ids;
-  size_t bytes = 0;
+  engine::GroupLimits limits;
   for (Waiter* const waiter : queue_) {
     if (waiter->taken) continue;
     const engine::Proposal& proposal = *waiter->proposal;
@@ -129,11 +128,7 @@ std::vector<Primary::Waiter*> Primary::ReadyGroup() {
       for (const Shard shard : proposal.shards) reserved[IndexOf(shard)] = true;
       continue;
     }
-    if (!group.empty() && bytes + proposal.bytes > kRequestBytes) break;
-    // A retry that has caught up with its original waits until the ledgers know of that.
-    if (proposal.id.sequence != 0 && !ids.emplace(proposal.id.client, proposal.id.sequence).second)
-      break;
-    bytes += proposal.bytes;
+    if (!limits.Admit(proposal.id, proposal.bytes)) break;
     group.push_back(waiter);
   }
   return group;

@@ -1,9 +1,9 @@
 #include "server/engine/write_queue.h"
 
 #include <algorithm>
-#include <set>
 
 #include "common/status.h"
+#include "server/engine/group_limits.h"
 #include "server/engine/record_builder.h"
 #include "server/engine/write_computer.h"
 
@@ -84,15 +84,11 @@ void WriteQueue::WarmRows(const PreparedWrite& write, Deadline deadline) {
 
 std::vector<WriteQueue::Waiter*> WriteQueue::TakeGroup() {
   std::vector<Waiter*> group;
-  std::set<std::pair<ClientId, uint64_t>> ids;
-  size_t bytes = 0;
+  GroupLimits limits;
   const MutexLock lock(mutex_);
   for (Waiter* const waiter : waiters_) {
     const PreparedWrite* const write = waiter->write;
-    if (write == nullptr || (!group.empty() && bytes + write->bytes > kRequestBytes)) break;
-    // A retry that has caught up with its original waits until the ledgers know of that.
-    if (write->id.sequence != 0 && !ids.emplace(write->id.client, write->id.sequence).second) break;
-    bytes += write->bytes;
+    if (write == nullptr || !limits.Admit(write->id, write->bytes)) break;
     waiter->state = Waiter::kTaken;
     group.push_back(waiter);
   }
