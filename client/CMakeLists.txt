@@ -1,3 +1,8 @@
+# What every cache device builds on.
+add_library(hotrow_cache_device STATIC cache/passes.cc)
+target_include_directories(hotrow_cache_device PUBLIC include)
+target_link_libraries(hotrow_cache_device PUBLIC hotrow_common)
+
 add_subdirectory(cuda)
 
 # Everything but OpenCudaDevice, so that tests can link the emulated one instead.
@@ -5,9 +10,14 @@ add_library(hotrow_client STATIC
   cache/cache.cc
   cache/choose_device.cc
   cache/cpu_device.cc
+  cache/cpu_lookup.cc
   cache/fill_guard.cc
   cache/freshness.cc
+  cache/hot_keys_file.cc
+  cache/miss_queue.cc
+  cache/row_keeper.cc
   cache/subscription.cc
+  cache/warm_start.cc
   cache/worker_cache.cc
   cluster.cc
   embedded.cc
@@ -25,9 +35,8 @@ add_library(hotrow_client STATIC
   table.cc
   table_writes.cc
 )
-target_include_directories(hotrow_client PUBLIC include)
 target_link_libraries(hotrow_client
-  PUBLIC hotrow_common
+  PUBLIC hotrow_cache_device
   PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash)
 
 # What applications link.

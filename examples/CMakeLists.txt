@@ -18,3 +18,7 @@ set_target_properties(hotrow_recommender PROPERTIES OUTPUT_NAME recommender)
 target_link_libraries(hotrow_recommender PRIVATE hotrow_recommender_parts)
 # It starts the `hotrow` that is built beside it.
 add_dependencies(hotrow_recommender hotrow_cli)
+
+add_executable(hotrow_inference inference/main.cc inference/model.cc inference/worker.cc)
+set_target_properties(hotrow_inference PROPERTIES OUTPUT_NAME inference)
+target_link_libraries(hotrow_inference PRIVATE hotrow::hotrow)

@@ -1,6 +1,6 @@
 // Lookups that all hit, of uniformly random keys in a nearly full cache, beside a plain gather of
 // the same rows. Keys and results are in device memory. The cache is put together from its parts,
-// so that its kernel can be timed alone as well as in a whole call.
+// so that its kernel can be timed alone as well as in a whole call, and beside updates.
 
 #include <fmt/core.h>
 
@@ -12,6 +12,7 @@
 #include "bench/gpu/harness.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/updater.h"
+#include "common/duplicates.h"
 #include "hotrow/size.h"
 #include "tests/cuda/gpu_memory.h"
 
@@ -48,19 +49,22 @@ class HitBenchmark {
     }
   }
 
-  Figures Kernels(uint32_t batch) {
+  // Before each launch, `updated_rows` of the batch's rows are replaced on the updater's stream.
+  Figures Kernels(uint32_t batch, uint32_t updated_rows) {
     const std::vector<Key> keys = Sample(batch);
     const GpuArray<Key> device_keys(keys, stream_.get());
+    const DistinctKeys distinct(keys);
+    size_t launches = 0;
     const double lookup = Time(KernelSeconds, keys, [&](float* rows) {
-      // Every key hits, so the lists of misses are never touched.
-      const gpu::ProbeArgs args = {.cache = updater_.cache(),
-                                   .dim = dim_,
-                                   .keys = device_keys.data(),
-                                   .count = batch,
-                                   .rows = rows};
-      ThrowIfFailed(gpu::LaunchProbe(args, stream_.get()));
+      const size_t first = launches++ * updated_rows % (distinct.keys().size() - updated_rows);
+      Offer(distinct.keys().subspan(first, updated_rows), false);
+      Probe(device_keys.span(), rows);
     });
-    return Compare("kernel", lookup, KernelSeconds, keys, device_keys);
+    ThrowIfError(updater_.Finish());
+    const std::string what = updated_rows == 0
+                                 ? "kernel time"
+                                 : fmt::format("kernel time, {} updates a launch", updated_rows);
+    return Compare(what, lookup, KernelSeconds, keys, device_keys);
   }
 
   Figures Calls(uint32_t batch) {
@@ -68,31 +72,55 @@ class HitBenchmark {
     const GpuArray<Key> device_keys(keys, stream_.get());
     const double lookup = Time(CallSeconds, keys, [&](float* rows) {
       Lookup(device_keys.span(), rows,
-             [](auto, auto) { return absl::InternalError("a cached row was missed"); });
+             [](auto) { return absl::InternalError("a cached row was missed"); });
     });
-    return Compare("call", lookup, CallSeconds, keys, device_keys);
+    return Compare("call time", lookup, CallSeconds, keys, device_keys);
   }
 
  private:
   using Timer = decltype(&KernelSeconds);
 
+  std::vector<float> Offer(std::span<const Key> keys, bool asked) {
+    std::vector<float> rows(keys.size() * dim_);
+    std::vector<uint8_t> found(keys.size(), 1);
+    MakeRows(keys, dim_, rows);
+    ThrowIfError(updater_.Admit({0, keys, rows, found}, 0, asked));
+    return rows;
+  }
+
   // Puts the rows of consecutive keys in the plain table, and offers them to the cache.
   void Load(std::span<const Key> keys) {
-    std::vector<float> rows(keys.size() * dim_);
-    MakeRows(keys, dim_, rows);
+    const std::vector<float> rows = Offer(keys, true);
     ThrowIfFailed(cudaMemcpyAsync(table_.data() + keys[0] * dim_, rows.data(),
                                   rows.size() * sizeof(float), cudaMemcpyHostToDevice,
                                   stream_.get()));
-    ThrowIfError(updater_.Admit(0, keys, rows, 0));
     ThrowIfError(updater_.Finish());
+  }
+
+  // Launches the kernel alone, registered like any lookup so that no update reuses what it reads.
+  // The cache has free slots for the updates, so every key hits, and no list of misses is needed.
+  void Probe(std::span<const Key> keys, float* rows) {
+    const absl::StatusOr<gpu::Workspace*> scratch =
+        pool_.Borrow(Deadline::After(std::chrono::seconds(30)));
+    ThrowIfError(scratch.status());
+    ThrowIfError((*scratch)->last_use.Create());
+    pool_.Register(**scratch);
+    const gpu::ProbeArgs args = {.cache = updater_.cache(),
+                                 .format = geometry_.tables[0].format,
+                                 .keys = keys.data(),
+                                 .count = static_cast<uint32_t>(keys.size()),
+                                 .rows = rows};
+    ThrowIfFailed(gpu::LaunchProbe(args, stream_.get()));
+    ThrowIfError((*scratch)->last_use.Record(stream_.get()));
+    pool_.Leave(*scratch, nullptr);
   }
 
   // A few keys find their bucket full, and must be left out of the batches.
   void NoteCached(std::span<const Key> keys) {
     const GpuArray<float> rows(keys.size() * dim_, stream_.get());
     std::vector<bool> refused(keys.size());
-    Lookup(keys, rows.data(), [&](std::span<const Key> missed, std::span<float> /*rows*/) {
-      for (const Key key : missed) refused[key - keys[0]] = true;
+    Lookup(keys, rows.data(), [&](std::span<const internal::RowBatch> missed) {
+      for (const Key key : missed[0].keys) refused[key - keys[0]] = true;
       return absl::OkStatus();
     });
     for (const Key key : keys) {
@@ -101,9 +129,9 @@ class HitBenchmark {
   }
 
   void Lookup(std::span<const Key> keys, float* rows, internal::CacheDevice::Fetch fetch) {
+    const internal::CacheDevice::Part part = {{"t", keys, {rows, keys.size() * dim_}}};
     const internal::CacheDevice::Query query = {
-        .keys = keys,
-        .rows = rows,
+        .parts = {&part, 1},
         .stream = stream_.get(),
         .deadline = Deadline::After(std::chrono::seconds(30))};
     ThrowIfError(
@@ -132,7 +160,7 @@ class HitBenchmark {
       ThrowIfFailed(
           LaunchGather({table_.data(), dim_, device_keys.data(), batch, rows}, stream_.get()));
     });
-    return {fmt::format("hits, dim {}, batch {}, {} time", dim_, batch, what),
+    return {fmt::format("hits, dim {}, batch {}, {}", dim_, batch, what),
             fmt::format("{:.1f} us, {:.0f} M keys/s; gather {:.1f} us; {:.0f}% of its speed",
                         lookup * 1e6, batch / lookup / 1e6, gather * 1e6, 100 * gather / lookup)};
   }
@@ -155,7 +183,8 @@ std::vector<Figures> MeasureHits(const Scale& scale) {
   std::vector<Figures> figures;
   for (const uint32_t dim : {8, 64, 128}) {
     HitBenchmark benchmark(dim, scale);
-    figures.push_back(benchmark.Kernels(scale.large_batch));
+    figures.push_back(benchmark.Kernels(scale.large_batch, 0));
+    figures.push_back(benchmark.Kernels(scale.large_batch, std::max(scale.rows / 16384, 1U)));
     figures.push_back(benchmark.Calls(scale.large_batch));
     figures.push_back(benchmark.Calls(scale.small_batch));
   }

@@ -33,7 +33,7 @@ void RunBenchmarks() {
       .rows = 4 << 20, .large_batch = 1 << 20, .small_batch = 1024, .repeats = 51};
   for (const auto measure : {MeasureHits, MeasureReadThrough}) {
     for (const Figures& figures : measure(kScale)) {
-      fmt::print("{:<55} {}\n", figures.work, figures.measured);
+      fmt::print("{:<66} {}\n", figures.work, figures.measured);
     }
     std::fflush(stdout);
   }

@@ -38,9 +38,10 @@ Figures ReadThrough(uint32_t table_rows, std::span<const Key> keys, uint32_t bat
   const test::GpuArray<float> rows(size_t{batch} * kDim, stream.get());
 
   uint64_t admits = 0;
-  const auto fetch = [&](std::span<const Key> missed, std::span<float> fetched) {
-    MakeRows(missed, kDim, fetched);
-    return cache.Admit(++admits, 0, missed, fetched, 0);
+  const auto fetch = [&](std::span<const internal::RowBatch> missed) {
+    MakeRows(missed[0].keys, kDim, missed[0].rows);
+    std::ranges::fill(missed[0].found, 1);
+    return cache.Admit(++admits, missed[0], 0, internal::CacheDevice::Demand::kMissed);
   };
 
   // The first three quarters warm the cache. Some of the rest are checked, outside the timing.
@@ -48,20 +49,20 @@ Figures ReadThrough(uint32_t table_rows, std::span<const Key> keys, uint32_t bat
   std::vector<double> seconds;
   uint64_t misses = 0;
   for (size_t i = 0; i < batches; ++i) {
+    const internal::CacheDevice::Part part = {{"t", keys.subspan(i * batch, batch), rows.span()}};
     const internal::CacheDevice::Query query = {
-        .keys = keys.subspan(i * batch, batch),
-        .rows = rows.data(),
+        .parts = {&part, 1},
         .stream = stream.get(),
         .deadline = Deadline::After(std::chrono::seconds(30))};
     const auto start = std::chrono::steady_clock::now();
-    const absl::StatusOr<uint64_t> missed = cache.Lookup(query, fetch);
+    const absl::StatusOr<internal::LookupCounts> counts = cache.Lookup(query, fetch);
     test::ThrowIfFailed(cudaStreamSynchronize(stream.get()));
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    ThrowIfError(missed.status());
+    ThrowIfError(counts.status());
     if (i < batches * 3 / 4) continue;
-    if (seconds.size() % 16 == 0) CheckRows(query.keys, kDim, rows.Read());
+    if (seconds.size() % 16 == 0) CheckRows(part.keys, kDim, rows.Read());
     seconds.push_back(took.count());
-    misses += *missed;
+    misses += counts->misses;
   }
 
   std::sort(seconds.begin(), seconds.end());

@@ -6,12 +6,25 @@ namespace hotrow {
 
 absl::Status Cache::Lookup(std::string_view table, std::span<const Key> keys, std::span<float> rows,
                            const CacheLookupOptions& options) const {
-  return cache_->Lookup(table, keys, rows, options);
+  return LookupMany({{table, keys, rows}}, options);
 }
 
 absl::Status Cache::Lookup(std::span<const Key> keys, std::span<float> rows,
                            const CacheLookupOptions& options) const {
-  return cache_->Lookup(std::nullopt, keys, rows, options);
+  return Lookup("", keys, rows, options);
+}
+
+absl::Status Cache::LookupMany(std::span<const TableLookup> lookups,
+                               const CacheLookupOptions& options) const {
+  return cache_->Lookup(lookups, options);
+}
+
+absl::StatusOr<uint64_t> Cache::SaveHotKeys(const std::string& path) const {
+  return cache_->SaveHotKeys(path);
+}
+
+absl::StatusOr<uint64_t> Cache::Preload(const std::string& path, const CallOptions& options) const {
+  return cache_->Preload(path, options);
 }
 
 CacheStats Cache::stats() const { return cache_->stats(); }

@@ -11,46 +11,105 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/deadline.h"
+#include "common/row_codec.h"
 #include "common/stamp_floor.h"
+#include "hotrow/cache.h"
 #include "hotrow/key.h"
 
 namespace hotrow::internal {
 
-// Where a worker cache keeps its rows: host memory or a GPU. It only stores and finds them;
-// WorkerCache decides what is fetched, what may be stored and what has expired.
+// The rows of a cached table.
+struct RowShape {
+  RowShape(uint32_t dim, Dtype dtype = Dtype::kFp32)  // NOLINT(google-explicit-constructor)
+      : dim(dim), dtype(dtype), words(row_codec::PackedWords(dtype, dim)) {}
+
+  uint32_t dim;
+  Dtype dtype;
+  uint32_t words;  // Of a packed row.
+};
+
+// Distinct keys of one table with room for what the store has for them, all in host memory.
+struct RowBatch {
+  uint32_t table = 0;  // A position in CacheDeviceOptions::tables.
+  std::span<const Key> keys;
+  std::span<float> rows;  // Packed.
+  std::span<uint8_t> found;
+};
+
+// Of keys, repeats included.
+struct LookupCounts {
+  LookupCounts& operator+=(const LookupCounts& more) {
+    hits += more.hits;
+    misses += more.misses;
+    stale += more.stale;
+    return *this;
+  }
+
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t stale = 0;
+};
+
+// Hears what the lookups found that did not wait for their misses. Thread-safe, and quick.
+class MissListener {
+ public:
+  virtual ~MissListener() = default;
+  // `missed` has no repeats.
+  virtual void OnProbed(uint32_t table, const LookupCounts& counts,
+                        std::span<const Key> missed) = 0;
+  // There is something that CacheDevice::CollectMisses will come to report.
+  virtual void OnPending() = 0;
+};
+
+// Where a worker cache keeps its rows, packed: host memory or a GPU. It only stores, finds, unpacks
+// and pools them; its owner decides what is fetched, what may be stored and what has expired.
 //
-// Lookup, published and rows may be called from any number of threads at any time. Admit,
-// Invalidate and Holds are the updater's: one thread at a time, possibly from inside a Fetch
-// callback. A lookup never sees half a row, and never waits for the updater.
+// Admit, Invalidate and Holds are the updater's: one thread at a time, possibly from inside a Fetch
+// callback. The rest may be called from any number of threads at any time. A lookup never sees half
+// a row, and never waits for the updater.
 class CacheDevice {
  public:
-  // When a row was fetched: milliseconds since the cache was made, below 2^40.
+  // When a row was fetched: milliseconds since the cache was made, below 2^39.
   using Stamp = uint64_t;
 
+  // Its spans have the right sizes. Its offsets are unchecked, as only the device can read them.
+  struct Part : TableLookup {
+    uint32_t index = 0;  // Of the table.
+    StampFloor floor;    // It points to host memory, the same for every part.
+  };
+
   struct Query {
-    uint32_t table = 0;  // A position in CacheDeviceOptions::dims.
-    std::span<const Key> keys;
-    float* rows = nullptr;
-    StampFloor floor;  // Rows stamped below it are misses. It points to host memory.
+    std::span<const Part> parts;
+    UnknownKeys unknown = UnknownKeys::kInitialRow;
+    // If set, misses are masked, and reported to it rather than fetched and counted.
+    MissListener* listener = nullptr;
     void* stream = nullptr;
     Deadline deadline;
   };
 
-  // Reads the rows of distinct `keys` from the store. Both spans are in host memory.
-  using Fetch = absl::FunctionRef<absl::Status(std::span<const Key> keys, std::span<float> rows)>;
+  // Fills the batches from the store.
+  using Fetch = absl::FunctionRef<absl::Status(std::span<const RowBatch>)>;
+
+  // Rows that no lookup asked for count as no use, and evict nothing.
+  enum class Demand : uint8_t { kMissed, kUnasked };
+
+  using KeyVisitor = absl::FunctionRef<absl::Status(uint32_t table, Key key, uint8_t uses)>;
 
   virtual ~CacheDevice() = default;
 
-  // Fills `query.rows` from the cache and, for the misses, from `fetch`, and stores nothing.
-  // Returns how many keys missed, counting repeats. Calls `fetch` not at all without misses, and
-  // once unless the query is too large for the device's scratch memory.
-  virtual absl::StatusOr<uint64_t> Lookup(const Query& query, Fetch fetch) = 0;
+  // Answers the query from the cache and, for the misses, from `fetch`, and stores nothing. Calls
+  // `fetch` not at all without misses, and once unless the query is too large for the device's
+  // scratch memory.
+  virtual absl::StatusOr<LookupCounts> Lookup(const Query& query, Fetch fetch) = 0;
 
-  // Offers the rows of distinct `keys`, from host memory. The device chooses by frequency which to
-  // keep, but once the call is published no earlier copy of any of the keys can be found.
-  // `number` counts the calls from 1.
-  virtual absl::Status Admit(uint64_t number, uint32_t table, std::span<const Key> keys,
-                             std::span<const float> rows, Stamp stamp) = 0;
+  // Reports to their listeners the lookups that returned before their kernels had run, if those
+  // have by now. Returns whether any are left.
+  virtual bool CollectMisses() = 0;
+
+  // Offers rows. The device chooses by frequency which to keep, but once the call is published no
+  // earlier copy of any of the keys can be found. `number` counts the calls from 1.
+  virtual absl::Status Admit(uint64_t number, const RowBatch& batch, Stamp stamp,
+                             Demand demand) = 0;
 
   // Every Admit up to this number shows in any lookup that starts from now on.
   virtual uint64_t published() = 0;
@@ -63,13 +122,17 @@ class CacheDevice {
   // is published. It counts as no use of them.
   virtual absl::StatusOr<std::vector<size_t>> Holds(uint32_t table, std::span<const Key> keys) = 0;
 
+  // Visits the keys held, with use counts of 0 to 15, and holds up no update while `visit` runs. A
+  // key that is updated meanwhile may be left out or come twice.
+  virtual absl::Status ForEachKey(KeyVisitor visit) = 0;
+
   virtual uint64_t rows() = 0;
   virtual std::string name() const = 0;  // "cpu" or "cuda:N".
 };
 
 struct CacheDeviceOptions {
-  std::vector<uint32_t> dims;  // One per table.
-  uint64_t size_bytes = 0;     // At least 56 KiB.
+  std::vector<RowShape> tables;
+  uint64_t size_bytes = 0;  // At least 56 KiB.
 };
 
 absl::StatusOr<std::unique_ptr<CacheDevice>> OpenCpuDevice(const CacheDeviceOptions& options);

@@ -19,13 +19,14 @@ void FillGuard::NoteWrite(uint64_t write, uint32_t table, std::span<const Key> k
   for (const Key key : keys) CellOf(table, key).last_write = write;
 }
 
-std::vector<size_t> FillGuard::NoteFill(uint64_t fill, Start start, uint32_t table,
-                                        std::span<const Key> keys, std::span<const float> rows) {
-  const size_t dim = rows.size() / keys.size();
+std::vector<size_t> FillGuard::NoteFill(uint64_t fill, Start start, const RowBatch& batch) {
+  const auto& [table, keys, rows, found] = batch;
+  const size_t words = rows.size() / keys.size();
   std::vector<uint64_t> digests(keys.size());
   for (size_t i = 0; i < keys.size(); ++i) {
     __builtin_prefetch(&CellOf(table, keys[i]));
-    digests[i] = XXH3_64bits(&rows[i * dim], dim * sizeof(float)) ^ HashInTable(table, keys[i]);
+    digests[i] = (XXH3_64bits(&rows[i * words], words * sizeof(float)) + found[i]) ^
+                 HashInTable(table, keys[i]);
   }
   // All are judged before any is noted, so that the keys of one fill do not refuse each other.
   std::vector<size_t> refused;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "hotrow/key.h"
+#include "client/cache/cache_device.h"
 
 namespace hotrow::internal {
 
@@ -28,12 +28,11 @@ class FillGuard {
   void NoteWrite(uint64_t write, uint32_t table, std::span<const Key> keys);
 
   // Notes the rows, and returns the positions of those that must not be kept, in order.
-  std::vector<size_t> NoteFill(uint64_t fill, Start start, uint32_t table,
-                               std::span<const Key> keys, std::span<const float> rows);
+  std::vector<size_t> NoteFill(uint64_t fill, Start start, const RowBatch& batch);
 
  private:
   struct Cell {
-    uint64_t digest = 0;  // Of the table, key and row of the last fill.
+    uint64_t digest = 0;  // Of the table, key, row and found flag of the last fill.
     uint64_t last_fill = 0;
     uint64_t last_other_fill = 0;  // The last with another digest.
     uint64_t last_write = 0;

@@ -16,29 +16,45 @@ void Freshness::Restart(uint32_t shard) {
 
 void Freshness::Confirm(uint32_t shard, Stamp as_of) { shards_[shard].confirmed = as_of; }
 
-Freshness::Stamp Freshness::OldestAllowed(double max_staleness_ms) const {
-  return static_cast<Stamp>(std::max(0.0, std::ceil(NowMs() - max_staleness_ms)));
+void Freshness::SetDown(uint32_t shard, bool down) {
+  if (shards_[shard].down == down) return;
+  shards_[shard].down = down;
+  down ? ++down_count_ : --down_count_;
 }
 
-StampFloor Freshness::Floor(double max_staleness_ms, Stamp lowest,
-                            std::vector<Stamp>& storage) const {
-  const Stamp oldest = OldestAllowed(max_staleness_ms);
+bool Freshness::IsDown(uint64_t key) const {
+  return any_down() && shards_[ShardOfHash(HashKey(key), shard_count_)].down;
+}
+
+StampLimits Freshness::OldestAllowed() const {
+  const double now = NowMs();
+  const auto oldest = [&](double bound) {
+    return static_cast<Stamp>(std::max(0.0, std::ceil(now - bound)));
+  };
+  return {oldest(usable_ms_), oldest(fresh_ms_)};
+}
+
+StampFloor Freshness::Floor(std::vector<StampLimits>& storage) const {
+  const StampLimits oldest = OldestAllowed();
   storage.resize(shard_count_);
-  if (storage.empty()) return {std::max(oldest, lowest)};
+  if (storage.empty()) return {oldest, oldest.fresh};
+  Stamp highest = 0;
   for (size_t shard = 0; shard < storage.size(); ++shard) {
     // In this order, so that a confirmation is never paired with the start of an earlier feed.
-    const bool is_fresh = shards_[shard].confirmed >= oldest;
+    const Stamp confirmed = shards_[shard].confirmed;
     const Stamp since = shards_[shard].unbroken_since;
-    storage[shard] =
-        std::max({lowest, since != kNever ? since : 0, is_fresh && since != kNever ? 0 : oldest});
+    const auto limit = [&](Stamp bound) {
+      return since == kNever ? bound : std::max(since, confirmed >= bound ? 0 : bound);
+    };
+    storage[shard] = {limit(oldest.usable), limit(oldest.fresh)};
+    highest = std::max(highest, storage[shard].fresh);
   }
-  const auto [least, most] = std::minmax_element(storage.begin(), storage.end());
-  if (*least == *most) return {*most};
-  return {*most, static_cast<uint32_t>(storage.size()), storage.data()};
+  if (std::ranges::count(storage, storage[0]) == std::ssize(storage)) return {storage[0], highest};
+  return {{}, highest, static_cast<uint32_t>(storage.size()), storage.data()};
 }
 
-uint32_t Freshness::FreshShards(double max_staleness_ms) const {
-  const Stamp oldest = OldestAllowed(max_staleness_ms);
+uint32_t Freshness::FreshShards() const {
+  const Stamp oldest = OldestAllowed().fresh;
   uint32_t fresh = 0;
   for (uint32_t shard = 0; shard < shard_count_; ++shard) {
     fresh += shards_[shard].confirmed >= oldest && shards_[shard].unbroken_since != kNever ? 1 : 0;

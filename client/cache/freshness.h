@@ -19,11 +19,14 @@ class Freshness {
  public:
   using Stamp = uint64_t;
 
+  // Rows older than the first bound are stale, and those older than the second expired.
+  Freshness(double fresh_ms, double usable_ms) : fresh_ms_(fresh_ms), usable_ms_(usable_ms) {}
+
   double NowMs() const {
     return std::chrono::duration<double, std::milli>(Deadline::Clock::now() - created_).count();
   }
 
-  // Call it once, before the next two.
+  // Call it once, before the next three.
   void SetShards(uint32_t shards);
   // The feed has just been placed anew. It tells nothing of rows whose fetch has begun by now, so
   // those expire.
@@ -31,12 +34,17 @@ class Freshness {
   // Every change made before `as_of` has been carried out on the cache.
   void Confirm(uint32_t shard, Stamp as_of);
 
-  // The floor that keeps rows within `max_staleness_ms`, and is at least `lowest`. It may point
-  // into `storage`.
-  StampFloor Floor(double max_staleness_ms, Stamp lowest, std::vector<Stamp>& storage) const;
+  // Whether the shard's node failed to answer its last poll.
+  void SetDown(uint32_t shard, bool down);
 
-  // Those that have been confirmed within `max_staleness_ms`.
-  uint32_t FreshShards(double max_staleness_ms) const;
+  // The floor that keeps rows within the bounds. It may point into `storage`.
+  StampFloor Floor(std::vector<StampLimits>& storage) const;
+
+  bool any_down() const { return down_count_ != 0; }
+  bool IsDown(uint64_t key) const;
+
+  // Those that have been confirmed within the first bound.
+  uint32_t FreshShards() const;
   uint32_t shards() const { return shard_count_; }
 
  private:
@@ -45,13 +53,17 @@ class Freshness {
   struct ShardTimes {
     std::atomic<Stamp> unbroken_since{kNever};
     std::atomic<Stamp> confirmed{0};
+    std::atomic<bool> down{false};
   };
 
-  Stamp OldestAllowed(double max_staleness_ms) const;
+  StampLimits OldestAllowed() const;
 
+  const double fresh_ms_;
+  const double usable_ms_;
   const Deadline::Clock::time_point created_ = Deadline::Clock::now();
   std::vector<ShardTimes> shards_;
   std::atomic<uint32_t> shard_count_{0};  // Publishes `shards_`.
+  std::atomic<uint32_t> down_count_{0};
 };
 
 }  // namespace hotrow::internal

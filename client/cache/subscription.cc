@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/key_hash.h"
+#include "client/remote/retries.h"
 
 namespace hotrow::internal {
 namespace {
@@ -68,16 +68,8 @@ void Subscription::Follow(size_t group) {
     has_failed_ |= !well;
     started_.NotifyAll();
     pause = well && !cursors.empty() ? kShortestPause : std::min({2 * pause, kLongestPause, wait_});
-    Pause(pause);
+    if (!stopping_) changed_.WaitUntil(mutex_, Deadline::After(Jittered(pause)));
   }
-}
-
-// Half to all of it, so that workers that lost a node together do not come back together.
-void Subscription::Pause(Deadline::Clock::duration pause) {
-  const uint64_t noise = HashKey(Deadline::Clock::now().time_since_epoch().count());
-  if (!stopping_)
-    changed_.WaitUntil(mutex_,
-                       Deadline::After(pause / 2 + pause * static_cast<int>(noise % 128) / 256));
 }
 
 bool Subscription::Regroup() {
@@ -111,6 +103,7 @@ bool Subscription::Poll(std::vector<FeedCursor>& cursors) {
   const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
   const absl::StatusOr<ChangePage> page =
       call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
+  for (const FeedCursor& cursor : cursors) freshness_.SetDown(cursor.shard, !page.ok());
   if (!page.ok() || page->shards != freshness_.shards()) return false;
   apply_(*page, *call);
   bool all_served = true;

@@ -35,7 +35,6 @@ class Subscription {
   bool Regroup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Moves the cursors on, and returns whether the node served all their shards.
   bool Poll(std::vector<FeedCursor>& cursors);
-  void Pause(Deadline::Clock::duration pause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Session& session_;
   const std::vector<TableInfo> tables_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cache/warm_start.h"
 #include "common/duplicates.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -9,10 +10,59 @@
 namespace hotrow::internal {
 namespace {
 
-constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
+constexpr Seconds kShortestFollowedBound{0.01};  // Polls could not keep up with a shorter one.
 
-// The guard is in host memory whatever the device, and comes on top of the cache's size.
-size_t GuardBytes(uint64_t size_bytes) { return std::clamp(size_bytes / 32, 256 * kKiB, 8 * kMiB); }
+absl::Status ValidateCacheOptions(const CacheOptions& options) {
+  constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
+  if (options.size_bytes < kSmallestCacheBytes) {
+    return Invalid("the cache's size is {}, but must be at least {}",
+                   FormatSize(options.size_bytes), FormatSize(kSmallestCacheBytes));
+  }
+  const double bound = options.max_staleness.count();
+  if (!(bound >= 0)) return Invalid("max_staleness is {} s, but must be at least 0", bound);
+  if (!options.outage_staleness) return absl::OkStatus();
+  if (!(options.outage_staleness->count() >= bound)) {
+    return Invalid("outage_staleness is {} s, but must be at least max_staleness, which is {} s",
+                   options.outage_staleness->count(), bound);
+  }
+  if (options.max_staleness < kShortestFollowedBound) {
+    return Invalid(
+        "outage_staleness needs the change feed to tell of an outage, and so a max_staleness of at "
+        "least {} s",
+        kShortestFollowedBound.count());
+  }
+  return absl::OkStatus();
+}
+
+// All but the values of the offsets, which may be on a GPU.
+absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
+  const size_t keys = lookup.keys.size();
+  const auto refuse = [&](const std::string& why) {
+    return Invalid("the lookup of table {} {}", Quote(table.name), why);
+  };
+  if (!lookup.found.empty() && lookup.found.size() != keys) {
+    return refuse(fmt::format("has {} keys, but a found mask of {}", keys, lookup.found.size()));
+  }
+  if (!lookup.weights.empty() && lookup.pooling != Pooling::kSum)
+    return refuse("has weights, which need sum pooling");
+  if (!lookup.weights.empty() && lookup.weights.size() != keys) {
+    return refuse(fmt::format("has {} keys, but {} weights", keys, lookup.weights.size()));
+  }
+  if (lookup.pooling == Pooling::kNone) {
+    if (!lookup.offsets.empty()) return refuse("has offsets, but no pooling");
+    return CheckShape(table, "rows", table.spec.dim, keys, lookup.rows.size());
+  }
+  const size_t bags = lookup.offsets.size();
+  if (bags == 0 && keys != 0) return refuse("is pooled, but has no offsets");
+  if (lookup.rows.size() == bags * table.spec.dim) return absl::OkStatus();
+  return refuse(fmt::format("has {} bags of dim {}, but room for {} values", bags, table.spec.dim,
+                            lookup.rows.size()));
+}
+
+bool IsOutage(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
+         absl::IsResourceExhausted(status);
+}
 
 }  // namespace
 
@@ -20,20 +70,15 @@ absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::Create(
     const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
     const CacheOptions& options) {
   if (tables.empty()) return Invalid("a cache needs at least one table");
-  if (options.size_bytes < kSmallestCacheBytes) {
-    return Invalid("the cache's size is {}, but must be at least {}",
-                   FormatSize(options.size_bytes), FormatSize(kSmallestCacheBytes));
-  }
-  if (!(options.max_staleness.count() >= 0)) {
-    return Invalid("max_staleness is {} s, but must be at least 0", options.max_staleness.count());
-  }
+  HOTROW_RETURN_IF_ERROR(ValidateCacheOptions(options));
   std::sort(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name < b.name; });
   tables.erase(
       std::unique(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name == b.name; }),
       tables.end());
 
   CacheDeviceOptions device_options = {.size_bytes = options.size_bytes};
-  for (const TableInfo& table : tables) device_options.dims.push_back(table.spec.dim);
+  for (const TableInfo& table : tables)
+    device_options.tables.emplace_back(table.spec.dim, table.spec.dtype);
   HOTROW_ASSIGN_OR_RETURN(ChosenDevice chosen, ChooseDevice(options.device, device_options));
   std::shared_ptr<WorkerCache> cache(
       new WorkerCache(session, std::move(tables), options, std::move(chosen)));
@@ -50,176 +95,170 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       device_name_(chosen.device->name()),
       warning_(std::move(chosen.warning)),
       device_(std::move(chosen.device)),
-      expired_below_(tables_.size()),
-      guard_(GuardBytes(options.size_bytes)) {}
+      freshness_(1000 * options.max_staleness.count(),
+                 1000 * options.outage_staleness.value_or(options.max_staleness).count()),
+      keeper_(tables_, *device_, freshness_, options.size_bytes),
+      dropped_(tables_.size()),
+      miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
+                                              freshness_, tally_)) {}
 
 WorkerCache::~WorkerCache() {
   if (fork_depth_ == ForkDepth()) return;
-  // The device's locks, its CUDA context and the feed's threads are the parent's.
-  [[maybe_unused]] const CacheDevice* const leaked = device_.release();
-  [[maybe_unused]] const Subscription* const threads = subscription_.release();
+  // The device's locks, its CUDA context and the threads are the parent's.
+  [[maybe_unused]] const void* const leaked[] = {device_.release(), miss_queue_.release(),
+                                                 subscription_.release()};
 }
 
 void WorkerCache::Subscribe() {
-  constexpr Seconds kShortestBound{0.01};  // Polls could not keep up with a shorter one.
-  constexpr Seconds kLongestWait{0.1};     // Closing the cache or its store waits for a poll.
-  if (options_.max_staleness < kShortestBound) return;
+  constexpr Seconds kLongestWait{0.1};  // Closing the cache or its store waits for a poll.
+  if (options_.max_staleness < kShortestFollowedBound) return;
   const Seconds wait = std::min(options_.max_staleness / 3, kLongestWait);
   subscription_ = std::make_unique<Subscription>(
       *session_, tables_, std::chrono::floor<Deadline::Clock::duration>(wait), freshness_,
-      [this](const ChangePage& page, const Session::Call& call) { OnChanges(page, call); });
+      [this](const ChangePage& page, const Session::Call& call) {
+        for (size_t table = 0; table < tables_.size(); ++table) {
+          dropped_[table] = page.tables[table].dropped;
+        }
+        keeper_.Refresh(page, call);
+      });
 }
 
-absl::Status WorkerCache::Lookup(std::optional<std::string_view> name, std::span<const Key> keys,
-                                 std::span<float> rows, const CacheLookupOptions& options) {
-  if (fork_depth_ != ForkDepth()) {
-    return absl::FailedPreconditionError(
-        "this cache was made before the process forked: make another in the child");
-  }
+absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
+                                 const CacheLookupOptions& options) {
+  HOTROW_RETURN_IF_ERROR(CheckProcess());
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
-  HOTROW_ASSIGN_OR_RETURN(const uint32_t table, FindTable(name));
-  const TableInfo& info = tables_[table];
-  HOTROW_RETURN_IF_ERROR(CheckShape(info, "rows", info.spec.dim, keys.size(), rows.size()));
-  if (keys.empty()) return absl::OkStatus();
+  FillGuard::Start start = keeper_.Begin();
+  thread_local std::vector<StampLimits> limits;
+  const StampFloor floor = freshness_.Floor(limits);
+  std::vector<CacheDevice::Part> parts(lookups.size());
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], floor));
+    // Other lookups hear this from the store, when they fetch.
+    if (options.misses == Misses::kAsync && dropped_[parts[i].index]) {
+      return Error(absl::StatusCode::kNotFound, "table {} has been dropped", Quote(parts[i].table));
+    }
+  }
 
-  FillGuard::Start start = {device_->published(), writes_.load()};
+  const bool may_mask = options.misses == Misses::kFetchOrMask;
   size_t fetches = 0;
-  const auto fetch = [&](std::span<const Key> missing, std::span<float> fetched) {
+  const auto fetch = [&](std::span<const RowBatch> batches) {
     ++fetches;
-    return Fetch(table, missing, fetched, start, call);
+    return may_mask ? FetchOrMask(batches, start, call)
+                    : keeper_.Fetch(batches, RowKeeper::Demand::kMissed, start, call);
   };
-  thread_local std::vector<Stamp> floors;
+  // A fetch that is masked may have used up all of the time, and a GPU still has to put zeros.
+  constexpr auto kTimeToMask = std::chrono::seconds(1);
   const CacheDevice::Query query = {
-      .table = table,
-      .keys = keys,
-      .rows = rows.data(),
-      .floor = freshness_.Floor(max_staleness_ms(), expired_below_[table], floors),
+      .parts = parts,
+      .unknown = options.unknown,
+      .listener = options.misses == Misses::kAsync ? miss_queue_.get() : nullptr,
       .stream = options.stream,
-      .deadline = call.deadline()};
-  HOTROW_ASSIGN_OR_RETURN(const uint64_t misses, device_->Lookup(query, fetch));
+      .deadline =
+          may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
+  HOTROW_ASSIGN_OR_RETURN(const LookupCounts counts, device_->Lookup(query, fetch));
   // A key may have been fetched twice, and its first row must not outlast the call.
-  if (fetches > 1) Invalidate(table, {});
-  hits_.fetch_add(keys.size() - misses, std::memory_order_relaxed);
-  if (misses != 0) misses_.fetch_add(misses, std::memory_order_relaxed);
+  if (fetches > 1) keeper_.Settle();
+  tally_.Add(counts);
   return absl::OkStatus();
 }
 
-absl::Status WorkerCache::Fetch(uint32_t table, std::span<const Key> keys, std::span<float> rows,
-                                FillGuard::Start& start, const Session::Call& call) {
-  const auto stamp = static_cast<Stamp>(freshness_.NowMs());
-  const ReadPart part = {&tables_[table], Columns::kValues, keys, rows.data()};
-  HOTROW_RETURN_IF_ERROR(call.backend().Read({&part, 1}, call.deadline()));
-  Keep(table, keys, rows, stamp, start);
+absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup,
+                                                       const StampFloor& floor) const {
+  HOTROW_ASSIGN_OR_RETURN(const uint32_t table, FindTable(lookup.table));
+  const TableInfo& info = tables_[table];
+  HOTROW_RETURN_IF_ERROR(CheckLookup(info, lookup));
+  CacheDevice::Part part = {lookup, table, floor};
+  part.table = info.name;
+  part.floor.Raise(keeper_.expired_below(table));
+  return part;
+}
+
+// Keys whose node is known to be down are not waited for, so that they do not cost the others their
+// rows, nor every lookup its whole time-out.
+absl::Status WorkerCache::FetchOrMask(std::span<const RowBatch> batches, FillGuard::Start& start,
+                                      const Session::Call& call) {
+  std::vector<std::vector<size_t>> positions(batches.size());
+  std::vector<OwnedBatch> memory;
+  std::vector<RowBatch> asked;
+  uint64_t masked = 0;
+  for (size_t b = 0; b < batches.size(); ++b) {
+    const RowBatch& batch = batches[b];
+    masked += batch.keys.size();
+    std::ranges::fill(batch.rows, 0.0F);
+    std::ranges::fill(batch.found, 0);
+    for (size_t i = 0; i < batch.keys.size(); ++i) {
+      if (!freshness_.IsDown(batch.keys[i])) positions[b].push_back(i);
+    }
+    if (positions[b].empty()) continue;
+    asked.push_back(memory
+                        .emplace_back(batch.table, SelectKeys(batch.keys, positions[b]),
+                                      batch.rows.size() / batch.keys.size())
+                        .view());
+  }
+  absl::Status status = asked.empty()
+                            ? absl::OkStatus()
+                            : keeper_.Fetch(asked, RowKeeper::Demand::kMissed, start, call);
+  if (!status.ok() && !IsOutage(status)) return status;
+  for (size_t b = 0, next = 0; status.ok() && b < batches.size(); ++b) {
+    for (size_t i = 0; i < positions[b].size(); ++i)
+      CopyRow(asked[next], i, batches[b], positions[b][i]);
+    next += positions[b].empty() ? 0 : 1;
+    masked -= positions[b].size();
+  }
+  if (masked != 0) tally_.masked.fetch_add(masked, std::memory_order_relaxed);
   return absl::OkStatus();
 }
 
-void WorkerCache::Keep(uint32_t table, std::span<const Key> keys, std::span<const float> rows,
-                       Stamp stamp, FillGuard::Start& start) {
-  const MutexLock lock(updater_);
-  const uint64_t fill = ++fills_;
-  const std::vector<size_t> refused = guard_.NoteFill(fill, start, table, keys, rows);
-  // A large lookup fetches several times, and its own earlier fills are no rivals of its later
-  // ones.
-  if (start.fills + 1 == fill) start.fills = fill;
-
-  std::vector<Key> kept_keys;
-  std::vector<float> kept_rows;
-  if (!refused.empty()) {
-    // The caller is about to see these rows, so a cached copy that may be older has to go.
-    if (!device_->Invalidate(table, SelectKeys(keys, refused)).ok()) ExpireAllRows(table);
-    const size_t dim = tables_[table].spec.dim;
-    auto next_refused = refused.begin();
-    for (size_t i = 0; i < keys.size(); ++i) {
-      if (next_refused != refused.end() && *next_refused == i) {
-        ++next_refused;
-        continue;
-      }
-      kept_keys.push_back(keys[i]);
-      kept_rows.insert(kept_rows.end(), &rows[i * dim], &rows[i * dim] + dim);
-    }
-    keys = kept_keys;
-    rows = kept_rows;
-  }
-  if (!device_->Admit(fill, table, keys, rows, stamp).ok()) ExpireAllRows(table);
+absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {
+  HOTROW_RETURN_IF_ERROR(CheckProcess());
+  return SaveKeysOf(*device_, tables_, path);
 }
 
-void WorkerCache::Invalidate(uint32_t table, std::span<const Key> keys) {
-  const MutexLock lock(updater_);
-  if (!device_->Invalidate(table, keys).ok()) ExpireAllRows(table);
-}
-
-void WorkerCache::OnChanges(const ChangePage& page, const Session::Call& call) {
-  for (uint32_t table = 0; table < tables_.size(); ++table) {
-    if (page.tables[table].dropped) {
-      OnDrop(tables_[table].generation);
-    } else if (!page.tables[table].keys.empty()) {
-      Refresh(table, page.tables[table].keys, call);
-    }
-  }
-}
-
-// Lookups go on hitting the old rows meanwhile. On return none is left, and no fetch that was under
-// way can bring one back.
-void WorkerCache::Refresh(uint32_t table, std::span<const Key> changed, const Session::Call& call) {
-  std::vector<Key> held;
-  {
-    const MutexLock lock(updater_);
-    guard_.NoteWrite(writes_ + 1, table, changed);
-    const absl::StatusOr<std::vector<size_t>> positions = device_->Holds(table, changed);
-    ++writes_;
-    if (!positions.ok()) return ExpireAllRows(table);
-    held = SelectKeys(changed, *positions);
-  }
-  if (held.empty()) return;
-  const size_t dim = tables_[table].spec.dim;
-  std::vector<float> rows;
-  std::span<const Key> rest(held);
-  while (!rest.empty()) {
-    const std::span<const Key> keys = rest.first(std::min(rest.size(), KeysPerRequest(dim)));
-    rows.resize(keys.size() * dim);
-    FillGuard::Start start = {device_->published(), writes_.load()};
-    if (!Fetch(table, keys, rows, start, call).ok()) break;
-    refreshed_.fetch_add(keys.size(), std::memory_order_relaxed);
-    rest = rest.subspan(keys.size());
-  }
-  Invalidate(table, rest);
+absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const CallOptions& options) {
+  HOTROW_RETURN_IF_ERROR(CheckProcess());
+  return PreloadKeys(path, tables_, keeper_, *session_, options.timeout);
 }
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
   const std::optional<uint32_t> table = FindGeneration(generation);
-  if (!table || keys.empty()) return;
-  const MutexLock lock(updater_);
-  guard_.NoteWrite(writes_ + 1, *table, keys);
-  if (!device_->Invalidate(*table, keys).ok()) ExpireAllRows(*table);
-  ++writes_;
+  if (table && !keys.empty()) keeper_.Forget(*table, keys);
 }
 
 void WorkerCache::OnDrop(uint64_t generation) {
-  const MutexLock lock(updater_);
-  if (const std::optional<uint32_t> table = FindGeneration(generation)) ExpireAllRows(*table);
+  if (const std::optional<uint32_t> table = FindGeneration(generation)) keeper_.ForgetTable(*table);
 }
 
 CacheStats WorkerCache::stats() const {
+  const bool is_ours = fork_depth_ == ForkDepth();
+  if (is_ours) device_->CollectMisses();
   return {.device = device_name_,
           .warning = warning_,
-          .hits = hits_,
-          .misses = misses_,
-          .rows = fork_depth_ == ForkDepth() ? device_->rows() : 0,
+          .hits = tally_.hits,
+          .misses = tally_.misses,
+          .stale = tally_.stale,
+          .masked = tally_.masked,
+          .rows = is_ours ? device_->rows() : 0,
           .size_bytes = options_.size_bytes,
-          .refreshed = refreshed_,
+          .refreshed = keeper_.refreshed(),
           .shards = freshness_.shards(),
-          .fresh_shards = freshness_.FreshShards(max_staleness_ms())};
+          .fresh_shards = freshness_.FreshShards()};
 }
 
-absl::StatusOr<uint32_t> WorkerCache::FindTable(std::optional<std::string_view> name) const {
-  if (!name) {
+absl::Status WorkerCache::CheckProcess() const {
+  if (fork_depth_ == ForkDepth()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this cache was made before the process forked: make another in the child");
+}
+
+absl::StatusOr<uint32_t> WorkerCache::FindTable(std::string_view name) const {
+  if (name.empty()) {
     if (tables_.size() == 1) return 0;
     return Invalid("this cache holds {} tables: name the one to look up", tables_.size());
   }
   const auto found = std::partition_point(tables_.begin(), tables_.end(),
-                                          [&](const TableInfo& t) { return t.name < *name; });
-  if (found != tables_.end() && found->name == *name) return found - tables_.begin();
-  return Error(absl::StatusCode::kNotFound, "table {} is not one of this cache's", Quote(*name));
+                                          [&](const TableInfo& t) { return t.name < name; });
+  if (found != tables_.end() && found->name == name) return found - tables_.begin();
+  return Error(absl::StatusCode::kNotFound, "table {} is not one of this cache's", Quote(name));
 }
 
 std::optional<uint32_t> WorkerCache::FindGeneration(uint64_t generation) const {
@@ -227,11 +266,6 @@ std::optional<uint32_t> WorkerCache::FindGeneration(uint64_t generation) const {
     if (tables_[table].generation == generation) return table;
   }
   return std::nullopt;
-}
-
-// This covers fetches that are still under way, since their stamps are from when they began.
-void WorkerCache::ExpireAllRows(uint32_t table) {
-  expired_below_[table] = static_cast<Stamp>(freshness_.NowMs()) + 1;
 }
 
 }  // namespace hotrow::internal

@@ -2,9 +2,9 @@
 
 include(nvcc.cmake)
 
-set(host_sources cuda_device.cc geometry.cc reader.cc runtime.cc slot_allocator.cc updater.cc
-                 workspace_pool.cc)
-set(kernel_sources counters.cu lookup_kernels.cu update_kernels.cu)
+set(host_sources caller_memory.cc cuda_device.cc geometry.cc gpu_pass.cc reader.cc runtime.cc
+                 slot_allocator.cc updater.cc workspace_pool.cc)
+set(kernel_sources counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu)
 
 # The emulator in tests/ builds the same files.
 set(all_sources ${host_sources} ${kernel_sources})
@@ -26,4 +26,4 @@ else()
   add_library(hotrow_cuda STATIC no_cuda.cc)
   target_compile_definitions(hotrow_cuda PRIVATE "HOTROW_WHY_NO_CUDA=\"${why_no_cuda}\"")
 endif()
-target_link_libraries(hotrow_cuda PUBLIC hotrow_common)
+target_link_libraries(hotrow_cuda PUBLIC hotrow_cache_device)

@@ -6,11 +6,11 @@
 
 #include <cstdint>
 
-#include "client/cuda/kernel_support.cuh"
+#include "client/cuda/row_pieces.cuh"
 
 namespace hotrow::gpu {
 
-// How a launch divides its rows. A piece is what one access moves: a float4, or else a float.
+// How a launch divides its rows.
 struct CopyShape {
   bool wide;  // Whether pieces are float4.
   uint32_t pieces_per_row;
@@ -23,7 +23,7 @@ inline CopyShape ShapeFor(uint32_t dim, uint32_t count, const float* rows) {
   constexpr uint32_t kFewPieces = 4 * kBlockThreads;    // One round of CopyRows.
   constexpr uint32_t kManyPieces = 32 * kBlockThreads;  // More would leave a long tail.
   constexpr uint32_t kBlocksToFillGpu = 2048;
-  const bool wide = dim % 4 == 0 && reinterpret_cast<uintptr_t>(rows) % sizeof(float4) == 0;
+  const bool wide = IsWide(dim, rows);
   CopyShape shape = {wide, wide ? dim / 4 : dim, kBlockThreads};
   while (shape.rows_per_block > 1) {
     const bool gpu_is_full = count / shape.rows_per_block >= kBlocksToFillGpu;
@@ -45,10 +45,12 @@ struct RowMoves {
   float* to[kBlockThreads];
 };
 
-// Copies a row for each thread whose `from` is not null. The whole block must call it, once. What
+// Unpacks a row for each thread whose `from` is not null. The whole block must call it, once. What
 // a thread could see at `from` before the call, the threads that copy for it see too.
-template <typename Piece>
-__device__ __forceinline__ void CopyRows(const CopyShape& shape, const float* from, float* to) {
+template <typename Source>
+__device__ __forceinline__ void CopyRows(const CopyShape& shape, const RowFormat& format,
+                                         const float* from, float* to) {
+  using Piece = typename Source::Piece;
   RowMoves& moves = Shared<RowMoves>();
   moves.from[threadIdx.x] = from;
   moves.to[threadIdx.x] = to;
@@ -60,12 +62,12 @@ __device__ __forceinline__ void CopyRows(const CopyShape& shape, const float* fr
   uint32_t row = threadIdx.x / shape.pieces_per_row;
   uint32_t piece = threadIdx.x % shape.pieces_per_row;
   while (row < shape.rows_per_block) {
-    Piece values[kLoadsInFlight] = {};
+    Source values[kLoadsInFlight];
     Piece* targets[kLoadsInFlight] = {};
 #pragma unroll
     for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
       if (row < shape.rows_per_block && moves.from[row] != nullptr) {
-        values[i] = LoadPastL1(reinterpret_cast<const Piece*>(moves.from[row]) + piece);
+        values[i].Read(format, moves.from[row], piece);
         targets[i] = reinterpret_cast<Piece*>(moves.to[row]) + piece;
       }
       row += row_step;
@@ -77,7 +79,7 @@ __device__ __forceinline__ void CopyRows(const CopyShape& shape, const float* fr
     }
 #pragma unroll
     for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
-      if (targets[i] != nullptr) Store(targets[i], values[i]);
+      if (targets[i] != nullptr) Store(targets[i], values[i].Unpack(format));
     }
   }
 }

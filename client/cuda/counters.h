@@ -16,11 +16,12 @@ cudaError_t PreloadCounterKernel();
 cudaError_t LaunchReportWords(uint32_t* device, uint32_t* pinned, uint32_t count,
                               cudaStream_t stream);
 
-// The same for a struct of uint32_t counters.
+// The same for `count` structs of uint32_t counters.
 template <typename Counters>
-cudaError_t LaunchReport(Counters* device, Counters* pinned, cudaStream_t stream) {
+cudaError_t LaunchReport(Counters* device, Counters* pinned, cudaStream_t stream,
+                         uint32_t count = 1) {
   return LaunchReportWords(reinterpret_cast<uint32_t*>(device), reinterpret_cast<uint32_t*>(pinned),
-                           sizeof(Counters) / sizeof(uint32_t), stream);
+                           count * sizeof(Counters) / sizeof(uint32_t), stream);
 }
 
 }  // namespace hotrow::gpu

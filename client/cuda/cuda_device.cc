@@ -10,6 +10,7 @@
 #include "client/cuda/counters.h"
 #include "client/cuda/geometry.h"
 #include "client/cuda/lookup_kernels.h"
+#include "client/cuda/pool_kernels.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/runtime.h"
 #include "client/cuda/update_kernels.h"
@@ -38,19 +39,24 @@ class CudaDevice final : public internal::CacheDevice {
 
   absl::Status Open() { return updater_->Open(); }
 
-  absl::StatusOr<uint64_t> Lookup(const Query& query, Fetch fetch) override {
-    HOTROW_CHECK(query.table < geometry_.tables.size());
+  absl::StatusOr<internal::LookupCounts> Lookup(const Query& query, Fetch fetch) override {
     if (failed_) return failure_;
-    if (query.keys.empty()) return 0;
     const ScopedDevice device(ordinal_);
     HOTROW_RETURN_IF_ERROR(device.status());
     return ReadRows(ordinal_, geometry_, updater_->cache(), *pool_, query, fetch);
   }
 
-  absl::Status Admit(uint64_t number, uint32_t table, std::span<const Key> keys,
-                     std::span<const float> rows, Stamp stamp) override {
-    HOTROW_CHECK(rows.size() == keys.size() * geometry_.tables.at(table).dim);
-    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(table, keys, rows, stamp); }));
+  bool CollectMisses() override {
+    const ScopedDevice device(ordinal_);
+    return pool_->Recover();
+  }
+
+  absl::Status Admit(uint64_t number, const internal::RowBatch& batch, Stamp stamp,
+                     Demand demand) override {
+    HOTROW_CHECK(batch.rows.size() ==
+                 batch.keys.size() * geometry_.tables.at(batch.table).format.words);
+    HOTROW_RETURN_IF_ERROR(
+        Update([&] { return updater_->Admit(batch, stamp, demand == Demand::kMissed); }));
     queued_ = number;
     return absl::OkStatus();
   }
@@ -77,6 +83,18 @@ class CudaDevice final : public internal::CacheDevice {
       return held.status();
     }));
     return held;
+  }
+
+  absl::Status ForEachKey(KeyVisitor visit) override {
+    std::vector<ListedRow> rows;
+    uint64_t entry = 0;
+    do {
+      HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->List(entry, rows); }));
+      for (const ListedRow& row : rows) {
+        if (row.exists != 0) HOTROW_RETURN_IF_ERROR(visit(row.table, row.key, row.uses));
+      }
+    } while (!rows.empty());
+    return absl::OkStatus();
   }
 
   uint64_t rows() override {
@@ -164,6 +182,7 @@ absl::StatusOr<int> CountGpus() {
 absl::Status LoadKernels(int ordinal) {
   cudaError_t error = PreloadCounterKernel();
   if (error == cudaSuccess) error = PreloadLookupKernels();
+  if (error == cudaSuccess) error = PreloadPoolKernels();
   if (error == cudaSuccess) error = PreloadUpdateKernels();
   if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction) {
     return CudaStatus(error, "load the cache's kernels");

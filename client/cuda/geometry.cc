@@ -22,17 +22,19 @@ constexpr uint64_t kMinCacheBytes = 56 * kKiB;
 constexpr uint64_t kMaxCacheBytes = uint64_t{kUnitBytes} << kSlotBits;
 constexpr uint64_t kMaxPageUnits = kMiB / kUnitBytes;
 
-uint32_t SlotUnits(uint32_t dim) { return 1 + (dim * sizeof(float) + kUnitBytes - 1) / kUnitBytes; }
+uint32_t SlotUnits(uint32_t words) {
+  return 1 + (words * sizeof(float) + kUnitBytes - 1) / kUnitBytes;
+}
 
 absl::Status ValidateOptions(const internal::CacheDeviceOptions& options) {
   if (options.size_bytes < kMinCacheBytes || options.size_bytes > kMaxCacheBytes) {
     return Invalid("a GPU cache takes from {} to {}, not {}", FormatSize(kMinCacheBytes),
                    FormatSize(kMaxCacheBytes), FormatSize(options.size_bytes));
   }
-  if (options.dims.empty() || options.dims.size() > kMaxTables) {
-    return Invalid("a cache holds from 1 to {} tables, not {}", kMaxTables, options.dims.size());
+  if (options.tables.empty() || options.tables.size() > kMaxTables) {
+    return Invalid("a cache holds from 1 to {} tables, not {}", kMaxTables, options.tables.size());
   }
-  for (const uint32_t dim : options.dims) {
+  for (const auto& [dim, dtype, words] : options.tables) {
     if (dim == 0 || dim > kMaxDim) return Invalid("dim is {}, but must be 1 to {}", dim, kMaxDim);
   }
   return absl::OkStatus();
@@ -49,9 +51,9 @@ absl::StatusOr<Geometry> Geometry::For(const internal::CacheDeviceOptions& optio
   uint64_t rows = 0;
   uint32_t cached_tables = 0;
   uint32_t widest = 1;
-  for (const uint32_t dim : options.dims) {
-    Table& table = geometry.tables.emplace_back(Table{.dim = dim});
-    const uint32_t units = SlotUnits(dim);
+  for (const auto& [dim, dtype, words] : options.tables) {
+    Table& table = geometry.tables.emplace_back(Table{{dim, words, dtype}});
+    const uint32_t units = SlotUnits(words);
     if (units * kUnitBytes > budget / 4) continue;
     table.size_class = std::find(classes.begin(), classes.end(), units) - classes.begin();
     if (table.size_class == classes.size()) classes.push_back(units);
@@ -77,6 +79,7 @@ absl::StatusOr<Geometry> Geometry::For(const internal::CacheDeviceOptions& optio
       std::bit_floor(std::clamp<uint64_t>(budget / 512, 1 << 15, 1 << kPositionBits));
   geometry.staging_floats =
       std::bit_floor(std::clamp(budget / 64, kMiB, 16 * kMiB)) / sizeof(float);
+  geometry.gathered_words = 8 * geometry.staging_floats;
   return geometry;
 }
 

@@ -7,13 +7,14 @@
 
 #include "absl/status/statusor.h"
 #include "client/cache/cache_device.h"
+#include "client/cuda/layout.h"
 
 namespace hotrow::gpu {
 
 // How a cache's budget is divided, and how much scratch memory its calls may use beside it.
 struct Geometry {
   struct Table {
-    uint32_t dim = 0;
+    RowFormat format;
     // Tables whose slots have the same size share a class. A table has none, and is not cached, if
     // one row would take over a quarter of the budget.
     std::optional<uint32_t> size_class;
@@ -31,6 +32,7 @@ struct Geometry {
 
   uint32_t pass_keys = 0;       // The most keys that one launch looks up. A power of two.
   uint32_t staging_floats = 0;  // The most that one buffer of rows holds. A power of two.
+  uint32_t gathered_words = 0;  // The most that pooling gathers in one pass. A power of two.
 };
 
 }  // namespace hotrow::gpu

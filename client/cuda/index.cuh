@@ -16,14 +16,15 @@ namespace hotrow::gpu {
 inline constexpr uint32_t kSectorEntries = 4;
 
 // A slot's first unit, as four words: the key's halves, the stamp's low half, and a word with the
-// rest of the stamp, the table and the use count.
+// rest of the stamp, the table, the use count, and at the top whether the store has the row.
 class SlotHeader {
  public:
   SlotHeader() = default;
-  __device__ SlotHeader(uint32_t table, uint64_t key, uint64_t stamp, uint32_t uses)
+  __device__ SlotHeader(uint32_t table, uint64_t key, uint64_t stamp, uint32_t uses, bool stored)
       : words_{static_cast<uint32_t>(key), static_cast<uint32_t>(key >> 32),
                static_cast<uint32_t>(stamp),
-               static_cast<uint32_t>(stamp >> 32) << 16 | table << 4 | uses} {}
+               (stored ? 1U << 31 : 0) | static_cast<uint32_t>(stamp >> 32) << 16 | table << 4 |
+                   uses} {}
 
   __device__ static SlotHeader Read(const CacheView& cache, Slot slot) {
     SlotHeader header;
@@ -35,13 +36,14 @@ class SlotHeader {
     Store(Address(cache, slot), words_);
   }
 
-  // Threads may race here. They write the same stamp and table, so only a count can be lost.
+  // Threads may race here. They differ only in the count, so nothing else can be lost.
   __device__ void WriteUses(const CacheView& cache, Slot slot, uint32_t uses) const {
     StoreRelaxed(&Address(cache, slot)->w, (words_.w & ~kMaxUses) | uses);
   }
 
   __device__ uint64_t key() const { return uint64_t{words_.y} << 32 | words_.x; }
-  __device__ uint64_t stamp() const { return uint64_t{words_.w >> 16} << 32 | words_.z; }
+  __device__ uint64_t stamp() const { return uint64_t{words_.w >> 16 & 0x7f} << 32 | words_.z; }
+  __device__ bool stored() const { return words_.w >> 31 != 0; }
   __device__ uint32_t table() const { return words_.w >> 4 & ((1U << kTableBits) - 1); }
   __device__ uint32_t uses() const { return words_.w & kMaxUses; }
 

@@ -1,7 +1,7 @@
 // How a cache lies in GPU memory.
 //
 // The index is an array of buckets, each one cache line of 64-bit entries. An entry is 0, or a
-// digest of a table and key above a slot number. A slot is a header followed by the row, and its
+// digest of a table and key above a slot number. A slot is a header and a packed row, and its
 // number is its offset in the arena, so slots of all sizes share one index.
 //
 // Invariants:
@@ -12,6 +12,8 @@
 #define HOTROW_CLIENT_CUDA_LAYOUT_H_
 
 #include <cstdint>
+
+#include "hotrow/dtype.h"
 
 namespace hotrow::gpu {
 
@@ -38,6 +40,17 @@ struct CacheView {
   // Use counts of keys that are not cached, under a fingerprint. Only the updater touches them.
   uint16_t* ghosts;
   uint32_t ghost_count;
+  const float* zeros;  // A packed row of them, for any table.
+};
+
+// How kernels are to read packed rows.
+struct RowFormat {
+  // Copies them as they are.
+  static RowFormat Verbatim(uint32_t words) { return {words, words, Dtype::kFp32}; }
+
+  uint32_t dim;
+  uint32_t words;
+  Dtype dtype;
 };
 
 // Slots of one size that follow each other in the arena.

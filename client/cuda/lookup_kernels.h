@@ -1,5 +1,5 @@
-// The kernels of a lookup: one finds and copies the hits and lists the misses, and one puts the
-// fetched rows in the misses' places.
+// The kernels that find a lookup's keys: one unpacks the hits and lists the misses, and one puts
+// the fetched rows in the misses' places. For pooling, the first only notes where the hits are.
 
 #ifndef HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
 #define HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
@@ -19,6 +19,8 @@ inline constexpr uint32_t kPositionBits = 20;
 struct LookupCounters {
   uint32_t misses;
   uint32_t distinct_misses;
+  uint32_t stale;
+  uint32_t bad_bags;
 };
 
 struct alignas(8) Miss {
@@ -29,11 +31,16 @@ struct alignas(8) Miss {
 struct ProbeArgs {
   CacheView cache;
   uint32_t table;
-  uint32_t dim;
+  RowFormat format;
   StampFloor floor;
+  bool zero_unknown;  // Whether a row that the store does not have gives zeros,
+  bool zero_missed;   // and whether a miss does. Else its place is left for the fill.
   const uint64_t* keys;
   uint32_t count;
+  uint8_t* found;  // May be null.
+  // One of the two: room for the unpacked rows, or for the address of each packed row or null.
   float* rows;
+  const float** sources;
 
   // A hash set of 2 * count cells, each a pass number above a leader's position. Cells of earlier
   // passes count as empty, so the set is never cleared.
@@ -52,9 +59,12 @@ struct FillArgs {
   const uint32_t* rank_of_leader;
   // The rows of the distinct keys from `first_rank` on. Other misses are left alone.
   const float* fetched;
+  const uint8_t* fetched_found;  // Needed only for `found` and `zeros`.
   uint32_t first_rank;
   uint32_t fetched_count;
-  uint32_t dim;
+  RowFormat format;
+  const float* zeros;  // If not null, it stands for each row that was not found.
+  uint8_t* found;      // May be null.
   float* rows;
 };
 

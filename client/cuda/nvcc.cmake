@@ -80,7 +80,7 @@ function(hotrow_add_kernels target)
     add_custom_command(
       OUTPUT ${object}
       COMMAND ${CMAKE_CUDA_COMPILER_LAUNCHER} ${HOTROW_NVCC} -I${PROJECT_SOURCE_DIR}
-              -MD -MF ${object}.d -c ${source} -o ${object}
+              -I${PROJECT_SOURCE_DIR}/common/include -MD -MF ${object}.d -c ${source} -o ${object}
       DEPENDS ${source}
       DEPFILE ${object}.d
       COMMENT "Building CUDA object ${name}.o"

@@ -12,9 +12,10 @@
 namespace hotrow::gpu {
 
 // Does CacheDevice::Lookup on the caller's stream, with GPU `ordinal` current. Thread-safe.
-absl::StatusOr<uint64_t> ReadRows(int ordinal, const Geometry& geometry, const CacheView& cache,
-                                  WorkspacePool& pool, const internal::CacheDevice::Query& query,
-                                  internal::CacheDevice::Fetch fetch);
+absl::StatusOr<internal::LookupCounts> ReadRows(int ordinal, const Geometry& geometry,
+                                                const CacheView& cache, WorkspacePool& pool,
+                                                const internal::CacheDevice::Query& query,
+                                                internal::CacheDevice::Fetch fetch);
 
 }  // namespace hotrow::gpu
 

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "client/cuda/copy_rows.cuh"
 #include "client/cuda/index.cuh"
 #include "client/cuda/update_kernels.h"
@@ -22,6 +24,14 @@ struct HoldsArgs {
   const uint64_t* keys;
   uint32_t count;
   uint32_t* held;
+};
+
+struct ListArgs {
+  CacheView cache;
+  uint64_t first_entry;
+  uint64_t stride;
+  uint32_t count;
+  ListedRow* rows;
 };
 
 struct AgeArgs {
@@ -129,8 +139,8 @@ __device__ __forceinline__ Slot ClaimSlot(const AdmitArgs& args, uint32_t i) {
   const uint64_t key = Load(args.keys + i);
   const Found old = Find(cache, args.table, key);
   const Ghost ghost(cache, args.table, key);
-  const uint32_t uses =
-      old ? OneMoreUse(old.header.uses()) : ghost.CountUse(HashKey(key ^ args.seed));
+  uint32_t uses = old ? old.header.uses() : 1;
+  if (args.asked) uses = old ? OneMoreUse(uses) : ghost.CountUse(HashKey(key ^ args.seed));
 
   Found victim;
   if (!old && AddRelaxed(&counters->open_claims, 1) >= args.open_count) {
@@ -149,7 +159,7 @@ __device__ __forceinline__ Slot ClaimSlot(const AdmitArgs& args, uint32_t i) {
 
   if (!old) ghost.Forget();  // The slot keeps the count from here on.
   const Slot slot = Load(args.free_slots + claim);
-  SlotHeader(args.table, key, args.stamp, uses).Write(cache, slot);
+  SlotHeader(args.table, key, args.stamp, uses, Load(args.found + i) != 0).Write(cache, slot);
   return slot;
 }
 
@@ -161,11 +171,11 @@ HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
     const Slot slot = ClaimSlot(args, i);
     Store(args.staged + i, slot);
     if (slot != kNoSlot) {
-      from = args.rows + uint64_t{i} * args.dim;
+      from = args.rows + uint64_t{i} * args.words;
       to = RowOf(args.target.cache, slot);
     }
   }
-  CopyRows<Piece>(args.shape, from, to);
+  CopyRows<PlainPiece<Piece>>(args.shape, {}, from, to);
 }
 
 // Enters a key that has no entry: in an empty place of its bucket, or in that of a less used row.
@@ -226,6 +236,19 @@ HOTROW_KERNEL HoldsKernel(const HoldsArgs args) {
   Store(args.held + i, Find(args.cache, args.table, Load(args.keys + i)) ? 1U : 0U);
 }
 
+HOTROW_KERNEL ListKernel(const ListArgs args) {
+  const uint64_t i = ThreadInGrid();
+  if (i >= args.count) return;
+  ListedRow row = {};
+  const uint64_t at =
+      (args.first_entry + i * args.stride) % (uint64_t{args.cache.buckets} * kBucketEntries);
+  if (const uint64_t entry = LoadRelaxed(args.cache.entries + at); entry != 0) {
+    const SlotHeader header = SlotHeader::Read(args.cache, SlotOfEntry(entry));
+    row = {header.key(), header.table(), static_cast<uint16_t>(header.uses()), 1};
+  }
+  Store(args.rows + i, row);
+}
+
 HOTROW_KERNEL AgeKernel(const AgeArgs args) {
   const uint64_t i = ThreadInGrid();
   if (i >= args.count) return;
@@ -257,11 +280,11 @@ HOTROW_KERNEL EmptyPageKernel(const ChallengeArgs args) {
 
 cudaError_t PreloadUpdateKernels() {
   return Preload(StageKernel<float4>, StageKernel<float>, PublishKernel, RemoveKernel, HoldsKernel,
-                 AgeKernel, WeighPageKernel, EmptyPageKernel);
+                 ListKernel, AgeKernel, WeighPageKernel, EmptyPageKernel);
 }
 
 cudaError_t LaunchAdmit(const AdmitArgs& args, cudaStream_t stream) {
-  const CopyShape shape = ShapeFor(args.dim, args.count, args.rows);
+  const CopyShape shape = ShapeFor(args.words, args.count, args.rows);
   const cudaError_t error =
       Launch(shape.wide ? StageKernel<float4> : StageKernel<float>,
              BlocksFor(args.count, shape.rows_per_block), stream, ShapedAdmit{args, shape});
@@ -276,6 +299,16 @@ cudaError_t LaunchRemove(const UpdateTarget& target, uint32_t table, const uint6
 cudaError_t LaunchHolds(const CacheView& cache, uint32_t table, const uint64_t* keys,
                         uint32_t count, uint32_t* held, cudaStream_t stream) {
   return Launch(HoldsKernel, BlocksFor(count), stream, HoldsArgs{cache, table, keys, count, held});
+}
+
+cudaError_t LaunchList(const CacheView& cache, uint64_t first, uint32_t count, ListedRow* rows,
+                       cudaStream_t stream) {
+  const uint64_t entries = uint64_t{cache.buckets} * kBucketEntries;
+  uint64_t stride = entries * 618034 / 1000000;  // The golden ratio spreads multiples most evenly.
+  while (std::gcd(stride, entries) != 1) ++stride;
+  const auto first_entry = static_cast<uint64_t>(__uint128_t{first} * stride % entries);
+  return Launch(ListKernel, BlocksFor(count), stream,
+                ListArgs{cache, first_entry, stride, count, rows});
 }
 
 cudaError_t LaunchAge(const CacheView& cache, uint32_t first_bucket, uint32_t buckets,

@@ -34,10 +34,12 @@ struct UpdateTarget {
 struct AdmitArgs {
   UpdateTarget target;
   uint32_t table;
-  uint32_t dim;
+  uint32_t words;  // Of a packed row.
   uint64_t stamp;
+  bool asked;            // Else the rows count as no use, and evict nothing.
   const uint64_t* keys;  // Distinct.
   const float* rows;
+  const uint8_t* found;
   uint32_t count;
   uint64_t seed;  // Of the update's random choices.
 
@@ -54,6 +56,13 @@ struct AdmitArgs {
   Slot* staged;  // Scratch: for each key, the slot that its row was written to, if any.
 };
 
+struct alignas(16) ListedRow {
+  uint64_t key;
+  uint32_t table;
+  uint16_t uses;
+  uint16_t exists;
+};
+
 cudaError_t PreloadUpdateKernels();
 
 // Writes the rows that deserve a slot, and then publishes them and removes older copies of all the
@@ -67,6 +76,11 @@ cudaError_t LaunchRemove(const UpdateTarget& target, uint32_t table, const uint6
 // Sets `held[i]` to whether key i has a row.
 cudaError_t LaunchHolds(const CacheView& cache, uint32_t table, const uint64_t* keys,
                         uint32_t count, uint32_t* held, cudaStream_t stream);
+
+// Describes the rows of `count` entries of the index, from the `first` on in a scattered order. In
+// that of the index, the first keys of a list would all want the same few buckets of another cache.
+cudaError_t LaunchList(const CacheView& cache, uint64_t first, uint32_t count, ListedRow* rows,
+                       cudaStream_t stream);
 
 // Halves the use counts of the rows in a range of buckets.
 cudaError_t LaunchAge(const CacheView& cache, uint32_t first_bucket, uint32_t buckets,

@@ -37,6 +37,7 @@ absl::Status Updater::Open() {
   HOTROW_RETURN_IF_ERROR(keys_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(held_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(offered_rows_.Reserve(geometry_.staging_floats));
+  HOTROW_RETURN_IF_ERROR(offered_found_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(free_slots_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(victim_runs_.Reserve(kUpdateKeys));
   // Two for each key, and a page of the smallest slots.
@@ -47,21 +48,27 @@ absl::Status Updater::Open() {
   HOTROW_RETURN_IF_ERROR(ghosts_.ReserveZeroed(geometry_.ghosts, stream_.get()));
   HOTROW_RETURN_IF_ERROR(
       entries_.ReserveZeroed(size_t{geometry_.buckets} * kBucketEntries, stream_.get()));
-  cache_ = {entries_.data(), geometry_.buckets, arena_.data(), ghosts_.data(), geometry_.ghosts};
+  uint32_t widest = 0;
+  for (const Geometry::Table& table : geometry_.tables)
+    widest = std::max(widest, table.format.words);
+  HOTROW_RETURN_IF_ERROR(zeros_.ReserveZeroed(widest, stream_.get()));
+  cache_ = {entries_.data(), geometry_.buckets, arena_.data(),
+            ghosts_.data(),  geometry_.ghosts,  zeros_.data()};
   HOTROW_RETURN_IF_ERROR(Submit({}));
   return Finish();
 }
 
-absl::Status Updater::Admit(uint32_t table, std::span<const Key> keys, std::span<const float> rows,
-                            uint64_t stamp) {
-  if (!geometry_.tables[table].size_class) return absl::OkStatus();
-  const size_t dim = geometry_.tables[table].dim;
-  const size_t step = std::min(kUpdateKeys, geometry_.staging_floats / dim);
-  for (size_t first = 0; first < keys.size(); first += step) {
+absl::Status Updater::Admit(const internal::RowBatch& batch, uint64_t stamp, bool asked) {
+  if (!geometry_.tables[batch.table].size_class) return absl::OkStatus();
+  const size_t words = geometry_.tables[batch.table].format.words;
+  const size_t step = std::min(kUpdateKeys, geometry_.staging_floats / words);
+  for (size_t first = 0; first < batch.keys.size(); first += step) {
+    const size_t count = std::min(step, batch.keys.size() - first);
     HOTROW_RETURN_IF_ERROR(Finish());
-    HOTROW_RETURN_IF_ERROR(StartAdmit(table,
-                                      keys.subspan(first, std::min(step, keys.size() - first)),
-                                      rows.data() + first * dim, stamp));
+    HOTROW_RETURN_IF_ERROR(StartAdmit(
+        {batch.table, batch.keys.subspan(first, count),
+         batch.rows.subspan(first * words, count * words), batch.found.subspan(first, count)},
+        stamp, asked));
   }
   return absl::OkStatus();
 }
@@ -96,13 +103,27 @@ absl::StatusOr<std::vector<size_t>> Updater::Holds(uint32_t table, std::span<con
   return held;
 }
 
-absl::Status Updater::StartAdmit(uint32_t table, std::span<const Key> keys, const float* rows,
-                                 uint64_t stamp) {
-  const uint32_t count = keys.size();
-  const uint32_t dim = geometry_.tables[table].dim;
-  const uint32_t size_class = *geometry_.tables[table].size_class;
-  std::copy(keys.begin(), keys.end(), keys_.data());
-  std::copy_n(rows, size_t{count} * dim, offered_rows_.data());
+absl::Status Updater::List(uint64_t& entry, std::vector<ListedRow>& rows) {
+  auto* const listed = reinterpret_cast<ListedRow*>(offered_rows_.data());
+  const uint64_t step = geometry_.staging_floats * sizeof(float) / sizeof(ListedRow);
+  const uint32_t count = std::min(step, uint64_t{geometry_.buckets} * kBucketEntries - entry);
+  HOTROW_RETURN_IF_ERROR(Finish());
+  HOTROW_RETURN_IF_ERROR(
+      CudaStatus(LaunchList(cache_, entry, count, listed, stream_.get()), "list the cached rows"));
+  HOTROW_RETURN_IF_ERROR(Submit({}));
+  HOTROW_RETURN_IF_ERROR(Finish());
+  rows.assign(listed, listed + count);
+  entry += count;
+  return absl::OkStatus();
+}
+
+absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp, bool asked) {
+  const uint32_t count = batch.keys.size();
+  const Geometry::Table& table = geometry_.tables[batch.table];
+  const uint32_t size_class = *table.size_class;
+  std::ranges::copy(batch.keys, keys_.data());
+  std::ranges::copy(batch.rows, offered_rows_.data());
+  std::ranges::copy(batch.found, offered_found_.data());
 
   FreeUnreadSlots();
   const uint64_t reserve = demand_[size_class].reserve;
@@ -116,11 +137,13 @@ absl::Status Updater::StartAdmit(uint32_t table, std::span<const Key> keys, cons
       allocator_.NextRuns(size_class, {victim_runs_.data(), count - open_count});
 
   const AdmitArgs args = {.target = target(),
-                          .table = table,
-                          .dim = dim,
+                          .table = batch.table,
+                          .words = table.format.words,
                           .stamp = stamp,
+                          .asked = asked,
                           .keys = keys_.data(),
                           .rows = offered_rows_.data(),
+                          .found = offered_found_.data(),
                           .count = count,
                           .seed = HashKey(++admits_),
                           .free_slots = free_slots_.data(),
@@ -131,7 +154,7 @@ absl::Status Updater::StartAdmit(uint32_t table, std::span<const Key> keys, cons
                           .victim_run_count = victim_run_count,
                           .staged = staged_.data()};
   HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchAdmit(args, stream_.get()), "store rows in the cache"));
-  HOTROW_RETURN_IF_ERROR(Age(uint64_t{count} * geometry_.slot_units[size_class]));
+  if (asked) HOTROW_RETURN_IF_ERROR(Age(uint64_t{count} * geometry_.slot_units[size_class]));
 
   const std::optional<Challenge> challenge = NextChallenge(size_class);
   if (challenge) {

@@ -35,12 +35,15 @@ class Updater {
   const CacheView& cache() const { return cache_; }
 
   // Returns with the last of its work queued.
-  absl::Status Admit(uint32_t table, std::span<const Key> keys, std::span<const float> rows,
-                     uint64_t stamp);
+  absl::Status Admit(const internal::RowBatch& batch, uint64_t stamp, bool asked);
   // Returns when the keys are gone.
   absl::Status Remove(uint32_t table, std::span<const Key> keys);
 
   absl::StatusOr<std::vector<size_t>> Holds(uint32_t table, std::span<const Key> keys);
+
+  // Sets `rows` to those of the next entries of the index, and moves `entry` past them. There are
+  // none once it is at the end.
+  absl::Status List(uint64_t& entry, std::vector<ListedRow>& rows);
 
   // Whether all work queued before this call has completed.
   bool idle() const { return completed_.reached(); }
@@ -74,8 +77,7 @@ class Updater {
   };
 
   UpdateTarget target() const { return {cache_, counters_.data(), retired_.data()}; }
-  absl::Status StartAdmit(uint32_t table, std::span<const Key> keys, const float* rows,
-                          uint64_t stamp);
+  absl::Status StartAdmit(const internal::RowBatch& batch, uint64_t stamp, bool asked);
   absl::Status Age(uint64_t offered_units);
   std::optional<Challenge> NextChallenge(uint32_t size_class);
   absl::Status Submit(const InFlight& update);
@@ -96,12 +98,14 @@ class Updater {
   DeviceBuffer<uint64_t> entries_;
   DeviceBuffer<uint16_t> ghosts_;
   DeviceBuffer<char> arena_;
+  DeviceBuffer<float> zeros_;
   CacheView cache_ = {};
 
   // Kernels read and write these where they are, so a row that is refused never crosses the bus.
   PinnedBuffer<uint64_t> keys_;
   PinnedBuffer<uint32_t> held_;
-  PinnedBuffer<float> offered_rows_;
+  PinnedBuffer<float> offered_rows_;  // Also takes the rows that are listed.
+  PinnedBuffer<uint8_t> offered_found_;
   PinnedBuffer<Slot> free_slots_;
   PinnedBuffer<SlotRun> victim_runs_;
   PinnedBuffer<Slot> retired_;

@@ -2,61 +2,65 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 
 #include "common/status.h"
 
 namespace hotrow::gpu {
 
-WorkspacePool::WorkspacePool() {
-  for (Workspace& workspace : workspaces_) idle_.push_back(&workspace);
-}
-
 absl::StatusOr<Workspace*> WorkspacePool::Borrow(Deadline deadline) {
-  // Nothing signals that an abandoned workspace is free again.
-  constexpr Deadline::Clock::duration kPollInterval = std::chrono::milliseconds(1);
-  MutexLock lock(mutex_);
-  for (RecoverAbandoned(); idle_.empty(); RecoverAbandoned()) {
+  constexpr auto kPollInterval = std::chrono::microseconds(50);  // A GPU signals nothing.
+  for (;; std::this_thread::sleep_for(kPollInterval)) {
+    // From the first, so that few ever grow.
+    for (size_t i = 0; i < kWorkspaces; ++i) {
+      if (Take(i, State::kIdle) || Take(i, State::kLeft)) return &workspaces_[i];
+    }
     if (deadline.expired()) {
       return Error(absl::StatusCode::kDeadlineExceeded,
                    "the GPU cache runs {} lookups at a time, and none of them ended in time",
                    kWorkspaces);
     }
-    returned_.WaitUntil(mutex_, Deadline::After(std::min(deadline.remaining(), kPollInterval)));
   }
-  Workspace* const workspace = idle_.back();
-  idle_.pop_back();
-  return workspace;
 }
 
-void WorkspacePool::Return(Workspace* workspace) {
-  MutexLock lock(mutex_);
-  idle_.push_back(workspace);
-  returned_.NotifyOne();
+void WorkspacePool::Leave(Workspace* workspace, internal::MissListener* listener) {
+  Loan& loan = LoanOf(workspace);
+  loan.listener = listener;
+  if (listener != nullptr) ++reports_due_;
+  loan.state = State::kLeft;
+  if (listener != nullptr) listener->OnPending();
 }
 
-void WorkspacePool::Abandon(Workspace* workspace) {
-  MutexLock lock(mutex_);
-  abandoned_.push_back(workspace);
+bool WorkspacePool::Recover() {
+  for (size_t i = 0; i < kWorkspaces; ++i) {
+    if (Take(i, State::kLeft)) Return(&workspaces_[i]);
+  }
+  return reports_due_ != 0;
 }
 
 uint64_t WorkspacePool::OldestEpoch() {
-  {
-    MutexLock lock(mutex_);
-    RecoverAbandoned();
-  }
-  uint64_t oldest = Workspace::kUnregistered;
-  for (const Workspace& workspace : workspaces_) oldest = std::min(oldest, workspace.epoch.load());
+  Recover();
+  uint64_t oldest = kUnregistered;
+  for (const Loan& loan : loans_) oldest = std::min(oldest, loan.epoch.load());
   return oldest;
 }
 
-void WorkspacePool::RecoverAbandoned() {
-  for (size_t i = abandoned_.size(); i-- > 0;) {
-    Workspace* const workspace = abandoned_[i];
-    if (!workspace->last_use.reached()) continue;
-    Unregister(*workspace);
-    idle_.push_back(workspace);
-    abandoned_.erase(abandoned_.begin() + i);
+bool WorkspacePool::Take(size_t index, State expected) {
+  Loan& loan = loans_[index];
+  if (loan.state != expected || !loan.state.compare_exchange_strong(expected, State::kLent))
+    return false;
+  if (expected == State::kIdle) return true;
+  const Workspace& workspace = workspaces_[index];
+  if (!workspace.last_use.reached()) {
+    loan.state = State::kLeft;
+    return false;
   }
+  loan.epoch = kUnregistered;
+  if (loan.listener != nullptr) {
+    workspace.ReportTo(*loan.listener);
+    --reports_due_;
+  }
+  return true;
 }
 
 }  // namespace hotrow::gpu

@@ -40,10 +40,15 @@ struct SlotHeader {
   Relaxed<Key> key;  // In a free slot, the next free slot of the page.
   Relaxed<uint32_t> stamp_low;
   Relaxed<TableTag> table;
-  Relaxed<uint8_t> stamp_high;
-  Relaxed<uint8_t> uses;  // Recent hits. Racing readers may lose a count.
+  Relaxed<uint8_t> stamp_high;  // Below the mark.
+  Relaxed<uint8_t> uses;        // Recent hits. Racing readers may lose a count.
 
-  uint64_t stamp() const { return uint64_t{stamp_high.get()} << 32 | stamp_low.get(); }
+  uint64_t stamp() const { return uint64_t{stamp_high.get() & 0x7fU} << 32 | stamp_low.get(); }
+  uint8_t mark() const { return stamp_high.get() >> 7; }
+  void SetStamp(uint64_t stamp, bool mark) {
+    stamp_low.set(static_cast<uint32_t>(stamp));
+    stamp_high.set(static_cast<uint8_t>(stamp >> 32 | (mark ? 0x80 : 0)));
+  }
 };
 static_assert(sizeof(SlotHeader) == 16);
 

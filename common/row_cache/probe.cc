@@ -67,12 +67,12 @@ HWY_INLINE uint32_t VersionOf(const Probe& p, KeyHash hash) {
   return p.versions->Of(hash).load(std::memory_order_acquire);
 }
 
-HWY_INLINE bool IsExpired(const StampFloor& floor, const SlotHeader& header, Key key) {
-  if (floor.highest == 0 || header.stamp() >= floor.highest) return false;
-  return floor.shards == 0 || header.stamp() < floor.by_shard[floor.ShardOf(key)];
+HWY_INLINE RowAge AgeOf(const StampFloor& floor, const SlotHeader& header, Key key) {
+  if (floor.highest == 0) return RowAge::kFresh;
+  return floor.Judge(header.stamp(), key, [](const StampLimits* limits) { return *limits; });
 }
 
-// Copies the row in `slot` if it is that of key `i`, is fresh, and is still at version `before`.
+// Copies the row in `slot` if it is that of key `i`, is usable, and is still at version `before`.
 HWY_INLINE bool TryCopy(const Probe& p, size_t i, KeyHash hash, uint32_t before, SlotId slot) {
   const std::atomic<uint32_t>& version = p.versions->Of(hash);
   SlotHeader& header = p.arena.Header(slot);
@@ -80,10 +80,14 @@ HWY_INLINE bool TryCopy(const Probe& p, size_t i, KeyHash hash, uint32_t before,
   if (const uint8_t uses = header.uses.get(); uses < kMaxUses) {
     header.uses.set(std::min<uint8_t>(uses + p.use_step, kMaxUses));
   }
-  if (IsExpired(p.floor, header, p.keys[i])) return false;
+  const RowAge age = AgeOf(p.floor, header, p.keys[i]);
+  if (age == RowAge::kExpired) return false;
+  if (p.marks != nullptr) p.marks[i] = header.mark();
   CopyRow(p.arena.Row(slot, p.shape), p.rows + i * p.copy_bytes, p.copy_bytes);
   std::atomic_thread_fence(std::memory_order_acquire);
-  return before % 2 == 0 && version.load(std::memory_order_relaxed) == before;
+  if (before % 2 != 0 || version.load(std::memory_order_relaxed) != before) return false;
+  if (HWY_UNLIKELY(age == RowAge::kStale)) ++*p.stale;
+  return true;
 }
 
 // For when another key has the same digest, or the writer got in the way.
@@ -94,7 +98,7 @@ HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const uint32_t before = VersionOf(p, hash);
     const std::optional<SlotId> slot = p.index->Find(hash, p.table, p.keys[i]);
-    if (!slot || IsExpired(p.floor, p.arena.Header(*slot), p.keys[i])) return false;
+    if (!slot || AgeOf(p.floor, p.arena.Header(*slot), p.keys[i]) == RowAge::kExpired) return false;
     if (TryCopy(uncounted, i, hash, before, *slot)) return true;
   }
   return false;

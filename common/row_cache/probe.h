@@ -23,6 +23,8 @@ struct Probe {
   const Key* keys = nullptr;
   std::byte* rows = nullptr;
   size_t copy_bytes = 0;  // From the start of each row; also the stride of `rows`.
+  uint8_t* marks = nullptr;
+  uint64_t* stale = nullptr;
 };
 
 // Copies the rows of keys [begin, end) that are cached, and appends the positions of the others to

@@ -74,22 +74,46 @@ void RowCache::DropTable(const Table& table) {
   // A page at a time, so that other tables' writes go on meanwhile.
   for (PageId next = 0;;) {
     const MutexLock lock(mutex_);
-    const auto found = table.size_class_.pages.lower_bound(next);
-    if (found == table.size_class_.pages.end()) break;
-    const PageId page = *found;
-    for (uint32_t i = 0; i < table.size_class_.shape.slots; ++i) {
-      const SlotId slot = slabs_.SlotAt(page, i);
-      if (arena_.Header(slot).table.get() == table.tag_) RemoveRow(slot);
-    }
-    if (slabs_.IsEmpty(page)) FreePages({&page, 1});
-    next = page + 1;
+    const std::optional<PageId> page = VisitPage(
+        table, next, [&](SlotId slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { RemoveRow(slot); });
+    if (!page) break;
+    if (slabs_.IsEmpty(*page)) FreePages({&*page, 1});
+    next = *page + 1;
   }
   const MutexLock lock(mutex_);
   tags_in_use_[table.tag_] = false;
 }
 
+absl::Status RowCache::ForEachRow(const Table& table,
+                                  absl::FunctionRef<absl::Status(Key, uint8_t uses)> visit) {
+  std::vector<std::pair<Key, uint8_t>> rows;
+  for (PageId next = 0;; rows.clear()) {
+    {
+      const MutexLock lock(mutex_);
+      const std::optional<PageId> page = VisitPage(table, next, [&](SlotId slot) {
+        rows.emplace_back(arena_.Header(slot).key.get(), arena_.Header(slot).uses.get());
+      });
+      if (!page) return absl::OkStatus();
+      next = *page + 1;
+    }
+    for (const auto& [key, uses] : rows) HOTROW_RETURN_IF_ERROR(visit(key, uses));
+  }
+}
+
+std::optional<row_cache::PageId> RowCache::VisitPage(const Table& table, PageId first,
+                                                     absl::FunctionRef<void(SlotId)> visit) {
+  const auto found = table.size_class_.pages.lower_bound(first);
+  if (found == table.size_class_.pages.end()) return std::nullopt;
+  const PageId page = *found;
+  for (uint32_t i = 0; i < table.size_class_.shape.slots; ++i) {
+    const SlotId slot = slabs_.SlotAt(page, i);
+    if (arena_.Header(slot).table.get() == table.tag_) visit(slot);
+  }
+  return page;
+}
+
 void RowCache::Lookup(const Table& table, std::span<const Key> keys, size_t floats, float* rows,
-                      std::vector<size_t>& misses, const StampFloor& floor) {
+                      std::vector<size_t>& misses, const Notes& notes) {
   // Bounds how long the writer can wait for this reader to leave a page.
   constexpr size_t kKeysPerVisit = 4096;
   const row_cache::Probe probe = {.arena = arena_,
@@ -97,11 +121,13 @@ void RowCache::Lookup(const Table& table, std::span<const Key> keys, size_t floa
                                   .index = &index_,
                                   .versions = &versions_,
                                   .table = table.tag_,
-                                  .floor = floor,
+                                  .floor = notes.floor,
                                   .use_step = use_step_.load(std::memory_order_relaxed),
                                   .keys = keys.data(),
                                   .rows = reinterpret_cast<std::byte*>(rows),
-                                  .copy_bytes = floats * sizeof(float)};
+                                  .copy_bytes = floats * sizeof(float),
+                                  .marks = notes.marks,
+                                  .stale = notes.stale};
   for (size_t begin = 0; begin < keys.size(); begin += kKeysPerVisit) {
     const row_cache::ReaderRegistry::Visit visit(readers_);
     ProbeRange(probe, begin, std::min(keys.size(), begin + kKeysPerVisit), misses);
@@ -141,7 +167,7 @@ void RowCache::ForEachKey(const Table& table, std::span<const Key> keys, Visit v
 }
 
 void RowCache::Put(const Table& table, std::span<const Key> keys, const float* rows,
-                   WhenFull when_full, uint64_t stamp) {
+                   WhenFull when_full, uint64_t stamp, const uint8_t* marks) {
   const row_cache::PageShape shape = table.size_class_.shape;
   if (shape.slots == 0) return;
   const MutexLock lock(mutex_);
@@ -155,8 +181,7 @@ void RowCache::Put(const Table& table, std::span<const Key> keys, const float* r
       const SlotChange change(versions_.Of(hash));
       header.key.set(keys[i]);
       header.table.set(table.tag_);
-      header.stamp_low.set(static_cast<uint32_t>(stamp));
-      header.stamp_high.set(static_cast<uint8_t>(stamp >> 32));
+      header.SetStamp(stamp, marks != nullptr && marks[i] != 0);
       memcpy(arena_.Row(*slot, shape), rows + i * (shape.row_bytes / sizeof(float)),
              shape.row_bytes);
     }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "common/row_cache/layout.h"
@@ -45,6 +46,13 @@ class RowCache {
   // What Put does with a key that is not cached when the cache is full.
   enum class WhenFull { kEvict, kSkip };
 
+  // What a worker cache asks of a lookup beyond the rows.
+  struct Notes {
+    StampFloor floor;           // Rows that it judges expired are misses.
+    uint8_t* marks = nullptr;   // Null, or room for the mark of each key that hits.
+    uint64_t* stale = nullptr;  // Counts the stale hits. It may be null if the floor allows none.
+  };
+
   struct Usage {
     uint64_t rows = 0;
     uint64_t bytes = 0;
@@ -57,16 +65,22 @@ class RowCache {
   absl::StatusOr<std::unique_ptr<Table>> AddTable(size_t row_floats);
 
   // Copies the first `floats` of each cached row to its place in `rows`, and appends the positions
-  // of the other keys, and of rows stamped below `floor`, to `misses`.
+  // of the other keys to `misses`.
   void Lookup(const Table& table, std::span<const Key> keys, size_t floats, float* rows,
-              std::vector<size_t>& misses, const StampFloor& floor = {});
+              std::vector<size_t>& misses, const Notes& notes = {{}, nullptr, nullptr});
 
   // The positions of the keys that have a row, whatever its stamp. It counts as no use of them.
   std::vector<size_t> Holds(const Table& table, std::span<const Key> keys);
 
-  // Replaces the rows that are cached, and adds others. A stamp is any number below 2^40.
+  // Calls `visit`, with no lock held, for the key and use count of each of the table's rows, and
+  // stops at its first error. A row that is written meanwhile may be left out or come twice.
+  absl::Status ForEachRow(const Table& table,
+                          absl::FunctionRef<absl::Status(Key, uint8_t uses)> visit);
+
+  // Replaces the rows that are cached, and adds others. Each keeps the stamp, which is any number
+  // below 2^39, and its own 0 or 1 from `marks`.
   void Put(const Table& table, std::span<const Key> keys, const float* rows, WhenFull when_full,
-           uint64_t stamp = 0);
+           uint64_t stamp = 0, const uint8_t* marks = nullptr);
   void Erase(const Table& table, std::span<const Key> keys);
 
   // Moves the capacity, within what the cache was created with. Memory above it is released.
@@ -87,6 +101,12 @@ class RowCache {
   explicit RowCache(MappedMemory memory);
 
   void DropTable(const Table& table);
+
+  // Calls `visit` for the table's slots in the first of its pages from `first` on, and returns
+  // that.
+  std::optional<PageId> VisitPage(const Table& table, PageId first,
+                                  absl::FunctionRef<void(SlotId)> visit)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Calls visit(position, hash, slot if cached) for each key, with their memory prefetched.
   template <typename Visit>

@@ -46,8 +46,8 @@ absl::StatusOr<ServingClient::Result> ServingClient::Finish() {
 absl::StatusOr<double> ServingClient::Score(const Batch& batch) const {
   std::vector<float> user_rows(batch.users.size() * kDim);
   std::vector<float> item_rows(batch.items.size() * kDim);
-  HOTROW_RETURN_IF_ERROR(cache_.Lookup("users", batch.users, user_rows));
-  HOTROW_RETURN_IF_ERROR(cache_.Lookup("items", batch.items, item_rows));
+  HOTROW_RETURN_IF_ERROR(
+      cache_.LookupMany({{"users", batch.users, user_rows}, {"items", batch.items, item_rows}}));
   return Evaluate(batch, user_rows, item_rows).squared_error;
 }
 

@@ -7,6 +7,7 @@ hotrow_test(client_test
     fill_guard_test.cc
     memory_test.cc
     model_test.cc
+    passes_test.cc
     remote_test.cc
     routing_test.cc
     store_test.cc

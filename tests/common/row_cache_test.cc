@@ -42,7 +42,7 @@ class TaggedTable {
   std::vector<int> Versions(std::span<const Key> keys, uint64_t oldest_stamp = 0) {
     std::vector<float> rows(keys.size() * dim_);
     std::vector<size_t> misses;
-    cache_.Lookup(*table_, keys, dim_, rows.data(), misses, {oldest_stamp});
+    cache_.Lookup(*table_, keys, dim_, rows.data(), misses, {StampFloor::At(oldest_stamp)});
     std::vector<int> versions(keys.size());
     for (const size_t miss : misses) versions[miss] = -1;
     for (size_t i = 0; i < keys.size(); ++i) {

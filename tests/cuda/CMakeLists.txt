@@ -9,21 +9,25 @@ function(hotrow_test_objects name)
   target_compile_options(${name} PRIVATE -O1)
 endfunction()
 
-hotrow_test_objects(cache_suite SOURCES cache_device_test.cc cache_test.cc device_driver.cc
-                                        feed_test.cc
-                    LIBRARIES hotrow_client hotrow_service)
+hotrow_test_objects(cache_suite
+  SOURCES cache_device_test.cc cache_test.cc device_driver.cc feed_test.cc serving_load.cc
+          serving_test.cc stress_test.cc warm_start_test.cc
+  LIBRARIES hotrow_client hotrow_process hotrow_service)
 
 hotrow_test(cache_test SOURCES devices.cc LIBRARIES cache_suite hotrow)
 if(HOTROW_NVCC)
-  target_sources(cache_test PRIVATE gpu_test.cc)
+  target_sources(cache_test PRIVATE gpu_serving_test.cc gpu_test.cc)
   hotrow_add_kernels(cache_test row_math_kernels.cu)
   target_link_libraries(cache_test PRIVATE hotrow_cuda_runtime)
 endif()
 
-hotrow_test_objects(emulated_gpu_suite SOURCES devices.cc emulated_gpu_test.cc gpu_test.cc
+hotrow_test_objects(emulated_gpu_suite SOURCES devices.cc emulated_gpu_test.cc gpu_serving_test.cc
+                                               gpu_test.cc
                     LIBRARIES hotrow_client hotrow_emulator)
 hotrow_add_emulated_sources(emulated_gpu_suite row_math_kernels.cu)
 hotrow_test(emulated_cache_test LIBRARIES cache_suite emulated_gpu_suite hotrow_cuda_emulated)
+add_dependencies(cache_test hotrow_cli)
+add_dependencies(emulated_cache_test hotrow_cli)
 
 set(bench ${PROJECT_SOURCE_DIR}/bench/gpu)
 hotrow_test(gpu_bench_test
@@ -67,7 +71,7 @@ hotrow_mutant(RemovedEventWait FILE reader.cc
   TEST "GpuCacheTest.OneThreadMayGoFromStreamToStreamWithoutWaiting/*"
   SYMPTOM "wrong rows|emulated GPU fault")
 hotrow_mutant(OutOfBoundsStore FILE lookup_kernels.cu
-  FROM "uint64_t{miss.position} * args.dim" TO "uint64_t{miss.position} * args.dim + 1"
+  FROM "{miss.position} * args.format.dim" TO "{miss.position} * args.format.dim + 1"
   TEST "GpuCacheTest.KeysAndRowsMayEachBeInHostOrDeviceMemory/*"
   SYMPTOM "emulated GPU fault: access out of bounds")
 hotrow_mutant(EarlySlotReuse FILE updater.cc

@@ -26,7 +26,7 @@ class CacheDeviceTest : public DeviceTest {
   static constexpr uint64_t kTiny = 56 * kKiB;
 
   static DeviceDriver Open(const std::vector<uint32_t>& dims, uint64_t size_bytes) {
-    return {OpenDevice({dims, size_bytes}), dims};
+    return {OpenDevice({{dims.begin(), dims.end()}, size_bytes}), dims};
   }
 };
 HOTROW_TEST_ON(CacheDeviceTest, AllDevices());
@@ -111,10 +111,10 @@ TEST_P(CacheDeviceTest, EmptyCallsSucceed) {
 TEST_P(CacheDeviceTest, RowsStampedTooEarlyMiss) {
   DeviceDriver cache = Open({8}, kTiny);
   const std::vector<Key> key = {1};
-  for (const uint64_t stamp : {uint64_t{5}, uint64_t{1} << 32, (uint64_t{1} << 40) - 2}) {
+  for (const uint64_t stamp : {uint64_t{5}, uint64_t{1} << 32, (uint64_t{1} << 39) - 2}) {
     cache.Admit(0, key, 1, stamp);
-    EXPECT_EQ(cache.Lookup(0, key, {stamp}).misses, 0) << stamp;
-    EXPECT_EQ(cache.Lookup(0, key, {stamp + 1}).misses, 1) << stamp;
+    EXPECT_EQ(cache.Lookup(0, key, StampFloor::At(stamp)).misses, 0) << stamp;
+    EXPECT_EQ(cache.Lookup(0, key, StampFloor::At(stamp + 1)).misses, 1) << stamp;
   }
   EXPECT_EQ(cache.device().rows(), 1);
 }
@@ -124,13 +124,31 @@ TEST_P(CacheDeviceTest, EachShardMayHaveAFloorOfItsOwn) {
   const std::vector<Key> keys = KeyRange(0, 60);
   cache.Admit(0, keys, 1, 5);
   for (const uint32_t expired : {0, 2, 2, 1}) {
-    std::vector<uint64_t> floors = {5, 5, 5};
-    floors[expired] = 6;
-    const StampFloor floor = {6, 3, floors.data()};
-    const std::vector<int> versions = cache.Lookup(0, keys, floor).versions;
+    std::vector<StampLimits> floors(3, {5, 5});
+    const uint32_t stale = (expired + 1) % 3;
+    floors[expired] = {6, 6};
+    floors[stale] = {5, 6};
+    const StampFloor floor = {{}, 6, 3, floors.data()};
+    const auto result = cache.Lookup(0, keys, floor);
     for (const Key key : keys)
-      EXPECT_EQ(versions[key], floor.ShardOf(key) == expired ? kFetched : 1);
+      EXPECT_EQ(result.versions[key], floor.ShardOf(key) == expired ? kFetched : 1);
+    EXPECT_EQ(result.stale,
+              std::ranges::count(keys, stale, [&](Key key) { return floor.ShardOf(key); }));
   }
+}
+
+TEST_P(CacheDeviceTest, RowsThatAreOnlyEverRefreshedGiveWayToThoseInUse) {
+  DeviceDriver cache = Open({16}, kTiny);  // About 600 rows.
+  const std::vector<Key> unused = KeyRange(0, 700);
+  cache.ReadThrough(0, unused);
+  double hit_rate = 0;
+  for (int round = 0; round < 12; ++round) {
+    for (Key first = 0; first < unused.size(); first += 35) {
+      cache.Offer(0, KeyRange(first, 35), round, 0, DeviceDriver::Demand::kUnasked);
+    }
+    hit_rate = cache.ReadThrough(0, KeyRange(1000, 300), 32);
+  }
+  EXPECT_GT(hit_rate, 0.9);
 }
 
 TEST_P(CacheDeviceTest, TellsWhichKeysItHolds) {
@@ -171,9 +189,9 @@ TEST_P(CacheDeviceTest, AFailedFetchFailsOnlyItsLookup) {
   const std::vector<Key> keys = {1, 2};
   std::vector<float> rows(16);
   for (int round = 0; round < 40; ++round) {
-    ASSERT_TRUE(Fails(cache.device().Lookup(DeviceDriver::QueryFor(0, keys, rows.data()),
-                                            [](auto, auto) { return absl::AbortedError("down"); }),
-                      absl::StatusCode::kAborted, "down"));
+    ASSERT_TRUE(
+        Fails(cache.Run({0, keys, rows.data()}, [](auto) { return absl::AbortedError("down"); }),
+              absl::StatusCode::kAborted, "down"));
   }
   EXPECT_THAT(cache.Lookup(0, keys).versions, Each(kFetched));
 }

@@ -24,32 +24,47 @@ DeviceDriver::DeviceDriver(absl::StatusOr<std::unique_ptr<internal::CacheDevice>
   device_ = *std::move(device);
 }
 
-absl::StatusOr<DeviceDriver::Result> DeviceDriver::Run(const internal::CacheDevice::Query& query) {
-  Result result;
-  const auto fetch = [&](std::span<const Key> keys, std::span<float> rows) {
-    const std::vector<float> fetched = rows_of(query.table).Make(keys, kFetched);
-    if (fetched.size() != rows.size()) return absl::InternalError("a fetch of the wrong size");
-    std::copy(fetched.begin(), fetched.end(), rows.begin());
-    result.fetches.emplace_back(keys.begin(), keys.end());
+absl::StatusOr<DeviceDriver::Result> DeviceDriver::Run(const Request& request) {
+  std::vector<std::vector<Key>> fetches;
+  absl::StatusOr<Result> result = Run(request, [&](std::span<const internal::RowBatch> batches) {
+    const std::vector<float> fetched = rows_of(request.table).Make(batches[0].keys, kFetched);
+    if (fetched.size() != batches[0].rows.size())
+      return absl::InternalError("a fetch of the wrong size");
+    std::ranges::copy(fetched, batches[0].rows.begin());
+    fetches.emplace_back(batches[0].keys.begin(), batches[0].keys.end());
     return absl::OkStatus();
-  };
-  HOTROW_ASSIGN_OR_RETURN(result.misses, device_->Lookup(query, fetch));
+  });
+  if (result.ok()) result->fetches = std::move(fetches);
   return result;
+}
+
+absl::StatusOr<DeviceDriver::Result> DeviceDriver::Run(const Request& request,
+                                                       internal::CacheDevice::Fetch fetch) {
+  const internal::CacheDevice::Part part = {
+      {"t", request.keys, {request.rows, request.keys.size() * dims_[request.table]}},
+      request.table,
+      request.floor};
+  HOTROW_ASSIGN_OR_RETURN(
+      const internal::LookupCounts counts,
+      device_->Lookup({.parts = {&part, 1}, .stream = request.stream, .deadline = request.deadline},
+                      fetch));
+  return Result{.misses = counts.misses, .stale = counts.stale};
 }
 
 DeviceDriver::Result DeviceDriver::Lookup(uint32_t table, std::span<const Key> keys,
                                           const StampFloor& floor) {
   std::vector<float> rows(keys.size() * dims_[table], NAN);
-  internal::CacheDevice::Query query = QueryFor(table, keys, rows.data());
-  query.floor = floor;
-  absl::StatusOr<Result> result = Run(query);
+  absl::StatusOr<Result> result = Run({table, keys, rows.data(), nullptr, floor});
   ThrowIfError(result.status());
   result->versions = rows_of(table).Versions(keys, rows);
   return *std::move(result);
 }
 
-void DeviceDriver::Offer(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp) {
-  ThrowIfError(device_->Admit(++admits_, table, keys, rows_of(table).Make(keys, version), stamp));
+void DeviceDriver::Offer(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp,
+                         Demand demand) {
+  std::vector<float> rows = rows_of(table).Make(keys, version);
+  std::vector<uint8_t> found(keys.size(), 1);
+  ThrowIfError(device_->Admit(++admits_, {table, keys, rows, found}, stamp, demand));
 }
 
 void DeviceDriver::Admit(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp) {

@@ -22,6 +22,7 @@ class DeviceDriver {
   struct Result {
     std::vector<int> versions;
     uint64_t misses = 0;
+    uint64_t stale = 0;
     std::vector<std::vector<Key>> fetches;
   };
 
@@ -31,20 +32,24 @@ class DeviceDriver {
   internal::CacheDevice& device() { return *device_; }
   CheckedRows rows_of(uint32_t table) const { return {table, dims_[table]}; }
 
-  static internal::CacheDevice::Query QueryFor(uint32_t table, std::span<const Key> keys,
-                                               float* rows, void* stream = nullptr) {
-    return {.table = table,
-            .keys = keys,
-            .rows = rows,
-            .stream = stream,
-            .deadline = Deadline::After(std::chrono::seconds(60))};
-  }
+  // A lookup of one table, whose keys and rows may be anywhere.
+  struct Request {
+    uint32_t table = 0;
+    std::span<const Key> keys;
+    float* rows = nullptr;
+    void* stream = nullptr;
+    StampFloor floor;
+    Deadline deadline = Deadline::After(std::chrono::seconds(60));
+  };
 
-  // Runs a query, whose rows may be anywhere, and leaves `versions` empty.
-  absl::StatusOr<Result> Run(const internal::CacheDevice::Query& query);
+  // These leave `versions` empty.
+  absl::StatusOr<Result> Run(const Request& request);
+  absl::StatusOr<Result> Run(const Request& request, internal::CacheDevice::Fetch fetch);
   Result Lookup(uint32_t table, std::span<const Key> keys, const StampFloor& floor = {});
 
-  void Offer(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp = 0);
+  using Demand = internal::CacheDevice::Demand;
+  void Offer(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp = 0,
+             Demand demand = Demand::kMissed);
   // Offer, and wait until it is published.
   void Admit(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp = 0);
 

@@ -16,7 +16,7 @@ std::vector<std::string> GpuDevices() { return {"gpu"}; }
 
 void DeviceTest::SetUp() {
   if (GetParam() != "gpu") return;
-  static const absl::Status status = OpenDevice({.dims = {1}, .size_bytes = kMiB}).status();
+  static const absl::Status status = OpenDevice({.tables = {1}, .size_bytes = kMiB}).status();
   if (status.ok()) return;
   if (std::getenv("HOTROW_REQUIRE_GPU") != nullptr) FAIL() << status;
   GTEST_SKIP() << status.message();

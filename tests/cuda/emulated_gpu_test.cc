@@ -16,7 +16,7 @@ namespace hotrow::test {
 namespace {
 
 DeviceDriver OpenEmulated(const std::vector<uint32_t>& dims, uint64_t size_bytes, int gpu = -1) {
-  return {internal::OpenCudaDevice(gpu, {dims, size_bytes}), dims};
+  return {internal::OpenCudaDevice(gpu, {{dims.begin(), dims.end()}, size_bytes}), dims};
 }
 
 absl::Status OpenOn(const emulator::Hardware& hardware) {
@@ -64,13 +64,12 @@ TEST(EmulatedGpuTest, WorksOnItsOwnGpuAndLeavesTheCurrentOneAlone) {
     EXPECT_EQ(cache.ReadThrough(0, KeyRange(0, 10)), 1);
 
     const GpuArray<float> rows_on_gpu_0(8, nullptr);
-    EXPECT_TRUE(Fails(cache.Run(DeviceDriver::QueryFor(0, KeyRange(0, 1), rows_on_gpu_0.data())),
+    EXPECT_TRUE(Fails(cache.Run({0, KeyRange(0, 1), rows_on_gpu_0.data()}),
                       absl::StatusCode::kInvalidArgument,
                       "the rows are on cuda:0, but the cache is on cuda:1"));
     const GpuStream stream_on_gpu_0;
     float row[8];
-    EXPECT_FALSE(
-        cache.Run(DeviceDriver::QueryFor(0, KeyRange(0, 1), row, stream_on_gpu_0.get())).ok());
+    EXPECT_FALSE(cache.Run({0, KeyRange(0, 1), row, stream_on_gpu_0.get()}).ok());
     ThrowIfFailed(cudaStreamSynchronize(stream_on_gpu_0.get()));
     EXPECT_EQ(cache.ReadThrough(0, KeyRange(0, 10)), 1);
   }
@@ -110,15 +109,30 @@ TEST(EmulatedGpuTest, ALookupIntoDeviceMemoryDoesNotWaitAfterItsFetch) {
   const GpuStream stream;
   const std::vector<Key> keys = KeyRange(0, 10);
   const GpuArray<float> rows(80, stream.get());
-  EXPECT_OK(cache.device().Lookup(DeviceDriver::QueryFor(0, keys, rows.data(), stream.get()),
-                                  [&](std::span<const Key> missed, std::span<float> fetched) {
-                                    emulator::Pause(stream.get());
-                                    std::ranges::copy(cache.rows_of(0).Make(missed, 1),
-                                                      fetched.begin());
-                                    return absl::OkStatus();
-                                  }));
+  EXPECT_OK(cache.Run(
+      {0, keys, rows.data(), stream.get()}, [&](std::span<const internal::RowBatch> missed) {
+        emulator::Pause(stream.get());
+        std::ranges::copy(cache.rows_of(0).Make(missed[0].keys, 1), missed[0].rows.begin());
+        return absl::OkStatus();
+      }));
   emulator::Resume(stream.get());
   EXPECT_EQ(rows.Read(), cache.rows_of(0).Make(keys, 1));
+}
+
+TEST(EmulatedGpuTest, AnAsynchronousLookupIntoDeviceMemoryDoesNotWaitAtAll) {
+  const TempDir dir;
+  const Table table = Must(Must(Store::Open(dir.path())).CreateTable("t", {.dim = 8}));
+  const Cache cache = Must(table.CreateCache({kMiB, "cuda", Seconds(3600)}));
+  const GpuStream stream;
+  const std::vector<Key> keys = KeyRange(0, 10);
+  const GpuArray<float> rows(80, stream.get());
+  emulator::Pause(stream.get());
+  ASSERT_OK(cache.Lookup(keys, rows.span(), {.stream = stream.get(), .misses = Misses::kAsync}));
+  EXPECT_EQ(cache.stats().misses, 0);
+  emulator::Resume(stream.get());
+  EXPECT_THAT(rows.Read(), ::testing::Each(0));
+  while (cache.stats().rows < keys.size()) std::this_thread::yield();
+  EXPECT_EQ(cache.stats().misses, keys.size());
 }
 
 TEST(EmulatedGpuTest, AStalledStreamCostsItsLookupsTheirDeadlinesAndNoMore) {
@@ -128,7 +142,7 @@ TEST(EmulatedGpuTest, AStalledStreamCostsItsLookupsTheirDeadlinesAndNoMore) {
   emulator::Pause(stalled.get());
   const auto time_out = [&] {
     std::vector<float> rows(80);
-    auto query = DeviceDriver::QueryFor(0, keys, rows.data(), stalled.get());
+    DeviceDriver::Request query = {0, keys, rows.data(), stalled.get()};
     query.deadline = Deadline::After(std::chrono::milliseconds(2));
     return cache.Run(query);
   };
@@ -153,7 +167,7 @@ TEST(EmulatedGpuTest, ALookupStoppedHalfwayKeepsItsSlotsAndHoldsUpNoUpdate) {
     emulator::Pause(stream.get());
     const uint64_t launches = emulator::CurrentUsage().launches;
     auto lookup = std::async(std::launch::async, [&] {
-      return cache.Run(DeviceDriver::QueryFor(0, keys, rows.data(), stream.get()));
+      return cache.Run({0, keys, rows.data(), stream.get()});
     });
     while (emulator::CurrentUsage().launches < launches + 2) std::this_thread::yield();
     stopped_after_the_end = !emulator::Step(stream.get(), steps);
@@ -209,8 +223,8 @@ TEST(EmulatedGpuTest, AKeyThatOneLookupFetchesTwiceDoesNotGoBackInTime) {
         Must(internal::WorkerCache::Create(session, {table}, {2 * kMiB, "cuda", Seconds(3600)}));
     std::vector<Key> keys = KeyRange(0, kPassKeys);
     keys.push_back(keys.front());
-    ASSERT_OK(cache->Lookup(std::nullopt, keys, rows, {}));
-    ASSERT_OK(cache->Lookup(std::nullopt, {keys.data(), 1}, row, {}));
+    ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", keys, rows}}, {}));
+    ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", {keys.data(), 1}, row}}, {}));
     ASSERT_GE(row.back(), rows.back()) << "round " << round;
   }
 }
@@ -224,8 +238,7 @@ TEST(EmulatedGpuTest, AfterAFailedUpdateNoRowIsServed) {
     EXPECT_FALSE(cache.device().Invalidate(0, key).ok());
   }
   float row[8];
-  EXPECT_TRUE(Fails(cache.Run(DeviceDriver::QueryFor(0, key, row)), absl::StatusCode::kInternal,
-                    "must be made anew"));
+  EXPECT_TRUE(Fails(cache.Run({0, key, row}), absl::StatusCode::kInternal, "must be made anew"));
 }
 
 }  // namespace

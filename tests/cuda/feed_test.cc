@@ -1,65 +1,24 @@
 // The worker cache following another client's writes, on every device.
 
 #include <algorithm>
-#include <atomic>
-#include <deque>
-#include <future>
-#include <random>
+#include <functional>
 #include <thread>
 
-#include "hotrow/hotrow.h"
-#include "server/service/server.h"
-#include "tests/cuda/checked_rows.h"
-#include "tests/cuda/devices.h"
-#include "tests/support/status_matchers.h"
-#include "tests/support/temp_dir.h"
+#include "tests/cuda/served_tables.h"
 
 namespace hotrow::test {
 namespace {
 
-class FeedTest : public DeviceTest {
+class FeedTest : public ServedTest {
  protected:
   static constexpr uint32_t kDim = 20;
 
-  FeedTest() {
-    options_.engine.directory = dir_ / "server";
-    options_.engine.memory_bytes = 32 * kMiB;
-    options_.engine.shards = 4;
-    Start();
-    options_.listen = server_->address();
-    const std::string target = "hotrow://" + server_->address().ToString();
-    writer_store_ = Must(Store::Open(target));
-    writer_ = Must(writer_store_->CreateTable("t", {.dim = kDim, .init = Init::kZeros}));
-    reader_store_ = Must(Store::Open(target));
-  }
-
-  void Start() { server_ = Must(service::Server::Start(options_)); }
-  void Crash() { server_.reset(); }
-
-  static bool Eventually(const std::function<bool()>& holds) {
-    for (const Deadline deadline = Deadline::After(std::chrono::seconds(60));
-         !deadline.expired();) {
-      if (holds()) return true;
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    }
-    return false;
-  }
-
-  // The feed vouches for all rows that are fetched after this.
-  Cache FollowingCache(double max_staleness, uint64_t size_bytes = kMiB) const {
-    Cache cache = Must(reader_store_->CreateCache(
-        {"t"}, {size_bytes, on_cpu() ? "cpu" : "cuda", Seconds(max_staleness)}));
-    AwaitFeed(cache);
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    return cache;
-  }
-
-  static void AwaitFeed(const Cache& cache) {
-    ASSERT_TRUE(Eventually([&] { return cache.stats().fresh_shards == 4; }));
+  Cache FollowingCache(double max_staleness, std::optional<Seconds> outage_staleness = {}) const {
+    return CacheOf({"t"}, kMiB, max_staleness, outage_staleness);
   }
 
   void Write(const std::vector<Key>& keys, int version) const {
-    EXPECT_OK(writer_->Assign(keys, checked_.Make(keys, version)));
+    EXPECT_OK(writer_.Assign(keys, checked_.Make(keys, version)));
   }
 
   std::vector<int> Versions(const Cache& cache, const std::vector<Key>& keys) const {
@@ -78,12 +37,7 @@ class FeedTest : public DeviceTest {
   }
 
   const CheckedRows checked_{0, kDim};
-  TempDir dir_;
-  service::ServerOptions options_ = {.listen = {"127.0.0.1", 0}};
-  std::unique_ptr<service::Server> server_;
-  std::optional<Store> writer_store_;
-  std::optional<Store> reader_store_;
-  std::optional<Table> writer_;
+  const Table writer_ = Must(writer_store_->CreateTable("t", {.dim = kDim, .init = Init::kZeros}));
 };
 HOTROW_TEST_ON(FeedTest, AllDevices());
 
@@ -121,7 +75,7 @@ TEST_P(FeedTest, AnEraseAndADropReachTheCache) {
   const Cache cache = FollowingCache(3600);
   ASSERT_TRUE(ComesToHit(cache, key, 1));
   std::vector<float> row(kDim);
-  ASSERT_OK(writer_->Erase(key));
+  ASSERT_OK(writer_.Erase(key));
   EXPECT_TRUE(
       Eventually([&] { return cache.Lookup(key, row).ok() && row == std::vector<float>(kDim); }));
   ASSERT_OK(writer_store_->DropTable("t"));
@@ -156,58 +110,75 @@ TEST_P(FeedTest, InAnOutageLookupsFailOnceTheBoundHasPassed) {
   EXPECT_TRUE(ComesToHit(patient, keys, 2));
 }
 
-TEST_P(FeedTest, NoRowIsTornStaleOrOlderThanBeforeWhileTheServerCrashes) {
-  constexpr int kKeys = 800;  // More than fit.
-  constexpr int kBatch = 16;
-  constexpr Seconds kBound{0.05};
-  using Clock = std::chrono::steady_clock;
-  Write(KeyRange(0, kKeys), 0);
-  const Cache cache = FollowingCache(kBound.count(), 64 * kKiB);
+TEST_P(FeedTest, InAnOutageStaleRowsAreServedAndCountedIfTheCacheSaysSo) {
+  const std::vector<Key> keys = KeyRange(0, 50);
+  Write(keys, 1);
+  const Cache lenient = FollowingCache(0.2, Seconds(3600));
+  const Cache strict = FollowingCache(0.2, Seconds(0.3));
+  ASSERT_TRUE(ComesToHit(lenient, keys, 1));
+  ASSERT_TRUE(ComesToHit(strict, keys, 1));
+  Crash();
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
 
-  // The least version that a lookup may give: one that a lookup has given, or that is old enough.
-  std::vector<std::atomic<int>> floors(kKeys);
-  const auto raise = [&](Key key, int version) {
-    int old = floors[key];
-    while (old < version && !floors[key].compare_exchange_weak(old, version)) {
-    }
-  };
-  const auto some_keys = [](std::mt19937_64& random) {
-    return KeyRange(random() % (random() % 4 == 0 ? kKeys - kBatch : 100), kBatch);
-  };
-  std::atomic<bool> done = false;
-  const auto read = [&](uint64_t seed) {
-    for (std::mt19937_64 random(seed); !done && !HasFailure(); std::this_thread::yield()) {
-      const std::vector<Key> keys = some_keys(random);
-      const std::vector<int> least(&floors[keys.front()], &floors[keys.back()] + 1);
-      const std::vector<int> versions = Versions(cache, keys);
-      for (int i = 0; i < kBatch; ++i) {
-        EXPECT_GE(versions[i], least[i]) << "key " << keys[i];
-        raise(keys[i], versions[i]);
-      }
-    }
-  };
-  std::future<void> readers[] = {std::async(std::launch::async, read, 1),
-                                 std::async(std::launch::async, read, 2)};
+  const uint64_t stale = lenient.stats().stale;
+  EXPECT_EQ(Versions(lenient, keys), std::vector<int>(keys.size(), 1));
+  EXPECT_EQ(lenient.stats().stale - stale, keys.size());
+  std::vector<float> rows(keys.size() * kDim);
+  EXPECT_FALSE(strict.Lookup(keys, rows, {.timeout = Seconds(0.1)}).ok());
+  EXPECT_FALSE(lenient.Lookup(KeyRange(25, 50), rows, {.timeout = Seconds(0.1)}).ok());
 
-  std::mt19937_64 random(3);
-  std::deque<std::tuple<Clock::time_point, std::vector<Key>, int>> recent;
-  for (int version = 1; version <= 600 && !HasFailure(); ++version) {
-    const std::vector<Key> keys = some_keys(random);
-    Write(keys, version);
-    recent.emplace_back(Clock::now(), keys, version);
-    for (; Clock::now() - std::get<0>(recent.front()) > kBound && recent.size() > 1;
-         recent.pop_front()) {
-      for (const Key key : std::get<1>(recent.front())) raise(key, std::get<2>(recent.front()));
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    if (version % 200 != 100) continue;
-    Crash();
-    Start();
-  }
-  done = true;
-  for (std::future<void>& reader : readers) reader.get();
-  EXPECT_GT(cache.stats().hits, 0);
-  EXPECT_GT(cache.stats().refreshed, 0);
+  Start();
+  Write(keys, 2);
+  EXPECT_TRUE(Eventually([&] {
+    const uint64_t before = lenient.stats().stale;
+    return Versions(lenient, keys) == std::vector<int>(keys.size(), 2) &&
+           lenient.stats().stale == before;
+  }));
+}
+
+TEST_P(FeedTest, InAnOutageMissesAreMaskedIfTheLookupSaysSo) {
+  Write(KeyRange(0, 4), 1);
+  const Cache cache = FollowingCache(3600);
+  const std::vector<Key> keys = {0, 3, 1, 3};
+  std::vector<float> rows(keys.size() * kDim);
+  std::vector<uint8_t> found(keys.size());
+  const auto look_up = [&](double timeout) {
+    return cache.LookupMany({{"t", keys, rows, found}},
+                            {.timeout = Seconds(timeout), .misses = Misses::kFetchOrMask});
+  };
+  ASSERT_TRUE(ComesToHit(cache, {0, 1}, 1));
+  Crash();
+  ASSERT_OK(look_up(0.5));
+  EXPECT_THAT(found, ::testing::ElementsAre(1, 0, 1, 0));
+  EXPECT_THAT(checked_.Versions(keys, rows), ::testing::ElementsAre(1, -1, 1, -1));
+  EXPECT_EQ(std::ranges::count(rows, 0), 2 * kDim);
+  EXPECT_EQ(cache.stats().masked, 1);
+  // By now the feed has found the server down, so nothing waits for it.
+  ASSERT_OK(look_up(3600));
+
+  Start();
+  EXPECT_TRUE(Eventually([&] { return look_up(60).ok() && std::ranges::count(found, 1) == 4; }));
+  EXPECT_THAT(checked_.Versions(keys, rows), ::testing::Each(1));
+  ASSERT_OK(writer_store_->DropTable("t"));
+  EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(look_up(60)); }));
+  EXPECT_TRUE(Eventually(
+      [&] { return absl::IsNotFound(cache.Lookup(keys, rows, {.misses = Misses::kAsync})); }));
+}
+
+TEST_P(FeedTest, AKeyThatIsCachedAsUnknownIsFoundOnceItIsWritten) {
+  const Cache cache = FollowingCache(3600);
+  const std::vector<Key> key = {7};
+  std::vector<float> row(kDim);
+  uint8_t found = 9;
+  const auto is_found = [&] {
+    EXPECT_OK(cache.LookupMany({{"t", key, row, {&found, 1}}}));
+    return found == 1;
+  };
+  EXPECT_FALSE(is_found());
+  ASSERT_OK(writer_.Assign(key, row));  // The initial row, so only the flag changes.
+  EXPECT_TRUE(Eventually(is_found));
+  ASSERT_OK(writer_.Erase(key));
+  EXPECT_TRUE(Eventually(std::not_fn(is_found)));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 
 TEST(GpuBenchTest, EveryCaseRunsAndGetsTheRightRows) {
   constexpr Scale kTiny = {.rows = 2000, .large_batch = 1024, .small_batch = 33, .repeats = 1};
-  EXPECT_EQ(MeasureHits(kTiny).size(), 9);
+  EXPECT_EQ(MeasureHits(kTiny).size(), 12);
   EXPECT_EQ(MeasureReadThrough(kTiny).size(), 2);
 }
 

@@ -52,9 +52,9 @@ TEST_P(GpuCacheTest, KeysAndRowsMayEachBeInHostOrDeviceMemory) {
       const GpuArray<Key> device_keys(keys, stream);
       const GpuArray<float> device_rows(keys.size() * dim, stream);
       std::vector<float> host_rows(keys.size() * dim);
-      const auto result = Must(cache.Run(DeviceDriver::QueryFor(
-          0, (places & 1) != 0 ? device_keys.span() : std::span(keys),
-          (places & 2) != 0 ? device_rows.data() : host_rows.data(), stream)));
+      const auto result =
+          Must(cache.Run({0, (places & 1) != 0 ? device_keys.span() : std::span(keys),
+                          (places & 2) != 0 ? device_rows.data() : host_rows.data(), stream}));
       EXPECT_EQ(result.misses, 83);
       EXPECT_EQ((places & 2) != 0 ? device_rows.Read() : host_rows, Expected(cache, keys, 100));
     }
@@ -86,7 +86,7 @@ TEST_P(GpuCacheTest, PinnedAndManagedRowsAreCompleteOnReturn) {
   ThrowIfFailed(cudaHostAlloc(&pinned, bytes, 0));
   ThrowIfFailed(cudaMallocManaged(&managed, bytes));
   for (void* const rows : {pinned, managed}) {
-    ASSERT_OK(cache.Run(DeviceDriver::QueryFor(0, keys, static_cast<float*>(rows))));
+    ASSERT_OK(cache.Run({0, keys, static_cast<float*>(rows)}));
     EXPECT_EQ(std::memcmp(rows, expected.data(), bytes), 0);
   }
   ThrowIfFailed(cudaFreeHost(pinned));
@@ -102,7 +102,7 @@ TEST_P(GpuCacheTest, RowsNeedOnlyAFloatsAlignmentAndTheirNeighboursStay) {
     expected.insert(expected.begin(), offset, -1);
     expected.insert(expected.end(), 16, -1);
     const GpuArray<float> rows(std::vector<float>(expected.size(), -1), nullptr);
-    ASSERT_OK(cache.Run(DeviceDriver::QueryFor(0, keys, rows.data() + offset)));
+    ASSERT_OK(cache.Run({0, keys, rows.data() + offset}));
     EXPECT_EQ(rows.Read(), expected) << offset;
   }
 }
@@ -112,8 +112,8 @@ TEST_P(GpuCacheTest, RefusesMisalignedDeviceMemory) {
   const GpuArray<char> bytes(64, nullptr);
   const std::span<const Key> keys(reinterpret_cast<const Key*>(bytes.data() + 4), 1);
   float row = 0;
-  EXPECT_TRUE(Fails(cache.Run(DeviceDriver::QueryFor(0, keys, &row)),
-                    absl::StatusCode::kInvalidArgument, "keys in GPU memory must be aligned"));
+  EXPECT_TRUE(Fails(cache.Run({0, keys, &row}), absl::StatusCode::kInvalidArgument,
+                    "keys in GPU memory must be aligned"));
 }
 
 TEST_P(GpuCacheTest, FetchesInPiecesWhenTheMissesExceedTheScratchMemory) {
@@ -122,7 +122,7 @@ TEST_P(GpuCacheTest, FetchesInPiecesWhenTheMissesExceedTheScratchMemory) {
   std::vector<Key> keys = KeyRange(0, 150);
   keys.insert(keys.end(), {149, 5, 70});
   const GpuArray<float> rows(keys.size() * 4096, nullptr);
-  const auto result = Must(cache.Run(DeviceDriver::QueryFor(0, keys, rows.data())));
+  const auto result = Must(cache.Run({0, keys, rows.data()}));
   EXPECT_EQ(result.fetches.size(), 3);  // 64 rows fit.
   EXPECT_TRUE(rows.Read() == Expected(cache, keys, 5));
 }
@@ -133,8 +133,7 @@ TEST_P(GpuCacheTest, OneThreadMayGoFromStreamToStreamWithoutWaiting) {
   std::deque<GpuArray<float>> results;
   for (int i = 0; i < 40; ++i) results.emplace_back(60 * 16, streams[i % 2].get());
   for (int i = 0; i < 40; ++i) {
-    ASSERT_OK(cache.Run(
-        DeviceDriver::QueryFor(0, KeyRange(i * 100, 60), results[i].data(), streams[i % 2].get())));
+    ASSERT_OK(cache.Run({0, KeyRange(i * 100, 60), results[i].data(), streams[i % 2].get()}));
   }
   for (int i = 0; i < 40; ++i) {
     ASSERT_TRUE(results[i].Read() == Expected(cache, KeyRange(i * 100, 60), 0)) << "wrong rows";
@@ -149,7 +148,7 @@ TEST_P(GpuCacheTest, MoreThreadsAndStreamsThanWorkspacesShareACache) {
     const GpuArray<float> rows(50 * 8, stream.get());
     for (int round = 0; round < Rounds(4); ++round) {
       const std::vector<Key> keys = KeyRange(first + round, 50);
-      ASSERT_OK(cache.Run(DeviceDriver::QueryFor(0, keys, rows.data(), stream.get())));
+      ASSERT_OK(cache.Run({0, keys, rows.data(), stream.get()}));
       ASSERT_EQ(rows.Read(), Expected(cache, keys, 100));
     }
   };

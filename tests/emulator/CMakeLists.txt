@@ -19,7 +19,8 @@ add_library(hotrow_emulator STATIC
   scheduler.cc
   stream_api.cc
 )
-target_include_directories(hotrow_emulator PUBLIC include ${PROJECT_SOURCE_DIR})
+target_include_directories(hotrow_emulator PUBLIC include ${PROJECT_SOURCE_DIR}
+                                                  ${PROJECT_SOURCE_DIR}/common/include)
 target_compile_definitions(hotrow_emulator PUBLIC HOTROW_EMULATED_CUDA)
 target_compile_options(hotrow_emulator PUBLIC -Wno-unknown-pragmas PRIVATE ${fiber_options})
 target_link_libraries(hotrow_emulator PUBLIC Threads::Threads PRIVATE Boost::context)
@@ -44,4 +45,4 @@ add_library(hotrow_cuda_emulated STATIC)
 # The mutants of tests/cuda/ each replace one of its objects.
 set_target_properties(hotrow_cuda_emulated PROPERTIES UNITY_BUILD OFF)
 hotrow_add_emulated_sources(hotrow_cuda_emulated ${HOTROW_CUDA_SOURCES})
-target_link_libraries(hotrow_cuda_emulated PUBLIC hotrow_common hotrow_emulator)
+target_link_libraries(hotrow_cuda_emulated PUBLIC hotrow_cache_device hotrow_emulator)

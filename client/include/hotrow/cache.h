@@ -2,6 +2,7 @@
 #define HOTROW_CACHE_H_
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +10,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "hotrow/call_options.h"
 #include "hotrow/key.h"
 #include "hotrow/size.h"
@@ -29,11 +31,44 @@ struct CacheOptions {
 
   // No row is returned that the store had replaced longer ago than this.
   Seconds max_staleness{1.0};
+
+  // What an outage does to rows that the store has not confirmed within max_staleness. Unset: they
+  // are misses, which fail. Set: they are served, and counted as stale, up to this longer bound.
+  std::optional<Seconds> outage_staleness;
+};
+
+// The row of a key that the store does not have.
+enum class UnknownKeys : uint8_t { kInitialRow, kZeros };
+
+// What becomes of a key that is not cached. A masked key gives zeros and is not found.
+enum class Misses : uint8_t {
+  kFetch,        // It is fetched, or the lookup fails.
+  kFetchOrMask,  // It is fetched if the store answers in time, and masked if not.
+  kAsync,        // It is masked at once, and fetched in the background.
 };
 
 struct CacheLookupOptions {
   std::optional<Seconds> timeout;  // Unset: the store's.
   void* stream = nullptr;          // The cudaStream_t to work on. A CPU cache ignores it.
+  UnknownKeys unknown = UnknownKeys::kInitialRow;
+  Misses misses = Misses::kFetch;
+};
+
+enum class Pooling : uint8_t { kNone, kSum, kMean };
+
+// One table's part of a lookup. With a CUDA cache each span may be in host or device memory, but
+// offsets in device memory need their rows there too.
+struct TableLookup {
+  std::string_view table;  // May be empty if the cache has only one.
+  std::span<const Key> keys;
+  std::span<float> rows;     // Gets dim floats for each key, or with pooling for each bag.
+  std::span<uint8_t> found;  // Empty, or gets for each key 1 if its row is stored, and else 0.
+
+  // Bag i has the keys from offsets[i] up to offsets[i + 1], and the last bag the rest. The first
+  // offset is 0. Rows are added in the order of their keys, and an empty bag gives zeros.
+  Pooling pooling = Pooling::kNone;
+  std::span<const int64_t> offsets;
+  std::span<const float> weights;  // Empty, or with kSum a factor for each key.
 };
 
 struct CacheStats {
@@ -41,7 +76,9 @@ struct CacheStats {
   std::string warning;  // Why "auto" passed over a GPU, if it did.
   uint64_t hits = 0;    // Keys, counting repeats.
   uint64_t misses = 0;
-  uint64_t rows = 0;  // Rows held now, expired ones included.
+  uint64_t stale = 0;   // The hits that only outage_staleness allowed.
+  uint64_t masked = 0;  // The misses that were masked, counting a key once in a TableLookup.
+  uint64_t rows = 0;    // Rows held now, expired ones included.
   uint64_t size_bytes = 0;
   uint64_t refreshed = 0;  // Rows read again because the change feed named them.
   // The store's shards, once the cache has heard of them, and those whose feed is up to date. Rows
@@ -67,6 +104,23 @@ class Cache {
   // The same, for a cache of one table.
   absl::Status Lookup(std::span<const Key> keys, std::span<float> rows,
                       const CacheLookupOptions& options = {}) const;
+
+  // Looks up any number of tables, or one many times, with one request to each node for the misses.
+  absl::Status LookupMany(std::span<const TableLookup> lookups,
+                          const CacheLookupOptions& options = {}) const;
+  absl::Status LookupMany(std::initializer_list<TableLookup> lookups,
+                          const CacheLookupOptions& options = {}) const {
+    return LookupMany(std::span(lookups.begin(), lookups.size()), options);
+  }
+
+  // Writes the keys held now, with how much each is used, to a file that replaces `path` whole or
+  // not at all. Lookups go on meanwhile. Returns how many keys it has.
+  absl::StatusOr<uint64_t> SaveHotKeys(const std::string& path) const;
+
+  // Fetches the current rows of the keys in such a file, the most used first, until the cache is
+  // full. It evicts nothing, and passes over tables that are not this cache's. The time-out is for
+  // each request. Returns how many keys it fetched.
+  absl::StatusOr<uint64_t> Preload(const std::string& path, const CallOptions& options = {}) const;
 
   CacheStats stats() const;
 

@@ -1,0 +1,67 @@
+#ifndef HOTROW_CLIENT_CACHE_MISS_QUEUE_H_
+#define HOTROW_CLIENT_CACHE_MISS_QUEUE_H_
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "client/cache/row_keeper.h"
+
+namespace hotrow::internal {
+
+// What a cache has counted. Thread-safe.
+struct Tally {
+  void Add(const LookupCounts& counts) {
+    hits.fetch_add(counts.hits, std::memory_order_relaxed);
+    if (counts.misses != 0) misses.fetch_add(counts.misses, std::memory_order_relaxed);
+    if (counts.stale != 0) stale.fetch_add(counts.stale, std::memory_order_relaxed);
+  }
+
+  std::atomic<uint64_t> hits{0};
+  std::atomic<uint64_t> misses{0};
+  std::atomic<uint64_t> stale{0};
+  std::atomic<uint64_t> masked{0};
+};
+
+// Fetches, on a thread of its own, the keys that lookups did not wait for. A key is dropped if the
+// queue is full, its node is down or its fetch fails; it comes back when it is missed again.
+class MissQueue final : public MissListener {
+ public:
+  // The references must outlive it.
+  MissQueue(Session& session, size_t tables, CacheDevice& device, RowKeeper& keeper,
+            const Freshness& freshness, Tally& tally)
+      : session_(session),
+        device_(device),
+        keeper_(keeper),
+        freshness_(freshness),
+        tally_(tally),
+        keys_(tables) {}
+  // Waits for the fetch under way.
+  ~MissQueue() override;
+
+  void OnProbed(uint32_t table, const LookupCounts& counts, std::span<const Key> missed) override;
+  void OnPending() override;
+
+ private:
+  void Wake() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Run();
+  void Fill(std::vector<std::vector<Key>>& keys);
+
+  Session& session_;
+  CacheDevice& device_;
+  RowKeeper& keeper_;
+  const Freshness& freshness_;
+  Tally& tally_;
+
+  Mutex mutex_;
+  CondVar woken_;
+  std::vector<std::vector<Key>> keys_ ABSL_GUARDED_BY(mutex_);  // By table.
+  size_t key_count_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool pending_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;  // Started when first needed.
+};
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_CACHE_MISS_QUEUE_H_

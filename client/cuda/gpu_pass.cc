@@ -1,0 +1,244 @@
+#include "client/cuda/gpu_pass.h"
+
+#include <algorithm>
+
+#include "client/cuda/counters.h"
+#include "common/status.h"
+
+namespace hotrow::gpu {
+namespace {
+
+// What to allocate for `wanted` items out of at most `limit`. With steps of four, all the buffers
+// that were outgrown come to under a third of the last.
+size_t GrowthStep(size_t wanted, size_t limit) {
+  if (wanted == 0) return 0;
+  size_t size = limit;
+  while (size / 4 >= std::max<size_t>(wanted, 1024)) size /= 4;
+  return size;
+}
+
+// Where kernels find `array` from `first` on: where it is, or in the workspace at `at`.
+template <typename T>
+T* OnGpu(std::span<T> array, Place place, size_t first, std::remove_const_t<T>* staged, size_t at) {
+  if (place == Place::kNowhere) return nullptr;
+  return place == Place::kHost ? staged + at : array.data() + first;
+}
+
+}  // namespace
+
+GpuPass::View GpuPass::ViewOf(size_t slice) const {
+  const size_t part = slices_[slice].part;
+  const internal::CacheDevice::Part& asked = lookup_.query.parts[part];
+  return {slices_[slice], asked, lookup_.places[part], lookup_.geometry.tables[asked.index].format};
+}
+
+absl::Status GpuPass::Reserve() {
+  const Geometry& geometry = lookup_.geometry;
+  const size_t keys = GrowthStep(std::max<size_t>(used_.keys, 1), geometry.pass_keys);
+  size_t packed_words = 0;
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    const View view = ViewOf(i);
+    packed_words += (view.slice.keys * view.format.words + 3) / 4 * 4;
+    if (view.places.keys == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.keys.Reserve(keys));
+    if (view.places.weights == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.weights.Reserve(keys));
+    if (view.places.found == Place::kHost)
+      HOTROW_RETURN_IF_ERROR(scratch_.host_found.Reserve(keys));
+    if (view.pooled()) HOTROW_RETURN_IF_ERROR(scratch_.sources.Reserve(keys));
+  }
+  HOTROW_RETURN_IF_ERROR(scratch_.host_counters.Reserve(internal::Passes::kMostSlices));
+  HOTROW_RETURN_IF_ERROR(
+      scratch_.counters.ReserveZeroed(internal::Passes::kMostSlices, lookup_.stream));
+  HOTROW_RETURN_IF_ERROR(scratch_.keys.host.Reserve(keys));
+  HOTROW_RETURN_IF_ERROR(scratch_.cells.ReserveZeroed(2 * keys, lookup_.stream));
+  HOTROW_RETURN_IF_ERROR(scratch_.misses.Reserve(keys));
+  HOTROW_RETURN_IF_ERROR(scratch_.rank_of_leader.Reserve(keys));
+  HOTROW_RETURN_IF_ERROR(scratch_.offsets.Reserve(GrowthStep(used_.offsets, geometry.pass_keys)));
+  HOTROW_RETURN_IF_ERROR(
+      scratch_.host_result.Reserve(GrowthStep(used_.staged_words, geometry.staging_floats)));
+  HOTROW_RETURN_IF_ERROR(
+      scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
+  if (lookup_.query.listener != nullptr) return absl::OkStatus();
+
+  // Room for every key to miss, so that a fall in the hit rate allocates nothing.
+  HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Reserve(keys));
+  return scratch_.fetched.Reserve(GrowthStep(packed_words, geometry.staging_floats));
+}
+
+// A copy straight from pageable memory may wait for the stream, with no deadline.
+absl::Status GpuPass::Prepare() {
+  HOTROW_RETURN_IF_ERROR(Reserve());
+  size_t keys = 0;
+  size_t weights = 0;
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    const View view = ViewOf(i);
+    const internal::Slice& slice = view.slice;
+    const auto stage = [&](auto array, auto* pinned) {
+      std::ranges::copy(array.subspan(slice.first_key, slice.keys), pinned + slice.at.keys);
+      return slice.at.keys + slice.keys;
+    };
+    if (view.places.keys == Place::kHost) keys = stage(view.part.keys, scratch_.keys.host.data());
+    if (view.places.weights == Place::kHost)
+      weights = stage(view.part.weights, scratch_.weights.host.data());
+    if (view.places.offsets != Place::kHost) continue;
+    std::ranges::copy(view.offsets(), scratch_.offsets.host.data() + slice.at.offsets);
+    const bool resumes = view.offsets()[0] < static_cast<int64_t>(slice.first_key);
+    if (resumes && view.places.rows == Place::kHost)
+      std::copy_n(view.rows().data(), view.format.dim, ResultOf(view));
+  }
+  HOTROW_RETURN_IF_ERROR(scratch_.keys.Send(keys, lookup_.stream));
+  HOTROW_RETURN_IF_ERROR(scratch_.weights.Send(weights, lookup_.stream));
+  return scratch_.offsets.Send(used_.offsets, lookup_.stream);
+}
+
+absl::Status GpuPass::Probe() {
+  const bool masks = lookup_.query.listener != nullptr;
+  ++scratch_.passes;
+  scratch_.probed.clear();
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    const View view = ViewOf(i);
+    const size_t at = view.slice.at.keys;
+    scratch_.probed.push_back({view.part.index, view.slice.keys, at});
+    ProbeArgs args = {.cache = lookup_.cache,
+                      .table = view.part.index,
+                      .format = view.format,
+                      .floor = view.part.floor,
+                      .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
+                      .zero_missed = masks,
+                      .keys = OnGpu(view.part.keys, view.places.keys, view.slice.first_key,
+                                    scratch_.keys.device.data(), at),
+                      .count = static_cast<uint32_t>(view.slice.keys),
+                      .found = FoundOf(view),
+                      .rows = view.pooled() ? nullptr : ResultOf(view),
+                      .sources = view.pooled() ? scratch_.sources.data() + at : nullptr,
+                      .cells = scratch_.cells.data() + 2 * at,
+                      .pass = scratch_.passes,
+                      .counters = scratch_.counters.data() + i,
+                      .misses = scratch_.misses.data() + at,
+                      .distinct_keys = scratch_.keys.host.data() + at,
+                      .rank_of_leader = scratch_.rank_of_leader.data() + at};
+    args.floor.by_shard = scratch_.floors.device.data();
+    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchProbe(args, lookup_.stream), "start a lookup"));
+    if (!view.pooled()) continue;
+
+    // A slice that missed is pooled whole after the fetch, so that its sums have the same bits
+    // whatever was cached.
+    PoolArgs pool = PoolArgsOf(i);
+    pool.rows.sources = args.sources;
+    pool.unless = masks ? nullptr : &args.counters->misses;
+    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchPool(pool, lookup_.stream), "pool rows"));
+    if (masks) continue;
+    HOTROW_RETURN_IF_ERROR(
+        CudaStatus(LaunchGatherHits(pool.rows, pool.unless, lookup_.stream), "gather rows"));
+  }
+  return CudaStatus(LaunchReport(scratch_.counters.data(), scratch_.host_counters.data(),
+                                 lookup_.stream, slices_.size()),
+                    "count the misses");
+}
+
+absl::Status GpuPass::CheckBags() const {
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    if (scratch_.host_counters.data()[i].bad_bags == 0) continue;
+    const TableLookup& lookup = ViewOf(i).part;
+    return Invalid(
+        "the offsets for table {} must start at 0, never fall and stay within its {} keys",
+        Quote(lookup.table), lookup.keys.size());
+  }
+  return absl::OkStatus();
+}
+
+std::vector<internal::SliceMisses> GpuPass::Misses() const {
+  std::vector<internal::SliceMisses> misses(slices_.size());
+  for (size_t i = 0; i < slices_.size(); ++i)
+    misses[i] = {scratch_.MissedBy(i).size(), ViewOf(i).format.words};
+  return misses;
+}
+
+absl::Status GpuPass::Fill(std::span<const internal::MissRun> runs,
+                           internal::CacheDevice::Fetch fetch) {
+  const bool zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros;
+  bool needs_found = zero_unknown;
+  std::vector<internal::RowBatch> batches;
+  batches.reserve(runs.size());
+  for (const internal::MissRun& run : runs) {
+    const View view = ViewOf(run.slice);
+    needs_found |= view.places.found != Place::kNowhere;
+    batches.push_back({view.part.index,
+                       scratch_.MissedBy(run.slice).subspan(run.first, run.count),
+                       {scratch_.fetched.host.data() + run.word_at, run.count * view.format.words},
+                       {scratch_.fetched_found.host.data() + run.key_at, run.count}});
+  }
+  HOTROW_RETURN_IF_ERROR(fetch(batches));
+  HOTROW_RETURN_IF_ERROR(
+      scratch_.fetched.Send(runs.back().word_at + batches.back().rows.size(), lookup_.stream));
+  HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Send(
+      needs_found ? runs.back().key_at + runs.back().count : 0, lookup_.stream));
+
+  for (const internal::MissRun& run : runs) {
+    const View view = ViewOf(run.slice);
+    const FillArgs args = {
+        .misses = scratch_.misses.data() + view.slice.at.keys,
+        .miss_count = scratch_.host_counters.data()[run.slice].misses,
+        .rank_of_leader = scratch_.rank_of_leader.data() + view.slice.at.keys,
+        .fetched = scratch_.fetched.device.data() + run.word_at,
+        .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
+        .first_rank = static_cast<uint32_t>(run.first),
+        .fetched_count = static_cast<uint32_t>(run.count),
+        .format = view.pooled() ? RowFormat::Verbatim(view.format.words) : view.format,
+        .zeros = zero_unknown ? lookup_.cache.zeros : nullptr,
+        .found = FoundOf(view),
+        .rows = view.pooled() ? GatheredOf(view) : ResultOf(view)};
+    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchFill(args, lookup_.stream), "fill in the missed rows"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GpuPass::PoolFilled() {
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    if (!ViewOf(i).pooled() || scratch_.MissedBy(i).empty()) continue;
+    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchPool(PoolArgsOf(i), lookup_.stream), "pool rows"));
+  }
+  return absl::OkStatus();
+}
+
+void GpuPass::Deliver() const {
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    const View view = ViewOf(i);
+    if (view.places.rows == Place::kHost)
+      std::copy_n(ResultOf(view), view.rows().size(), view.rows().data());
+    if (view.places.found == Place::kHost)
+      std::copy_n(FoundOf(view), view.slice.keys, view.part.found.data() + view.slice.first_key);
+  }
+}
+
+float* GpuPass::ResultOf(const View& view) const {
+  return OnGpu(view.rows(), view.places.rows, 0, scratch_.host_result.data(),
+               view.slice.at.staged_words);
+}
+
+uint8_t* GpuPass::FoundOf(const View& view) const {
+  return OnGpu(view.part.found, view.places.found, view.slice.first_key, scratch_.host_found.data(),
+               view.slice.at.keys);
+}
+
+float* GpuPass::GatheredOf(const View& view) const {
+  return scratch_.gathered.data() + view.slice.at.gathered_words;
+}
+
+PoolArgs GpuPass::PoolArgsOf(size_t slice) const {
+  const View view = ViewOf(slice);
+  return {.rows = {view.format, static_cast<uint32_t>(view.slice.keys), nullptr, GatheredOf(view)},
+          .first_key = static_cast<int64_t>(view.slice.first_key),
+          .part_keys = std::ssize(view.part.keys),
+          .offsets = OnGpu(view.offsets(), view.places.offsets, 0, scratch_.offsets.device.data(),
+                           view.slice.at.offsets),
+          .offset_count = view.offsets().size(),
+          .bags = view.slice.bags,
+          .starts_part = view.slice.first_bag == 0,
+          .weights = OnGpu(view.part.weights, view.places.weights, view.slice.first_key,
+                           scratch_.weights.device.data(), view.slice.at.keys),
+          .mean = view.part.pooling == Pooling::kMean,
+          .result = ResultOf(view),
+          .bad_bags = &scratch_.counters.data()[slice].bad_bags};
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,89 @@
+#ifndef HOTROW_CLIENT_CUDA_GPU_PASS_H_
+#define HOTROW_CLIENT_CUDA_GPU_PASS_H_
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "client/cache/cache_device.h"
+#include "client/cache/passes.h"
+#include "client/cuda/caller_memory.h"
+#include "client/cuda/geometry.h"
+#include "client/cuda/pool_kernels.h"
+#include "client/cuda/workspace.h"
+
+namespace hotrow::gpu {
+
+// What the passes of one lookup share.
+struct LookupContext {
+  const Geometry& geometry;
+  const CacheView& cache;
+  Workspace& scratch;
+  const internal::CacheDevice::Query& query;
+  std::span<const Places> places;  // By part.
+  cudaStream_t stream;
+};
+
+// Queues the work of one pass of a lookup, and never waits for it. Call the steps in order.
+class GpuPass {
+ public:
+  GpuPass(const LookupContext& lookup, std::span<const internal::Slice> slices,
+          const internal::Scratch& used)
+      : lookup_(lookup), scratch_(lookup.scratch), slices_(slices), used_(used) {}
+
+  // Grows the workspace, and uploads the arrays that are in host memory.
+  absl::Status Prepare();
+
+  // Answers all that the cache can, and reports to `host_counters`. These kernels alone read slots.
+  absl::Status Probe();
+
+  // With the probes ended: what is wrong with offsets that only the GPU could read.
+  absl::Status CheckBags() const;
+
+  // Fetches some misses and puts them in place. The last fill must have ended.
+  absl::Status Fill(std::span<const internal::MissRun> runs, internal::CacheDevice::Fetch fetch);
+
+  // Pools the slices that had to wait for their misses.
+  absl::Status PoolFilled();
+
+  // With all work ended: hands over the results that belong in host memory.
+  void Deliver() const;
+
+  std::vector<internal::SliceMisses> Misses() const;
+
+ private:
+  // A slice with what belongs to it.
+  struct View {
+    const internal::Slice& slice;
+    const internal::CacheDevice::Part& part;
+    const Places& places;
+    const RowFormat& format;
+
+    bool pooled() const { return part.pooling != Pooling::kNone; }
+    // In the caller's arrays.
+    std::span<float> rows() const {
+      return pooled() ? part.rows.subspan(slice.first_bag * format.dim, slice.bags * format.dim)
+                      : part.rows.subspan(slice.first_key * format.dim, slice.keys * format.dim);
+    }
+    std::span<const int64_t> offsets() const {
+      return part.offsets.subspan(slice.first_bag,
+                                  std::min(slice.bags + 1, part.offsets.size() - slice.first_bag));
+    }
+  };
+
+  View ViewOf(size_t slice) const;
+  absl::Status Reserve();
+  float* ResultOf(const View& view) const;
+  uint8_t* FoundOf(const View& view) const;
+  float* GatheredOf(const View& view) const;
+  PoolArgs PoolArgsOf(size_t slice) const;
+
+  const LookupContext& lookup_;
+  Workspace& scratch_;
+  const std::span<const internal::Slice> slices_;
+  const internal::Scratch used_;
+};
+
+}  // namespace hotrow::gpu
+
+#endif  // HOTROW_CLIENT_CUDA_GPU_PASS_H_

@@ -1,0 +1,98 @@
+// Pooling, masks and asynchronous misses with arrays in device memory, on a real or emulated GPU.
+
+#include <cmath>
+
+#include "tests/cuda/gpu_memory.h"
+#include "tests/cuda/served_tables.h"
+
+namespace hotrow::test {
+namespace {
+
+using GpuServingTest = ServedTest;
+HOTROW_TEST_ON(GpuServingTest, GpuDevices());
+
+TEST_P(GpuServingTest, EachArrayOfAPooledLookupMayBeInHostOrDeviceMemory) {
+  const Table table = FilledTable("t", 8, Dtype::kBf16);
+  const Cache cache = CacheOf({"t"});
+  const GpuStream stream;
+  const std::vector<int64_t> offsets = {0, 4, 4, 9};
+  const std::vector<float> weights = RandomValues(12, 2);
+  for (int places = 0; places < 32; ++places) {
+    SCOPED_TRACE(places);
+    const std::vector<Key> keys = KeyRange(places * 4, 12);
+    std::vector<float> rows(32, NAN);
+    std::vector<uint8_t> found(12, 9);
+    const GpuArray device_keys(keys, stream.get());
+    const GpuArray device_offsets(offsets, stream.get());
+    const GpuArray device_weights(weights, stream.get());
+    const GpuArray device_rows(rows, stream.get());
+    const GpuArray device_found(found, stream.get());
+    TableLookup lookup = {"t", keys, rows, found, Pooling::kSum, offsets, weights};
+    if ((places & 1) != 0) lookup.keys = device_keys.span();
+    if ((places & 2) != 0) lookup.offsets = device_offsets.span();
+    if ((places & 4) != 0) lookup.weights = device_weights.span();
+    if ((places & 8) != 0) lookup.rows = device_rows.span();
+    if ((places & 16) != 0) lookup.found = device_found.span();
+    const absl::Status status = cache.LookupMany({lookup}, {.stream = stream.get()});
+    if ((places & 10) == 2) {
+      EXPECT_TRUE(Fails(status, absl::StatusCode::kInvalidArgument, "its rows must be too"));
+      continue;
+    }
+    ASSERT_OK(status);
+    EXPECT_EQ((places & 8) != 0 ? device_rows.Read() : rows,
+              Pooled(Must(table.Lookup(keys)), 8, offsets, Pooling::kSum, weights));
+    EXPECT_EQ((places & 16) != 0 ? device_found.Read() : found, Must(table.Contains(keys)));
+  }
+}
+
+TEST_P(GpuServingTest, BagsInDeviceMemoryMaySpanPasses) {
+  constexpr uint32_t kDim = 4096;  // 512 rows are gathered in a pass, and 64 fetched at a time.
+  const Table table = FilledTable("t", kDim, Dtype::kFp32, 1);
+  const Cache cache = CacheOf({"t"});
+  std::vector<Key> keys(520);
+  for (size_t i = 0; i < keys.size(); ++i) keys[i] = i % 70;
+  const std::vector<int64_t> offsets = {0, 2, 2, 515, 520};
+  const GpuArray device_offsets(offsets, nullptr);
+  const GpuArray<float> means(offsets.size() * kDim, nullptr);
+  ASSERT_OK(
+      cache.LookupMany({{"t", keys, means.span(), {}, Pooling::kMean, device_offsets.span()}}));
+  EXPECT_TRUE(means.Read() == Pooled(Must(table.Lookup(keys)), kDim, offsets, Pooling::kMean));
+}
+
+TEST_P(GpuServingTest, WrongOffsetsInDeviceMemoryAreRefusedOrGiveNans) {
+  FilledTable("t", 1);
+  const Cache cache = CacheOf({"t"});
+  const std::vector<Key> keys = {1, 2, 3};
+  const GpuArray<float> sums(3, nullptr);
+  for (const std::vector<int64_t>& wrong :
+       {std::vector<int64_t>{1, 2, 3}, {0, 2, 1}, {0, 1, 4}, {0, INT64_MIN, INT64_MAX}}) {
+    const GpuArray offsets(wrong, nullptr);
+    const TableLookup lookup = {"t", keys, sums.span(), {}, Pooling::kSum, offsets.span()};
+    EXPECT_TRUE(Fails(cache.LookupMany({lookup}), absl::StatusCode::kInvalidArgument,
+                      "stay within its 3 keys"));
+    ThrowIfFailed(cudaMemsetAsync(sums.data(), 0, sums.span().size_bytes(), nullptr));
+    ASSERT_OK(cache.LookupMany({lookup}, {.misses = Misses::kAsync}));
+    EXPECT_THAT(sums.Read(), ::testing::Contains(::testing::IsNan()));
+  }
+}
+
+TEST_P(GpuServingTest, AsynchronousLookupsIntoDeviceMemoryAreCountedAndFilledBehind) {
+  const Table table = FilledTable("t", 4);
+  const Cache cache = CacheOf({"t"});
+  const GpuStream stream;
+  const GpuArray<float> rows(8, stream.get());
+  const GpuArray<uint8_t> found(2, stream.get());
+  // More of them than there are workspaces.
+  for (Key first = 0; first < 80; first += 2) {
+    ASSERT_OK(cache.LookupMany({{"t", KeyRange(first, 2), rows.span(), found.span()}},
+                               {.stream = stream.get(), .misses = Misses::kAsync}));
+  }
+  EXPECT_THAT(rows.Read(), ::testing::Each(0));
+  EXPECT_THAT(found.Read(), ::testing::Each(0));
+  ASSERT_TRUE(Eventually([&] { return cache.stats().rows == 80; }));
+  EXPECT_EQ(cache.stats().masked, 80);
+  EXPECT_EQ(MissesOf(cache, table, KeyRange(0, 80)), 0);
+}
+
+}  // namespace
+}  // namespace hotrow::test
