@@ -13,7 +13,7 @@ using Output = absl::StatusOr<std::string>;
 Parameter SpecParameter(const SpecField& field) {
   const std::map<std::string, std::string> meanings = {
       {"dim", fmt::format("Values per row, from 1 to {}; required", kMaxDim)},
-      {"dtype", "How values are stored"},
+      {"dtype", "How values are stored: fp32, fp16, bf16 or int8"},
       {"init", "The row of a new key: zeros, uniform or normal"},
       {"init_scale", "The bound of uniform, or the deviation of normal"},
       {"seed", "Picks the initial rows"},

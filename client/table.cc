@@ -11,18 +11,43 @@
 namespace hotrow {
 namespace {
 
-void SplitFullRows(const TableSpec& spec, std::span<const float> full_rows, float* rows,
-                   float* state) {
+// Turns `count` rows as the store gives them into fp32 values and, for full rows, their state.
+void Unpack(const TableSpec& spec, Columns columns, size_t count, const float* stored, float* rows,
+            float* state) {
+  if (columns == Columns::kValues) {
+    UnpackRows(spec.dtype, spec.dim, count, stored, rows);
+    return;
+  }
   const size_t state_dim = spec.state_dim();
-  for (const float* row = full_rows.data(); row != full_rows.data() + full_rows.size();) {
-    rows = std::copy_n(row, spec.dim, rows);
-    state = std::copy_n(row + spec.dim, state_dim, state);
-    row += spec.dim + state_dim;
+  const size_t row_floats = FullRowFloats(spec);
+  for (size_t i = 0; i < count; ++i, stored += row_floats) {
+    UnpackRows(spec.dtype, spec.dim, 1, stored, rows + i * spec.dim);
+    std::copy_n(stored + ValueWords(spec), state_dim, state + i * state_dim);
   }
 }
 
 absl::Status ReadOnePart(const internal::Session::Call& call, const ReadPart& part) {
   return call.backend().Read({&part, 1}, call.deadline());
+}
+
+// Reads a piece at a time, so that a large call is not held twice.
+absl::Status ReadAndUnpack(const internal::Session::Call& call, const TableInfo& table,
+                           Columns columns, std::span<const Key> keys, float* rows, float* state) {
+  constexpr size_t kRequestsPerPiece = 4;  // Enough for a store to spread over its threads.
+  const TableSpec& spec = table.spec;
+  const size_t floats = FloatsOf(columns, spec);
+  const size_t state_dim = columns == Columns::kFullRow ? spec.state_dim() : 0;
+  const size_t step = std::min(keys.size(), kRequestsPerPiece * KeysPerRequest(floats));
+  const auto stored = std::make_unique_for_overwrite<float[]>(step * floats);
+  size_t begin = 0;
+  do {
+    const auto some = keys.subspan(begin, std::min(keys.size() - begin, step));
+    HOTROW_RETURN_IF_ERROR(ReadOnePart(call, {&table, columns, some, stored.get()}));
+    Unpack(spec, columns, some.size(), stored.get(), rows + begin * spec.dim,
+           state + begin * state_dim);
+    begin += some.size();
+  } while (begin < keys.size());
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -34,6 +59,9 @@ absl::Status Table::Lookup(std::span<const Key> keys, std::span<float> rows,
                            const CallOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "rows", dim(), keys.size(), rows.size()));
+  if (info_->spec.dtype != Dtype::kFp32) {
+    return ReadAndUnpack(call, *info_, Columns::kValues, keys, rows.data(), nullptr);
+  }
   return ReadOnePart(call, {info_.get(), Columns::kValues, keys, rows.data()});
 }
 
@@ -49,20 +77,7 @@ absl::Status Table::LookupWithState(std::span<const Key> keys, std::span<float> 
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "rows", dim(), keys.size(), rows.size()));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "states", state_dim(), keys.size(), state.size()));
-  const size_t row_floats = FullRowFloats(info_->spec);
-  std::vector<float> full_rows;
-  size_t begin = 0;
-  do {
-    const auto some =
-        keys.subspan(begin, std::min(keys.size() - begin, KeysPerRequest(row_floats)));
-    full_rows.resize(some.size() * row_floats);
-    HOTROW_RETURN_IF_ERROR(
-        ReadOnePart(call, {info_.get(), Columns::kFullRow, some, full_rows.data()}));
-    SplitFullRows(info_->spec, full_rows, rows.data() + begin * dim(),
-                  state.data() + begin * state_dim());
-    begin += some.size();
-  } while (begin < keys.size());
-  return absl::OkStatus();
+  return ReadAndUnpack(call, *info_, Columns::kFullRow, keys, rows.data(), state.data());
 }
 
 absl::StatusOr<std::vector<uint8_t>> Table::Contains(std::span<const Key> keys,
@@ -103,11 +118,11 @@ absl::StatusOr<uint64_t> Table::Count(const CallOptions& options) const {
 
 absl::Status Table::Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                          const ScanOptions& options) const {
+  const Columns columns = options.state ? Columns::kFullRow : Columns::kValues;
   // The call ends before each visit, which may then use or close the store as it likes.
   const auto read_page = [&](uint64_t first_hash) -> absl::StatusOr<ScanPage> {
     HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
-    return call.backend().Scan(*info_, options.state ? Columns::kFullRow : Columns::kValues,
-                               first_hash, call.deadline());
+    return call.backend().Scan(*info_, columns, first_hash, call.deadline());
   };
   std::vector<float> rows;
   std::vector<float> state;
@@ -115,10 +130,10 @@ absl::Status Table::Scan(const std::function<absl::Status(const ScanBatch&)>& vi
     HOTROW_ASSIGN_OR_RETURN(ScanPage page, read_page(*next_hash));
     next_hash = page.next_hash;
     if (page.keys.empty()) continue;
-    if (options.state) {
+    if (options.state || info_->spec.dtype != Dtype::kFp32) {
       rows.resize(page.keys.size() * dim());
-      state.resize(page.keys.size() * state_dim());
-      SplitFullRows(info_->spec, page.rows, rows.data(), state.data());
+      state.resize(options.state ? page.keys.size() * state_dim() : 0);
+      Unpack(info_->spec, columns, page.keys.size(), page.rows.data(), rows.data(), state.data());
     } else {
       rows = std::move(page.rows);
     }

@@ -9,14 +9,11 @@
 namespace hotrow::internal {
 namespace {
 
-size_t KeysPerWrite(const WritePart& write) {
-  return KeysPerRequest(write.op == WriteOp::kErase ? 0 : FullRowFloats(write.table->spec));
-}
-
 absl::Status CheckCall(const WritePart& write, std::span<const float> state) {
   const TableInfo& table = *write.table;
-  if (write.op != WriteOp::kAssignFullRow) return CheckWrite(table, write);
-  HOTROW_RETURN_IF_ERROR(CheckWrite(table, {&table, WriteOp::kAssign, write.keys, write.rows}));
+  if (write.op == WriteOp::kPush || write.op == WriteOp::kErase) return CheckWrite(table, write);
+  HOTROW_RETURN_IF_ERROR(CheckValues(table, write.keys, write.rows));
+  if (write.op == WriteOp::kAssign) return absl::OkStatus();
   const size_t width = table.spec.state_dim();
   HOTROW_RETURN_IF_ERROR(CheckShape(table, "states", width, write.keys.size(), state.size()));
   HOTROW_RETURN_IF_ERROR(CheckFinite(table, "optimizer state", width, write.keys, state));
@@ -26,7 +23,7 @@ absl::Status CheckCall(const WritePart& write, std::span<const float> state) {
 // Sends `keys` in order, a request at a time, with the rows that `rows_of(begin, end)` gives.
 absl::Status SendInPieces(const Session::Call& call, WritePart write, std::span<const Key> keys,
                           absl::FunctionRef<std::span<const float>(size_t, size_t)> rows_of) {
-  const size_t step = KeysPerWrite(write);
+  const size_t step = KeysPerRequest(ChargedFloats(write.op, write.table->spec));
   size_t begin = 0;
   do {
     const size_t end = std::min(keys.size(), begin + step);
@@ -39,18 +36,29 @@ absl::Status SendInPieces(const Session::Call& call, WritePart write, std::span<
   return absl::OkStatus();
 }
 
+absl::Status SendPacked(const Session::Call& call, const WritePart& write) {
+  const TableSpec& spec = write.table->spec;
+  std::vector<float> packed;
+  return SendInPieces(call, write, write.keys, [&](size_t begin, size_t end) {
+    packed.resize((end - begin) * ValueWords(spec));
+    PackRows(spec.dtype, spec.dim, end - begin, write.rows.data() + begin * spec.dim,
+             packed.data());
+    return std::span<const float>(packed);
+  });
+}
+
 absl::Status SendWithState(const Session::Call& call, const WritePart& write,
                            std::span<const float> state) {
-  const size_t dim = write.table->spec.dim;
-  const size_t state_dim = write.table->spec.state_dim();
+  const TableSpec& spec = write.table->spec;
+  const size_t state_dim = spec.state_dim();
+  const size_t row_floats = FullRowFloats(spec);
   std::vector<float> full_rows;
   return SendInPieces(call, write, write.keys, [&](size_t begin, size_t end) {
-    full_rows.clear();
+    full_rows.resize((end - begin) * row_floats);  // A count of steps stays at 0.
     for (size_t i = begin; i < end; ++i) {
-      for (const auto piece :
-           {write.rows.subspan(i * dim, dim), state.subspan(i * state_dim, state_dim)}) {
-        full_rows.insert(full_rows.end(), piece.begin(), piece.end());
-      }
+      float* const row = &full_rows[(i - begin) * row_floats];
+      PackRows(spec.dtype, spec.dim, 1, &write.rows[i * spec.dim], row);
+      std::copy_n(state.data() + i * state_dim, state_dim, row + ValueWords(spec));
     }
     return std::span<const float>(full_rows);
   });
@@ -92,6 +100,9 @@ absl::Status Send(const Session::Call& call, const WritePart& write, std::span<c
     if (distinct.has_duplicates()) return SendSummed(call, write, distinct);
   }
   // Of duplicate assigns the last wins within a request, and requests go in order.
+  if (write.op == WriteOp::kAssign && write.table->spec.dtype != Dtype::kFp32) {
+    return SendPacked(call, write);
+  }
   const size_t floats = FloatsOf(write.op, write.table->spec);
   return SendInPieces(call, write, write.keys, [&](size_t begin, size_t end) {
     return write.rows.subspan(begin * floats, (end - begin) * floats);

@@ -12,7 +12,8 @@ namespace hotrow::internal {
 // Carries out one call's write, of any size: checks all of it, sends it in requests that a store
 // takes, and tells the session's caches. An error says what became of the write.
 //
-// For kAssignFullRow, `write.rows` are the values and `state` is their optimizer state.
+// `write.rows` are fp32, and are packed here. For kAssignFullRow they are only the values, and
+// `state` is their optimizer state.
 absl::Status WriteTable(Session& session, const WritePart& write, std::span<const float> state,
                         std::optional<Seconds> timeout);
 

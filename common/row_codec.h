@@ -123,18 +123,25 @@ HOTROW_HOST_DEVICE uint32_t RoundingBits(uint32_t seed, uint32_t column, float v
 // An int8 row's offset is its least value. Adding 0 makes the sign of a zero not matter.
 HOTROW_HOST_DEVICE float Int8Offset(float least) { return least + 0.0F; }
 
-// (greatest - least) / 255, moved by a last bit or two to where the unpacked row has the same scale
-// again, so that rows do not drift. A scale that would be subnormal is 0.
-HOTROW_HOST_DEVICE float Int8Scale(float least, float greatest) {
-  constexpr int kMostRounds = 8;
+// (greatest - least) / 255, or a neighbour of that if it makes code 255 unpack to `greatest`.
+HOTROW_HOST_DEVICE float Int8ScaleReaching(float least, float greatest) {
   float scale = (greatest - least) / 255;
-  for (int round = 0; round < kMostRounds; ++round) {
-    if (scale < 0x1p-126F) return 0;
-    const float again = (FromInt8(255, scale, least) - least) / 255;
-    if (again == scale) break;
-    scale = again;
+  for (int nudges = 0; nudges < 2; ++nudges) {
+    const float reached = FromInt8(255, scale, least);
+    if (reached == greatest) break;
+    const uint32_t next = reached < greatest ? BitsOf(scale) + 1 : BitsOf(scale) - 1;
+    memcpy(&scale, &next, sizeof scale);
   }
   return scale;
+}
+
+// The scale that the row will have again once it has been unpacked, so that it does not drift. One
+// that would be subnormal is 0.
+HOTROW_HOST_DEVICE float Int8Scale(float least, float greatest) {
+  const float first = Int8ScaleReaching(least, greatest);
+  const float reached = FromInt8(255, first, least);
+  const float scale = reached == greatest ? first : Int8ScaleReaching(least, reached);
+  return scale < 0x1p-126F ? 0 : scale;
 }
 
 // Whether every code unpacks to a finite value.

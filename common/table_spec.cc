@@ -12,7 +12,7 @@
 namespace hotrow {
 namespace {
 
-constexpr EnumNames<Dtype, 1> kDtypes{"dtype", {"fp32"}};
+constexpr EnumNames<Dtype, 4> kDtypes{"dtype", {"fp32", "fp16", "bf16", "int8"}};
 constexpr EnumNames<Init, 3> kInits{"init", {"zeros", "uniform", "normal"}};
 constexpr EnumNames<Optimizer, 6> kOptimizers{
     "optimizer", {"none", "sgd", "adagrad", "rowwise_adagrad", "adam", "ftrl"}};
@@ -23,6 +23,8 @@ constexpr unsigned kAdagrads = Bit(Optimizer::kAdagrad) | Bit(Optimizer::kRowwis
 
 // Small enough that no initial value overflows a float.
 constexpr double kLargestConstant = 1e30;
+// The same for fp16: a normal value is within 5.8 deviations.
+constexpr double kLargestFp16InitScale = 1e4;
 
 struct Constant {
   std::string_view name;
@@ -104,7 +106,16 @@ absl::Status ValidateTableSpec(const TableSpec& spec) {
   HOTROW_RETURN_IF_ERROR(kDtypes.Parse(kDtypes.Name(spec.dtype)).status());
   HOTROW_RETURN_IF_ERROR(kInits.Parse(kInits.Name(spec.init)).status());
   HOTROW_RETURN_IF_ERROR(kOptimizers.Parse(kOptimizers.Name(spec.optimizer)).status());
-  HOTROW_RETURN_IF_ERROR(CheckConstant("init_scale", spec.init_scale, kLargestConstant));
+  if (spec.dtype == Dtype::kInt8 && spec.optimizer != Optimizer::kNone) {
+    return Invalid("dtype int8 takes no optimizer, but it is {}: train in fp32, bf16 or fp16",
+                   kOptimizers.Name(spec.optimizer));
+  }
+  if (spec.dtype != Dtype::kFp32 && spec.optimizer != Optimizer::kNone) {
+    return Invalid("dtype {} takes no optimizer yet", kDtypes.Name(spec.dtype));
+  }
+  const bool narrow = spec.dtype == Dtype::kFp16 && spec.init != Init::kZeros;
+  HOTROW_RETURN_IF_ERROR(CheckConstant("init_scale", spec.init_scale,
+                                       narrow ? kLargestFp16InitScale : kLargestConstant));
   HOTROW_RETURN_IF_ERROR(CheckConstant("eps", spec.effective_eps(), kLargestConstant));
   if (static_cast<float>(spec.effective_eps()) == 0) {
     return Invalid("eps must be above 0 as a 32-bit float, or a zero gradient would give NaN");

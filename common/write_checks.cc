@@ -5,6 +5,26 @@
 #include "common/status.h"
 
 namespace hotrow {
+namespace {
+
+// For rows of `width` floats that start with packed values, which are no floats themselves.
+absl::Status CheckPackedRows(const TableInfo& table, size_t width, std::span<const Key> keys,
+                             std::span<const float> rows) {
+  const TableSpec& spec = table.spec;
+  if (const auto bad = FindMalformedRow(spec.dtype, spec.dim, keys.size(), width, rows.data())) {
+    return Invalid(
+        "table {}: the packed row of key {} has NaN or infinity, or padding that is not zero",
+        Quote(table.name), keys[*bad]);
+  }
+  const size_t rest = width - ValueWords(spec);
+  for (size_t i = 0; i < keys.size() && rest != 0; ++i) {
+    HOTROW_RETURN_IF_ERROR(CheckFinite(table, "optimizer state", rest, keys.subspan(i, 1),
+                                       rows.subspan((i + 1) * width - rest, rest)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status CheckShape(const TableInfo& table, std::string_view what, size_t width, size_t keys,
                         size_t floats) {
@@ -27,6 +47,20 @@ absl::Status CheckFinite(const TableInfo& table, std::string_view what, size_t w
   return Invalid("table {}: the {} of key {} has {} in column {}; only finite values can be stored",
                  Quote(table.name), what, keys[*bad / width],
                  std::isnan(rows[*bad]) ? "NaN" : "infinity", *bad % width);
+}
+
+absl::Status CheckValues(const TableInfo& table, std::span<const Key> keys,
+                         std::span<const float> rows) {
+  const TableSpec& spec = table.spec;
+  HOTROW_RETURN_IF_ERROR(CheckShape(table, "rows", spec.dim, keys.size(), rows.size()));
+  HOTROW_RETURN_IF_ERROR(CheckFinite(table, "row", spec.dim, keys, rows));
+  const std::optional<size_t> bad = FindUnpackable(spec.dtype, spec.dim, rows);
+  if (!bad) return absl::OkStatus();
+  const char* limit = "the range of an int8 row must fit a 32-bit float";
+  if (spec.dtype == Dtype::kFp16) limit = "fp16 holds magnitudes up to 65504";
+  if (spec.dtype == Dtype::kBf16) limit = "bf16 holds magnitudes up to 3.39e+38";
+  return Invalid("table {}: the row of key {} has {} in column {}; {}", Quote(table.name),
+                 keys[*bad / spec.dim], rows[*bad], *bad % spec.dim, limit);
 }
 
 absl::Status CheckState(const TableInfo& table, std::span<const Key> keys, const float* state,
@@ -63,10 +97,12 @@ absl::Status CheckWrite(const TableInfo& table, const WritePart& part) {
   const size_t width = FloatsOf(part.op, table.spec);
   HOTROW_RETURN_IF_ERROR(
       CheckShape(table, push ? "gradients" : "rows", width, part.keys.size(), part.rows.size()));
+  const bool packed = !push && width != 0 && table.spec.dtype != Dtype::kFp32;
   HOTROW_RETURN_IF_ERROR(
-      CheckFinite(table, push ? "gradient" : "row", width, part.keys, part.rows));
+      packed ? CheckPackedRows(table, width, part.keys, part.rows)
+             : CheckFinite(table, push ? "gradient" : "row", width, part.keys, part.rows));
   if (part.op != WriteOp::kAssignFullRow || part.keys.empty()) return absl::OkStatus();
-  return CheckState(table, part.keys, part.rows.data() + table.spec.dim, width);
+  return CheckState(table, part.keys, part.rows.data() + ValueWords(table.spec), width);
 }
 
 }  // namespace hotrow

@@ -52,8 +52,7 @@ absl::StatusOr<PreparedWrite> PrepareWrite(const RequestId& id, std::span<const 
     if (!generations.insert(info.generation).second) {
       return Invalid("a request writes to table {} twice", Quote(info.name));
     }
-    write.bytes +=
-        part.keys.size() * BytesPerKey(part.op == WriteOp::kErase ? 0 : FullRowFloats(info.spec));
+    write.bytes += part.keys.size() * BytesPerKey(ChargedFloats(part.op, info.spec));
     if (write.bytes > kMaxRequestBytes) {
       return Invalid("a request writes more than the limit of {}: split it",
                      FormatSize(kMaxRequestBytes));

@@ -87,8 +87,10 @@ absl::StatusOr<TableRegistry::Tables> TableRegistry::OpenTables(const storage::C
   for (const TableInfo& info : catalog.tables) {
     auto table = std::make_shared<OpenTable>(OpenTable{info});
     if (const TablePtr old = FindGeneration(info.generation)) {
-      if (FullRowFloats(old->info.spec) != FullRowFloats(info.spec)) {
-        return Invalid("table {} cannot change the size of its rows", Quote(info.name));
+      const TableSpec& was = old->info.spec;
+      if (was.dtype != info.spec.dtype || FullRowFloats(was) != FullRowFloats(info.spec)) {
+        return Invalid("table {} cannot change the size of its rows or their dtype",
+                       Quote(info.name));
       }
       table->cached = old->cached;
     } else {

@@ -46,27 +46,33 @@ absl::StatusOr<storage::LoggedPart> WriteComputer::ComputePart(const PreparedPar
   constexpr size_t kFloatsPerHelper = 128 * kKiB;
   const TableInfo& info = part.table->info;
   const uint32_t row_floats = part.op == WriteOp::kErase ? 0 : FullRowFloats(info.spec);
-  if (!part.reads_rows())
+  const size_t given_floats = FloatsOf(part.op, info.spec);
+  if (!part.reads_rows() && given_floats == row_floats)
     return storage::LoggedPart{info.generation, row_floats, part.keys, part.given};
 
   const size_t count = part.keys.size();
-  const size_t dim = info.spec.dim;
   float* const rows =
       computed_.emplace_back(std::make_unique_for_overwrite<float[]>(count * row_floats)).get();
-  HOTROW_RETURN_IF_ERROR(ReadRows(part, rows, deadline));
+  if (part.reads_rows()) HOTROW_RETURN_IF_ERROR(ReadRows(part, rows, deadline));
   const auto update = [&](size_t begin, size_t end) {
     if (part.op == WriteOp::kAssign) {
-      for (size_t i = begin; i < end; ++i)
-        std::copy_n(&part.given[i * dim], dim, rows + i * row_floats);
+      // A count of steps is not worth a read: without other state it starts afresh.
+      const bool fresh = !part.reads_rows();
+      for (size_t i = begin; i < end; ++i) {
+        float* const state =
+            std::copy_n(&part.given[i * given_floats], given_floats, rows + i * row_floats);
+        if (fresh) InitState(info.spec, state);
+      }
       return absl::OkStatus();
     }
-    const std::span<float> stepped(rows + begin * row_floats, (end - begin) * row_floats);
-    StepRows(info.spec, part.lr, end - begin, &part.given[begin * dim], stepped.data());
-    const std::optional<size_t> bad = FindNonFinite(stepped);
+    const std::optional<size_t> bad =
+        StepFullRows(info.spec, part.lr, std::span(part.keys).subspan(begin, end - begin),
+                     &part.given[begin * given_floats], rows + begin * row_floats);
     if (!bad) return absl::OkStatus();
-    return Invalid(
-        "table {}: the gradient of key {} is so large that the step gives NaN or infinity",
-        Quote(info.name), part.keys[begin + *bad / row_floats]);
+    return Invalid("table {}: the gradient of key {} is so large that the step gives {}",
+                   Quote(info.name), part.keys[begin + *bad],
+                   info.spec.dtype == Dtype::kFp32 ? "NaN or infinity"
+                                                   : "a value that the table's dtype cannot hold");
   };
   HOTROW_RETURN_IF_ERROR(pool_.RunRanges(count, kFloatsPerHelper / row_floats + 1, count, update));
   return storage::LoggedPart{info.generation, row_floats, part.keys, {rows, count * row_floats}};
@@ -96,7 +102,7 @@ absl::Status WriteComputer::ReadRows(const PreparedPart& part, float* rows, Dead
       std::copy_n(found->second, row_floats, row);
     } else {
       InitValues(info.spec, part.keys[i], row);
-      InitState(info.spec, row + info.spec.dim);
+      InitState(info.spec, row + ValueWords(info.spec));
     }
   }
   return absl::OkStatus();

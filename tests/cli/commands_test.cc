@@ -101,6 +101,20 @@ TEST_P(EveryTarget, RefusedWritesExitWith1AndChangeNothing) {
   EXPECT_EQ(Json({"table", "show", "t"})["rows"], 0);
 }
 
+TEST_F(StoreCommands, CompactTablesRoundWhatIsPut) {
+  for (const std::string dtype : {"fp16", "bf16", "int8"}) {
+    EXPECT_EQ(Json({"table", "create", dtype, "--dim", "3", "--dtype", dtype})["dtype"], dtype);
+    Out({"put", dtype, "1", "0,0.1,255"});
+  }
+  EXPECT_EQ(Out({"get", "fp16", "1"}), "1\t0,0.099975586,255\n");
+  EXPECT_EQ(Out({"get", "bf16", "1"}), "1\t0,0.100097656,255\n");
+  EXPECT_EQ(Out({"get", "int8", "1"}), "1\t0,0,255\n");
+  EXPECT_TRUE(Refused(Hotrow({"put", "fp16", "2", "0,70000,0"}), 1, "key 2 has 70000"));
+  EXPECT_TRUE(
+      Refused(Hotrow({"table", "create", "u", "--dim=3", "--dtype=int8", "--optimizer=sgd"}), 2,
+              "takes no optimizer"));
+}
+
 TEST_P(EveryTarget, ReportsStatus) {
   Out({"put", "t", "1", "1,2"});
   const json status = Json({"status", "--wait-healthy", "0"});

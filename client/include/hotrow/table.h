@@ -41,10 +41,11 @@ struct ScanBatch {
 
 // One embedding table of a Store.
 //
-// `rows` and `gradients` hold dim() floats per key, and `state` holds state_dim(), row after row.
-// A call may have any number of keys. Each row is read and written atomically; a call as a whole
-// is not. A write with a NaN or an infinity is refused before anything is applied, and OutcomeOf
-// tells whether a failed write may have happened.
+// `rows` and `gradients` hold dim() floats per key, and `state` holds state_dim(), row after row,
+// whatever the table's dtype. A call may have any number of keys. Each row is read and written
+// atomically; a call as a whole is not. A write with a NaN, an infinity or a value that the dtype
+// cannot hold is refused before anything is applied, and OutcomeOf tells whether a failed write may
+// have happened.
 //
 // A cheap handle: copies refer to the same table. Thread-safe. Calls fail once the table has been
 // dropped, even if another has taken its name.
