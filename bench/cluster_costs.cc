@@ -2,11 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ctime>
+#include <thread>
 
 #include "bench/benchmarks.h"
 #include "bench/workload.h"
+#include "server/cluster/unopened_directory.h"
+#include "server/service/peer_transport.h"
 #include "server/storage/row_store.h"
 #include "tests/support/local_cluster.h"
 #include "tests/support/temp_dir.h"
@@ -47,6 +51,25 @@ double SecondsToCopyLocally(const std::string& from, const std::string& to, size
   });
   if (copied != rows) throw std::runtime_error("the local copy lacks rows");
   return seconds;
+}
+
+// Asks a node, as another would, until it has no replica left.
+void AwaitErasure(const test::ServerProcess& node, const std::string& name) {
+  const auto directory = Checked(cluster::UnopenedDirectory::Inspect(
+      {.directory = node.data_dir()}, {.cluster = test::LocalCluster::kName, .node = name}));
+  const cluster::Request survey = {
+      {directory.applicant().identity.cluster_id}, name, cluster::Survey{}};
+  const auto is_vacant = [](const cluster::ReplicaReport& replica) {
+    return engine::ReplicaState{replica.condition, replica.applied, replica.last}.is_vacant();
+  };
+  const std::unique_ptr<cluster::Transport> transport = service::MakePeerTransport();
+  for (const Deadline give_up = Deadline::After(std::chrono::minutes(2)); !give_up.expired();) {
+    const cluster::Reply reply =
+        Checked(transport->Call(node.address(), survey, give_up.remaining(), [] { return true; }));
+    if (std::ranges::all_of(std::get<cluster::SurveyReply>(reply.body).replicas, is_vacant)) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  throw std::runtime_error("the old copies are not erased");
 }
 
 double CpuSeconds(test::LocalCluster& nodes) {
@@ -111,7 +134,10 @@ Results ShardMoves(size_t shrink) {
   nodes.node(0).Start();
   nodes.AddNode();
   nodes.AwaitHealthy();
-  const double move_seconds = SecondsOf([&] { Checked(Checked(store.GetCluster()).Drain(first)); });
+  const double move_seconds = SecondsOf([&] {
+    Checked(Checked(store.GetCluster()).Drain(first));
+    AwaitErasure(nodes.node(0), first);
+  });
 
   size_t found = 0;
   Check(table.Scan([&](const ScanBatch& batch) {

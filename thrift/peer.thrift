@@ -49,7 +49,6 @@ struct Copy {
 struct CopyReply {
   1: binary replica  // ReplicaReport
   2: i64 run
-  3: bool erased
 }
 
 struct Digest {

@@ -213,6 +213,21 @@ void RowCache::Erase(const Table& table, std::span<const Key> keys) {
                  });
 }
 
+void RowCache::EraseIf(const std::function<bool(Key)>& unwanted) {
+  for (PageId page = 0;; ++page) {
+    const MutexLock lock(mutex_);
+    if (page >= pool_.limit()) return;
+    const SizeClass* const owner = slabs_.OwnerOf(page);
+    if (owner == nullptr) continue;
+    for (uint32_t i = 0; i < owner->shape.slots; ++i) {
+      const SlotId slot = slabs_.SlotAt(page, i);
+      const SlotHeader& header = arena_.Header(slot);
+      if (header.table.get() != 0 && unwanted(header.key.get())) RemoveRow(slot);
+    }
+    if (slabs_.IsEmpty(page)) FreePages({&page, 1});
+  }
+}
+
 void RowCache::SetCapacity(size_t bytes) {
   const MutexLock lock(mutex_);
   const PageId old_limit = pool_.limit();

@@ -2,6 +2,7 @@
 #define HOTROW_COMMON_ROW_CACHE_ROW_CACHE_H_
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -82,6 +83,9 @@ class RowCache {
   void Put(const Table& table, std::span<const Key> keys, const float* rows, WhenFull when_full,
            uint64_t stamp = 0, const uint8_t* marks = nullptr);
   void Erase(const Table& table, std::span<const Key> keys);
+
+  // Drops the rows, of all tables, whose keys are `unwanted`. Others' writes go on meanwhile.
+  void EraseIf(const std::function<bool(Key)>& unwanted);
 
   // Moves the capacity, within what the cache was created with. Memory above it is released.
   void SetCapacity(size_t bytes);

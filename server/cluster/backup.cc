@@ -106,8 +106,7 @@ absl::StatusOr<CopyReply> Backup::TakeCopy(const Copy& copy) {
     if (copy.run != node_.run) return Outdated(shard);
     const std::pair id(record.primary_since, copy.session);
     if (copy.step == 0 && id > session.id) {
-      session = {
-          .id = id, .open = true, .unflushed = session.unflushed, .unerased = engine::RowCursor{}};
+      session = {.id = id, .open = true, .unflushed = session.unflushed};
     }
     if (id != session.id || !session.open) return Outdated(shard);
     if (copy.step == session.steps_taken) {
@@ -116,13 +115,13 @@ absl::StatusOr<CopyReply> Backup::TakeCopy(const Copy& copy) {
     }
     if (copy.step + 1 != session.steps_taken) return Outdated(shard);
   }
-  return CopyReply{ReportOf(node_.ReplicaOf(shard)), node_.run, !session.unerased};
+  return CopyReply{ReportOf(node_.ReplicaOf(shard)), node_.run};
 }
 
 absl::Status Backup::TakeCopyStep(const Copy& copy) {
   const Shard shard = copy.record.shard;
   const engine::ReplicaState replica = node_.ReplicaOf(shard);
-  if (copy.kind == Copy::Kind::kErase) return EraseSome(shard);
+  if (copy.kind == Copy::Kind::kErase) return Discard({&shard, 1});
   const bool continues = copy.step != 0
                              ? replica.condition != engine::Condition::kWhole
                              : replica.condition == engine::Condition::kWhole &&
@@ -144,26 +143,17 @@ absl::Status Backup::TakeCopyStep(const Copy& copy) {
   return node_.Take({&step, 1}, /*logged=*/!in_bulk);
 }
 
-absl::Status Backup::EraseSome(Shard shard) {
-  CopySession& session = node_.At(shard).copy;
-  if (node_.ReplicaOf(shard).condition != engine::Condition::kPartial) {
-    const storage::ReplicaStep discard = {storage::StepKind::kDiscard, shard};
-    HOTROW_RETURN_IF_ERROR(node_.Take({&discard, 1}));
+// Leaves the replicas partial, and without rows.
+absl::Status Backup::Discard(std::span<const Shard> shards) {
+  std::vector<storage::ReplicaStep> steps;
+  std::vector<Shard> with_rows;
+  for (const Shard shard : shards) {
+    steps.push_back({storage::StepKind::kDiscard, shard});
+    if (!node_.ReplicaOf(shard).is_vacant()) with_rows.push_back(shard);
   }
-  if (!session.unerased) return absl::OkStatus();
-  const engine::RowCursor from = *session.unerased;
-  HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.Unlocked([&] {
-    return node_.store.ReadStretch(shard, from, /*erasing=*/true, DiskDeadline());
-  }));
-  if (stretch.rows != 0) {
-    const storage::ReplicaStep erase = {.kind = storage::StepKind::kFill,
-                                        .shard = shard,
-                                        .bytes = storage::Share(std::move(stretch.writes))};
-    session.unflushed = true;
-    HOTROW_RETURN_IF_ERROR(node_.Take({&erase, 1}, /*logged=*/false));
-  }
-  session.unerased = stretch.next;
-  return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(node_.Take(steps));
+  if (with_rows.empty()) return absl::OkStatus();
+  return node_.Unlocked([&] { return node_.store.EraseRows(with_rows, DiskDeadline()); });
 }
 
 // What was not logged must be on the disk before anything that is logged builds on it.
@@ -201,8 +191,7 @@ absl::StatusOr<DigestReply> DigestStretch(NodeState& node, Shard shard, engine::
   };
   DigestReply reply = {.tables_version = node.map->tables_version};
   HOTROW_RETURN_IF_ERROR(node.Unlocked([&]() -> absl::Status {
-    HOTROW_ASSIGN_OR_RETURN(stretch,
-                            node.store.ReadStretch(shard, from, /*erasing=*/false, DiskDeadline()));
+    HOTROW_ASSIGN_OR_RETURN(stretch, node.store.ReadStretch(shard, from, DiskDeadline()));
     HOTROW_ASSIGN_OR_RETURN(const auto writes, storage::ParseWrites(stretch.writes));
     for (const storage::LoggedWrite& write : writes) {
       for (const storage::LoggedPart& part : write.parts) {
@@ -230,37 +219,24 @@ bool Backup::IsUnwanted(Shard shard) const {
          !node_.ReplicaOf(shard).is_vacant();
 }
 
-bool Backup::EraseUnwanted() {
-  if (!node_.map->IsCurrent(node_.self) || node_.IsUnwell() || node_.Now() < node_.copying_until)
-    return false;
-  for (const Shard shard : node_.AllShards()) {
-    if (IsUnwanted(shard)) return EraseWhole(shard).ok();
+// All at once, since the cost is a flush and a pass over the host tier, for one shard or for many.
+absl::Status Backup::EraseUnwanted() {
+  if (!node_.map->IsCurrent(node_.self) || node_.IsUnwell()) return absl::OkStatus();
+  std::vector<Shard> shards = node_.AllShards();
+  std::erase_if(shards, [&](Shard shard) { return node_.At(shard).busy || !IsUnwanted(shard); });
+  if (shards.empty()) return absl::OkStatus();
+  const Turn turn(node_, shards);
+  std::vector<storage::ReplicaStep> vacate;
+  for (const Shard shard : shards) {
+    node_.At(shard).copy.open = false;
+    vacate.push_back({.kind = storage::StepKind::kSettle,
+                      .shard = shard,
+                      .bytes = storage::Share(engine::ShardLedger().Encode())});
   }
-  return false;
-}
-
-// A primary can begin a copy here only in a later epoch, which ends this.
-absl::Status Backup::EraseWhole(Shard shard) {
-  const Epoch epoch = node_.RecordOf(shard).epoch;
-  CopySession& session = node_.At(shard).copy;
-  for (bool first = true;; first = false) {
-    HOTROW_RETURN_IF_ERROR(Turn::Await(node_, {&shard, 1}));
-    const Turn turn(node_, {shard});
-    if (node_.stopping || node_.RecordOf(shard).epoch != epoch) return Outdated(shard);
-    if (first) {
-      session.open = false;
-      session.unerased = engine::RowCursor{};
-    }
-    HOTROW_RETURN_IF_ERROR(EraseSome(shard));
-    if (session.unerased) continue;
-    HOTROW_RETURN_IF_ERROR(FlushBulk(shard));
-    const storage::ReplicaStep vacate = {.kind = storage::StepKind::kSettle,
-                                         .shard = shard,
-                                         .bytes = storage::Share(engine::ShardLedger().Encode())};
-    HOTROW_RETURN_IF_ERROR(node_.Take({&vacate, 1}));
-    node_.store.Reclaim(shard);
-    return absl::OkStatus();
-  }
+  HOTROW_RETURN_IF_ERROR(Discard(shards));
+  HOTROW_RETURN_IF_ERROR(node_.Take(vacate));
+  for (const Shard shard : shards) node_.store.Reclaim(shard);
+  return absl::OkStatus();
 }
 
 }  // namespace hotrow::cluster

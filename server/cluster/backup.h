@@ -17,16 +17,15 @@ class Backup {
   absl::StatusOr<CopyReply> TakeCopy(const Copy& copy);
   absl::StatusOr<DigestReply> DigestAt(const Digest& digest);
 
-  // Erases a shard whose copies are all in place elsewhere, if there is one, and returns whether.
-  bool EraseUnwanted();
+  // Erases the shards whose copies are all in place elsewhere.
+  absl::Status EraseUnwanted();
 
  private:
   bool Obeys(const ShardEpoch& record) const;
   bool IsUnwanted(Shard shard) const;
   absl::Status TakeCopyStep(const Copy& copy);
-  absl::Status EraseSome(Shard shard);
+  absl::Status Discard(std::span<const Shard> shards);
   absl::Status FlushBulk(Shard shard);
-  absl::Status EraseWhole(Shard shard);
 
   NodeState& node_;
 };

@@ -58,7 +58,7 @@ struct AppendReply {
 struct Copy {
   enum class Kind : uint8_t {
     kProbe,
-    kErase,     // Some more of whatever rows the replica has.
+    kErase,     // Whatever rows the replica has.
     kBulkRows,  // Rows of a replica that is being filled anew, which need not be logged.
     kRows,
     kLedger,  // The last step.
@@ -82,7 +82,6 @@ struct ReplicaReport {
 struct CopyReply {
   ReplicaReport replica;
   uint64_t run = 0;
-  bool erased = false;
 };
 
 // From a primary that is holding its writes: the checksums of a stretch of rows.

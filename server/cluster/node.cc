@@ -49,10 +49,7 @@ void Node::StartTasks() {
     keeper_.SaveCopy(MapPtr(state_.map)).IgnoreError();  // It is tried again at the next tick.
     keeper_.AdoptOffered();
   });
-  repeat([this] {
-    while (backup_.EraseUnwanted()) {
-    }
-  });
+  repeat([this] { backup_.EraseUnwanted().IgnoreError(); });
   for (int i = 0; i < kCopiesAtOnce; ++i) {
     repeat([this] {
       while (!state_.stopping && CopyOneShard(state_, ++copies_begun_)) {

@@ -90,7 +90,6 @@ struct CopySession {
   bool open = false;
   uint64_t steps_taken = 0;
   bool unflushed = false;
-  std::optional<engine::RowCursor> unerased;
 };
 
 struct LocalShard {
@@ -148,7 +147,6 @@ struct NodeState {
   Time leases_unknown_until;  // An earlier run may have granted any.
   Time awake_since;           // Silence before this may have been our own.
   Time last_awake;
-  Time copying_until;               // A moment after this node last sent a part of a copy.
   Time unwell_until;                // The disk has refused a write lately.
   std::multiset<Time> steps_begun;  // Of the calls of Take that are under way.
   std::vector<LocalShard> shards;

@@ -48,9 +48,6 @@ class ShardCopy {
                  .bytes = storage::Share(std::move(bytes))};
     for (int tries = 1;; ++tries) {
       if (!Wanted()) return absl::CancelledError("");
-      // Erasing what has moved already would slow the rest down, unless that is held back anyway.
-      if (node_.RecordOf(shard_).copy_bytes_per_s == 0)
-        node_.copying_until = node_.Now() + kPatience;
       epoch_ = node_.RecordOf(shard_).epoch;
       copy.record = {.shard = shard_, .epoch = epoch_};
       // While writes are held, a node that does not answer must not be waited for.
@@ -79,16 +76,13 @@ class ShardCopy {
   }
 
   absl::Status SendEverything() {
-    for (bool erased = false; !erased;) {
-      HOTROW_ASSIGN_OR_RETURN(const CopyReply reply, Send(Copy::Kind::kErase));
-      erased = reply.erased;
-    }
+    HOTROW_RETURN_IF_ERROR(Send(Copy::Kind::kErase).status());
     sent_through_ = node_.ReplicaOf(shard_).applied;
     rows_kind_ = Copy::Kind::kBulkRows;
     for (unsent_ = engine::RowCursor{}; unsent_;) {
       const Time began = node_.Now();
       HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.Unlocked([&] {
-        return node_.store.ReadStretch(shard_, *unsent_, /*erasing=*/false, DiskDeadline());
+        return node_.store.ReadStretch(shard_, *unsent_, DiskDeadline());
       }));
       const size_t bytes = stretch.writes.size();
       if (bytes != 0) HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::move(stretch.writes)).status());

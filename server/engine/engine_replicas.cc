@@ -119,8 +119,13 @@ class EngineReplicas final : public ReplicaStore {
 
   absl::Status Flush(Deadline deadline) override { return parts_.flush(deadline); }
 
-  absl::StatusOr<Stretch> ReadStretch(Shard shard, RowCursor from, bool erasing,
-                                      Deadline deadline) override {
+  // The flush leaves no row of theirs in the buffers, nor in the log for a restart to bring back.
+  absl::Status EraseRows(std::span<const Shard> erased, Deadline deadline) override {
+    HOTROW_RETURN_IF_ERROR(Flush(deadline));
+    return parts_.tiers.EraseShards(erased, shards());
+  }
+
+  absl::StatusOr<Stretch> ReadStretch(Shard shard, RowCursor from, Deadline deadline) override {
     std::vector<TablePtr> tables = parts_.tables.List();
     std::erase_if(tables, [&](const TablePtr& t) { return t->info.generation < from.generation; });
     std::sort(tables.begin(), tables.end(), [](const TablePtr& a, const TablePtr& b) {
@@ -130,7 +135,7 @@ class EngineReplicas final : public ReplicaStore {
     for (const TablePtr& table : tables) {
       const uint64_t generation = table->info.generation;
       const uint64_t first_hash = generation == from.generation ? from.hash : 0;
-      GatheredRows rows = {generation, erasing ? 0 : FullRowFloats(table->info.spec)};
+      GatheredRows rows = {generation, FullRowFloats(table->info.spec)};
       const size_t room = kStretchBytes - std::min(kStretchBytes, stretch.writes.size());
       const size_t limit = room / BytesPerKey(rows.row_floats) + 1;
       rows.rows.reserve(limit * rows.row_floats * sizeof(float));

@@ -61,8 +61,11 @@ class ReplicaStore {
                             Deadline deadline) = 0;
   virtual absl::Status Flush(Deadline deadline) = 0;
 
-  // About a megabyte of rows from `from` on. With `erasing`, writes that erase them instead.
-  virtual absl::StatusOr<Stretch> ReadStretch(storage::Shard shard, RowCursor from, bool erasing,
+  // Erases all rows of partial replicas, durably. It needs the shards to itself.
+  virtual absl::Status EraseRows(std::span<const storage::Shard> shards, Deadline deadline) = 0;
+
+  // About a megabyte of rows from `from` on.
+  virtual absl::StatusOr<Stretch> ReadStretch(storage::Shard shard, RowCursor from,
                                               Deadline deadline) = 0;
   // Appends to `writes` what gives a replica the rows, or the absence, of the first of some
   // distinct keys, up to about a megabyte, and returns how many those are.

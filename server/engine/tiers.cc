@@ -123,10 +123,12 @@ absl::Status Tiers::ReadMisses(const OpenTable& table, std::span<const Key> keys
 
   std::vector<size_t> unbuffered;
   uint64_t freezes_before = 0;
+  uint64_t erasures_before = 0;
   {
     KeySubset buffered(row_floats);
     const ReaderLock lock(mutex_);
     freezes_before = freezes_;
+    erasures_before = shard_erasures_;
     for (size_t i = 0; i < keys.size(); ++i) {
       const std::optional<const float*> row = FindBuffered(generation, keys[i]);
       if (!row) unbuffered.push_back(i);
@@ -147,8 +149,8 @@ absl::Status Tiers::ReadMisses(const OpenTable& table, std::span<const Key> keys
   KeySubset current(row_floats);
   const ReaderLock lock(mutex_);
   // A row that was overwritten during the read must not reach the host tier. The buffers tell
-  // which were, unless the one that took those writes has come and gone.
-  const bool buffers_tell = thaws_ <= freezes_before;
+  // which were, unless the one that took those writes has come and gone, or shards were erased.
+  const bool buffers_tell = thaws_ <= freezes_before && shard_erasures_ == erasures_before;
   for (size_t i = 0; i < ssd_keys.size(); ++i) {
     if (found[i] == 0) continue;
     const float* const row = ssd_rows.get() + i * row_floats;
@@ -249,6 +251,19 @@ void Tiers::Apply(const OpenTable& table, std::span<const Key> keys, const float
       host_tier_.Put(*table.cached, some, some_rows, RowCache::WhenFull::kSkip);
     }
   }
+}
+
+absl::Status Tiers::EraseShards(std::span<const storage::Shard> erased, uint32_t shards) {
+  HOTROW_RETURN_IF_ERROR(ssd_.Ingest(
+      1, [](size_t, storage::RowStore::Add) { return absl::OkStatus(); }, erased));
+  {
+    const WriterLock lock(mutex_);
+    ++shard_erasures_;
+  }
+  std::vector<uint8_t> is_erased(shards);
+  for (const storage::Shard shard : erased) is_erased[IndexOf(shard)] = 1;
+  host_tier_.EraseIf([&](Key key) { return is_erased[ShardOfHash(HashKey(key), shards)] != 0; });
+  return absl::OkStatus();
 }
 
 bool Tiers::ActiveBufferIsFull() const {

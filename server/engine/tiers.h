@@ -45,6 +45,9 @@ class Tiers {
   // Stores full rows of distinct keys, or with null `rows` erases the keys.
   void Apply(const OpenTable& table, std::span<const Key> keys, const float* rows);
 
+  // Erases all rows of some shards, durably. The buffers must have none of them, and get none.
+  absl::Status EraseShards(std::span<const storage::Shard> erased, uint32_t shards);
+
   bool ActiveBufferIsFull() const;
   bool IsWritingBack() const;
   uint64_t BufferedBytes() const;
@@ -85,6 +88,7 @@ class Tiers {
   std::unique_ptr<WriteBuffer> spare_ ABSL_GUARDED_BY(mutex_);
   uint64_t freezes_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t thaws_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t shard_erasures_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace hotrow::engine

@@ -118,7 +118,6 @@ void PutBody(const cluster::CopyReply& reply, peer::Reply& out) {
   out.__isset.copy = true;
   out.copy.replica = storage::BytesOf(reply.replica);
   out.copy.run = static_cast<int64_t>(reply.run);
-  out.copy.erased = reply.erased;
 }
 
 void PutBody(const cluster::DigestReply& reply, peer::Reply& out) {
@@ -186,7 +185,7 @@ absl::Status GetBody(const std::string& in, cluster::AppendReply& reply) {
 }
 
 absl::Status GetBody(const peer::CopyReply& in, cluster::CopyReply& reply) {
-  reply = {.run = static_cast<uint64_t>(in.run), .erased = in.erased};
+  reply = {.run = static_cast<uint64_t>(in.run)};
   return UnpackOne(in.replica, reply.replica);
 }
 

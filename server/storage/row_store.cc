@@ -42,12 +42,18 @@ absl::Status ScanTimedOut(const TableInfo& table) {
 }
 
 absl::Status WriteTableFile(const rocksdb::Options& options, const std::string& path,
+                            std::span<const Shard> erased,
                             absl::FunctionRef<absl::Status(RowStore::Add add)> fill) {
   constexpr std::string_view kDoing = "cannot write rows back to the SSD";
   rocksdb::EnvOptions file_options(options);
   file_options.use_direct_writes = options.use_direct_io_for_flush_and_compaction;
   rocksdb::SstFileWriter writer(file_options, options, nullptr, /*invalidate_page_cache=*/false);
   HOTROW_RETURN_IF_ERROR(FromRocks(writer.Open(path), kDoing));
+  for (const Shard shard : erased) {
+    const RowKey begin(shard, 1, 0);
+    const RowKey end(shard, UINT64_MAX, 0);
+    HOTROW_RETURN_IF_ERROR(FromRocks(writer.DeleteRange(begin.slice(), end.slice()), kDoing));
+  }
   HOTROW_RETURN_IF_ERROR(fill([&](const RowKey& key, std::optional<std::string_view> value) {
     return FromRocks(value ? writer.Put(key.slice(), *value) : writer.Delete(key.slice()), kDoing);
   }));
@@ -90,7 +96,8 @@ absl::Status RowStore::Get(const TableInfo& table, std::span<const Key> keys, fl
     return RowKey(Shard{ShardOfHash(hash, shards_)}, table.generation, hash);
   };
   // RocksDB reads files from newest to oldest, so a block that it asks for has the latest row if
-  // any.
+  // any. It stops at a file that erases the shard, and with no snapshots to keep rows for, that
+  // file has only newer ones.
   const auto finish = [&](size_t i, std::string_view block) {
     const std::optional<std::string_view> value = FindInDataBlock(block, key_at(i));
     if (!value || value->size() != row_floats * sizeof(float)) return false;
@@ -157,7 +164,10 @@ absl::Status RowStore::Scan(const TableInfo& table, Shard shard, uint64_t first_
 }
 
 absl::Status RowStore::Ingest(size_t files,
-                              absl::FunctionRef<absl::Status(size_t file, Add add)> fill) {
+                              absl::FunctionRef<absl::Status(size_t file, Add add)> fill,
+                              std::span<const Shard> erased) {
+  HOTROW_CHECK(erased.empty() || files == 1);  // The files' ranges must not overlap.
+  const MutexLock lock(ingest_mutex_);
   const uint64_t count = ingests_ + 1;
   std::vector<std::string> paths;
   for (size_t file = 0; file < files; ++file) {
@@ -165,7 +175,7 @@ absl::Status RowStore::Ingest(size_t files,
   }
   HOTROW_RETURN_IF_ERROR(DeleteIncomingFiles(directory_));
   absl::Status status = builders_.Run(files, [&](size_t file) {
-    return WriteTableFile(database_->options(), paths[file], [&](Add add) {
+    return WriteTableFile(database_->options(), paths[file], erased, [&](Add add) {
       HOTROW_RETURN_IF_ERROR(fill(file, add));
       return file + 1 < files ? absl::OkStatus() : add(RowKey::ForIngestCount(), BytesOf(count));
     });

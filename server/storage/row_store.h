@@ -30,7 +30,7 @@ struct RowStoreOptions {
 enum class Backlog { kNone, kGrowing, kExcessive };
 
 // The SSD tier: full rows in RocksDB. They arrive only as sorted files, which are ingested
-// atomically and durably. Thread-safe, with one Ingest at a time.
+// atomically and durably. Thread-safe.
 class RowStore {
  public:
   // Takes the next key, in ascending order, with its value or, to erase it, none.
@@ -55,7 +55,9 @@ class RowStore {
   uint64_t reads() const { return reads_done_; }
 
   // Has `fill` write each of `files` files, side by side and with keys apart, and adds all or none.
-  absl::Status Ingest(size_t files, absl::FunctionRef<absl::Status(size_t file, Add add)> fill);
+  // With them goes the erasure of all earlier rows of the `erased` shards.
+  absl::Status Ingest(size_t files, absl::FunctionRef<absl::Status(size_t file, Add add)> fill,
+                      std::span<const Shard> erased = {});
   size_t files_per_ingest() const { return builders_.width(); }
 
   // Also gets compactions going again if an error has stopped them.
@@ -92,6 +94,7 @@ class RowStore {
   const Directory directory_;
   const uint32_t shards_;
   ParallelReads reads_;
+  Mutex ingest_mutex_;
   ThreadPool builders_;
   std::atomic<uint64_t> ingests_{0};
   std::atomic<uint64_t> reads_done_{0};

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "common/key_hash.h"
 #include "server/engine/change_history.h"
 #include "tests/server/engine_fixture.h"
 
@@ -79,6 +80,19 @@ class StepStore {
       const ScanPage page = Must(engine->Scan(table, Columns::kValues, *next, Soon()));
       for (size_t i = 0; i < page.keys.size(); ++i) counts[page.keys[i]] = page.rows[i * kDim];
       next = page.next_hash;
+    }
+    return counts;
+  }
+
+  // Of the keys that have a row.
+  std::map<Key, float> LookUp(std::span<const Key> keys) const {
+    std::vector<float> rows(keys.size() * kDim);
+    std::vector<uint8_t> found(keys.size());
+    const ReadPart part = {&table, Columns::kValues, keys, rows.data(), found.data()};
+    EXPECT_OK(engine->Read({&part, 1}, Soon()));
+    std::map<Key, float> counts;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (found[i] != 0) counts[keys[i]] = rows[i * kDim];
     }
     return counts;
   }
@@ -166,8 +180,7 @@ TEST(Replicas, ACopyBringsRowsAndRequestIdsAndIsKnownToBeUnfinishedUntilThen) {
   const auto copy_rows = [&] {
     size_t stretches = 0;
     for (std::optional<engine::RowCursor> next = engine::RowCursor{}; next; ++stretches) {
-      const engine::Stretch stretch =
-          Must(from.replicas().ReadStretch(Shard{0}, *next, false, Soon()));
+      const engine::Stretch stretch = Must(from.replicas().ReadStretch(Shard{0}, *next, Soon()));
       ASSERT_OK(to.Take({.kind = StepKind::kFill, .bytes = storage::Share(stretch.writes)},
                         /*logged=*/false));
       next = stretch.next;
@@ -188,6 +201,32 @@ TEST(Replicas, ACopyBringsRowsAndRequestIdsAndIsKnownToBeUnfinishedUntilThen) {
   EXPECT_EQ(to.state().applied, At(1, 2));
   EXPECT_EQ(to.Counts(), from.Counts());
   EXPECT_EQ(to.replicas().replica(Shard{0}).EncodeLedger(), ledger);
+}
+
+// Enough rounds for RocksDB to merge erasures with the rows from before and after them.
+TEST(Replicas, AnErasedShardIsGoneFromEveryTierAndCanBeFilledAgain) {
+  constexpr uint32_t kShards = 4;
+  const std::vector<Key> all = KeyRange(0, 6000);
+  StepStore store(kShards, 16 * kMiB);
+  std::mt19937_64 random(1);
+  CountsByKey expected;
+  for (int round = 1; round <= 16; ++round) {
+    const std::vector<Key> keys = KeyRange(random() % 3000, 3000);
+    store.Write(store.Compute(keys));
+    for (const Key key : keys) ++expected[key];
+
+    const Shard shard{static_cast<uint32_t>(random() % kShards)};
+    ASSERT_OK(store.Take({StepKind::kDiscard, shard}));
+    ASSERT_OK(store.replicas().EraseRows({&shard, 1}, Soon()));
+    ASSERT_OK(store.Take(
+        {StepKind::kSettle, shard, {}, {}, storage::Share(engine::ShardLedger().Encode())}));
+    std::erase_if(expected, [&](const auto& count) {
+      return ShardOfHash(HashKey(count.first), kShards) == IndexOf(shard);
+    });
+    if (round % 5 == 0) store.Crash();
+    ASSERT_TRUE(store.LookUp(all) == expected) << "round " << round;
+    ASSERT_TRUE(store.Counts() == expected) << "round " << round;
+  }
 }
 
 TEST(Replicas, ARetryComesToNoEntry) {

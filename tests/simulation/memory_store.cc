@@ -114,14 +114,25 @@ absl::Status MemoryStore::Flush(Deadline /*deadline*/) {
   return absl::OkStatus();
 }
 
+absl::Status MemoryStore::EraseRows(std::span<const Shard> shards, Deadline deadline) {
+  HOTROW_RETURN_IF_ERROR(Flush(deadline));
+  HOTROW_RETURN_IF_ERROR(UseDisk());
+  for (const Shard shard : shards) {
+    HOTROW_CHECK(replica(shard).state().condition == engine::Condition::kPartial);
+    counters_[IndexOf(shard)].clear();
+    disk_.counters[IndexOf(shard)].clear();
+  }
+  return UseDisk();
+}
+
 absl::StatusOr<engine::Stretch> MemoryStore::ReadStretch(Shard shard, engine::RowCursor from,
-                                                         bool erasing, Deadline /*deadline*/) {
+                                                         Deadline /*deadline*/) {
   HOTROW_RETURN_IF_ERROR(UseDisk());
   const auto& counters = counters_[IndexOf(shard)];
   engine::Stretch stretch;
   auto row = counters.lower_bound(from.hash);
   for (; row != counters.end() && stretch.rows < kRowsAtOnce; ++row, ++stretch.rows) {
-    AppendCounter({}, UnhashKey(row->first), erasing ? nullptr : &row->second, stretch.writes);
+    AppendCounter({}, UnhashKey(row->first), &row->second, stretch.writes);
   }
   if (row != counters.end()) stretch.next = {kGeneration, row->first};
   HOTROW_RETURN_IF_ERROR(UseDisk());

@@ -47,7 +47,8 @@ class MemoryStore final : public engine::ReplicaStore {
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged,
                     Deadline deadline) override;
   absl::Status Flush(Deadline deadline) override;
-  absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from, bool erasing,
+  absl::Status EraseRows(std::span<const Shard> shards, Deadline deadline) override;
+  absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from,
                                               Deadline deadline) override;
   absl::StatusOr<size_t> ReadKeys(uint64_t generation, std::span<const Key> keys,
                                   std::string& writes, Deadline deadline) override;
