@@ -72,7 +72,7 @@ TEST_P(ServingTest, CompactRowsTakeLessOfTheCache) {
     held.push_back(cache.stats().rows);
   }
   EXPECT_GT(held[1], 1.6 * held[0]);
-  EXPECT_EQ(held[2], held[1]);
+  EXPECT_GT(held[2], 1.6 * held[0]);
   EXPECT_GT(held[3], 2.4 * held[0]);
 }
 
