@@ -4,6 +4,7 @@ add_library(hotrow_common STATIC
   durability.cc
   endpoint.cc
   fork.cc
+  give_way.cc
   key.cc
   logging.cc
   mapped_memory.cc

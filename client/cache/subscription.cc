@@ -3,12 +3,32 @@
 #include <algorithm>
 
 #include "client/remote/retries.h"
+#include "common/give_way.h"
 
 namespace hotrow::internal {
 namespace {
 
 // What a node gets to answer in, beyond a poll's wait.
 constexpr auto kPollGrace = std::chrono::milliseconds(500);
+
+// A lookup that has missed waits while the cache takes in changes, so those come in pieces. They
+// are few, since each costs a round trip.
+std::vector<ChangePage> PiecesOf(const ChangePage& page) {
+  constexpr size_t kFewestKeys = 256;
+  constexpr size_t kMostPieces = 4;
+  size_t keys = 0;
+  for (const ChangePage::Table& table : page.tables) keys += table.keys.size();
+  std::vector<ChangePage> pieces(std::clamp<size_t>(keys / kFewestKeys, 1, kMostPieces));
+  for (const ChangePage::Table& table : page.tables) {
+    const auto start_of = [&](size_t piece) {
+      return table.keys.begin() + static_cast<ptrdiff_t>(table.keys.size() * piece / pieces.size());
+    };
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      pieces[i].tables.push_back({{start_of(i), start_of(i + 1)}, table.dropped});
+    }
+  }
+  return pieces;
+}
 
 }  // namespace
 
@@ -105,7 +125,10 @@ bool Subscription::Poll(std::vector<FeedCursor>& cursors) {
       call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
   for (const FeedCursor& cursor : cursors) freshness_.SetDown(cursor.shard, !page.ok());
   if (!page.ok() || page->shards != freshness_.shards()) return false;
-  apply_(*page, *call);
+  for (const ChangePage& piece : PiecesOf(*page)) {
+    GiveWay();
+    apply_(piece, *call);
+  }
   bool all_served = true;
   for (size_t i = 0; i < cursors.size(); ++i) {
     const FeedCursor& cursor = page->cursors[i];

@@ -1,6 +1,7 @@
 #include "common/row_cache/row_cache.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -138,24 +139,27 @@ template <typename Visit>
 void RowCache::ForEachKey(const Table& table, std::span<const Key> keys, Visit visit) {
   constexpr size_t kStep = 8;
   const row_cache::PageShape& shape = table.size_class_.shape;
+  const auto buckets_of = [&](Key key) {
+    const KeyHash hash = KeyHash::Of(table.tag_, key);
+    const row_cache::Segment& segment = index_.SegmentOf(hash);
+    const size_t bucket = hash.bucket(segment.buckets);
+    return std::array{&segment.At(bucket), &segment.At(segment.OtherBucket(bucket, hash.digest()))};
+  };
   for (size_t n = 0; n < keys.size() + 2 * kStep; ++n) {
     if (n < keys.size()) {
-      const KeyHash hash = KeyHash::Of(table.tag_, keys[n]);
-      const row_cache::Segment& segment = index_.SegmentOf(hash);
-      const size_t bucket = hash.bucket(segment.buckets);
-      __builtin_prefetch(&segment.At(bucket));
-      __builtin_prefetch(&segment.At(segment.OtherBucket(bucket, hash.digest())));
+      for (const row_cache::Bucket* bucket : buckets_of(keys[n])) __builtin_prefetch(bucket);
     }
     if (n - kStep < keys.size()) {
-      const KeyHash hash = KeyHash::Of(table.tag_, keys[n - kStep]);
-      const row_cache::Segment& segment = index_.SegmentOf(hash);
-      for (const auto& entry : segment.At(hash.bucket(segment.buckets)).entries) {
-        if (row_cache::DigestOf(entry.get()) != hash.digest()) continue;
-        const SlotId slot = row_cache::SlotOf(entry.get());
-        __builtin_prefetch(&arena_.Header(slot), 1);
-        for (size_t at = 0; at < std::min(shape.row_bytes, 512U);
-             at += row_cache::kCacheLineBytes) {
-          __builtin_prefetch(arena_.Row(slot, shape) + at, 1);
+      const uint32_t digest = KeyHash::Of(table.tag_, keys[n - kStep]).digest();
+      for (const row_cache::Bucket* bucket : buckets_of(keys[n - kStep])) {
+        for (const auto& entry : bucket->entries) {
+          if (row_cache::DigestOf(entry.get()) != digest) continue;
+          const SlotId slot = row_cache::SlotOf(entry.get());
+          __builtin_prefetch(&arena_.Header(slot), 1);
+          for (size_t at = 0; at < std::min(shape.row_bytes, 512U);
+               at += row_cache::kCacheLineBytes) {
+            __builtin_prefetch(arena_.Row(slot, shape) + at, 1);
+          }
         }
       }
     }

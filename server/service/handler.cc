@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/give_way.h"
 #include "common/version.h"
 #include "thrift/cluster_conversions.h"
 
@@ -139,6 +140,7 @@ void Handler::writeRows(const wire::Call& call, const wire::RequestId& id,
     bytes += writes[i].keys.size() * BytesPerKey(0) + writes[i].rows.size_bytes();
   }
   const auto turn = TakeTurn(gates_.writes, bytes, deadline);  // For merging duplicates.
+  GiveWay();
   Raise(engine_.WriteOnce(wire::FromWire(id), writes, deadline));
 }
 

@@ -56,6 +56,17 @@ TEST_P(FeedTest, RowsThatAreHeldAreReadAgainAndNoOthers) {
   EXPECT_EQ(cache.stats().refreshed, held.size());
 }
 
+TEST_P(FeedTest, ALargeWriteIsTakenInToItsLastKey) {
+  const std::vector<Key> held = KeyRange(0, 1027);  // Several pieces, of unequal sizes.
+  Write(held, 1);
+  const Cache cache = CacheOf({"t"}, 4 * kMiB, 3600, {});
+  ASSERT_TRUE(ComesToHit(cache, held, 1));
+
+  Write(held, 2);
+  ASSERT_TRUE(Eventually([&] { return cache.stats().refreshed >= held.size(); }));
+  EXPECT_EQ(Versions(cache, held), std::vector<int>(held.size(), 2));
+}
+
 TEST_P(FeedTest, ARowThatDoesNotChangeOutlivesTheBound) {
   const std::vector<Key> keys = KeyRange(0, 50);
   Write(keys, 1);
