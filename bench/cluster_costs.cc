@@ -75,13 +75,7 @@ void AwaitErasure(const test::ServerProcess& node, const std::string& name) {
 double CpuSeconds(test::LocalCluster& nodes) {
   double seconds = 0;
   for (int node = 0; node < nodes.size(); ++node) {
-    clockid_t clock{};
-    timespec used{};
-    if (clock_getcpuclockid(nodes.node(node).process().pid(), &clock) != 0 ||
-        clock_gettime(clock, &used) != 0) {
-      throw std::runtime_error("cannot read a server's CPU time");
-    }
-    seconds += static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+    seconds += nodes.node(node).process().CpuSeconds();
   }
   return seconds;
 }

@@ -153,7 +153,7 @@ Results Subscribers(size_t shrink) {
     worker.keys = zipf.NextKeys(all_steps * kServingBatch);
   }
 
-  Updater updater(nodes.target(), {rows, 2 * kServingBatch, all_steps});
+  Updater updater(nodes.target(), {rows, 2 * kServingBatch, kServingBatch, all_steps});
   std::vector<std::future<void>> running;
   for (Worker& worker : workers) {
     const Clock::time_point start = updater.start() + kWorkerInterval * running.size() / count;

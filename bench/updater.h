@@ -9,13 +9,14 @@
 
 namespace hotrow::bench {
 
-// Batch n, from 0, gives version n + 1 to kServingBatch distinct rows: the first kAlwaysUpdated,
+// Batch n, from 0, gives version n + 1 to `batch_rows` distinct rows: the first kAlwaysUpdated,
 // and others that are drawn as lookups' keys are. Batches are due at a fixed rate.
 struct UpdatePlan {
   static constexpr size_t kAlwaysUpdated = 8;
 
   size_t table_rows = 0;
   size_t rows_per_s = 0;
+  size_t batch_rows = 0;
   size_t batches = 0;
   // If not 0, this many batches alternate with a pause that is as long.
   size_t batches_per_slice = 0;
