@@ -110,9 +110,6 @@ absl::Status ValidateTableSpec(const TableSpec& spec) {
     return Invalid("dtype int8 takes no optimizer, but it is {}: train in fp32, bf16 or fp16",
                    kOptimizers.Name(spec.optimizer));
   }
-  if (spec.dtype != Dtype::kFp32 && spec.optimizer != Optimizer::kNone) {
-    return Invalid("dtype {} takes no optimizer yet", kDtypes.Name(spec.dtype));
-  }
   const bool narrow = spec.dtype == Dtype::kFp16 && spec.init != Init::kZeros;
   HOTROW_RETURN_IF_ERROR(CheckConstant("init_scale", spec.init_scale,
                                        narrow ? kLargestFp16InitScale : kLargestConstant));

@@ -93,7 +93,7 @@ absl::Status Tiers::ReadRange(const OpenTable& table, const ReadPart& part, size
         continue;
       }
       InitValues(spec, distinct.keys()[i], row);
-      if (floats > spec.dim) InitState(spec, row + spec.dim);
+      if (part.columns == Columns::kFullRow) InitState(spec, row + ValueWords(spec));
     }
     return absl::OkStatus();
   };

@@ -4,6 +4,7 @@ target_compile_options(hotrow_fake_cluster PRIVATE -O1)
 
 hotrow_test(client_test
   SOURCES
+    dtypes_test.cc
     fill_guard_test.cc
     memory_test.cc
     model_test.cc

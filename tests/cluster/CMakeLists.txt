@@ -5,6 +5,7 @@ target_compile_options(hotrow_cluster_checks PRIVATE -O1)
 
 hotrow_test(cluster_test
   SOURCES
+    compact_tables_test.cc
     embedded_nodes_test.cc
     etcd_map_store_test.cc
     map_json_test.cc
