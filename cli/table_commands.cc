@@ -27,11 +27,13 @@ Parameter SpecParameter(const SpecField& field) {
       {"l1", "For ftrl"},
       {"l2", "For ftrl"},
       {"eps", "For adagrad (default: 1e-10), rowwise_adagrad and adam"},
+      {"ttl", "Seconds after its last write at which a row expires; 0 for never"},
   };
   std::string help = meanings.contains(field.name) ? meanings.at(field.name) : field.name;
   if (field.name != "dim") help += fmt::format(" (default: {})", field.value);
   const bool whole = field.name == "dim" || field.name == "seed";
-  const char* const number = whole ? "N" : "X";
+  const char* number = whole ? "N" : "X";
+  if (field.name == "ttl") number = "SECONDS";
   return {Parameter::Kind::kOption, FlagFor(field.name), field.is_number ? number : "NAME", help};
 }
 
@@ -85,14 +87,22 @@ absl::Status ShowTable(const Arguments& arguments) {
 }
 
 absl::Status AlterTable(const Arguments& arguments) {
-  const std::optional<std::string> lr = arguments.Find("--lr");
-  if (!lr) return AsUsageError(Invalid("say what to change, with --lr"));
   TableSpec spec = {.dim = 1};
-  HOTROW_RETURN_IF_ERROR(AsUsageError(SetSpecField("lr", *lr, spec)));
+  TableChange change;
+  if (const auto lr = arguments.Find("--lr")) {
+    HOTROW_RETURN_IF_ERROR(AsUsageError(SetSpecField("lr", *lr, spec)));
+    change.lr = spec.lr;
+  }
+  if (const auto ttl = arguments.Find("--ttl")) {
+    HOTROW_RETURN_IF_ERROR(AsUsageError(SetSpecField("ttl", *ttl, spec)));
+    change.ttl = spec.ttl;
+  }
+  if (!change.lr && !change.ttl) {
+    return AsUsageError(Invalid("say what to change, with --lr or --ttl"));
+  }
   HOTROW_RETURN_IF_ERROR(AsUsageError(ValidateTableSpec(spec)));
   return RunOnStore(arguments, [&](const Store& store) -> Output {
-    HOTROW_ASSIGN_OR_RETURN(const TableInfo info,
-                            store.AlterTable(arguments.One("NAME"), {.lr = spec.lr}));
+    HOTROW_ASSIGN_OR_RETURN(const TableInfo info, store.AlterTable(arguments.One("NAME"), change));
     return Render(arguments, TableReport{info});
   });
 }
@@ -109,6 +119,7 @@ absl::Status DropTable(const Arguments& arguments) {
 Command TableCommand() {
   const Parameter name = {Parameter::Kind::kOperand, "NAME", "", "The table"};
   const Parameter lr = {Parameter::Kind::kOption, "--lr", "X", "The new learning rate"};
+  const Parameter ttl = {Parameter::Kind::kOption, "--ttl", "SECONDS", "The new ttl; 0 removes it"};
   const Parameter json = JsonParameter();
   std::vector<Parameter> create = {name};
   for (const SpecField& field : DescribeSpec({})) create.push_back(SpecParameter(field));
@@ -123,8 +134,8 @@ Command TableCommand() {
               {"list", "List the tables", WithStoreParameters({json}), ListTables},
               {"show", "Show a table's spec and count its rows", WithStoreParameters({name, json}),
                ShowTable},
-              {"alter", "Change a table's learning rate", WithStoreParameters({name, lr, json}),
-               AlterTable},
+              {"alter", "Change a table's learning rate or ttl",
+               WithStoreParameters({name, lr, ttl, json}), AlterTable},
               {"drop", "Delete a table and its rows", WithStoreParameters({name}), DropTable},
           },
   };

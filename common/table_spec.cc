@@ -26,6 +26,9 @@ constexpr double kLargestConstant = 1e30;
 // The same for fp16: a normal value is within 5.8 deviations.
 constexpr double kLargestFp16InitScale = 1e4;
 
+// Some 30 years: write times are seconds in 32 bits.
+constexpr double kLongestTtl = 1e9;
+
 struct Constant {
   std::string_view name;
   double TableSpec::*field;
@@ -113,6 +116,7 @@ absl::Status ValidateTableSpec(const TableSpec& spec) {
   const bool narrow = spec.dtype == Dtype::kFp16 && spec.init != Init::kZeros;
   HOTROW_RETURN_IF_ERROR(CheckConstant("init_scale", spec.init_scale,
                                        narrow ? kLargestFp16InitScale : kLargestConstant));
+  HOTROW_RETURN_IF_ERROR(CheckConstant("ttl", spec.ttl, kLongestTtl));
   HOTROW_RETURN_IF_ERROR(CheckConstant("eps", spec.effective_eps(), kLargestConstant));
   if (static_cast<float>(spec.effective_eps()) == 0) {
     return Invalid("eps must be above 0 as a 32-bit float, or a zero gradient would give NaN");
@@ -142,6 +146,7 @@ std::vector<SpecField> DescribeSpec(const TableSpec& spec) {
     fields.push_back(number(constant.name, spec.*constant.field, uses(constant.used_by)));
   }
   fields.push_back(number("eps", spec.effective_eps(), uses(kAdagrads | Bit(Optimizer::kAdam))));
+  fields.push_back(number("ttl", spec.ttl, true));
   return fields;
 }
 
@@ -152,6 +157,7 @@ absl::Status SetSpecField(std::string_view name, std::string_view value, TableSp
   if (name == "init_scale") return ParseSpecNumber(name, value, spec.init_scale);
   if (name == "seed") return ParseSpecNumber(name, value, spec.seed);
   if (name == "optimizer") return ParseSpecEnum(kOptimizers, value, spec.optimizer);
+  if (name == "ttl") return ParseSpecNumber(name, value, spec.ttl);
   if (name == "eps") return ParseSpecNumber(name, value, spec.eps.emplace());
   for (const Constant& constant : kConstants) {
     if (name == constant.name) return ParseSpecNumber(name, value, spec.*constant.field);

@@ -5,6 +5,7 @@ add_library(hotrow_engine STATIC
   engine/engine.cc
   engine/engine_options.cc
   engine/engine_replicas.cc
+  engine/expirer.cc
   engine/housekeeper.cc
   engine/prepared_write.cc
   engine/reclaimer.cc

@@ -59,6 +59,7 @@ absl::StatusOr<TableSpec> SpecFromWire(const Settings& settings) {
 Settings ToWire(const TableChange& change) {
   Settings settings;
   if (change.lr) settings["lr"] = fmt::format("{}", *change.lr);
+  if (change.ttl) settings["ttl"] = fmt::format("{}", *change.ttl);
   return settings;
 }
 
@@ -66,8 +67,9 @@ absl::StatusOr<TableChange> ChangeFromWire(const Settings& settings) {
   HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, SpecFromWire(settings));
   TableChange change;
   for (const auto& [name, value] : settings) {
-    if (name != "lr") return Invalid("a table's {} cannot be altered", name);
-    change.lr = spec.lr;
+    if (name != "lr" && name != "ttl") return Invalid("a table's {} cannot be altered", name);
+    if (name == "lr") change.lr = spec.lr;
+    if (name == "ttl") change.ttl = spec.ttl;
   }
   return change;
 }

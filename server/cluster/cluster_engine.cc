@@ -33,6 +33,10 @@ class NodeEngine final : public ClusterEngine {
   NodeEngine(std::unique_ptr<MapStore> map_store, std::unique_ptr<Transport> transport)
       : map_store_(std::move(map_store)), transport_(std::move(transport)) {}
 
+  ~NodeEngine() override {
+    if (node_ != nullptr) NodeEngine::Stop();
+  }
+
   // Among nodes that start together, one may found the cluster, or take the name, after another has
   // been admitted. That one takes its new store back, and applies once more.
   absl::Status Start(const NodeSettings& settings, engine::EngineOptions engine_options) {
@@ -47,7 +51,14 @@ class NodeEngine final : public ClusterEngine {
       }));
       HOTROW_ASSIGN_OR_RETURN(local_, engine::Engine::Open(engine_options));
       auto node = Node::Start(settings, {*runtime_, *transport_, *map_store_, local_->replicas()});
-      if (node.ok()) node_ = *std::move(node);
+      if (node.ok()) {
+        node_ = *std::move(node);
+        local_->StartExpiring([this] { return ShardsLed(); },
+                              [this](engine::Proposal& sweep, Deadline deadline) {
+                                return node_->Write(sweep, deadline.remaining());
+                              });
+        return absl::OkStatus();
+      }
       if (!absl::IsFailedPrecondition(node.status()) || directory.had_store()) return node.status();
       local_.reset();
       HOTROW_RETURN_IF_ERROR(directory.RemoveNewFiles());
@@ -209,10 +220,21 @@ class NodeEngine final : public ClusterEngine {
 
   absl::StatusOr<Reply> Answer(const Request& request) override { return node_->Answer(request); }
   void Leave() override { node_->Leave(); }
-  void Stop() override { node_->Stop(); }
+  void Stop() override {
+    node_->Stop();
+    local_->StopExpiring();
+  }
 
  private:
   uint32_t shards() const { return local_->replicas().shards(); }
+
+  std::vector<bool> ShardsLed() {
+    std::vector<Shard> all;
+    for (uint32_t shard = 0; shard < shards(); ++shard) all.push_back(Shard{shard});
+    std::vector<bool> led;
+    for (const Epoch term : node_->ReadableTerms(all)) led.push_back(term != Epoch{});
+    return led;
+  }
 
   static absl::Status NotHeardOf(const TableInfo& table) {
     return Error(absl::StatusCode::kUnavailable, "the node has not heard of table {}",

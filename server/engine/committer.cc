@@ -230,7 +230,7 @@ absl::Status Committer::ApplyRows(const storage::LoggedPart& part) {
                  "the log is corrupt: it has rows of the wrong size for table {}",
                  Quote(table->info.name));
   }
-  tiers_.Apply(*table, part.keys, part.row_floats != 0 ? part.rows.data() : nullptr);
+  tiers_.Apply(*table, part);
   housekeeper_.NoteWrite(part.keys.size());
   return absl::OkStatus();
 }

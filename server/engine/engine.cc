@@ -8,6 +8,7 @@
 #include "common/version.h"
 #include "server/engine/change_pages.h"
 #include "server/engine/engine_replicas.h"
+#include "server/engine/expirer.h"
 #include "server/engine/reclaimer.h"
 #include "server/engine/table_scan.h"
 #include "server/engine/write_queue.h"
@@ -70,6 +71,7 @@ class DirectoryEngine final : public LocalEngine {
         pool_(options_.threads != 0 ? options_.threads : AvailableCores()) {}
 
   ~DirectoryEngine() override {
+    expirer_.reset();
     reclaimer_.reset();
     write_back_.reset();
     housekeeper_.reset();
@@ -174,7 +176,10 @@ class DirectoryEngine final : public LocalEngine {
     return StatusOf(all_shards_, deadline);
   }
 
-  absl::Status Close(Deadline deadline) override { return Flush(deadline); }
+  absl::Status Close(Deadline deadline) override {
+    StopExpiring();
+    return Flush(deadline);
+  }
 
   ClientId IssueClientId() override {
     std::random_device entropy;
@@ -189,7 +194,23 @@ class DirectoryEngine final : public LocalEngine {
     return ProposalOf(std::move(write));
   }
 
+  void StartExpiring(std::function<std::vector<bool>()> shards_led,
+                     std::function<absl::Status(Proposal&, Deadline)> write) override {
+    const auto propose = [write = std::move(write)](PreparedWrite sweep, Deadline deadline) {
+      return write(*ProposalOf(std::move(sweep)), deadline);
+    };
+    StartExpirer({std::move(shards_led), propose});
+  }
+
+  void StopExpiring() override { expirer_.reset(); }
+
  private:
+  EngineParts Parts();
+
+  void StartExpirer(Expirer::Writer writer) {
+    expirer_ = std::make_unique<Expirer>(Parts(), *ssd_, std::move(writer));
+  }
+
   absl::StatusOr<PreparedWrite> Prepare(const RequestId& id, std::span<const WritePart> parts) {
     if (id.client.issued_ms > NewestClientMs() + kClientLifetime.count()) {
       return absl::AbortedError("the client's id was not issued by this store");
@@ -235,6 +256,7 @@ class DirectoryEngine final : public LocalEngine {
   std::unique_ptr<WriteQueue> queue_;
   std::unique_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<ReplicaStore> replicas_;
+  std::unique_ptr<Expirer> expirer_;
 
   alignas(row_cache::kCacheLineBytes) std::atomic<uint64_t> memory_hits_{0};
   std::atomic<uint64_t> ssd_hits_{0};
@@ -285,11 +307,27 @@ absl::Status DirectoryEngine::Start() {
     if (is_node && committer_->replicas()[IndexOf(shard)].state().is_vacant())
       reclaimer_->Wake(shard);
   }
-  replicas_ = MakeEngineReplicas(
-      {directory, *tables_, *tiers_, pool_, *committer_, *queue_, *reclaimer_,
-       options_.wall_clock_ms, [this](Deadline deadline) { return Flush(deadline); },
-       [this](auto shards, Deadline deadline) { return StatusOf(shards, deadline); }});
+  replicas_ = MakeEngineReplicas(Parts());
+  if (!options_.in_cluster) {
+    StartExpirer({[this] { return std::vector<bool>(shards_, true); },
+                  [this](PreparedWrite sweep, Deadline deadline) {
+                    return queue_->Write(sweep, deadline);
+                  }});
+  }
   return absl::OkStatus();
+}
+
+EngineParts DirectoryEngine::Parts() {
+  return {storage::Directory(options_.file_system, options_.directory),
+          *tables_,
+          *tiers_,
+          pool_,
+          *committer_,
+          *queue_,
+          *reclaimer_,
+          options_.wall_clock_ms,
+          [this](Deadline deadline) { return Flush(deadline); },
+          [this](auto shards, Deadline deadline) { return StatusOf(shards, deadline); }};
 }
 
 absl::StatusOr<StoreStatus> DirectoryEngine::StatusOf(std::span<const storage::Shard> shards,

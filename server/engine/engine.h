@@ -1,7 +1,9 @@
 #ifndef HOTROW_SERVER_ENGINE_ENGINE_H_
 #define HOTROW_SERVER_ENGINE_ENGINE_H_
 
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "common/backend.h"
 #include "server/engine/engine_options.h"
@@ -38,6 +40,12 @@ class LocalEngine : public Engine {
   virtual absl::StatusOr<uint64_t> CountShards(const TableInfo& table,
                                                std::span<const storage::Shard> shards,
                                                Deadline deadline) = 0;
+
+  // Has rows expire in the shards that the node leads, by proposals that it hands to `write`. The
+  // functions are called from another thread, until StopExpiring returns.
+  virtual void StartExpiring(std::function<std::vector<bool>()> shards_led,
+                             std::function<absl::Status(Proposal&, Deadline)> write) = 0;
+  virtual void StopExpiring() = 0;
 };
 
 }  // namespace hotrow::engine

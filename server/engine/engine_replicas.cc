@@ -20,26 +20,6 @@ struct PreparedProposal final : Proposal {
   PreparedWrite write;
 };
 
-// Rows gathered for a part of a write.
-struct GatheredRows {
-  void Add(Key key, const void* row) {
-    keys.push_back(key);
-    const auto* const bytes = static_cast<const char*>(row);
-    rows.append(bytes, row_floats * sizeof(float));
-  }
-  LoggedPart AsPart() const {
-    return {generation,
-            row_floats,
-            keys,
-            {reinterpret_cast<const float*>(rows.data()), keys.size() * row_floats}};
-  }
-
-  uint64_t generation = 0;
-  uint32_t row_floats = 0;
-  std::vector<Key> keys;
-  std::string rows;
-};
-
 // Appends to each shard's entry a write with its share of the keys.
 void AppendByShard(const LoggedWrite& write, std::vector<std::string>& entries) {
   struct Place {
@@ -53,19 +33,19 @@ void AppendByShard(const LoggedWrite& write, std::vector<std::string>& entries) 
       places[ShardOfHash(HashKey(keys[i]), entries.size())].push_back({part, i});
     }
   }
-  std::vector<GatheredRows> gathered(write.parts.size());
+  std::vector<TimedRows> gathered(write.parts.size());
   for (size_t shard = 0; shard < entries.size(); ++shard) {
     LoggedWrite share = {.id = write.id};
     for (auto place = places[shard].begin(); place != places[shard].end();) {
       const uint32_t number = place->part;
       const LoggedPart& part = write.parts[number];
-      GatheredRows& rows = gathered[number];
+      TimedRows& rows = gathered[number];
       rows.generation = part.generation;
       rows.row_floats = part.row_floats;
-      rows.keys.clear();
-      rows.rows.clear();
+      rows.Clear();
       for (; place != places[shard].end() && place->part == number; ++place) {
-        rows.Add(part.keys[place->key], part.rows.data() + size_t{place->key} * part.row_floats);
+        rows.Add(part.keys[place->key], part.rows.data() + size_t{place->key} * part.row_floats,
+                 part.times.empty() ? storage::kUntimed : part.times[place->key]);
       }
       share.parts.push_back(rows.AsPart());
     }
@@ -73,7 +53,7 @@ void AppendByShard(const LoggedWrite& write, std::vector<std::string>& entries) 
   }
 }
 
-void AppendRows(const GatheredRows& rows, std::string& writes) {
+void AppendRows(const TimedRows& rows, std::string& writes) {
   if (!rows.keys.empty()) storage::AppendWrite({.parts = {rows.AsPart()}}, writes);
 }
 
@@ -87,7 +67,8 @@ class EngineReplicas final : public ReplicaStore {
   }
 
   std::vector<std::string> Compute(std::span<Proposal* const> group, Deadline deadline) override {
-    WriteComputer computer(parts_.committer.replicas(), parts_.tiers, parts_.pool);
+    const uint64_t now_ms = parts_.wall_clock_ms();
+    WriteComputer computer(parts_.committer.replicas(), parts_.tiers, parts_.pool, now_ms);
     std::vector<std::string> entries(shards());
     for (Proposal* const proposal : group) {
       const absl::StatusOr<LoggedWrite> write =
@@ -95,7 +76,6 @@ class EngineReplicas final : public ReplicaStore {
       proposal->status = write.status();
       if (write.ok()) AppendByShard(*write, entries);
     }
-    const uint64_t now_ms = parts_.wall_clock_ms();
     for (uint32_t shard = 0; shard < entries.size(); ++shard) {
       if (entries[shard].empty()) continue;
       const std::optional<uint64_t> through_ms =
@@ -135,15 +115,16 @@ class EngineReplicas final : public ReplicaStore {
     for (const TablePtr& table : tables) {
       const uint64_t generation = table->info.generation;
       const uint64_t first_hash = generation == from.generation ? from.hash : 0;
-      GatheredRows rows = {generation, FullRowFloats(table->info.spec)};
+      TimedRows rows = {generation, FullRowFloats(table->info.spec)};
       const size_t room = kStretchBytes - std::min(kStretchBytes, stretch.writes.size());
       const size_t limit = room / BytesPerKey(rows.row_floats) + 1;
       rows.rows.reserve(limit * rows.row_floats * sizeof(float));
       HOTROW_ASSIGN_OR_RETURN(
           const std::optional<uint64_t> next_hash,
-          parts_.tiers.ScanShard(
-              *table, shard, first_hash, rows.row_floats, limit, deadline,
-              [&](uint64_t hash, const void* row) { rows.Add(UnhashKey(hash), row); }));
+          parts_.tiers.ScanShard(*table, shard, first_hash, rows.row_floats, limit, deadline,
+                                 [&](uint64_t hash, const void* row, storage::WriteTime time) {
+                                   rows.Add(UnhashKey(hash), row, time);
+                                 }));
       AppendRows(rows, stretch.writes);
       stretch.rows += rows.keys.size();
       if (next_hash) {
@@ -162,16 +143,13 @@ class EngineReplicas final : public ReplicaStore {
     if (table == nullptr) return keys.size();
     const uint32_t row_floats = FullRowFloats(table->info.spec);
     keys = keys.first(std::min(keys.size(), kStretchBytes / BytesPerKey(row_floats)));
-    std::vector<float> rows(keys.size() * row_floats);
-    std::vector<uint8_t> found(keys.size());
-    TierHits uncounted;
-    HOTROW_RETURN_IF_ERROR(
-        parts_.tiers.Read(*table, {nullptr, Columns::kFullRow, keys, rows.data(), found.data()},
-                          deadline, uncounted));
-    GatheredRows present = {generation, row_floats};
-    GatheredRows absent = {generation, 0};
+    TimedRows read = {generation, row_floats, {keys.begin(), keys.end()}};
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<uint8_t> found,
+                            parts_.tiers.ReadTimed(*table, read, std::nullopt, deadline));
+    TimedRows present = {generation, row_floats};
+    TimedRows absent = {generation, 0};
     for (size_t i = 0; i < keys.size(); ++i) {
-      (found[i] != 0 ? present : absent).Add(keys[i], &rows[i * row_floats]);
+      (found[i] != 0 ? present : absent).Add(keys[i], read.RowAt(i), read.times[i]);
     }
     AppendRows(present, writes);
     AppendRows(absent, writes);

@@ -1,12 +1,14 @@
 #ifndef HOTROW_SERVER_ENGINE_PREPARED_WRITE_H_
 #define HOTROW_SERVER_ENGINE_PREPARED_WRITE_H_
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/backend.h"
 #include "server/engine/table_registry.h"
+#include "server/engine/tiers.h"
 
 namespace hotrow::engine {
 
@@ -28,10 +30,20 @@ struct PreparedPart {
   void Keep(std::span<const size_t> positions);
 };
 
+// Rows that a scan found expired or without a time. They may have been written since, so what
+// becomes of them is decided only in the write's turn.
+struct Sweep {
+  TablePtr table;
+  uint64_t wall_clock_ms = 0;
+  Tiers::Mark scanned_after;
+  TimedRows rows;
+};
+
 // All of a write's work that can be done before its turn comes.
 struct PreparedWrite {
   RequestId id;
   std::vector<PreparedPart> parts;
+  std::optional<Sweep> sweep;  // Instead of parts.
   std::vector<bool> touches_shard;
   size_t bytes = 0;  // At least what it takes in a log record.
 };

@@ -27,6 +27,13 @@ void Reclaimer::Wake(std::optional<storage::Shard> vacated) {
   changed_.NotifyOne();
 }
 
+void Reclaimer::NoteErased(uint64_t bytes) {
+  const MutexLock lock(mutex_);
+  erased_bytes_ += bytes;
+  wanted_ = true;
+  changed_.NotifyOne();
+}
+
 void Reclaimer::Spare(storage::Shard shard) {
   const MutexLock lock(mutex_);
   vacated_.erase(shard);
@@ -49,13 +56,15 @@ void Reclaimer::Run() {
     if (changed_.WaitUntil(mutex_, not_before_) || !not_before_.expired()) continue;
     wanted_ = false;
     const std::vector<storage::Shard> vacated(vacated_.begin(), vacated_.end());
+    const uint64_t erased_bytes = erased_bytes_;
     auto garbage = std::exchange(garbage_, {});
     mutex_.Unlock();
     garbage.clear();
-    const absl::StatusOr<bool> rewritten = ssd_.Reclaim(vacated);
+    const absl::StatusOr<bool> rewritten = ssd_.Reclaim(vacated, erased_bytes);
     if (!rewritten.ok()) LogWarning(Message(rewritten.status()));
     mutex_.Lock();
     if (!rewritten.value_or(false)) continue;
+    erased_bytes_ -= erased_bytes;
     for (const storage::Shard shard : vacated) vacated_.erase(shard);
   }
 }

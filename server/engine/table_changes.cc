@@ -61,6 +61,7 @@ absl::StatusOr<TableInfo> ChangeTable(const TableInfo& table, const TableChange&
       return Invalid("table {} has no optimizer, and so no lr", Quote(stored.name));
     }
     spec.lr = change.lr.value_or(spec.lr);
+    spec.ttl = change.ttl.value_or(spec.ttl);
     HOTROW_RETURN_IF_ERROR(Annotate(ValidateTableSpec(spec), "table " + Quote(stored.name)));
     stored.spec = spec;
     return stored;

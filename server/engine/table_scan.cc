@@ -15,7 +15,7 @@ absl::StatusOr<ScanPage> ScanTable(Tiers& tiers, const OpenTable& table, uint32_
   const size_t floats = FloatsOf(columns, table.info.spec);
   const size_t limit = page_bytes / BytesPerKey(floats);
   ScanPage page = {.next_hash = first_hash};
-  const auto visit = [&](uint64_t hash, const void* row) {
+  const auto visit = [&](uint64_t hash, const void* row, storage::WriteTime /*time*/) {
     page.keys.push_back(UnhashKey(hash));
     if (floats == 0) return;
     page.rows.resize(page.rows.size() + floats);
@@ -38,8 +38,8 @@ absl::StatusOr<uint64_t> CountRows(Tiers& tiers, const OpenTable& table,
   std::atomic<uint64_t> total = 0;
   HOTROW_RETURN_IF_ERROR(pool.Run(chosen.size(), [&](size_t i) {
     uint64_t rows = 0;
-    const auto counted = tiers.ScanShard(table, chosen[i], 0, 0, SIZE_MAX / 2, deadline,
-                                         [&](uint64_t, const void*) { ++rows; });
+    const auto counted =
+        tiers.ScanShard(table, chosen[i], 0, 0, SIZE_MAX / 2, deadline, [&](auto...) { ++rows; });
     total += rows;
     return counted.status();
   }));
@@ -53,7 +53,7 @@ absl::StatusOr<uint64_t> EstimateRows(Tiers& tiers, const OpenTable& table, uint
   for (size_t i = 0; i < chosen.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(const std::optional<uint64_t> next_hash,
                             tiers.ScanShard(table, chosen[i], 0, 0, kSample - rows, deadline,
-                                            [&](uint64_t, const void*) { ++rows; }));
+                                            [&](auto...) { ++rows; }));
     if (!next_hash) continue;
     const uint64_t hashes = *next_hash - FirstHashOfShard(IndexOf(chosen[i]), shards);
     const double shards_seen =

@@ -122,20 +122,18 @@ absl::Status Tiers::ReadMisses(const OpenTable& table, std::span<const Key> keys
   };
 
   std::vector<size_t> unbuffered;
-  uint64_t freezes_before = 0;
-  uint64_t erasures_before = 0;
+  Mark before;
   {
     KeySubset buffered(row_floats);
     const ReaderLock lock(mutex_);
-    freezes_before = freezes_;
-    erasures_before = shard_erasures_;
+    before = {freezes_, shard_erasures_};
     for (size_t i = 0; i < keys.size(); ++i) {
-      const std::optional<const float*> row = FindBuffered(generation, keys[i]);
-      if (!row) unbuffered.push_back(i);
-      if (!row || *row == nullptr) continue;
+      const std::optional<WriteBuffer::Entry> entry = FindBuffered(generation, keys[i]);
+      if (!entry) unbuffered.push_back(i);
+      if (!entry || entry->row == nullptr) continue;
       sources[i] = Source::kBuffer;
-      std::copy_n(*row, row_floats, rows + i * row_floats);
-      buffered.Add(keys[i], *row);
+      std::copy_n(entry->row, row_floats, rows + i * row_floats);
+      buffered.Add(keys[i], entry->row);
     }
     offer(buffered);
   }
@@ -144,13 +142,13 @@ absl::Status Tiers::ReadMisses(const OpenTable& table, std::span<const Key> keys
   const std::vector<Key> ssd_keys = SelectKeys(keys, unbuffered);
   const auto ssd_rows = std::make_unique_for_overwrite<float[]>(ssd_keys.size() * row_floats);
   std::vector<uint8_t> found(ssd_keys.size());
-  HOTROW_RETURN_IF_ERROR(ssd_.Get(table.info, ssd_keys, ssd_rows.get(), found.data(), deadline));
+  HOTROW_RETURN_IF_ERROR(
+      ssd_.Get(table.info, ssd_keys, ssd_rows.get(), found.data(), nullptr, deadline));
 
   KeySubset current(row_floats);
   const ReaderLock lock(mutex_);
-  // A row that was overwritten during the read must not reach the host tier. The buffers tell
-  // which were, unless the one that took those writes has come and gone, or shards were erased.
-  const bool buffers_tell = thaws_ <= freezes_before && shard_erasures_ == erasures_before;
+  // A row that was overwritten during the read must not reach the host tier.
+  const bool buffers_tell = BuffersTellSince(before);
   for (size_t i = 0; i < ssd_keys.size(); ++i) {
     if (found[i] == 0) continue;
     const float* const row = ssd_rows.get() + i * row_floats;
@@ -162,18 +160,62 @@ absl::Status Tiers::ReadMisses(const OpenTable& table, std::span<const Key> keys
   return absl::OkStatus();
 }
 
-std::optional<const float*> Tiers::FindBuffered(uint64_t generation, Key key) const {
+absl::StatusOr<std::vector<uint8_t>> Tiers::ReadTimed(const OpenTable& table, TimedRows& rows,
+                                                      std::optional<Mark> read_after,
+                                                      Deadline deadline) {
+  const size_t count = rows.keys.size();
+  const size_t row_floats = rows.row_floats;
+  rows.rows.resize(count * row_floats * sizeof(float));
+  rows.times.resize(count);
+  std::vector<uint8_t> found(count, 1);
+  std::vector<size_t> unbuffered;
+  {
+    const ReaderLock lock(mutex_);
+    for (size_t i = 0; i < count; ++i) {
+      const auto entry = FindBuffered(table.info.generation, rows.keys[i]);
+      if (!entry) {
+        unbuffered.push_back(i);
+      } else if (entry->row == nullptr) {
+        found[i] = 0;
+      } else {
+        std::copy_n(entry->row, row_floats, rows.RowAt(i));
+        rows.times[i] = entry->time;
+      }
+    }
+    if (unbuffered.empty() || (read_after && BuffersTellSince(*read_after))) return found;
+  }
+
+  std::vector<float> ssd_rows(unbuffered.size() * row_floats);
+  std::vector<uint8_t> ssd_found(unbuffered.size());
+  std::vector<storage::WriteTime> ssd_times(unbuffered.size());
+  HOTROW_RETURN_IF_ERROR(ssd_.Get(table.info, SelectKeys(rows.keys, unbuffered), ssd_rows.data(),
+                                  ssd_found.data(), ssd_times.data(), deadline));
+  for (size_t i = 0; i < unbuffered.size(); ++i) {
+    std::copy_n(&ssd_rows[i * row_floats], row_floats, rows.RowAt(unbuffered[i]));
+    found[unbuffered[i]] = ssd_found[i];
+    rows.times[unbuffered[i]] = ssd_times[i];
+  }
+  return found;
+}
+
+Tiers::Mark Tiers::MarkNow() const {
+  const ReaderLock lock(mutex_);
+  return {freezes_, shard_erasures_};
+}
+
+std::optional<WriteBuffer::Entry> Tiers::FindBuffered(uint64_t generation, Key key) const {
   for (const WriteBuffer* buffer : {active_.get(), frozen_.get()}) {
     const WriteBuffer::Rows* const rows = buffer ? buffer->FindTable(generation) : nullptr;
     if (rows == nullptr) continue;
-    if (const std::optional<const float*> row = rows->Find(HashKey(key))) return row;
+    if (const std::optional<WriteBuffer::Entry> entry = rows->Find(HashKey(key))) return entry;
   }
   return std::nullopt;
 }
 
-absl::StatusOr<std::optional<uint64_t>> Tiers::ScanShard(
-    const OpenTable& table, storage::Shard shard, uint64_t first_hash, size_t floats, size_t limit,
-    Deadline deadline, absl::FunctionRef<void(uint64_t hash, const void* row)> visit) {
+absl::StatusOr<std::optional<uint64_t>> Tiers::ScanShard(const OpenTable& table,
+                                                         storage::Shard shard, uint64_t first_hash,
+                                                         size_t floats, size_t limit,
+                                                         Deadline deadline, Visit visit) {
   // The buffers are copied before RocksDB is read, so a row that moves meanwhile is seen twice
   // rather than never, and the merge below takes it once.
   std::vector<WriteBuffer::Entry> buffered;
@@ -195,28 +237,29 @@ absl::StatusOr<std::optional<uint64_t>> Tiers::ScanShard(
   }
 
   size_t visited = 0;
-  const auto emit = [&](uint64_t hash, const void* row) {
+  const auto emit = [&](uint64_t hash, const void* row, storage::WriteTime time) {
     if (next_hash && hash >= *next_hash) return false;
     if (visited == limit) {
       next_hash = hash;
       return false;
     }
     if (row != nullptr) {
-      visit(hash, row);
+      visit(hash, row, time);
       ++visited;
     }
     return true;
   };
   auto pending = buffered.begin();
-  const auto merge = [&](uint64_t hash, const void* row) {
+  const auto merge = [&](uint64_t hash, const void* row, storage::WriteTime time) {
     for (; pending != buffered.end() && pending->hash < hash; ++pending) {
-      if (!emit(pending->hash, pending->row)) return false;
+      if (!emit(pending->hash, pending->row, pending->time)) return false;
     }
-    if (pending != buffered.end() && pending->hash == hash) row = (pending++)->row;
-    return emit(hash, row);
+    if (pending == buffered.end() || pending->hash != hash) return emit(hash, row, time);
+    const WriteBuffer::Entry& newer = *pending++;
+    return emit(hash, newer.row, newer.time);
   };
   HOTROW_RETURN_IF_ERROR(ssd_.Scan(table.info, shard, first_hash, deadline, merge));
-  while (pending != buffered.end() && emit(pending->hash, pending->row)) ++pending;
+  while (pending != buffered.end() && emit(pending->hash, pending->row, pending->time)) ++pending;
   return next_hash;
 }
 
@@ -235,15 +278,21 @@ std::vector<WriteBuffer::Entry> Tiers::SortedBuffered(uint64_t generation, stora
   return merged;
 }
 
-void Tiers::Apply(const OpenTable& table, std::span<const Key> keys, const float* rows) {
+void Tiers::Apply(const OpenTable& table, const storage::LoggedPart& part) {
   constexpr size_t kBytesPerLock = 128 * kKiB;  // Bounds how long a reader that missed waits.
   const uint32_t row_floats = FullRowFloats(table.info.spec);
+  const std::span<const Key> keys = part.keys;
+  const float* const rows = part.row_floats != 0 ? part.rows.data() : nullptr;
+  if (rows == nullptr && table.info.spec.ttl > 0) {
+    erased_bytes_ += keys.size() * (storage::RowKey::kBytes + row_floats * sizeof(float));
+  }
   const size_t step = kBytesPerLock / BytesPerKey(row_floats) + 1;
   for (size_t begin = 0; begin < keys.size(); begin += step) {
     const std::span<const Key> some = keys.subspan(begin, std::min(step, keys.size() - begin));
     const float* const some_rows = rows != nullptr ? rows + begin * row_floats : nullptr;
     const WriterLock lock(mutex_);
-    active_->Put(table.info.generation, row_floats, some, some_rows);
+    active_->Put(table.info.generation, row_floats, some, some_rows,
+                 part.times.empty() ? nullptr : &part.times[begin]);
     if (rows == nullptr) {
       host_tier_.Erase(*table.cached, some);
     } else {

@@ -12,6 +12,7 @@
 #include "common/row_cache/row_cache.h"
 #include "common/thread_pool.h"
 #include "server/engine/table_registry.h"
+#include "server/engine/timed_rows.h"
 #include "server/engine/write_buffer.h"
 #include "server/storage/row_store.h"
 
@@ -27,6 +28,13 @@ namespace hotrow::engine {
 // Reads are thread-safe. Apply and Freeze are the writer's, and Thaw the write-back thread's.
 class Tiers {
  public:
+  // A moment, from which on the buffers show for a while which rows have been written.
+  struct Mark {
+    uint64_t freezes = 0;
+    uint64_t shard_erasures = 0;
+  };
+  using Visit = absl::FunctionRef<void(uint64_t hash, const void* row, storage::WriteTime time)>;
+
   // The references must outlive this.
   Tiers(RowCache& host_tier, storage::RowStore& ssd, ThreadPool& pool,
         std::unique_ptr<WriteBuffer> first, std::unique_ptr<WriteBuffer> second);
@@ -37,13 +45,21 @@ class Tiers {
 
   // Visits at most `limit` of a shard's rows from `first_hash` on, in order of hash, and returns
   // the hash to go on from unless it reached the shard's end. A visit may read `floats` of its row.
-  absl::StatusOr<std::optional<uint64_t>> ScanShard(
-      const OpenTable& table, storage::Shard shard, uint64_t first_hash, size_t floats,
-      size_t limit, Deadline deadline,
-      absl::FunctionRef<void(uint64_t hash, const void* row)> visit);
+  absl::StatusOr<std::optional<uint64_t>> ScanShard(const OpenTable& table, storage::Shard shard,
+                                                    uint64_t first_hash, size_t floats,
+                                                    size_t limit, Deadline deadline, Visit visit);
 
-  // Stores full rows of distinct keys, or with null `rows` erases the keys.
-  void Apply(const OpenTable& table, std::span<const Key> keys, const float* rows);
+  // Sets the rows and times of the distinct `rows.keys`, and returns a 1 for each that is stored.
+  // The host tier has no times, and is left alone. If all were found, as they are given, after
+  // `read_after`, it can mostly do without the SSD.
+  absl::StatusOr<std::vector<uint8_t>> ReadTimed(const OpenTable& table, TimedRows& rows,
+                                                 std::optional<Mark> read_after, Deadline deadline);
+  Mark MarkNow() const;
+
+  // Stores or erases the part's rows.
+  void Apply(const OpenTable& table, const storage::LoggedPart& part);
+  // About what the rows took on the SSD that tables with a ttl have lost since the last call.
+  uint64_t TakeErasedBytes() { return erased_bytes_.exchange(0); }
 
   // Erases all rows of some shards, durably. The buffers must have none of them, and get none.
   absl::Status EraseShards(std::span<const storage::Shard> erased, uint32_t shards);
@@ -63,8 +79,13 @@ class Tiers {
  private:
   enum class Source : uint8_t { kNowhere, kBuffer, kSsd };
 
-  // Nothing if the key is in neither buffer, and null if it is erased.
-  std::optional<const float*> FindBuffered(uint64_t generation, Key key) const
+  // True unless a buffer that took writes since has come and gone, or shards have been erased.
+  bool BuffersTellSince(Mark mark) const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return thaws_ <= mark.freezes && shard_erasures_ == mark.shard_erasures;
+  }
+
+  // Nothing if the key is in neither buffer.
+  std::optional<WriteBuffer::Entry> FindBuffered(uint64_t generation, Key key) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   std::vector<WriteBuffer::Entry> SortedBuffered(uint64_t generation, storage::Shard shard,
@@ -81,6 +102,7 @@ class Tiers {
   RowCache& host_tier_;
   storage::RowStore& ssd_;
   ThreadPool& pool_;
+  std::atomic<uint64_t> erased_bytes_{0};
 
   mutable SharedMutex mutex_;
   std::unique_ptr<WriteBuffer> active_ ABSL_GUARDED_BY(mutex_);

@@ -15,6 +15,7 @@ absl::Status AddShardRows(const WriteBuffer::Rows& rows, storage::Shard shard, u
   constexpr size_t kLine = row_cache::kCacheLineBytes;
   const size_t row_bytes = rows.row_floats() * sizeof(float);
   const std::vector<WriteBuffer::Entry> entries = rows.Sorted(shard);
+  std::string timed_row;
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kAhead < entries.size() && entries[i + kAhead].row != nullptr) {
       const auto* const coming = reinterpret_cast<const char*>(entries[i + kAhead].row);
@@ -25,6 +26,9 @@ absl::Status AddShardRows(const WriteBuffer::Rows& rows, storage::Shard shard, u
     std::optional<std::string_view> value;
     if (entries[i].row != nullptr) {
       value.emplace(reinterpret_cast<const char*>(entries[i].row), row_bytes);
+    }
+    if (value && entries[i].time != storage::kUntimed) {
+      value = timed_row.assign(*value).append(storage::BytesOf(entries[i].time));
     }
     HOTROW_RETURN_IF_ERROR(add(RowKey(shard, generation, entries[i].hash), value));
   }

@@ -9,11 +9,11 @@
 
 namespace hotrow::engine {
 
-std::optional<const float*> WriteBuffer::Rows::Find(uint64_t hash) const {
+std::optional<WriteBuffer::Entry> WriteBuffer::Rows::Find(uint64_t hash) const {
   const Index& index = shards_[ShardOfHash(hash, shards_.size())];
   const auto found = index.find(hash);
   if (found == index.end()) return std::nullopt;
-  return RowAt(found->second);
+  return EntryAt(hash, found->second);
 }
 
 std::vector<WriteBuffer::Entry> WriteBuffer::Rows::Sorted(storage::Shard shard, uint64_t first_hash,
@@ -21,8 +21,8 @@ std::vector<WriteBuffer::Entry> WriteBuffer::Rows::Sorted(storage::Shard shard, 
   const Index& index = shards_[IndexOf(shard)];
   std::vector<Entry> entries;
   entries.reserve(index.size());
-  for (const auto& [hash, offset] : index) {
-    if (hash >= first_hash) entries.push_back({hash, RowAt(offset)});
+  for (const auto& [hash, place] : index) {
+    if (hash >= first_hash) entries.push_back(EntryAt(hash, place));
   }
   const auto by_hash = [](const Entry& a, const Entry& b) { return a.hash < b.hash; };
   if (limit < entries.size()) {
@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<WriteBuffer>> WriteBuffer::Create(size_t capacity
 }
 
 void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const Key> keys,
-                      const float* rows) {
+                      const float* rows, const storage::WriteTime* times) {
   constexpr size_t kAhead = 8;
   // All of a table's indexes double at about the same time. Charging each key for an index that
   // has just done so keeps that from overshooting the capacity.
@@ -62,19 +62,19 @@ void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const 
       table.shards_[ShardOfHash(coming, shards_)].prefetch(coming);
     }
     const uint64_t hash = HashKey(keys[i]);
-    const auto [entry, inserted] =
-        table.shards_[ShardOfHash(hash, shards_)].try_emplace(hash, Rows::kErased);
+    const auto [entry, inserted] = table.shards_[ShardOfHash(hash, shards_)].try_emplace(hash);
     if (inserted) index_bytes_ += kIndexBytesPerKey;
+    entry->second.time = times != nullptr ? times[i] : storage::kUntimed;
     if (rows == nullptr) {
-      entry->second = Rows::kErased;
+      entry->second.offset = Rows::kErased;
       continue;
     }
-    if (entry->second == Rows::kErased) {
-      entry->second = static_cast<uint32_t>(used_floats_);
+    if (entry->second.offset == Rows::kErased) {
+      entry->second.offset = static_cast<uint32_t>(used_floats_);
       used_floats_ += row_floats;
       HOTROW_CHECK(used_floats_ * sizeof(float) <= memory_.size());
     }
-    memcpy(base + entry->second, rows + i * row_floats, row_floats * sizeof(float));
+    memcpy(base + entry->second.offset, rows + i * row_floats, row_floats * sizeof(float));
   }
 
   // Memory kept from a round of wide rows gives way to the index of a round of narrow ones.

@@ -20,6 +20,7 @@ class WriteBuffer {
   struct Entry {
     uint64_t hash;
     const float* row;  // Null for an erased key.
+    storage::WriteTime time;
   };
 
   // One table's rows.
@@ -27,8 +28,8 @@ class WriteBuffer {
    public:
     uint32_t row_floats() const { return row_floats_; }
 
-    // Nothing if the key was not written, and null if it was erased.
-    std::optional<const float*> Find(uint64_t hash) const;
+    // Nothing if the key was not written.
+    std::optional<Entry> Find(uint64_t hash) const;
 
     // The first `limit` of a shard's entries from `first_hash` on, in order of hash.
     std::vector<Entry> Sorted(storage::Shard shard, uint64_t first_hash = 0,
@@ -37,11 +38,14 @@ class WriteBuffer {
    private:
     friend class WriteBuffer;
     static constexpr uint32_t kErased = ~uint32_t{0};
-    // From a key's hash to its row's offset, in floats.
-    using Index = absl::flat_hash_map<uint64_t, uint32_t>;
+    struct Place {
+      uint32_t offset = kErased;  // Of the row, in floats.
+      storage::WriteTime time = storage::kUntimed;
+    };
+    using Index = absl::flat_hash_map<uint64_t, Place>;  // By the key's hash.
 
-    const float* RowAt(uint32_t offset) const {
-      return offset == kErased ? nullptr : base_ + offset;
+    Entry EntryAt(uint64_t hash, Place place) const {
+      return {hash, place.offset == kErased ? nullptr : base_ + place.offset, place.time};
     }
 
     const float* base_ = nullptr;
@@ -54,8 +58,9 @@ class WriteBuffer {
   static absl::StatusOr<std::unique_ptr<WriteBuffer>> Create(size_t capacity_bytes,
                                                              uint32_t shards);
 
-  // Stores the rows, or with null `rows` erases the keys.
-  void Put(uint64_t generation, uint32_t row_floats, std::span<const Key> keys, const float* rows);
+  // Stores the rows, with their `times` unless that is null, or with null `rows` erases the keys.
+  void Put(uint64_t generation, uint32_t row_floats, std::span<const Key> keys, const float* rows,
+           const storage::WriteTime* times);
   void Clear();
 
   const Rows* FindTable(uint64_t generation) const;

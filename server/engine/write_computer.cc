@@ -14,7 +14,11 @@ absl::StatusOr<storage::LoggedWrite> WriteComputer::Compute(PreparedWrite& write
   for (const PreparedPart& part : write.parts) {
     if (part.keys.empty()) continue;
     HOTROW_ASSIGN_OR_RETURN(logged.parts.emplace_back(), ComputePart(part, deadline));
+    if (part.op != WriteOp::kErase && part.table->info.spec.ttl > 0) {
+      logged.parts.back().times = times_.emplace_back(part.keys.size(), now_);
+    }
   }
+  if (write.sweep) HOTROW_RETURN_IF_ERROR(ComputeSweep(*write.sweep, logged, deadline));
   not_yet_overlaid_.insert(not_yet_overlaid_.end(), logged.parts.begin(), logged.parts.end());
   return logged;
 }
@@ -84,14 +88,7 @@ absl::Status WriteComputer::ReadRows(const PreparedPart& part, float* rows, Dead
       tiers_.Read(*part.table, {.columns = Columns::kFullRow, .keys = part.keys, .rows = rows},
                   deadline, uncounted));
 
-  for (const storage::LoggedPart& earlier : not_yet_overlaid_) {
-    for (size_t i = 0; i < earlier.keys.size(); ++i) {
-      overlay_[{earlier.generation, earlier.keys[i]}] =
-          earlier.row_floats != 0 ? &earlier.rows[i * earlier.row_floats] : nullptr;
-    }
-  }
-  not_yet_overlaid_.clear();
-
+  UpdateOverlay();
   const TableInfo& info = part.table->info;
   const size_t row_floats = FullRowFloats(info.spec);
   for (size_t i = 0; i < part.keys.size() && !overlay_.empty(); ++i) {
@@ -106,6 +103,44 @@ absl::Status WriteComputer::ReadRows(const PreparedPart& part, float* rows, Dead
     }
   }
   return absl::OkStatus();
+}
+
+// A row without a time was written before the table had a ttl, at some moment up to now. Giving it
+// the latest of those is what makes it safe to add a ttl.
+absl::Status WriteComputer::ComputeSweep(Sweep& sweep, storage::LoggedWrite& logged,
+                                         Deadline deadline) {
+  const TableInfo& info = sweep.table->info;
+  TimedRows& rows = sweep.rows;
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<uint8_t> found,
+                          tiers_.ReadTimed(*sweep.table, rows, sweep.scanned_after, deadline));
+  UpdateOverlay();
+  TimedRows erased = {info.generation, 0};
+  TimedRows timed = {info.generation, rows.row_floats};
+  for (size_t i = 0; i < rows.keys.size(); ++i) {
+    const Key key = rows.keys[i];
+    if (found[i] == 0 || overlay_.contains(std::pair(info.generation, key))) continue;
+    if (rows.times[i] == storage::kUntimed) {
+      timed.Add(key, rows.RowAt(i), now_);
+    } else if (HasExpired(info.spec, rows.times[i], sweep.wall_clock_ms)) {
+      erased.Add(key, nullptr, storage::kUntimed);
+    }
+  }
+  for (TimedRows* const part : {&erased, &timed}) {
+    if (part->keys.empty()) continue;
+    swept_.push_back(std::make_unique<TimedRows>(std::move(*part)));
+    logged.parts.push_back(swept_.back()->AsPart());
+  }
+  return absl::OkStatus();
+}
+
+void WriteComputer::UpdateOverlay() {
+  for (const storage::LoggedPart& earlier : not_yet_overlaid_) {
+    for (size_t i = 0; i < earlier.keys.size(); ++i) {
+      overlay_[{earlier.generation, earlier.keys[i]}] =
+          earlier.row_floats != 0 ? &earlier.rows[i * earlier.row_floats] : nullptr;
+    }
+  }
+  not_yet_overlaid_.clear();
 }
 
 }  // namespace hotrow::engine

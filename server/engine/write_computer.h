@@ -19,8 +19,9 @@ namespace hotrow::engine {
 class WriteComputer {
  public:
   // The references, and the writes, must outlive this, and this its results.
-  WriteComputer(const std::deque<Replica>& replicas, Tiers& tiers, ThreadPool& pool)
-      : replicas_(replicas), tiers_(tiers), pool_(pool) {}
+  WriteComputer(const std::deque<Replica>& replicas, Tiers& tiers, ThreadPool& pool,
+                uint64_t wall_clock_ms)
+      : replicas_(replicas), tiers_(tiers), pool_(pool), now_(WriteTimeAt(wall_clock_ms)) {}
 
   // Leaves out the shards that have applied the write before, and so has no parts for a retry that
   // all have. A write that fails leaves no trace.
@@ -30,12 +31,17 @@ class WriteComputer {
   absl::Status DropAppliedShards(PreparedWrite& write) const;
   absl::StatusOr<storage::LoggedPart> ComputePart(const PreparedPart& part, Deadline deadline);
   absl::Status ReadRows(const PreparedPart& part, float* rows, Deadline deadline);
+  absl::Status ComputeSweep(Sweep& sweep, storage::LoggedWrite& logged, Deadline deadline);
+  void UpdateOverlay();
 
   const std::deque<Replica>& replicas_;
   Tiers& tiers_;
   ThreadPool& pool_;
+  const storage::WriteTime now_;
 
   std::vector<std::unique_ptr<float[]>> computed_;
+  std::vector<std::vector<storage::WriteTime>> times_;
+  std::vector<std::unique_ptr<TimedRows>> swept_;
   // Parts join the overlay only when a later write reads.
   std::vector<storage::LoggedPart> not_yet_overlaid_;
   absl::flat_hash_map<std::pair<uint64_t, Key>, const float*> overlay_;  // Null: erased.

@@ -96,7 +96,8 @@ std::vector<WriteQueue::Waiter*> WriteQueue::TakeGroup() {
 }
 
 void WriteQueue::CommitGroup(std::span<Waiter* const> group) {
-  WriteComputer computer(committer_.replicas(), tiers_, pool_);
+  const uint64_t now_ms = wall_clock_ms_();
+  WriteComputer computer(committer_.replicas(), tiers_, pool_, now_ms);
   RecordBuilder builder(committer_.replicas(), epoch_, record_);
   std::vector<Waiter*> in_record;
   for (Waiter* const waiter : group) {
@@ -107,7 +108,7 @@ void WriteQueue::CommitGroup(std::span<Waiter* const> group) {
     in_record.push_back(waiter);
   }
   if (in_record.empty()) return;
-  builder.AddClientExpiry(wall_clock_ms_(), committer_.most_clients_per_shard());
+  builder.AddClientExpiry(now_ms, committer_.most_clients_per_shard());
   const absl::Status status = committer_.Commit(record_);
   for (Waiter* const waiter : in_record) waiter->status = status;
 }

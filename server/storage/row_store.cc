@@ -32,6 +32,15 @@ absl::Status WrongRowSize(const TableInfo& table, size_t bytes) {
                bytes, FullRowFloats(table.spec) * sizeof(float));
 }
 
+// Nothing if the value is not a row of `row_bytes`, with or without a time.
+std::optional<WriteTime> TimeOfValue(std::string_view value, size_t row_bytes) {
+  WriteTime time = kUntimed;
+  if (value.size() == row_bytes) return time;
+  if (value.size() != row_bytes + sizeof time) return std::nullopt;
+  memcpy(&time, value.data() + row_bytes, sizeof time);
+  return time;
+}
+
 absl::Status ReadError(const TableInfo& table, const rocksdb::Status& status) {
   return FromRocks(status, "cannot read table " + Quote(table.name));
 }
@@ -39,6 +48,13 @@ absl::Status ReadError(const TableInfo& table, const rocksdb::Status& status) {
 absl::Status ScanTimedOut(const TableInfo& table) {
   return Error(absl::StatusCode::kDeadlineExceeded, "the deadline passed while scanning table {}",
                Quote(table.name));
+}
+
+rocksdb::TablePropertiesCollection PropertiesOfFiles(Database& database) {
+  rocksdb::TablePropertiesCollection files;
+  database.Inspect(
+      [&](rocksdb::DB& db) { db.GetPropertiesOfAllTables(&files).PermitUncheckedError(); });
+  return files;
 }
 
 absl::Status WriteTableFile(const rocksdb::Options& options, const std::string& path,
@@ -87,7 +103,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const Directory& direct
 }
 
 absl::Status RowStore::Get(const TableInfo& table, std::span<const Key> keys, float* rows,
-                           uint8_t* found, Deadline deadline) {
+                           uint8_t* found, WriteTime* times, Deadline deadline) {
   const size_t row_floats = FullRowFloats(table.spec);
   const rocksdb::ReadOptions options;
   reads_done_.fetch_add(keys.size(), std::memory_order_relaxed);
@@ -95,27 +111,30 @@ absl::Status RowStore::Get(const TableInfo& table, std::span<const Key> keys, fl
     const uint64_t hash = HashKey(keys[i]);
     return RowKey(Shard{ShardOfHash(hash, shards_)}, table.generation, hash);
   };
+  const auto take = [&](size_t i, std::string_view value) {
+    const std::optional<WriteTime> time = TimeOfValue(value, row_floats * sizeof(float));
+    if (!time) return false;
+    memcpy(rows + i * row_floats, value.data(), row_floats * sizeof(float));
+    found[i] = 1;
+    if (times != nullptr) times[i] = *time;
+    return true;
+  };
   // RocksDB reads files from newest to oldest, so a block that it asks for has the latest row if
   // any. It stops at a file that erases the shard, and with no snapshots to keep rows for, that
   // file has only newer ones.
   const auto finish = [&](size_t i, std::string_view block) {
     const std::optional<std::string_view> value = FindInDataBlock(block, key_at(i));
-    if (!value || value->size() != row_floats * sizeof(float)) return false;
-    memcpy(rows + i * row_floats, value->data(), value->size());
-    found[i] = 1;
-    return true;
+    return value && take(i, *value);
   };
   const auto get = [&](rocksdb::DB& db, size_t i) {
     const RowKey key = key_at(i);
     rocksdb::PinnableSlice value;
     const rocksdb::Status status = db.Get(options, db.DefaultColumnFamily(), key.slice(), &value);
-    found[i] = status.ok() ? 1 : 0;
+    found[i] = 0;
     if (status.IsNotFound()) return absl::OkStatus();
     if (status.IsBusy()) return absl::InternalError("");  // A deferred read: this run is void.
     if (!status.ok()) return ReadError(table, status);
-    if (value.size() != row_floats * sizeof(float)) return WrongRowSize(table, value.size());
-    memcpy(rows + i * row_floats, value.data(), value.size());
-    return absl::OkStatus();
+    return take(i, value.ToStringView()) ? absl::OkStatus() : WrongRowSize(table, value.size());
   };
   return database_->Use([&](rocksdb::DB& db) {
     return reads_.Run({keys.size(), [&](size_t i) { return get(db, i); }, finish}, deadline);
@@ -133,9 +152,9 @@ absl::StatusOr<std::optional<std::string>> RowStore::GetState(const RowKey& key)
   return value;
 }
 
-absl::Status RowStore::Scan(const TableInfo& table, Shard shard, uint64_t first_hash,
-                            Deadline deadline,
-                            absl::FunctionRef<bool(uint64_t hash, const void* row)> visit) {
+absl::Status RowStore::Scan(
+    const TableInfo& table, Shard shard, uint64_t first_hash, Deadline deadline,
+    absl::FunctionRef<bool(uint64_t hash, const void* row, WriteTime time)> visit) {
   constexpr size_t kRowsPerClockCheck = 256;
   constexpr size_t kKeysPerScan = 200;
   const RowKey end(shard, table.generation + 1, 0);
@@ -153,10 +172,11 @@ absl::Status RowStore::Scan(const TableInfo& table, Shard shard, uint64_t first_
     reads_done_.fetch_add(kKeysPerScan, std::memory_order_relaxed);
     size_t rows = 0;
     for (it->Seek(RowKey(shard, table.generation, first_hash).slice()); it->Valid(); it->Next()) {
-      if (it->key().size() != RowKey::kBytes || it->value().size() != row_bytes) {
+      const std::optional<WriteTime> time = TimeOfValue(it->value().ToStringView(), row_bytes);
+      if (it->key().size() != RowKey::kBytes || !time) {
         return WrongRowSize(table, it->value().size());
       }
-      if (!visit(RowKey::HashOf(it->key()), it->value().data())) break;
+      if (!visit(RowKey::HashOf(it->key()), it->value().data(), *time)) break;
       if (++rows % kRowsPerClockCheck == 0 && deadline.expired()) return ScanTimedOut(table);
     }
     return it->status().ok() ? absl::OkStatus() : ReadError(table, it->status());
@@ -243,10 +263,10 @@ bool RowStore::IsCompacting() {
                                 static_cast<uint64_t>(RunsBeforeCompaction(Pace::kIdle, 1)));
 }
 
-absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated) {
+absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes) {
   // Less than this goes in the course of ordinary compactions.
   const uint64_t worthwhile_bytes = std::max(FileBytes() / 8, kMiB);
-  uint64_t dead_bytes = 0;
+  uint64_t dead_bytes = erased_bytes;
   HOTROW_RETURN_IF_ERROR(database_->Use([&](rocksdb::DB& db) {
     const auto measure = [&](Shard shard, DroppedTables::Range generations) {
       const RowKey begin(shard, generations.begin, 0);
@@ -265,9 +285,19 @@ absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated) {
     options.exclusive_manual_compaction = false;
     const rocksdb::Status status = db.CompactRange(options, nullptr, nullptr);
     if (status.IsManualCompactionPaused()) return absl::OkStatus();
-    return FromRocks(status, "cannot reclaim the space of dropped tables and moved shards");
+    return FromRocks(status, "cannot reclaim the space of dropped, moved and expired rows");
   }));
   return dead_bytes >= worthwhile_bytes;
+}
+
+uint64_t RowStore::ErasedBytes() {
+  uint64_t erasures = 0;
+  uint64_t rows = 0;
+  for (const auto& [name, properties] : PropertiesOfFiles(*database_)) {
+    erasures += properties->num_deletions;
+    rows += properties->num_entries - std::min(properties->num_entries, properties->num_deletions);
+  }
+  return std::min(erasures, rows) * (FileBytes() / std::max<uint64_t>(rows, 1));
 }
 
 void RowStore::CancelReclaiming() {
@@ -275,11 +305,8 @@ void RowStore::CancelReclaiming() {
 }
 
 uint64_t RowStore::FilterAndIndexBytes() {
-  rocksdb::TablePropertiesCollection files;
-  database_->Inspect(
-      [&](rocksdb::DB& db) { db.GetPropertiesOfAllTables(&files).PermitUncheckedError(); });
   uint64_t bytes = 0;
-  for (const auto& [name, properties] : files) {
+  for (const auto& [name, properties] : PropertiesOfFiles(*database_)) {
     bytes += properties->filter_size + properties->index_size;
   }
   return bytes;

@@ -33,7 +33,8 @@ enum class Backlog { kNone, kGrowing, kExcessive };
 // atomically and durably. Thread-safe.
 class RowStore {
  public:
-  // Takes the next key, in ascending order, with its value or, to erase it, none.
+  // Takes the next key, in ascending order, with its value or, to erase it, none. A row's
+  // value is the full row, and then its write time if it has one.
   using Add = absl::FunctionRef<absl::Status(const RowKey&, std::optional<std::string_view>)>;
 
   // Creates the database if the catalog's epoch is 0.
@@ -41,15 +42,15 @@ class RowStore {
                                                         const Catalog& catalog,
                                                         const RowStoreOptions& options);
 
-  // Sets found[i], and where it is 1, the full row of keys[i].
+  // Sets found[i], and where it is 1, the full row of keys[i] and, unless that is null, times[i].
   absl::Status Get(const TableInfo& table, std::span<const Key> keys, float* rows, uint8_t* found,
-                   Deadline deadline);
+                   WriteTime* times, Deadline deadline);
 
   absl::StatusOr<std::optional<std::string>> GetState(const RowKey& key);
 
   // Visits a table's rows in one shard in order of hash, until `visit` returns false.
   absl::Status Scan(const TableInfo& table, Shard shard, uint64_t first_hash, Deadline deadline,
-                    absl::FunctionRef<bool(uint64_t hash, const void* row)> visit);
+                    absl::FunctionRef<bool(uint64_t hash, const void* row, WriteTime time)> visit);
 
   // Keys looked up so far. A scan, which has to seek in every file, counts as a few hundred.
   uint64_t reads() const { return reads_done_; }
@@ -67,9 +68,12 @@ class RowStore {
   bool IsCompacting();
 
   DroppedTables& dropped_tables() { return *dropped_tables_; }
-  // Rewrites all files if dropped tables and the `vacated` shards, whose rows have been erased,
-  // take a good part of them. Returns whether it did. It may run for a long time.
-  absl::StatusOr<bool> Reclaim(std::span<const Shard> vacated);
+  // Rewrites all files if dropped tables, the `vacated` shards, whose rows have been erased, and
+  // `erased_bytes` of other rows take a good part of them. Returns whether it did. It may run for a
+  // long time.
+  absl::StatusOr<bool> Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes);
+  // A guess at what the rows take that the files both hold and erase.
+  uint64_t ErasedBytes();
   void CancelReclaiming();
 
   uint64_t FilterAndIndexBytes();

@@ -83,7 +83,7 @@ TEST_P(EveryTarget, CreatesAltersListsAndDropsTables) {
   EXPECT_EQ(shown.erase("generation"), 1);
   EXPECT_EQ(shown, json::parse(R"({"name": "list", "dim": 3, "dtype": "fp32", "init": "uniform",
       "init_scale": 0.05, "seed": "18446744073709551615", "optimizer": "adam", "lr": 0.25,
-      "weight_decay": 0, "beta1": 0.5, "beta2": 0.999, "eps": 1e-8, "rows": 0})"));
+      "weight_decay": 0, "beta1": 0.5, "beta2": 0.999, "eps": 1e-8, "ttl": 0, "rows": 0})"));
   EXPECT_EQ(Out({"table", "list"}),
             "table  dim  dtype  optimizer  lr\n"
             "list   3    fp32   adam       0.25\n"
@@ -115,6 +115,14 @@ TEST_F(StoreCommands, CompactTablesRoundWhatIsPut) {
               "takes no optimizer"));
 }
 
+TEST_F(StoreCommands, SetsChangesAndRemovesATtl) {
+  EXPECT_EQ(Json({"table", "create", "u", "--dim", "2", "--ttl", "2592000"})["ttl"], 2592000);
+  EXPECT_THAT(Out({"table", "alter", "u", "--ttl", "1.5"}), ContainsRegex("ttl +1.5\n"));
+  EXPECT_TRUE(Refused(Hotrow({"table", "alter", "u", "--ttl", "1h"}), 2, "must be a number"));
+  EXPECT_TRUE(Refused(Hotrow({"table", "alter", "u", "--ttl=-1"}), 2, "at least 0"));
+  EXPECT_EQ(Json({"table", "alter", "u", "--ttl", "0"})["ttl"], 0);
+}
+
 TEST_P(EveryTarget, ReportsStatus) {
   Out({"put", "t", "1", "1,2"});
   const json status = Json({"status", "--wait-healthy", "0"});
@@ -131,7 +139,7 @@ TEST_F(StoreCommands, TakesEveryConstantOfAnOptimizer) {
   table.erase("generation");
   EXPECT_EQ(table, json::parse(R"({"name": "f", "dim": 1, "dtype": "fp32", "init": "normal",
       "init_scale": 2, "seed": "3", "optimizer": "ftrl", "lr": 4, "weight_decay": 5,
-      "initial_accumulator": 6, "ftrl_beta": 7, "l1": 8, "l2": 9})"));
+      "initial_accumulator": 6, "ftrl_beta": 7, "l1": 8, "l2": 9, "ttl": 0})"));
 }
 
 TEST_F(StoreCommands, NegativeKeysAndValuesArePlainArguments) {

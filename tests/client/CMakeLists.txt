@@ -12,5 +12,6 @@ hotrow_test(client_test
     remote_test.cc
     routing_test.cc
     store_test.cc
+    ttl_test.cc
   LIBRARIES hotrow hotrow_fake_cluster hotrow_service hotrow_process)
 add_dependencies(client_test hotrow_cli)

@@ -269,7 +269,7 @@ std::map<std::string, double> BytesTakenBy(Dtype dtype) {
   bytes["scan"] = relay.TakeBytes();
   const StoreStatus status = Must(store.GetStatus());
   EXPECT_EQ(status.host_tier_rows, keys.size());
-  bytes["host tier"] = status.host_tier_bytes ;
+  bytes["host tier"] = status.host_tier_bytes;
   bytes["write buffer"] = status.write_buffer_bytes;
   bytes["log"] = status.log_bytes;
   EXPECT_OK(store.Flush());

@@ -8,6 +8,7 @@ hotrow_test(cluster_test
     compact_tables_test.cc
     embedded_nodes_test.cc
     etcd_map_store_test.cc
+    expiring_rows_test.cc
     map_json_test.cc
     placement_test.cc
   LIBRARIES hotrow_cluster_checks)

@@ -1,6 +1,7 @@
 #ifndef HOTROW_TESTS_CLUSTER_EMBEDDED_NODES_H_
 #define HOTROW_TESTS_CLUSTER_EMBEDDED_NODES_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,8 +17,9 @@ namespace hotrow::test {
 // Nodes that run in this process, on a real etcd. They keep their ports. Errors throw.
 class EmbeddedNodes {
  public:
-  explicit EmbeddedNodes(int count, Durability durability = Durability::kLog)
-      : durability_(durability) {
+  explicit EmbeddedNodes(int count, Durability durability = Durability::kLog,
+                         std::function<uint64_t()> wall_clock_ms = nullptr)
+      : durability_(durability), wall_clock_ms_(std::move(wall_clock_ms)) {
     for (int i = 0; i < count; ++i) Start(i);
   }
 
@@ -31,7 +33,8 @@ class EmbeddedNodes {
                     .memory_bytes = 8 * kMiB,
                     .durability = durability_,
                     .shards = 8,
-                    .boot_id = boot_id_},
+                    .boot_id = boot_id_,
+                    .wall_clock_ms = wall_clock_ms_},
          .listen = node.address,
          .cluster = cluster::ClusterOptions{{etcd_.url()}, LocalCluster::kName, name},
          .open_map_store = cluster::OpenEtcdMapStore}));
@@ -64,6 +67,7 @@ class EmbeddedNodes {
   };
 
   const Durability durability_;
+  const std::function<uint64_t()> wall_clock_ms_;
   const TempDir dir_;
   EtcdProcess etcd_{dir_ / "etcd"};
   uint64_t boot_id_ = 1;

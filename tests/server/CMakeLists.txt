@@ -3,6 +3,7 @@ hotrow_test(server_test
     change_feed_test.cc
     damaged_files_test.cc
     disk_faults_test.cc
+    expiry_test.cc
     overload_test.cc
     protocol_test.cc
     replicas_test.cc
