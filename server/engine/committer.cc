@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/give_way.h"
 #include "common/key_hash.h"
 #include "common/status.h"
 
@@ -64,6 +65,8 @@ absl::Status Committer::MakeRoom(Deadline deadline) {
 }
 
 absl::Status Committer::Commit(std::string& record) {
+  constexpr size_t kLargeRecordBytes = 64 * kKiB;
+  if (record.size() >= kLargeRecordBytes) GiveWay();
   if (durability_ != Durability::kNone) HOTROW_RETURN_IF_ERROR(log_.Append(record));
   HOTROW_CHECK(ApplyLoneWrites(std::string_view(record).substr(storage::kRecordHeaderBytes)).ok());
   if (keeps_history_) changes_.Raise();

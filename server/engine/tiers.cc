@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/duplicates.h"
+#include "common/give_way.h"
 #include "common/key_hash.h"
 #include "common/status.h"
 
@@ -279,7 +280,7 @@ std::vector<WriteBuffer::Entry> Tiers::SortedBuffered(uint64_t generation, stora
 }
 
 void Tiers::Apply(const OpenTable& table, const storage::LoggedPart& part) {
-  constexpr size_t kBytesPerLock = 128 * kKiB;  // Bounds how long a reader that missed waits.
+  constexpr size_t kBytesPerLock = 64 * kKiB;  // Bounds how long a reader that missed waits.
   const uint32_t row_floats = FullRowFloats(table.info.spec);
   const std::span<const Key> keys = part.keys;
   const float* const rows = part.row_floats != 0 ? part.rows.data() : nullptr;
@@ -290,6 +291,7 @@ void Tiers::Apply(const OpenTable& table, const storage::LoggedPart& part) {
   for (size_t begin = 0; begin < keys.size(); begin += step) {
     const std::span<const Key> some = keys.subspan(begin, std::min(step, keys.size() - begin));
     const float* const some_rows = rows != nullptr ? rows + begin * row_floats : nullptr;
+    if (keys.size() > step) GiveWay();
     const WriterLock lock(mutex_);
     active_->Put(table.info.generation, row_floats, some, some_rows,
                  part.times.empty() ? nullptr : &part.times[begin]);
