@@ -23,6 +23,7 @@ hotrow_test(cluster_process_test
     faulty_disk_test.cc
     node_memory_test.cc
     operations_test.cc
+    overloaded_node_test.cc
     private_network.cc
     rollbacks_test.cc
     scripts_test.cc
