@@ -69,7 +69,8 @@ inline constexpr uint32_t kBf16Infinity = 0x7f80;
 HOTROW_HOST_DEVICE uint16_t WithSign(float value, uint32_t rounded, uint32_t overflow,
                                      uint32_t infinity) {
   const uint32_t finite = rounded < infinity ? rounded : infinity - 1;
-  const uint32_t magnitude = (BitsOf(value) & 0x7fffffffU) < overflow ? finite : infinity;
+  const uint32_t fits = 0U - static_cast<uint32_t>((BitsOf(value) & 0x7fffffffU) < overflow);
+  const uint32_t magnitude = (finite & fits) | (infinity & ~fits);
   return static_cast<uint16_t>(((BitsOf(value) >> 16) & 0x8000U) | magnitude);
 }
 

@@ -1,6 +1,6 @@
 // The protocol between hotrow's clients and servers: Thrift's strict binary protocol, in frames of
-// at most 5 MiB. Keys are packed unsigned 64-bit integers and rows packed 32-bit floats,
-// both little-endian.
+// at most 5 MiB. Keys are packed unsigned 64-bit integers, gradients are 32-bit floats, and rows
+// are packed values or full rows as in docs/disk-format.md, all little-endian.
 //
 // Fields and methods may be added without raising the version; a peer skips what it does not know.
 
