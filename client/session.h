@@ -40,6 +40,10 @@ class Session {
 
     Backend& backend() const { return *session_->backend_; }
     Deadline deadline() const { return deadline_; }
+    // A part of this call, which gives up after `timeout` at the latest.
+    Call Within(Deadline::Clock::duration timeout) const {
+      return {session_, Deadline::After(std::min(timeout, deadline_.remaining()))};
+    }
 
    private:
     friend class Session;

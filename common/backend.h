@@ -48,6 +48,8 @@ struct ReadPart {
   std::span<const Key> keys;
   float* rows = nullptr;     // Room for FloatsOf(columns) floats per key.
   uint8_t* found = nullptr;  // Null, or room for a 0 or a 1 per key.
+  // Null, or a 0 per key. A read that fails may set to 1 those whose row and flag it has given.
+  uint8_t* answered = nullptr;
 };
 
 // The numbers are part of the protocol.
@@ -128,7 +130,7 @@ class Backend {
 
   // One attempt, at the node that serves the first of the poll's shards.
   virtual absl::StatusOr<ChangePage> PollChanges(const ChangePoll& poll, Deadline deadline) = 0;
-  // Every shard, in groups that one poll can ask for. Here, all in one.
+  // Every shard, in groups that one poll can ask for, by the latest routes. Here, all in one.
   virtual absl::StatusOr<std::vector<std::vector<uint32_t>>> ShardsByNode(Deadline deadline) {
     const absl::StatusOr<ChangePage> page = PollChanges({}, deadline);
     if (!page.ok()) return page.status();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "common/key_hash.h"
 
@@ -47,14 +46,6 @@ std::vector<float> DistinctKeys::SummedRows(std::span<const float> rows, size_t 
     for (size_t column = 0; column < floats; ++column) sum[column] += row[column];
   }
   return merged;
-}
-
-void DistinctKeys::Scatter(const float* distinct_rows, size_t floats,
-                           std::span<const size_t> places, float* rows) const {
-  if (floats == 0) return;
-  for (size_t i = 0; i < places.size(); ++i) {
-    memcpy(rows + places[i] * floats, distinct_rows + numbers_[i] * floats, floats * sizeof(float));
-  }
 }
 
 std::vector<Key> SelectKeys(std::span<const Key> keys, std::span<const size_t> positions) {

@@ -25,11 +25,6 @@ class DistinctKeys {
   std::vector<float> LastRows(std::span<const float> rows, size_t floats) const;
   std::vector<float> SummedRows(std::span<const float> rows, size_t floats) const;
 
-  // The reverse: copies each distinct key's row to where the batch has the key. The batch's key i
-  // has row `places[i]` of `rows`.
-  void Scatter(const float* distinct_rows, size_t floats, std::span<const size_t> places,
-               float* rows) const;
-
  private:
   std::vector<Key> keys_;
   std::vector<uint32_t> numbers_;

@@ -34,11 +34,12 @@ StampLimits Freshness::OldestAllowed() const {
   return {oldest(usable_ms_), oldest(fresh_ms_)};
 }
 
-StampFloor Freshness::Floor(std::vector<StampLimits>& storage) const {
+Freshness::Verdict Freshness::Judge(std::vector<StampLimits>& storage) const {
   const StampLimits oldest = OldestAllowed();
   storage.resize(shard_count_);
-  if (storage.empty()) return {oldest, oldest.fresh};
+  if (storage.empty()) return {{oldest, oldest.fresh}};
   Stamp highest = 0;
+  bool may_fall = false;
   for (size_t shard = 0; shard < storage.size(); ++shard) {
     // In this order, so that a confirmation is never paired with the start of an earlier feed.
     const Stamp confirmed = shards_[shard].confirmed;
@@ -48,9 +49,11 @@ StampFloor Freshness::Floor(std::vector<StampLimits>& storage) const {
     };
     storage[shard] = {limit(oldest.usable), limit(oldest.fresh)};
     highest = std::max(highest, storage[shard].fresh);
+    may_fall |= storage[shard].usable > since;
   }
-  if (std::ranges::count(storage, storage[0]) == std::ssize(storage)) return {storage[0], highest};
-  return {{}, highest, static_cast<uint32_t>(storage.size()), storage.data()};
+  if (std::ranges::count(storage, storage[0]) == std::ssize(storage))
+    return {{storage[0], highest}, may_fall};
+  return {{{}, highest, static_cast<uint32_t>(storage.size()), storage.data()}, may_fall};
 }
 
 uint32_t Freshness::FreshShards() const {

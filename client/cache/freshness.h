@@ -34,11 +34,15 @@ class Freshness {
   // Every change made before `as_of` has been carried out on the cache.
   void Confirm(uint32_t shard, Stamp as_of);
 
-  // Whether the shard's node failed to answer its last poll.
+  // Whether the shard is known to be out of reach.
   void SetDown(uint32_t shard, bool down);
 
-  // The floor that keeps rows within the bounds. It may point into `storage`.
-  StampFloor Floor(std::vector<StampLimits>& storage) const;
+  struct Verdict {
+    StampFloor floor;
+    bool may_fall = false;  // Whether a confirmation could make rows that it expires usable again.
+  };
+  // The floor that keeps rows within the bounds now. It may point into `storage`.
+  Verdict Judge(std::vector<StampLimits>& storage) const;
 
   bool any_down() const { return down_count_ != 0; }
   bool IsDown(uint64_t key) const;

@@ -19,13 +19,51 @@ uint64_t CountKeys(const std::vector<std::vector<Key>>& lists) {
   return count;
 }
 
-}  // namespace
+bool IsOutage(const absl::Status& status) {
+  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
+         absl::IsResourceExhausted(status);
+}
 
-void CopyRow(const RowBatch& from, size_t from_index, const RowBatch& to, size_t to_index) {
-  const size_t words = from.rows.size() / from.keys.size();
+size_t WordsOf(const RowBatch& batch) { return batch.rows.size() / batch.keys.size(); }
+
+void CopyBatchRow(const RowBatch& from, size_t from_index, const RowBatch& to, size_t to_index) {
+  const size_t words = WordsOf(from);
   std::copy_n(&from.rows[from_index * words], words, &to.rows[to_index * words]);
   to.found[to_index] = from.found[from_index];
 }
+
+// The positions below `count` that are `wanted`.
+template <typename Predicate>
+std::vector<size_t> PositionsWhere(size_t count, Predicate wanted) {
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < count; ++i) {
+    if (wanted(i)) positions.push_back(i);
+  }
+  return positions;
+}
+
+// A RowBatch with its own memory.
+class OwnedBatch {
+ public:
+  OwnedBatch(uint32_t table, std::vector<Key> keys, size_t words)
+      : table_(table), keys_(std::move(keys)), rows_(keys_.size() * words), found_(keys_.size()) {}
+
+  OwnedBatch(const RowBatch& whole, std::span<const size_t> positions)
+      : OwnedBatch(whole.table, SelectKeys(whole.keys, positions), WordsOf(whole)) {
+    for (size_t i = 0; i < positions.size(); ++i) CopyBatchRow(whole, positions[i], view(), i);
+  }
+
+  // Moving the owner leaves it valid.
+  RowBatch view() { return {table_, keys_, rows_, found_}; }
+
+ private:
+  uint32_t table_;
+  std::vector<Key> keys_;
+  std::vector<float> rows_;
+  std::vector<uint8_t> found_;
+};
+
+}  // namespace
 
 RowKeeper::RowKeeper(std::span<const TableInfo> tables, CacheDevice& device,
                      const Freshness& freshness, uint64_t cache_bytes)
@@ -40,12 +78,61 @@ absl::Status RowKeeper::Fetch(std::span<const RowBatch> batches, Demand demand,
   const auto stamp = static_cast<Stamp>(freshness_.NowMs());
   std::vector<ReadPart> parts;
   parts.reserve(batches.size());
-  for (const RowBatch& batch : batches) {
-    parts.push_back({&tables_[batch.table], Columns::kValues, batch.keys, batch.rows.data(),
-                     batch.found.data()});
-  }
+  for (const RowBatch& batch : batches) parts.push_back(PartFor(batch));
   HOTROW_RETURN_IF_ERROR(call.backend().Read(parts, call.deadline()));
+  KeepAll(batches, stamp, demand, start);
+  return absl::OkStatus();
+}
 
+// Keys whose node is known to be down are not asked for, or every lookup would take its whole
+// time-out.
+absl::StatusOr<uint64_t> RowKeeper::FetchOrMask(std::span<const RowBatch> batches,
+                                                FillGuard::Start& start,
+                                                const Session::Call& call) {
+  struct Asked {
+    const RowBatch& whole;
+    std::vector<size_t> positions;
+    OwnedBatch rows;
+    std::vector<uint8_t> answered;
+  };
+  std::vector<Asked> asked;
+  std::vector<ReadPart> parts;
+  uint64_t masked = 0;
+  for (const RowBatch& batch : batches) {
+    masked += batch.keys.size();
+    std::ranges::fill(batch.rows, 0.0F);
+    std::ranges::fill(batch.found, 0);
+    const std::vector<size_t> up = PositionsWhere(
+        batch.keys.size(), [&](size_t i) { return !freshness_.IsDown(batch.keys[i]); });
+    if (up.empty()) continue;
+    asked.push_back({batch, up, {batch, up}, std::vector<uint8_t>(up.size())});
+    parts.emplace_back(PartFor(asked.back().rows.view())).answered = asked.back().answered.data();
+  }
+  if (parts.empty()) return masked;
+  const auto stamp = static_cast<Stamp>(freshness_.NowMs());
+  absl::Status status = call.backend().Read(parts, call.deadline());
+  if (!status.ok() && !IsOutage(status)) return status;
+
+  std::vector<RowBatch> fetched;
+  for (Asked& part : asked) {
+    const std::vector<size_t> given = PositionsWhere(
+        part.answered.size(), [&](size_t i) { return status.ok() || part.answered[i] != 0; });
+    for (const size_t i : given) CopyBatchRow(part.rows.view(), i, part.whole, part.positions[i]);
+    masked -= given.size();
+    if (!status.ok()) part.rows = OwnedBatch(part.rows.view(), given);
+    if (!given.empty()) fetched.push_back(part.rows.view());
+  }
+  KeepAll(fetched, stamp, Demand::kMissed, start);
+  return masked;
+}
+
+ReadPart RowKeeper::PartFor(const RowBatch& batch) const {
+  return {&tables_[batch.table], Columns::kValues, batch.keys, batch.rows.data(),
+          batch.found.data()};
+}
+
+void RowKeeper::KeepAll(std::span<const RowBatch> batches, Stamp stamp, Demand demand,
+                        FillGuard::Start& start) {
   const MutexLock lock(mutex_);
   const bool had_no_rival = start.fills == fills_;
   // Batches of one read may share a key, and either may have its newer row, so they are rivals.
@@ -53,7 +140,6 @@ absl::Status RowKeeper::Fetch(std::span<const RowBatch> batches, Demand demand,
   // A large lookup fetches several times, and its own earlier fills are no rivals of its later
   // ones.
   if (had_no_rival) start.fills = fills_;
-  return absl::OkStatus();
 }
 
 void RowKeeper::Keep(const RowBatch& batch, Stamp stamp, Demand demand, FillGuard::Start start) {
@@ -66,17 +152,9 @@ void RowKeeper::Keep(const RowBatch& batch, Stamp stamp, Demand demand, FillGuar
 
   // The caller is about to see these rows, so a cached copy that may be older has to go.
   Invalidate(batch.table, SelectKeys(batch.keys, refused));
-  std::vector<size_t> allowed;
-  for (size_t i = 0, passed = 0; i < batch.keys.size(); ++i) {
-    if (passed < refused.size() && refused[passed] == i) {
-      ++passed;
-    } else {
-      allowed.push_back(i);
-    }
-  }
-  OwnedBatch kept(batch.table, SelectKeys(batch.keys, allowed),
-                  batch.rows.size() / batch.keys.size());
-  for (size_t i = 0; i < allowed.size(); ++i) CopyRow(batch, allowed[i], kept.view(), i);
+  OwnedBatch kept(batch, PositionsWhere(batch.keys.size(), [&](size_t i) {
+                    return !std::ranges::binary_search(refused, i);
+                  }));
   admit(kept.view());
 }
 

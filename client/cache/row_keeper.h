@@ -31,6 +31,11 @@ class RowKeeper {
   absl::Status Fetch(std::span<const RowBatch> batches, Demand demand, FillGuard::Start& start,
                      const Session::Call& call);
 
+  // The same, but a key gives zeros and is not found if its node is down or does not answer in
+  // time. Returns how many do.
+  absl::StatusOr<uint64_t> FetchOrMask(std::span<const RowBatch> batches, FillGuard::Start& start,
+                                       const Session::Call& call);
+
   // Fetches any number of distinct keys of each table, only to keep them. `keys` has a list for
   // each of the tables, and is left with the keys that were not fetched.
   absl::Status Load(std::vector<std::vector<Key>>& keys, Demand demand, const Session::Call& call);
@@ -53,6 +58,9 @@ class RowKeeper {
   uint64_t refreshed() const { return refreshed_; }
 
  private:
+  ReadPart PartFor(const RowBatch& batch) const;
+  void KeepAll(std::span<const RowBatch> batches, Stamp stamp, Demand demand,
+               FillGuard::Start& start);
   void Keep(const RowBatch& batch, Stamp stamp, Demand demand, FillGuard::Start start)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Invalidate(uint32_t table, std::span<const Key> keys) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -69,25 +77,6 @@ class RowKeeper {
   std::atomic<uint64_t> writes_{0};  // Changed only under the mutex.
   std::atomic<uint64_t> refreshed_{0};
 };
-
-// A RowBatch with its own memory.
-class OwnedBatch {
- public:
-  OwnedBatch(uint32_t table, std::vector<Key> keys, size_t words)
-      : table_(table), keys_(std::move(keys)), rows_(keys_.size() * words), found_(keys_.size()) {}
-
-  // Moving the owner leaves it valid.
-  RowBatch view() { return {table_, keys_, rows_, found_}; }
-
- private:
-  uint32_t table_;
-  std::vector<Key> keys_;
-  std::vector<float> rows_;
-  std::vector<uint8_t> found_;
-};
-
-// Copies the row and the found flag of one key.
-void CopyRow(const RowBatch& from, size_t from_index, const RowBatch& to, size_t to_index);
 
 }  // namespace hotrow::internal
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "client/cache/warm_start.h"
-#include "common/duplicates.h"
 #include "common/status.h"
 #include "common/write_checks.h"
 
@@ -57,11 +56,6 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
   if (lookup.rows.size() == bags * table.spec.dim) return absl::OkStatus();
   return refuse(fmt::format("has {} bags of dim {}, but room for {} values", bags, table.spec.dim,
                             lookup.rows.size()));
-}
-
-bool IsOutage(const absl::Status& status) {
-  return absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
-         absl::IsResourceExhausted(status);
 }
 
 }  // namespace
@@ -129,10 +123,10 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   FillGuard::Start start = keeper_.Begin();
   thread_local std::vector<StampLimits> limits;
-  const StampFloor floor = freshness_.Floor(limits);
+  const Freshness::Verdict verdict = freshness_.Judge(limits);
   std::vector<CacheDevice::Part> parts(lookups.size());
   for (size_t i = 0; i < lookups.size(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], floor));
+    HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], verdict.floor));
     // Other lookups hear this from the store, when they fetch.
     if (options.misses == Misses::kAsync && dropped_[parts[i].index]) {
       return Error(absl::StatusCode::kNotFound, "table {} has been dropped", Quote(parts[i].table));
@@ -143,8 +137,10 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   size_t fetches = 0;
   const auto fetch = [&](std::span<const RowBatch> batches) {
     ++fetches;
-    return may_mask ? FetchOrMask(batches, start, call)
-                    : keeper_.Fetch(batches, RowKeeper::Demand::kMissed, start, call);
+    if (!may_mask) return keeper_.Fetch(batches, RowKeeper::Demand::kMissed, start, call);
+    const absl::StatusOr<uint64_t> masked = keeper_.FetchOrMask(batches, start, call);
+    if (masked.value_or(0) != 0) tally_.masked.fetch_add(*masked, std::memory_order_relaxed);
+    return masked.status();
   };
   // A fetch that is masked may have used up all of the time, and a GPU still has to put zeros.
   constexpr auto kTimeToMask = std::chrono::seconds(1);
@@ -156,8 +152,9 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
   HOTROW_ASSIGN_OR_RETURN(const LookupCounts counts, device_->Lookup(query, fetch));
-  // A key may have been fetched twice, and its first row must not outlast the call.
-  if (fetches > 1) keeper_.Settle();
+  // An older row of a fetched key must not outlast the call if it could be served: one that this
+  // call fetched before, or one that has expired but that the feed may yet vouch for.
+  if (fetches > 1 || (fetches == 1 && verdict.may_fall)) keeper_.Settle();
   tally_.Add(counts);
   return absl::OkStatus();
 }
@@ -171,42 +168,6 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
   part.table = info.name;
   part.floor.Raise(keeper_.expired_below(table));
   return part;
-}
-
-// Keys whose node is known to be down are not waited for, so that they do not cost the others their
-// rows, nor every lookup its whole time-out.
-absl::Status WorkerCache::FetchOrMask(std::span<const RowBatch> batches, FillGuard::Start& start,
-                                      const Session::Call& call) {
-  std::vector<std::vector<size_t>> positions(batches.size());
-  std::vector<OwnedBatch> memory;
-  std::vector<RowBatch> asked;
-  uint64_t masked = 0;
-  for (size_t b = 0; b < batches.size(); ++b) {
-    const RowBatch& batch = batches[b];
-    masked += batch.keys.size();
-    std::ranges::fill(batch.rows, 0.0F);
-    std::ranges::fill(batch.found, 0);
-    for (size_t i = 0; i < batch.keys.size(); ++i) {
-      if (!freshness_.IsDown(batch.keys[i])) positions[b].push_back(i);
-    }
-    if (positions[b].empty()) continue;
-    asked.push_back(memory
-                        .emplace_back(batch.table, SelectKeys(batch.keys, positions[b]),
-                                      batch.rows.size() / batch.keys.size())
-                        .view());
-  }
-  absl::Status status = asked.empty()
-                            ? absl::OkStatus()
-                            : keeper_.Fetch(asked, RowKeeper::Demand::kMissed, start, call);
-  if (!status.ok() && !IsOutage(status)) return status;
-  for (size_t b = 0, next = 0; status.ok() && b < batches.size(); ++b) {
-    for (size_t i = 0; i < positions[b].size(); ++i)
-      CopyRow(asked[next], i, batches[b], positions[b][i]);
-    next += positions[b].empty() ? 0 : 1;
-    masked -= positions[b].size();
-  }
-  if (masked != 0) tally_.masked.fetch_add(masked, std::memory_order_relaxed);
-  return absl::OkStatus();
 }
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {

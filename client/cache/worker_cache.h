@@ -45,8 +45,6 @@ class WorkerCache final : public WriteListener {
                                             const StampFloor& floor) const;
 
   void Subscribe();
-  absl::Status FetchOrMask(std::span<const RowBatch> batches, FillGuard::Start& start,
-                           const Session::Call& call);
 
   const std::shared_ptr<Session> session_;
   const std::vector<TableInfo> tables_;  // Sorted by name.

@@ -31,7 +31,6 @@ absl::StatusOr<ChangePage> CheckedPage(const wire::ChangePage& reply, const Chan
 }  // namespace
 
 absl::StatusOr<ChangePage> PollNode(Router& router, const ChangePoll& poll, Deadline deadline) {
-  constexpr auto kFreshEnough = std::chrono::milliseconds(50);
   const TopologyPtr topology = router.topology();
   const std::vector<uint32_t>& primaries = topology->routes.primaries;
   const bool routed = !poll.cursors.empty() && poll.cursors[0].shard < primaries.size();
@@ -55,17 +54,8 @@ absl::StatusOr<ChangePage> PollNode(Router& router, const ChangePoll& poll, Dead
   absl::StatusOr<ChangePage> page =
       exchange.status().ok() ? CheckedPage(reply, poll) : exchange.status();
 
-  const auto is_elsewhere = [](const FeedCursor& c) {
-    return c.state == FeedCursor::State::kElsewhere;
-  };
-  const bool misrouted =
-      page.ok() && std::any_of(page->cursors.begin(), page->cursors.end(), is_elsewhere);
   if (!page.ok() || exchange.server_may_have_restarted()) router.BecomeUnsure();
   if (!page.ok() && !routed) router.PassOver(pool);
-  if (misrouted || (!page.ok() && router.clustered())) {
-    router.Refresh(Deadline::Clock::now() - kFreshEnough, Deadline::After(10 * kFreshEnough))
-        .IgnoreError();
-  }
   return page;
 }
 

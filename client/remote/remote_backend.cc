@@ -103,6 +103,7 @@ class ThriftBackend final : public RemoteBackend {
         rest.keys = rest.keys.subspan(count);
         rest.rows += count * floats;
         if (rest.found != nullptr) rest.found += count;
+        if (rest.answered != nullptr) rest.answered += count;
         HOTROW_RETURN_IF_ERROR(ReadRows(caller_, std::exchange(request, {}), deadline));
         bytes = 0;
       }
@@ -178,7 +179,9 @@ class ThriftBackend final : public RemoteBackend {
   }
 
   absl::StatusOr<std::vector<std::vector<uint32_t>>> ShardsByNode(Deadline deadline) override {
+    constexpr auto kFreshEnough = std::chrono::milliseconds(50);
     if (!clustered()) return Backend::ShardsByNode(deadline);
+    caller_.router().Refresh(Deadline::Clock::now() - kFreshEnough, deadline).IgnoreError();
     HOTROW_ASSIGN_OR_RETURN(const TopologyPtr topology, caller_.AwaitRoutes(deadline));
     return ShardsByPrimary(topology->routes);
   }

@@ -121,6 +121,9 @@ void ReceiveReadRuns(std::span<const ReadPart> parts, Runs runs, wire::HotrowCli
   for (size_t i = 0; i < runs.size(); ++i) {
     Scatter(targets[2 * i], runs[i].indexes, parts[runs[i].part].rows);
     Scatter(targets[2 * i + 1], runs[i].indexes, parts[runs[i].part].found);
+    if (uint8_t* const answered = parts[runs[i].part].answered) {
+      for (const uint32_t index : runs[i].indexes) answered[index] = 1;
+    }
   }
 }
 

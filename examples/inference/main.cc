@@ -34,7 +34,8 @@ int main(int argc, char** argv) {
     return 2;
   }
 
-  const absl::StatusOr<hotrow::Store> store = hotrow::Store::Open(words[1]);
+  const absl::StatusOr<hotrow::Store> store =
+      hotrow::Store::Open(words[1], {.wait_for_server = true});
   absl::Status status = store.status();
   if (status.ok()) {
     status = publishes ? inference::Publish(*store, hotrow::Seconds(seconds))

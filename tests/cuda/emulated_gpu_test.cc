@@ -4,10 +4,10 @@
 #include <future>
 #include <thread>
 
-#include "client/cache/worker_cache.h"
 #include "hotrow/hotrow.h"
 #include "tests/cuda/device_driver.h"
 #include "tests/cuda/gpu_memory.h"
+#include "tests/cuda/scripted_store.h"
 #include "tests/emulator/emulator.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
@@ -181,46 +181,17 @@ TEST(EmulatedGpuTest, ALookupStoppedHalfwayKeepsItsSlotsAndHoldsUpNoUpdate) {
   }
 }
 
-// A store whose rows another client replaces between any two reads.
-class RestlessStore final : public Backend {
- public:
-  absl::Status Read(std::span<const ReadPart> parts, Deadline) override {
-    std::fill_n(parts[0].rows, parts[0].keys.size() * parts[0].table->spec.dim, ++version_);
-    return absl::OkStatus();
-  }
-  absl::Status Close(Deadline) override { return absl::OkStatus(); }
-  absl::StatusOr<ChangePage> PollChanges(const ChangePoll&, Deadline) override {
-    return absl::UnavailableError("no feed");
-  }
-
-  MOCK_METHOD(absl::StatusOr<TableInfo>, CreateTable,
-              (std::string_view, const TableSpec&, Deadline), (override));
-  MOCK_METHOD(absl::StatusOr<TableInfo>, GetTable, (std::string_view, Deadline), (override));
-  MOCK_METHOD(absl::StatusOr<std::vector<TableInfo>>, ListTables, (Deadline), (override));
-  MOCK_METHOD(absl::StatusOr<TableInfo>, AlterTable,
-              (const TableInfo&, const TableChange&, Deadline), (override));
-  MOCK_METHOD(absl::Status, DropTable, (const TableInfo&, Deadline), (override));
-  MOCK_METHOD(absl::Status, Write, (std::span<const WritePart>, Deadline), (override));
-  MOCK_METHOD(absl::StatusOr<ScanPage>, Scan, (const TableInfo&, Columns, uint64_t, Deadline),
-              (override));
-  MOCK_METHOD(absl::StatusOr<uint64_t>, Count, (const TableInfo&, Deadline), (override));
-  MOCK_METHOD(absl::Status, Flush, (Deadline), (override));
-  MOCK_METHOD(absl::StatusOr<StoreStatus>, GetStatus, (Deadline), (override));
-
- private:
-  float version_ = 0;
-};
-
 TEST(EmulatedGpuTest, AKeyThatOneLookupFetchesTwiceDoesNotGoBackInTime) {
   constexpr size_t kPassKeys = 16;  // At this dim.
-  const auto session =
-      std::make_shared<internal::Session>(std::make_unique<RestlessStore>(), false, Seconds(600));
-  const TableInfo table = {.name = "t", .spec = {.dim = kMaxDim}};
+  // Another client replaces the rows between any two reads.
+  StoreScript store = {.read = [version = 0](const ReadPart& part, Deadline) mutable {
+    std::fill_n(part.rows, part.keys.size() * kMaxDim, ++version);
+    return absl::OkStatus();
+  }};
   std::vector<float> rows((kPassKeys + 1) * kMaxDim);
   std::vector<float> row(kMaxDim);
   for (int round = 0; round < 30; ++round) {
-    const auto cache =
-        Must(internal::WorkerCache::Create(session, {table}, {2 * kMiB, "cuda", Seconds(3600)}));
+    const auto cache = store.OpenCache(kMaxDim, {2 * kMiB, "cuda", Seconds(3600)});
     std::vector<Key> keys = KeyRange(0, kPassKeys);
     keys.push_back(keys.front());
     ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", keys, rows}}, {}));

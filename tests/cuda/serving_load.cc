@@ -13,7 +13,7 @@ namespace {
 constexpr uint32_t kLoadDim = 20;
 constexpr size_t kLoadKeys = 800;  // More than fit.
 constexpr size_t kWriters = 2;
-constexpr size_t kReaders = 4;
+constexpr size_t kReaders = 6;  // For each cache, one for each way of treating misses.
 
 bool HasFailed() { return ::testing::Test::HasFailure(); }
 
@@ -78,22 +78,23 @@ void ServingLoad::Read(size_t reader) {
   constexpr size_t kBatch = 8;
   CheckedCache& checked = caches_[reader % caches_.size()];
   const std::vector<int64_t> offsets = {0, 1, 2, 3};
+  const CacheLookupOptions options = {.misses = static_cast<Misses>(reader % 3)};
   std::vector<float> rows(kBatch * kLoadDim);
+  std::vector<uint8_t> found(kBatch);
   for (std::mt19937_64 random(reader); !done_ && !HasFailed(); ++rounds_[reader]) {
     const std::vector<Key> keys = SomeKeys(random, kBatch);
     const std::vector<int> floors = Floors(checked, keys);
-    ASSERT_OK(checked.cache.LookupMany(
-        {{"", std::span(keys).first(4), std::span(rows).first(4 * kLoadDim)},
-         {"",
-          std::span(keys).last(4),
-          std::span(rows).last(4 * kLoadDim),
-          {},
-          Pooling::kSum,
-          offsets}}));
+    ASSERT_OK(
+        checked.cache.LookupMany({{"", std::span(keys).first(4),
+                                   std::span(rows).first(4 * kLoadDim), std::span(found).first(4)},
+                                  {"", std::span(keys).last(4), std::span(rows).last(4 * kLoadDim),
+                                   std::span(found).last(4), Pooling::kSum, offsets}},
+                                 options));
     const std::vector<int> versions = CheckedRows(0, kLoadDim).Versions(keys, rows);
     {
       const MutexLock lock(mutex_);
       for (size_t i = 0; i < kBatch; ++i) {
+        if (found[i] == 0 && options.misses != Misses::kFetch) continue;
         ASSERT_GE(versions[i], floors[i])
             << "key " << keys[i] << ", bound " << checked.bound.count();
         checked.newest[keys[i]] = std::max(checked.newest[keys[i]], versions[i]);
