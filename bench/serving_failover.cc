@@ -21,6 +21,8 @@ constexpr int kFleetNodes = 3;  // The last one dies.
 // How often each worker looks up a batch, and how often the servers' load is sampled.
 constexpr Clock::duration kWorkerInterval = std::chrono::milliseconds(500);
 
+constexpr Seconds kFailoverTarget{5};
+
 struct Worker {
   Worker(const std::string& target, const CacheOptions& options)
       : cache(Checked(Checked(Checked(Store::Open(target)).GetTable("t")).CreateCache(options))) {}
@@ -31,7 +33,7 @@ struct Worker {
     for (size_t batch = 0; batch < keys.size() / kServingBatch; ++batch) {
       const Clock::time_point due = start + kWorkerInterval * batch;
       SleepExactlyUntil(due);
-      const bool ok = cache.Lookup(BatchOf(keys, batch), rows).ok();
+      const bool ok = cache.Lookup(BatchOf(keys, batch), rows, {.timeout = kFailoverTarget}).ok();
       latencies.push_back(Milliseconds(Clock::now() - due));
       failed.push_back(!ok);
       if (ok) CheckVersionedRows(BatchOf(keys, batch).first(64), rows);
@@ -49,6 +51,7 @@ struct LoadSample {
   double survivors_cpu_s = 0;
   double victim_cpu_s = 0;
   double rows_fetched = 0;  // By all caches, for misses and refreshes.
+  double misses = 0;
 };
 
 LoadSample SampleLoad(test::LocalCluster& nodes, const std::list<Worker>& workers) {
@@ -61,6 +64,7 @@ LoadSample SampleLoad(test::LocalCluster& nodes, const std::list<Worker>& worker
   for (const Worker& worker : workers) {
     const CacheStats stats = worker.cache.stats();
     sample.rows_fetched += static_cast<double>(stats.misses + stats.refreshed);
+    sample.misses += static_cast<double>(stats.misses);
   }
   return sample;
 }
@@ -117,8 +121,12 @@ Results ReportFleet(const std::list<Worker>& workers, std::span<const LoadSample
   results.measurements.push_back(
       {"the survivors' CPU time during it, over that of all nodes before",
        PerSecond(during, kCpu) / all_cores, 1.5, fmt::format("{:.2f} cores before", all_cores)});
-  results.measurements.push_back({"rows that the caches fetch during it, over those before",
-                                  PerSecond(during, kRows) / PerSecond(before, kRows), 1.5});
+  // Caches that lost their rows would miss more, but refresh less.
+  constexpr auto kMisses = &LoadSample::misses;
+  results.measurements.push_back(
+      {"the caches' misses during it, over those before",
+       PerSecond(during, kMisses) / PerSecond(before, kMisses), 1.5,
+       fmt::format("{:.0f} a second before", PerSecond(before, kMisses))});
   return results;
 }
 
@@ -146,10 +154,16 @@ Results Subscribers(size_t shrink) {
   const CacheOptions options = TenthOf(LoadVersionedTable(store, rows), rows);
 
   Zipf zipf(rows, /*seed=*/1);
+  const std::string hot_keys = directory / "hot.keys";
+  {
+    const Worker veteran(nodes.target(), options);
+    LookUpAll(veteran.cache, zipf.NextKeys(kWarmingLookups / shrink));
+    Checked(veteran.cache.SaveHotKeys(hot_keys));
+  }
   std::list<Worker> workers;
   while (workers.size() < count) {
     Worker& worker = workers.emplace_back(nodes.target(), options);
-    LookUpAll(worker.cache, zipf.NextKeys(kWarmingLookups / shrink / count));
+    Checked(worker.cache.Preload(hot_keys));
     worker.keys = zipf.NextKeys(all_steps * kServingBatch);
   }
 

@@ -87,7 +87,10 @@ void CompareSlices(WarmTable& served, const UpdatePlan& plan, Results& results) 
   const std::vector<double> latencies = LookUpOnSchedule(served.cache, keys, updater.start());
   std::vector<std::vector<double>> slices(2 * plan.batches / plan.batches_per_slice);
   for (size_t batch = 0; batch < latencies.size(); ++batch) {
-    const size_t slice = kLookupInterval * batch / (plan.interval() * plan.batches_per_slice);
+    const Clock::duration length = plan.interval() * plan.batches_per_slice;
+    const size_t slice = kLookupInterval * batch / length;
+    // What updates leave behind must not raise the baseline.
+    if (slice % 2 == 1 && kLookupInterval * batch % length < length / 5) continue;
     slices.at(slice).push_back(latencies[batch]);
   }
   std::array<std::vector<double>, 2> all;  // With updates, and without.

@@ -57,7 +57,7 @@ class HitBenchmark {
     size_t launches = 0;
     const double lookup = Time(KernelSeconds, keys, [&](float* rows) {
       const size_t first = launches++ * updated_rows % (distinct.keys().size() - updated_rows);
-      Offer(distinct.keys().subspan(first, updated_rows), false);
+      Offer(distinct.keys().subspan(first, updated_rows), gpu::Updater::Demand::Unasked());
       Probe(device_keys.span(), rows);
     });
     ThrowIfError(updater_.Finish());
@@ -80,17 +80,17 @@ class HitBenchmark {
  private:
   using Timer = decltype(&KernelSeconds);
 
-  std::vector<float> Offer(std::span<const Key> keys, bool asked) {
+  std::vector<float> Offer(std::span<const Key> keys, gpu::Updater::Demand demand) {
     std::vector<float> rows(keys.size() * dim_);
     std::vector<uint8_t> found(keys.size(), 1);
     MakeRows(keys, dim_, rows);
-    ThrowIfError(updater_.Admit({0, keys, rows, found}, 0, asked));
+    ThrowIfError(updater_.Admit({0, keys, rows, found}, 0, demand));
     return rows;
   }
 
   // Puts the rows of consecutive keys in the plain table, and offers them to the cache.
   void Load(std::span<const Key> keys) {
-    const std::vector<float> rows = Offer(keys, true);
+    const std::vector<float> rows = Offer(keys, gpu::Updater::Demand::Missed());
     ThrowIfFailed(cudaMemcpyAsync(table_.data() + keys[0] * dim_, rows.data(),
                                   rows.size() * sizeof(float), cudaMemcpyHostToDevice,
                                   stream_.get()));

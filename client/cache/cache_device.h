@@ -1,6 +1,7 @@
 #ifndef HOTROW_CLIENT_CACHE_CACHE_DEVICE_H_
 #define HOTROW_CLIENT_CACHE_CACHE_DEVICE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -90,8 +91,17 @@ class CacheDevice {
   // Fills the batches from the store.
   using Fetch = absl::FunctionRef<absl::Status(std::span<const RowBatch>)>;
 
-  // Rows that no lookup asked for count as no use, and evict nothing.
-  enum class Demand : uint8_t { kMissed, kUnasked };
+  // Why rows are offered.
+  struct Demand {
+    static constexpr uint8_t kMostUses = 15;
+
+    static Demand Missed() { return {true, 0}; }
+    // Such rows count as no use, and evict nothing. New ones start with `uses`.
+    static Demand Unasked(uint8_t uses = 0) { return {false, std::min(uses, kMostUses)}; }
+
+    bool missed;
+    uint8_t uses;
+  };
 
   using KeyVisitor = absl::FunctionRef<absl::Status(uint32_t table, Key key, uint8_t uses)>;
 
@@ -122,7 +132,7 @@ class CacheDevice {
   // is published. It counts as no use of them.
   virtual absl::StatusOr<std::vector<size_t>> Holds(uint32_t table, std::span<const Key> keys) = 0;
 
-  // Visits the keys held, with use counts of 0 to 15, and holds up no update while `visit` runs. A
+  // Visits the keys held, with their use counts, and holds up no update while `visit` runs. A
   // key that is updated meanwhile may be left out or come twice.
   virtual absl::Status ForEachKey(KeyVisitor visit) = 0;
 

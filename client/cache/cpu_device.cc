@@ -27,10 +27,9 @@ class CpuDevice final : public CacheDevice {
   bool CollectMisses() override { return false; }
 
   absl::Status Admit(uint64_t number, const RowBatch& batch, Stamp stamp, Demand demand) override {
-    const auto when_full =
-        demand == Demand::kMissed ? RowCache::WhenFull::kEvict : RowCache::WhenFull::kSkip;
+    const auto when_full = demand.missed ? RowCache::WhenFull::kEvict : RowCache::WhenFull::kSkip;
     cache_->Put(*tables_[batch.table].cached, batch.keys, batch.rows.data(), when_full, stamp,
-                batch.found.data());
+                batch.found.data(), demand.uses);
     published_.store(number, std::memory_order_release);
     return absl::OkStatus();
   }

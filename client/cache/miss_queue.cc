@@ -70,7 +70,7 @@ void MissQueue::Fill(std::vector<std::vector<Key>>& keys) {
     list.assign(distinct.keys().begin(), distinct.keys().end());
   }
   const absl::StatusOr<Session::Call> call = session_.Begin(kTimeout);
-  if (call.ok()) keeper_.Load(keys, RowKeeper::Demand::kMissed, *call).IgnoreError();
+  if (call.ok()) keeper_.Load(keys, RowKeeper::Demand::Missed(), *call).IgnoreError();
 }
 
 }  // namespace hotrow::internal

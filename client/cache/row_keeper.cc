@@ -122,7 +122,7 @@ absl::StatusOr<uint64_t> RowKeeper::FetchOrMask(std::span<const RowBatch> batche
     if (!status.ok()) part.rows = OwnedBatch(part.rows.view(), given);
     if (!given.empty()) fetched.push_back(part.rows.view());
   }
-  KeepAll(fetched, stamp, Demand::kMissed, start);
+  KeepAll(fetched, stamp, Demand::Missed(), start);
   return masked;
 }
 
@@ -200,7 +200,7 @@ void RowKeeper::Refresh(const ChangePage& page, const Session::Call& call) {
   }
   const uint64_t wanted = CountKeys(held);
   if (wanted == 0) return;
-  Load(held, Demand::kUnasked, call).IgnoreError();  // What is left is taken out.
+  Load(held, Demand::Unasked(), call).IgnoreError();  // What is left is taken out.
   Settle();
   for (uint32_t table = 0; table < tables_.size(); ++table) {
     if (!held[table].empty()) Forget(table, held[table]);

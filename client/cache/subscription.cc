@@ -11,6 +11,15 @@ namespace {
 // What a node gets to answer in, beyond a poll's wait.
 constexpr auto kPollGrace = std::chrono::milliseconds(500);
 
+// Under a steady stream of writes, a poll gathers this much of it at least.
+constexpr Deadline::Clock::duration kShortestPause = std::chrono::milliseconds(1);
+// For a poll, or before another attempt. Closing a cache or its store waits for a poll.
+constexpr Seconds kLongestWait{0.1};
+
+Deadline::Clock::duration Clamped(Seconds wanted, Seconds least, Seconds most) {
+  return std::chrono::floor<Deadline::Clock::duration>(std::clamp(wanted, least, most));
+}
+
 // A lookup that has missed waits while the cache takes in changes, so those come in pieces. They
 // are few, since each costs a round trip.
 std::vector<ChangePage> PiecesOf(const ChangePage& page) {
@@ -32,15 +41,18 @@ std::vector<ChangePage> PiecesOf(const ChangePage& page) {
 
 }  // namespace
 
-Subscription::Subscription(Session& session, std::vector<TableInfo> tables,
-                           Deadline::Clock::duration wait, Freshness& freshness, Apply apply)
+Subscription::Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound,
+                           Freshness& freshness, Apply apply)
     : session_(session),
       tables_(std::move(tables)),
-      wait_(wait),
+      // Two polls and their reads must fit in the bound, or a busy store would let every row
+      // expire.
+      wait_(Clamped(bound / 3, {}, kLongestWait)),
+      time_to_apply_(Clamped((bound - 2 * wait_) / 3, Seconds(0.01), kPollGrace)),
       freshness_(freshness),
       apply_(std::move(apply)) {
   const MutexLock lock(mutex_);
-  threads_.emplace_back([this] { Follow(0); });
+  threads_.emplace_back([this] { KeepGroups(); });
   const Deadline patience = Deadline::After(std::chrono::seconds(2));
   const auto is_unplaced = [](const Followed& shard) {
     return shard.cursor.state == FeedCursor::State::kUnplaced;
@@ -59,41 +71,55 @@ Subscription::~Subscription() {
     const MutexLock lock(mutex_);
     stopping_ = true;
     changed_.NotifyAll();
+    misrouted_.NotifyAll();
     threads.swap(threads_);
   }
   for (std::thread& thread : threads) thread.join();
 }
 
+void Subscription::KeepGroups() {
+  Deadline::Clock::duration pause = kShortestPause;
+  const MutexLock lock(mutex_);
+  while (!stopping_) {
+    if (!std::exchange(wants_groups_, false)) {
+      pause = kShortestPause;
+      misrouted_.Wait(mutex_);
+    } else if (!Regroup() && !stopping_) {
+      wants_groups_ |= groups_.empty();
+      has_failed_ = true;
+      started_.NotifyAll();
+      pause = std::min(2 * pause, wait_);
+      changed_.WaitUntil(mutex_, Deadline::After(Jittered(pause)));
+    }
+  }
+}
+
 void Subscription::Follow(size_t group) {
-  // Under a steady stream of writes, a poll gathers this much of it at least.
-  constexpr Deadline::Clock::duration kShortestPause = std::chrono::milliseconds(1);
-  constexpr Deadline::Clock::duration kLongestPause = std::chrono::milliseconds(100);
   Deadline::Clock::duration pause = kShortestPause;
   const MutexLock lock(mutex_);
   for (size_t round = 0; !stopping_; ++round) {
-    std::vector<FeedCursor> cursors;
+    std::vector<Followed> taken;
     // A full page leaves out the last shards, so each takes its turn at being first.
     for (size_t i = 0; group < groups_.size() && i < groups_[group].size(); ++i) {
       Followed& shard = shards_[groups_[group][(round + i) % groups_[group].size()]];
-      if (!std::exchange(shard.polled, true)) cursors.push_back(shard.cursor);
+      if (!shard.polled) taken.push_back(shard);
+      shard.polled = true;
     }
-    bool well = !groups_.empty();
-    if (!cursors.empty()) {
-      mutex_.Unlock();
-      well = Poll(cursors);
-      mutex_.Lock();
+    mutex_.Unlock();
+    const size_t served = taken.empty() ? 0 : Poll(taken);
+    mutex_.Lock();
+    for (const Followed& shard : taken) shards_[shard.cursor.shard] = shard;
+    if (served < taken.size()) {
+      wants_groups_ = true;
+      misrouted_.NotifyAll();
     }
-    for (const FeedCursor& cursor : cursors) shards_[cursor.shard] = {cursor};
-    if (!well && Regroup()) continue;
-    has_failed_ |= !well;
     started_.NotifyAll();
-    pause = well && !cursors.empty() ? kShortestPause : std::min({2 * pause, kLongestPause, wait_});
+    pause = served > 0 ? kShortestPause : std::min(2 * pause, wait_);
     if (!stopping_) changed_.WaitUntil(mutex_, Deadline::After(Jittered(pause)));
   }
 }
 
 bool Subscription::Regroup() {
-  if (stopping_) return false;
   mutex_.Unlock();
   auto groups = [&]() -> absl::StatusOr<std::vector<std::vector<uint32_t>>> {
     const absl::StatusOr<Session::Call> call = session_.Begin(kPollGrace);
@@ -110,35 +136,43 @@ bool Subscription::Regroup() {
   }
   if (shards != shards_.size()) return false;  // Another store, which has none of these tables.
   groups_ = *std::move(groups);
-  while (threads_.size() < groups_.size()) {
-    threads_.emplace_back([this, group = threads_.size()] { Follow(group); });
+  while (threads_.size() < 1 + groups_.size()) {
+    threads_.emplace_back([this, group = threads_.size() - 1] { Follow(group); });
   }
   changed_.NotifyAll();
   return true;
 }
 
-bool Subscription::Poll(std::vector<FeedCursor>& cursors) {
+size_t Subscription::Poll(std::vector<Followed>& shards) {
   const absl::StatusOr<Session::Call> call = session_.Begin(wait_ + kPollGrace);
-  if (!call.ok()) return false;
+  if (!call.ok()) return 0;
+  ChangePoll poll = {tables_, std::vector<FeedCursor>(shards.size()), wait_};
+  std::ranges::transform(shards, poll.cursors.begin(), &Followed::cursor);
   const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
-  const absl::StatusOr<ChangePage> page =
-      call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
-  for (const FeedCursor& cursor : cursors) freshness_.SetDown(cursor.shard, !page.ok());
-  if (!page.ok() || page->shards != freshness_.shards()) return false;
+  const absl::StatusOr<ChangePage> page = call->backend().PollChanges(poll, call->deadline());
+  if (!page.ok() || page->shards != freshness_.shards()) {
+    for (const FeedCursor& cursor : poll.cursors) freshness_.SetDown(cursor.shard, true);
+    return 0;
+  }
+  const Session::Call applying = call->Within(time_to_apply_);
   for (const ChangePage& piece : PiecesOf(*page)) {
     GiveWay();
-    apply_(piece, *call);
+    apply_(piece, applying);
   }
-  bool all_served = true;
-  for (size_t i = 0; i < cursors.size(); ++i) {
+  size_t served = 0;
+  for (size_t i = 0; i < shards.size(); ++i) {
     const FeedCursor& cursor = page->cursors[i];
-    all_served &= cursor.state != FeedCursor::State::kElsewhere;
-    if (cursor.state == FeedCursor::State::kElsewhere) continue;
+    const bool is_elsewhere = cursor.state == FeedCursor::State::kElsewhere;
+    // A shard that has merely moved is found at its new node by the next poll.
+    if (std::exchange(shards[i].was_elsewhere, is_elsewhere) || !is_elsewhere)
+      freshness_.SetDown(cursor.shard, is_elsewhere);
+    if (is_elsewhere) continue;
     if (cursor.state == FeedCursor::State::kRestarted) freshness_.Restart(cursor.shard);
     if (cursor.state != FeedCursor::State::kBehind) freshness_.Confirm(cursor.shard, sent);
-    cursors[i] = cursor;
+    shards[i].cursor = cursor;
+    ++served;
   }
-  return all_served;
+  return served;
 }
 
 }  // namespace hotrow::internal

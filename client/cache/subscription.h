@@ -10,7 +10,8 @@
 
 namespace hotrow::internal {
 
-// Follows the change feed of some tables, with a thread for each node, and keeps `freshness` true.
+// Follows the change feed of some tables, with a thread for each node and one that finds the nodes,
+// and keeps `freshness` true.
 // It never fails: while a shard cannot be polled, that shard is just not confirmed.
 class Subscription {
  public:
@@ -18,27 +19,32 @@ class Subscription {
   using Apply = std::function<void(const ChangePage&, const Session::Call&)>;
 
   // Returns when every shard is followed, or that has failed once, or after two seconds. The
-  // references must outlive this. A poll waits for up to `wait`.
-  Subscription(Session& session, std::vector<TableInfo> tables, Deadline::Clock::duration wait,
-               Freshness& freshness, Apply apply);
+  // references must outlive this. Shards are confirmed at least every `bound`, if the store is
+  // well.
+  Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound, Freshness& freshness,
+               Apply apply);
   // Waits for the polls under way.
   ~Subscription();
 
  private:
   struct Followed {
     FeedCursor cursor;
-    bool polled = false;  // By one thread at a time, even while the groups change.
+    bool polled = false;         // By one thread at a time, even while the groups change.
+    bool was_elsewhere = false;  // At its last poll.
   };
 
-  void Follow(size_t group);
+  // Regrouping may wait for a silent node, so no thread that polls does it.
+  void KeepGroups();
   // Returns whether the groups have changed.
   bool Regroup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Moves the cursors on, and returns whether the node served all their shards.
-  bool Poll(std::vector<FeedCursor>& cursors);
+  void Follow(size_t group);
+  // Moves the shards on, and returns how many of them the node served.
+  size_t Poll(std::vector<Followed>& shards);
 
   Session& session_;
   const std::vector<TableInfo> tables_;
-  const Deadline::Clock::duration wait_;
+  const Deadline::Clock::duration wait_;           // For a change, in a poll.
+  const Deadline::Clock::duration time_to_apply_;  // For the reads of one page.
   Freshness& freshness_;
   const Apply apply_;
 
@@ -46,6 +52,8 @@ class Subscription {
   CondVar changed_;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   CondVar started_;
+  CondVar misrouted_;
+  bool wants_groups_ ABSL_GUARDED_BY(mutex_) = true;
   bool has_failed_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<Followed> shards_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::vector<uint32_t>> groups_ ABSL_GUARDED_BY(mutex_);

@@ -60,7 +60,7 @@ absl::StatusOr<uint64_t> PreloadKeys(const std::string& path, std::span<const Ta
       std::vector<std::vector<Key>> keys(index + 1);
       keys[index].assign(step.begin(), step.end());
       HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(timeout));
-      HOTROW_RETURN_IF_ERROR(keeper.Load(keys, RowKeeper::Demand::kUnasked, call));
+      HOTROW_RETURN_IF_ERROR(keeper.Load(keys, RowKeeper::Demand::Unasked(group.uses), call));
       fetched += step.size();
       HOTROW_ASSIGN_OR_RETURN(const size_t held, keeper.CountHeld(index, step));
       is_full[index] = held < step.size() / 2 && step.size() - held >= kRefusalsWhenFull;

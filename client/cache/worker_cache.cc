@@ -104,17 +104,15 @@ WorkerCache::~WorkerCache() {
 }
 
 void WorkerCache::Subscribe() {
-  constexpr Seconds kLongestWait{0.1};  // Closing the cache or its store waits for a poll.
   if (options_.max_staleness < kShortestFollowedBound) return;
-  const Seconds wait = std::min(options_.max_staleness / 3, kLongestWait);
-  subscription_ = std::make_unique<Subscription>(
-      *session_, tables_, std::chrono::floor<Deadline::Clock::duration>(wait), freshness_,
-      [this](const ChangePage& page, const Session::Call& call) {
-        for (size_t table = 0; table < tables_.size(); ++table) {
-          dropped_[table] = page.tables[table].dropped;
-        }
-        keeper_.Refresh(page, call);
-      });
+  subscription_ =
+      std::make_unique<Subscription>(*session_, tables_, options_.max_staleness, freshness_,
+                                     [this](const ChangePage& page, const Session::Call& call) {
+                                       for (size_t table = 0; table < tables_.size(); ++table) {
+                                         dropped_[table] = page.tables[table].dropped;
+                                       }
+                                       keeper_.Refresh(page, call);
+                                     });
 }
 
 absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
@@ -137,7 +135,7 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   size_t fetches = 0;
   const auto fetch = [&](std::span<const RowBatch> batches) {
     ++fetches;
-    if (!may_mask) return keeper_.Fetch(batches, RowKeeper::Demand::kMissed, start, call);
+    if (!may_mask) return keeper_.Fetch(batches, RowKeeper::Demand::Missed(), start, call);
     const absl::StatusOr<uint64_t> masked = keeper_.FetchOrMask(batches, start, call);
     if (masked.value_or(0) != 0) tally_.masked.fetch_add(*masked, std::memory_order_relaxed);
     return masked.status();

@@ -55,8 +55,7 @@ class CudaDevice final : public internal::CacheDevice {
                      Demand demand) override {
     HOTROW_CHECK(batch.rows.size() ==
                  batch.keys.size() * geometry_.tables.at(batch.table).format.words);
-    HOTROW_RETURN_IF_ERROR(
-        Update([&] { return updater_->Admit(batch, stamp, demand == Demand::kMissed); }));
+    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(batch, stamp, demand); }));
     queued_ = number;
     return absl::OkStatus();
   }

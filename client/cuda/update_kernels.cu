@@ -139,12 +139,12 @@ __device__ __forceinline__ Slot ClaimSlot(const AdmitArgs& args, uint32_t i) {
   const uint64_t key = Load(args.keys + i);
   const Found old = Find(cache, args.table, key);
   const Ghost ghost(cache, args.table, key);
-  uint32_t uses = old ? old.header.uses() : 1;
+  uint32_t uses = old ? old.header.uses() : args.first_uses;
   if (args.asked) uses = old ? OneMoreUse(uses) : ghost.CountUse(HashKey(key ^ args.seed));
 
   Found victim;
   if (!old && AddRelaxed(&counters->open_claims, 1) >= args.open_count) {
-    if (uses == 1) return kNoSlot;  // So a scan evicts nothing.
+    if (uses == 1 || !args.asked) return kNoSlot;  // So a scan evicts nothing.
     AddRelaxed(&counters->contenders, 1);
     AddRelaxed(&counters->contenders_uses, uses);
     if (args.victim_run_count == 0) return kNoSlot;

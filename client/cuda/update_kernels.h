@@ -37,6 +37,7 @@ struct AdmitArgs {
   uint32_t words;  // Of a packed row.
   uint64_t stamp;
   bool asked;            // Else the rows count as no use, and evict nothing.
+  uint32_t first_uses;   // Of a new row that was not asked for.
   const uint64_t* keys;  // Distinct.
   const float* rows;
   const uint8_t* found;

@@ -28,7 +28,7 @@ Updater::Updater(const Geometry& geometry, WorkspacePool& lookups)
     : geometry_(geometry),
       lookups_(lookups),
       allocator_(geometry),
-      demand_(geometry.slot_units.size()) {}
+      needs_(geometry.slot_units.size()) {}
 
 absl::Status Updater::Open() {
   HOTROW_RETURN_IF_ERROR(stream_.Create());
@@ -58,7 +58,7 @@ absl::Status Updater::Open() {
   return Finish();
 }
 
-absl::Status Updater::Admit(const internal::RowBatch& batch, uint64_t stamp, bool asked) {
+absl::Status Updater::Admit(const internal::RowBatch& batch, uint64_t stamp, Demand demand) {
   if (!geometry_.tables[batch.table].size_class) return absl::OkStatus();
   const size_t words = geometry_.tables[batch.table].format.words;
   const size_t step = std::min(kUpdateKeys, geometry_.staging_floats / words);
@@ -68,7 +68,7 @@ absl::Status Updater::Admit(const internal::RowBatch& batch, uint64_t stamp, boo
     HOTROW_RETURN_IF_ERROR(StartAdmit(
         {batch.table, batch.keys.subspan(first, count),
          batch.rows.subspan(first * words, count * words), batch.found.subspan(first, count)},
-        stamp, asked));
+        stamp, demand));
   }
   return absl::OkStatus();
 }
@@ -117,7 +117,7 @@ absl::Status Updater::List(uint64_t& entry, std::vector<ListedRow>& rows) {
   return absl::OkStatus();
 }
 
-absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp, bool asked) {
+absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp, Demand demand) {
   const uint32_t count = batch.keys.size();
   const Geometry::Table& table = geometry_.tables[batch.table];
   const uint32_t size_class = *table.size_class;
@@ -126,7 +126,7 @@ absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp
   std::ranges::copy(batch.found, offered_found_.data());
 
   FreeUnreadSlots();
-  const uint64_t reserve = demand_[size_class].reserve;
+  const uint64_t reserve = needs_[size_class].reserve;
   const uint64_t free = allocator_.Provide(size_class, count + reserve);
   const uint32_t free_count = std::min<uint64_t>(count, free);
   const uint32_t open_count = std::min<uint64_t>(count, free - std::min(free, reserve));
@@ -140,7 +140,8 @@ absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp
                           .table = batch.table,
                           .words = table.format.words,
                           .stamp = stamp,
-                          .asked = asked,
+                          .asked = demand.missed,
+                          .first_uses = demand.uses,
                           .keys = keys_.data(),
                           .rows = offered_rows_.data(),
                           .found = offered_found_.data(),
@@ -154,7 +155,8 @@ absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp
                           .victim_run_count = victim_run_count,
                           .staged = staged_.data()};
   HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchAdmit(args, stream_.get()), "store rows in the cache"));
-  if (asked) HOTROW_RETURN_IF_ERROR(Age(uint64_t{count} * geometry_.slot_units[size_class]));
+  if (demand.missed)
+    HOTROW_RETURN_IF_ERROR(Age(uint64_t{count} * geometry_.slot_units[size_class]));
 
   const std::optional<Challenge> challenge = NextChallenge(size_class);
   if (challenge) {
@@ -184,12 +186,12 @@ absl::Status Updater::Age(uint64_t offered_units) {
 // as its keys do not come back.
 std::optional<Updater::Challenge> Updater::NextChallenge(uint32_t size_class) {
   constexpr double kMargin = 0.75;
-  Demand& demand = demand_[size_class];
-  if (demand.contenders < geometry_.page_units / geometry_.slot_units[size_class]) {
+  ClassNeeds& needs = needs_[size_class];
+  if (needs.contenders < geometry_.page_units / geometry_.slot_units[size_class]) {
     return std::nullopt;
   }
-  const double mean_uses = static_cast<double>(demand.contenders_uses) / demand.contenders;
-  demand.contenders = demand.contenders_uses = 0;
+  const double mean_uses = static_cast<double>(needs.contenders_uses) / needs.contenders;
+  needs.contenders = needs.contenders_uses = 0;
   const std::optional<SlotRun> page = allocator_.NextRivalPage(size_class);
   if (!page) return std::nullopt;
   return Challenge{*page, static_cast<uint32_t>(kMargin * mean_uses * page->count)};
@@ -225,11 +227,11 @@ void Updater::SettleAdmit(const InFlight& update, const UpdateCounters& counts) 
   for (uint32_t i = used; i < update.free_count; ++i) allocator_.Release(free_slots_.data()[i]);
 
   // Twice the need, as the slots that one update frees may not be back for the next.
-  Demand& demand = demand_[size_class];
-  demand.reserve = std::min(std::max(2 * uint64_t{counts.replacements}, demand.reserve * 7 / 8),
-                            allocator_.slots(size_class) / kReserveDivisor);
-  demand.contenders += counts.contenders;
-  demand.contenders_uses += counts.contenders_uses;
+  ClassNeeds& needs = needs_[size_class];
+  needs.reserve = std::min(std::max(2 * uint64_t{counts.replacements}, needs.reserve * 7 / 8),
+                           allocator_.slots(size_class) / kReserveDivisor);
+  needs.contenders += counts.contenders;
+  needs.contenders_uses += counts.contenders_uses;
 
   if (update.challenge && counts.page_uses < update.challenge->uses_to_stay) {
     allocator_.Transfer(update.challenge->page, size_class);

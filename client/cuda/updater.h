@@ -27,6 +27,8 @@ namespace hotrow::gpu {
 // Not thread-safe, except for idle(). After an error the contents are unknown.
 class Updater {
  public:
+  using Demand = internal::CacheDevice::Demand;
+
   // `geometry` and `lookups` must outlive it.
   Updater(const Geometry& geometry, WorkspacePool& lookups);
 
@@ -35,7 +37,7 @@ class Updater {
   const CacheView& cache() const { return cache_; }
 
   // Returns with the last of its work queued.
-  absl::Status Admit(const internal::RowBatch& batch, uint64_t stamp, bool asked);
+  absl::Status Admit(const internal::RowBatch& batch, uint64_t stamp, Demand demand);
   // Returns when the keys are gone.
   absl::Status Remove(uint32_t table, std::span<const Key> keys);
 
@@ -54,7 +56,7 @@ class Updater {
 
  private:
   // What a size class has lately asked for.
-  struct Demand {
+  struct ClassNeeds {
     uint64_t reserve = 0;  // Free slots to keep for replacements, which are made out of place.
     uint64_t contenders = 0;
     uint64_t contenders_uses = 0;
@@ -77,7 +79,7 @@ class Updater {
   };
 
   UpdateTarget target() const { return {cache_, counters_.data(), retired_.data()}; }
-  absl::Status StartAdmit(const internal::RowBatch& batch, uint64_t stamp, bool asked);
+  absl::Status StartAdmit(const internal::RowBatch& batch, uint64_t stamp, Demand demand);
   absl::Status Age(uint64_t offered_units);
   std::optional<Challenge> NextChallenge(uint32_t size_class);
   absl::Status Submit(const InFlight& update);
@@ -87,7 +89,7 @@ class Updater {
   const Geometry& geometry_;
   WorkspacePool& lookups_;
   SlotAllocator allocator_;
-  std::vector<Demand> demand_;
+  std::vector<ClassNeeds> needs_;
   std::vector<RetiredSlot> waiting_;  // For lookups to end, oldest first.
   std::optional<InFlight> in_flight_;
   uint64_t admits_ = 0;

@@ -171,7 +171,7 @@ void RowCache::ForEachKey(const Table& table, std::span<const Key> keys, Visit v
 }
 
 void RowCache::Put(const Table& table, std::span<const Key> keys, const float* rows,
-                   WhenFull when_full, uint64_t stamp, const uint8_t* marks) {
+                   WhenFull when_full, uint64_t stamp, const uint8_t* marks, uint8_t first_uses) {
   const row_cache::PageShape shape = table.size_class_.shape;
   if (shape.slots == 0) return;
   const MutexLock lock(mutex_);
@@ -191,7 +191,8 @@ void RowCache::Put(const Table& table, std::span<const Key> keys, const float* r
     }
     if (cached) return;
     const std::optional<uint8_t> past_uses = index_.TakeGhost(hash);
-    header.uses.set(past_uses ? std::min<uint8_t>(*past_uses + 1, row_cache::kMaxUses) : 0);
+    header.uses.set(past_uses ? std::min<uint8_t>(*past_uses + 1, row_cache::kMaxUses)
+                              : first_uses);
     if (!index_.Insert(hash, *slot)) RemoveRow(*slot);
   };
   ForEachKey(table, keys, put);

@@ -79,9 +79,10 @@ class RowCache {
                           absl::FunctionRef<absl::Status(Key, uint8_t uses)> visit);
 
   // Replaces the rows that are cached, and adds others. Each keeps the stamp, which is any number
-  // below 2^39, and its own 0 or 1 from `marks`.
+  // below 2^39, and its own 0 or 1 from `marks`. Those that are added count as used `first_uses`
+  // times.
   void Put(const Table& table, std::span<const Key> keys, const float* rows, WhenFull when_full,
-           uint64_t stamp = 0, const uint8_t* marks = nullptr);
+           uint64_t stamp = 0, const uint8_t* marks = nullptr, uint8_t first_uses = 0);
   void Erase(const Table& table, std::span<const Key> keys);
 
   // Drops the rows, of all tables, whose keys are `unwanted`. Others' writes go on meanwhile.

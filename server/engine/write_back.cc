@@ -1,5 +1,6 @@
 #include "server/engine/write_back.h"
 
+#include "common/give_way.h"
 #include "common/logging.h"
 #include "common/status.h"
 #include "server/storage/codec.h"
@@ -15,6 +16,7 @@ absl::Status AddShardRows(const WriteBuffer::Rows& rows, storage::Shard shard, u
   constexpr size_t kLine = row_cache::kCacheLineBytes;
   const size_t row_bytes = rows.row_floats() * sizeof(float);
   const std::vector<WriteBuffer::Entry> entries = rows.Sorted(shard);
+  const size_t rows_per_piece = 1 + 32 * kKiB / (row_bytes + 128);
   std::string timed_row;
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kAhead < entries.size() && entries[i + kAhead].row != nullptr) {
@@ -23,6 +25,7 @@ absl::Status AddShardRows(const WriteBuffer::Rows& rows, storage::Shard shard, u
         __builtin_prefetch(coming + at);
       }
     }
+    if (i % rows_per_piece == 0) GiveWay();
     std::optional<std::string_view> value;
     if (entries[i].row != nullptr) {
       value.emplace(reinterpret_cast<const char*>(entries[i].row), row_bytes);

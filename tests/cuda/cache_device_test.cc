@@ -144,7 +144,7 @@ TEST_P(CacheDeviceTest, RowsThatAreOnlyEverRefreshedGiveWayToThoseInUse) {
   double hit_rate = 0;
   for (int round = 0; round < 12; ++round) {
     for (Key first = 0; first < unused.size(); first += 35) {
-      cache.Offer(0, KeyRange(first, 35), round, 0, DeviceDriver::Demand::kUnasked);
+      cache.Offer(0, KeyRange(first, 35), round, 0, DeviceDriver::Demand::Unasked());
     }
     hit_rate = cache.ReadThrough(0, KeyRange(1000, 300), 32);
   }

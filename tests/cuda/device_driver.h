@@ -49,7 +49,7 @@ class DeviceDriver {
 
   using Demand = internal::CacheDevice::Demand;
   void Offer(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp = 0,
-             Demand demand = Demand::kMissed);
+             Demand demand = Demand::Missed());
   // Offer, and wait until it is published.
   void Admit(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp = 0);
 

@@ -43,6 +43,11 @@ TEST_P(WarmStartTest, ASmallerCacheTakesTheHottestAndStopsWhenFull) {
   for (int round = 0; round < 3; ++round) MissesOf(old, table, hottest);
   ASSERT_OK(old.SaveHotKeys(dir_ / "hot"));
 
+  // The ranking outlives a worker that serves nothing.
+  const Cache idle = CacheOf({"t"}, 4 * kMiB);
+  ASSERT_OK(idle.Preload(dir_ / "hot"));
+  ASSERT_OK(idle.SaveHotKeys(dir_ / "hot"));
+
   const Cache cache = CacheOf({"t"}, 64 * kKiB);  // About 650 rows.
   EXPECT_LT(Must(cache.Preload(dir_ / "hot")), 5000);
   EXPECT_GT(cache.stats().rows, 500);
