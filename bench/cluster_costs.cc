@@ -36,7 +36,7 @@ double SecondsToCopyLocally(const std::string& from, const std::string& to, size
   size_t copied = 0;
   const auto copy = [&](storage::Shard shard, storage::RowStore::Add add) {
     return scanned->Scan(table, shard, 0, Deadline::After(std::chrono::hours(1)),
-                         [&](uint64_t hash, const void* row) {
+                         [&](uint64_t hash, const void* row, storage::WriteTime) {
                            ++copied;
                            return add({shard, table.generation, hash},
                                       std::string_view(static_cast<const char*>(row), kRowBytes))
