@@ -113,6 +113,7 @@ TEST_P(FeedFaultsTest, AGapDropsTheRowsOfItsShardAlone) {
   Open(3600);
   const std::vector<Key> keys = KeyRange(0, 40);
   Rows(keys);
+  ASSERT_EQ(cache_->stats().rows, keys.size());
   version_ = 0;
   faulty_ = true;
   AwaitPolls(3);
