@@ -7,6 +7,15 @@
 #include "server/storage/catalog_file.h"
 
 namespace hotrow::cluster {
+namespace {
+
+// Tables that were dropped have left entries in the shards' logs. The first generation of a store
+// is one past a whole millisecond. What this misses is refused once the store is open.
+bool HasHadTables(const storage::Catalog& catalog) {
+  return !catalog.tables.empty() || catalog.next_generation % 1000 != 1;
+}
+
+}  // namespace
 
 absl::StatusOr<UnopenedDirectory> UnopenedDirectory::Inspect(
     const engine::EngineOptions& engine_options, const ClusterOptions& options) {
@@ -14,9 +23,9 @@ absl::StatusOr<UnopenedDirectory> UnopenedDirectory::Inspect(
       engine_options.file_system ? engine_options.file_system : rocksdb::FileSystem::Default(),
       engine_options.directory);
   UnopenedDirectory found;
-  found.path_ = directory.path();
+  found.directory_ = directory;
   std::optional<storage::Catalog> catalog;
-  if (std::error_code error; std::filesystem::is_directory(found.path_, error)) {
+  if (std::error_code error; std::filesystem::is_directory(directory.path(), error)) {
     HOTROW_ASSIGN_OR_RETURN(found.names_, directory.List());
     HOTROW_ASSIGN_OR_RETURN(catalog, ReadCatalog(directory));
   }
@@ -25,7 +34,7 @@ absl::StatusOr<UnopenedDirectory> UnopenedDirectory::Inspect(
   applicant.shards = engine_options.shards;
   if (catalog) {
     applicant.shards = engine_options.shards.value_or(catalog->shards);
-    applicant.has_data = !catalog->tables.empty();
+    applicant.has_data = HasHadTables(*catalog);
   }
   const auto read_note = [&](std::string_view name) -> absl::StatusOr<std::optional<std::string>> {
     if (!found.names_ || std::count(found.names_->begin(), found.names_->end(), name) == 0) {
@@ -40,14 +49,24 @@ absl::StatusOr<UnopenedDirectory> UnopenedDirectory::Inspect(
 absl::Status UnopenedDirectory::RemoveNewFiles() const {
   namespace fs = std::filesystem;
   try {
-    for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-      const std::string name = entry.path().filename();
-      if (!names_ || std::count(names_->begin(), names_->end(), name) == 0) fs::remove_all(entry);
+    const fs::path path = fs::weakly_canonical(fs::absolute(directory_.path()));
+    const storage::Directory directory(directory_.file_system(), path);
+    HOTROW_ASSIGN_OR_RETURN(const auto lock, storage::DirectoryLock::Acquire(directory));
+    HOTROW_ASSIGN_OR_RETURN(const std::optional<storage::Catalog> catalog, ReadCatalog(directory));
+    HOTROW_ASSIGN_OR_RETURN(const bool is_node, directory.Has(engine::kNodeNote));
+    // Every opening raises the epoch, so at 1 the engine's was the first.
+    if (had_store_ || is_node || !catalog || catalog->epoch != 1 || HasHadTables(*catalog)) {
+      return absl::OkStatus();
     }
-    if (!names_) fs::remove(path_);
+    for (const std::string_view name :
+         std::initializer_list<std::string_view>{kJoiningNote, "rows", "log", "CATALOG", "LOCK"}) {
+      if (!names_ || std::count(names_->begin(), names_->end(), name) == 0)
+        fs::remove_all(path / name);
+    }
+    if (!names_ && fs::is_empty(path)) fs::remove(path);
   } catch (const fs::filesystem_error& error) {
-    return Error(absl::StatusCode::kInternal, "cannot remove the new store in {}: {}", Quote(path_),
-                 error.code().message());
+    return Error(absl::StatusCode::kInternal, "cannot remove the new store in {}: {}",
+                 Quote(directory_.path()), error.code().message());
   }
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@
 
 #include "server/cluster/admission.h"
 #include "server/engine/engine_options.h"
+#include "server/storage/directory.h"
 
 namespace hotrow::cluster {
 
@@ -21,11 +22,12 @@ class UnopenedDirectory {
   const Applicant& applicant() const { return applicant_; }
   bool had_store() const { return had_store_; }
 
-  // Deletes what has been created in it since. The engine must be closed.
+  // Deletes the store that the engine has created in it since, and nothing else. A store that came
+  // there in any other way is left alone. The engine must be closed.
   absl::Status RemoveNewFiles() const;
 
  private:
-  std::string path_;
+  storage::Directory directory_{nullptr, ""};
   std::optional<std::vector<std::string>> names_;  // Unset if there was no directory.
   bool had_store_ = false;
   Applicant applicant_;

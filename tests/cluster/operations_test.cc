@@ -4,6 +4,8 @@
 #include <atomic>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <functional>
 #include <map>
 #include <set>
 #include <thread>
@@ -32,11 +34,14 @@ std::map<std::filesystem::path, std::filesystem::file_time_type> FilesIn(const s
 // As if the cluster were founded just after a node's first look.
 class LateMapStore final : public cluster::MapStore {
  public:
-  LateMapStore(std::vector<std::string> urls, std::string name)
-      : etcd_(cluster::OpenEtcdMapStore(std::move(urls), std::move(name))) {}
+  LateMapStore(std::vector<std::string> urls, std::string name, std::function<void()> meanwhile)
+      : etcd_(cluster::OpenEtcdMapStore(std::move(urls), std::move(name))),
+        meanwhile_(std::move(meanwhile)) {}
 
   absl::StatusOr<cluster::MapPtr> Load() override {
-    return looked_.exchange(true) ? etcd_->Load() : cluster::MapPtr();
+    if (looked_.exchange(true)) return etcd_->Load();
+    meanwhile_();
+    return cluster::MapPtr();
   }
   absl::StatusOr<bool> Swap(const cluster::ClusterMap* expected,
                             const cluster::ClusterMap& next) override {
@@ -45,6 +50,7 @@ class LateMapStore final : public cluster::MapStore {
 
  private:
   const std::unique_ptr<cluster::MapStore> etcd_;
+  const std::function<void()> meanwhile_;
   std::atomic<bool> looked_ = false;
 };
 
@@ -199,7 +205,12 @@ TEST_F(ClusterOperations, RefusalsGiveTheReasonAndChangeNothing) {
   EXPECT_TRUE(Refused(TryToJoin(NameOf(1), NameOf(1), {}, "other"), 1, "of cluster \"local\""));
   ASSERT_OK(Must(Store::Open(dir_ / "lone")).CreateTable("own", {.dim = 1}));
   EXPECT_TRUE(Refused(TryToJoin("lone", "e"), 1, "a store of its own"));
-  EXPECT_OK(Must(Store::Open(dir_ / "lone")).GetTable("own"));
+  {
+    const Store lone = Must(Store::Open(dir_ / "lone"));
+    ASSERT_OK(Must(lone.GetTable("own")).Erase(FirstKeys(1)));
+  }
+  ASSERT_EQ(RunHotrow(dir_ / "lone", {"table", "drop", "own"}).status, 0);
+  EXPECT_TRUE(Refused(TryToJoin("lone", "e"), 1, "a store of its own"));
   {
     const TempDir elsewhere;
     LocalCluster namesake(elsewhere.path(), 1);
@@ -222,6 +233,7 @@ TEST_F(ClusterOperations, RefusalsGiveTheReasonAndChangeNothing) {
 
 TEST_F(ClusterOperations, ANodeThatLosesTheRaceToFoundTheClusterTakesItsNewStoreBack) {
   Start(1, {"--replicas", "1"});
+  std::function<void()> meanwhile = [] {};
   service::ServerOptions options = {
       .engine = {.directory = dir_ / "late", .memory_bytes = 8 * kMiB},
       .listen = {"127.0.0.1", 0},
@@ -229,11 +241,25 @@ TEST_F(ClusterOperations, ANodeThatLosesTheRaceToFoundTheClusterTakesItsNewStore
                                          .cluster = LocalCluster::kName,
                                          .node = "late",
                                          .replicas = 2},
-      .open_map_store = [](std::vector<std::string> urls, std::string name) {
-        return std::make_unique<LateMapStore>(std::move(urls), std::move(name));
+      .open_map_store = [&](std::vector<std::string> urls, std::string name) {
+        return std::make_unique<LateMapStore>(std::move(urls), std::move(name), meanwhile);
       }};
   EXPECT_TRUE(Fails(service::Server::Start(options), kRefusedCode, "replicas 1"));
   EXPECT_FALSE(std::filesystem::exists(dir_ / "late"));
+
+  // What comes into the directory after the node has looked at it is not the node's to delete.
+  meanwhile = [&] {
+    std::filesystem::create_directory(dir_ / "late");
+    std::ofstream(dir_ / "late/notes").put('x');
+  };
+  EXPECT_TRUE(Fails(service::Server::Start(options), kRefusedCode, "replicas 1"));
+  EXPECT_TRUE(std::filesystem::remove(dir_ / "late/notes"));
+  EXPECT_TRUE(std::filesystem::is_empty(dir_ / "late"));
+  meanwhile = [&] { EXPECT_OK(Must(Store::Open(dir_ / "late")).CreateTable("own", {.dim = 1})); };
+  EXPECT_TRUE(Fails(service::Server::Start(options), kRefusedCode, "a store of its own"));
+  EXPECT_OK(Must(Store::Open(dir_ / "late")).GetTable("own"));
+  std::filesystem::remove_all(dir_ / "late");
+  meanwhile = [] {};
 
   // Its first store has the default number of shards, and its second the cluster's.
   options.cluster->replicas.reset();
