@@ -7,6 +7,7 @@ add_library(hotrow_cluster STATIC
   cluster_options.cc
   decisions.cc
   diagnosis.cc
+  fork.cc
   link.cc
   map_json.cc
   map_keeper.cc

@@ -42,14 +42,21 @@ absl::Status CheckSettingsAgree(const NodeSettings& settings, std::optional<uint
 
 // A new directory may take over the name of a node that is gone: that is how a disk is replaced.
 // Having the node's incarnation shows nothing, since a copy of its directory has it too.
-absl::Status CheckNameIsFree(const NodeSettings& settings, const Member& self,
+absl::Status CheckNameIsFree(const NodeSettings& settings, const Applicant& applicant,
                              const ClusterMap& map, Transport& transport) {
+  const Member& self = applicant.identity.member;
   const auto holder = map.nodes.find(self.node);
   if (holder == map.nodes.end()) return absl::OkStatus();
   const std::string& address = holder->second.address;
   if (address == settings.address && settings.has_address_to_itself) return absl::OkStatus();
   const Request request = {{map.id, self}, self.node, Survey{}};
-  if (!transport.Call(address, request, kSilenceLimit, [] { return true; }).ok()) {
+  const absl::StatusOr<Reply> reply =
+      transport.Call(address, request, kSilenceLimit, [] { return true; });
+  if (!reply.ok()) return absl::OkStatus();
+  // The address may be another spelling of this node's own.
+  const auto* const answer = std::get_if<SurveyReply>(&reply->body);
+  if (applicant.is_running && reply->from.member == self && answer != nullptr &&
+      answer->run == applicant.identity.run) {
     return absl::OkStatus();
   }
   return Refusal("cluster {} already has a node {}, which is running at {}: choose another name",
@@ -108,7 +115,7 @@ absl::Status CheckAdmission(const NodeSettings& settings, const Applicant& appli
         cluster);
   }
   HOTROW_RETURN_IF_ERROR(CheckSettingsAgree(settings, applicant.shards, map->settings));
-  return CheckNameIsFree(settings, identity.member, *map, transport);
+  return CheckNameIsFree(settings, applicant, *map, transport);
 }
 
 ClusterSettings SettingsOfNewCluster(const NodeSettings& settings, uint32_t shards) {

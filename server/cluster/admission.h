@@ -38,6 +38,7 @@ struct Applicant {
   Identity identity;
   std::optional<uint32_t> shards;  // Unset if any number will do.
   bool has_data = false;
+  bool is_running = false;  // As `identity`, so that it may be the one that answers under its name.
 };
 
 // Fails with FailedPrecondition, and the reason, if the node may not join `map`, or with a null

@@ -159,7 +159,7 @@ absl::Status Backup::Discard(std::span<const Shard> shards) {
 // What was not logged must be on the disk before anything that is logged builds on it.
 absl::Status Backup::FlushBulk(Shard shard) {
   if (!node_.At(shard).copy.unflushed) return absl::OkStatus();
-  HOTROW_RETURN_IF_ERROR(node_.Unlocked([&] { return node_.store.Flush(DiskDeadline()); }));
+  HOTROW_RETURN_IF_ERROR(node_.OnDisk([&] { return node_.store.Flush(DiskDeadline()); }));
   node_.At(shard).copy.unflushed = false;
   return absl::OkStatus();
 }
@@ -190,7 +190,7 @@ absl::StatusOr<DigestReply> DigestStretch(NodeState& node, Shard shard, engine::
     node.changed->NotifyAll();
   };
   DigestReply reply = {.tables_version = node.map->tables_version};
-  HOTROW_RETURN_IF_ERROR(node.Unlocked([&]() -> absl::Status {
+  HOTROW_RETURN_IF_ERROR(node.OnDisk([&]() -> absl::Status {
     HOTROW_ASSIGN_OR_RETURN(stretch, node.store.ReadStretch(shard, from, DiskDeadline()));
     HOTROW_ASSIGN_OR_RETURN(const auto writes, storage::ParseWrites(stretch.writes));
     for (const storage::LoggedWrite& write : writes) {

@@ -86,6 +86,8 @@ struct ClusterMap {
   std::map<std::string, uint64_t, std::less<>> last_changes;
   // A node has seen a later map that etcd has lost, so nobody may use this one.
   bool abandoned = false;
+  // Two histories may have used the epochs below this, so equal positions there prove nothing.
+  Epoch forked_below{};
 
   const ShardRecord& operator[](Shard shard) const { return shards[IndexOf(shard)]; }
 

@@ -30,8 +30,8 @@ void AddStore(const StoreStatus& node, StoreStatus& total) {
   total.log_bytes += node.log_bytes;
   total.ssd_bytes += node.ssd_bytes;
   total.compacting |= node.compacting;
-  total.ssd_reads = node.ssd_reads;
-  total.vector_target = node.vector_target;
+  if (!node.ssd_reads.empty()) total.ssd_reads = node.ssd_reads;
+  if (!node.vector_target.empty()) total.vector_target = node.vector_target;
   total.hits.memory += node.hits.memory;
   total.hits.ssd += node.hits.ssd;
   total.hits.unknown += node.hits.unknown;

@@ -67,10 +67,11 @@ void AppendShardsJson(const ClusterMap& map, std::string& text) {
 std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> tables) {
   std::string text = fmt::format(
       R"({{"format":{},"id":{},"version":{},"tables_version":{},"next_generation":{},"abandoned":{},)"
+      R"("forked_below":{},)"
       R"("settings":{{"shards":{},"replicas":{},"min_copies":{},"durability":"{}"}},"nodes":[)",
       kMapFormat, map.id, map.version, map.tables_version, map.next_generation, map.abandoned,
-      map.settings.shards, map.settings.replicas, map.settings.min_copies,
-      DurabilityName(map.settings.durability));
+      NumberOf(map.forked_below), map.settings.shards, map.settings.replicas,
+      map.settings.min_copies, DurabilityName(map.settings.durability));
   for (const auto& [name, node] : map.nodes) {
     SeparateJsonItem(text);
     text += fmt::format(
@@ -155,7 +156,8 @@ absl::StatusOr<MapPtr> MapFromJson(const nlohmann::json& json) {
                     .version = WholeFromJson(json.at("version")),
                     .tables_version = WholeFromJson(json.at("tables_version")),
                     .next_generation = WholeFromJson(json.at("next_generation")),
-                    .abandoned = json.at("abandoned").get<bool>()};
+                    .abandoned = json.at("abandoned").get<bool>(),
+                    .forked_below = Epoch{WholeFromJson(json.at("forked_below"))}};
   const nlohmann::json& settings = json.at("settings");
   map.settings = {.shards = WholeFromJson<uint32_t>(settings.at("shards")),
                   .replicas = WholeFromJson<uint32_t>(settings.at("replicas")),

@@ -20,7 +20,7 @@ void EndTerm(Shard shard, std::optional<Term>& term) {
 
 bool Continues(const ClusterMap& known, const ClusterMap& stored, bool was_lost) {
   if (stored.id != known.id || stored.version < known.version || stored.abandoned) return false;
-  if (stored.version >= known.version + kRebuildGap / 2) return true;
+  if (IsRebuiltSince(known, stored)) return true;
   return !was_lost && std::all_of(stored.nodes.begin(), stored.nodes.end(), [&](const auto& node) {
     return stored.LastChangeBy(node.first) >= known.LastChangeBy(node.first);
   });
@@ -211,7 +211,7 @@ absl::Status MapKeeper::SaveCopy(const MapPtr& map) {
   if (map->version <= saved_version_) return absl::OkStatus();
   saving_ = true;
   absl::Status saved =
-      node_.Unlocked([&] { return node_.store.WriteNote(kMapNote, EncodeMap(*map)); });
+      node_.OnDisk([&] { return node_.store.WriteNote(kMapNote, EncodeMap(*map)); });
   saving_ = false;
   node_.changed->NotifyAll();
   if (saved.ok()) saved_version_ = map->version;

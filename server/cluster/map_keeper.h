@@ -54,6 +54,10 @@ class MapKeeper {
 // node that did not answer may have used the next ones.
 inline constexpr uint64_t kRebuildGap = 1'000'000;
 
+inline bool IsRebuiltSince(const ClusterMap& known, const ClusterMap& later) {
+  return later.version >= known.version + kRebuildGap / 2;
+}
+
 // Whether `stored` is `known` or has come from it. Once etcd `was_lost`, a higher version shows
 // nothing, unless it is that of a rebuilt map: an older one may have been changed again.
 bool Continues(const ClusterMap& known, const ClusterMap& stored, bool was_lost);

@@ -92,7 +92,8 @@ absl::Status Membership::Admit(const ClusterMap* map) {
   const auto is_vacant = [&](Shard shard) { return node_.ReplicaOf(shard).is_vacant(); };
   const Applicant applicant = {
       identity_, node_.store.shards(),
-      !node_.store.tables().empty() || !std::all_of(shards.begin(), shards.end(), is_vacant)};
+      !node_.store.tables().empty() || !std::all_of(shards.begin(), shards.end(), is_vacant),
+      /*is_running=*/node_.map_is_lost};
   // Whether a copy of this directory is running was asked before it was opened. By now this node
   // may be answering at its address itself.
   NodeSettings settings = node_.settings;

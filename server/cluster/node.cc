@@ -62,9 +62,15 @@ void Node::KeepMap() {
   constexpr Duration kLookAtEtcd = std::chrono::seconds(1);
   const MutexLock lock(state_.mutex);
   Time next_look;
+  absl::Status refusal;
   while (!state_.stopping) {
     if (!state_.joined) {
-      if (!membership_.Join().ok()) state_.Pause(kHeartbeat);
+      const absl::Status status = membership_.Join();
+      if (status.ok()) continue;
+      if (!absl::IsUnavailable(status) && std::exchange(refusal, status) != status) {
+        state_.runtime.Log(fmt::format("cannot join the cluster: {}", Message(status)));
+      }
+      state_.Pause(kHeartbeat);
       continue;
     }
     if (state_.Now() >= next_look || !state_.etcd_problem.ok()) {

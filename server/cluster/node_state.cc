@@ -51,7 +51,8 @@ Duration NodeState::Silence(std::string_view node) const {
 }
 
 bool NodeState::DiskHangs() const {
-  return !steps_begun.empty() && Now() - std::max(*steps_begun.begin(), awake_since) > kLagLimit;
+  return !disk_work_due.empty() &&
+         Now() - std::max(*disk_work_due.begin(), awake_since) > kLagLimit;
 }
 
 bool NodeState::MayLead() const { return !leaving && Now() >= leases_unknown_until && !IsUnwell(); }
@@ -90,9 +91,7 @@ void NodeState::WakeAll() {
 
 absl::Status NodeState::Take(std::span<const storage::ReplicaStep> steps, bool logged) {
   if (steps.empty()) return absl::OkStatus();
-  const auto begun = steps_begun.insert(Now());
-  absl::Status status = Unlocked([&] { return store.Take(steps, logged, DiskDeadline()); });
-  steps_begun.erase(begun);
+  absl::Status status = OnDisk(Now(), [&] { return store.Take(steps, logged, DiskDeadline()); });
   if (!status.ok() && !absl::IsInvalidArgument(status)) {
     unwell_until = Now() + kLagLimit;
     decide->NotifyAll();

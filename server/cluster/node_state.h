@@ -147,8 +147,8 @@ struct NodeState {
   Time leases_unknown_until;  // An earlier run may have granted any.
   Time awake_since;           // Silence before this may have been our own.
   Time last_awake;
-  Time unwell_until;                // The disk has refused a write lately.
-  std::multiset<Time> steps_begun;  // Of the calls of Take that are under way.
+  Time unwell_until;                  // The disk has refused a write lately.
+  std::multiset<Time> disk_work_due;  // Of the calls of OnDisk that are under way.
   std::vector<LocalShard> shards;
   std::map<std::string, Peer, std::less<>> peers;  // Entries are never removed.
 
@@ -165,7 +165,7 @@ struct NodeState {
   bool IsUp(std::string_view node) const;
   // For how long it has not answered, or 0 for this node.
   Duration Silence(std::string_view node) const;
-  // Whether the store has been taking some step for longer than the others would wait for it.
+  // Whether some work of the store is overdue by more than the others would wait for it.
   bool DiskHangs() const;
   bool IsUnwell() const { return Now() < unwell_until || DiskHangs(); }
   bool MayLead() const;
@@ -187,6 +187,21 @@ struct NodeState {
       Mutex& held;
     } relock{mutex};
     return work();
+  }
+
+  // The same for work that uses the disk, and ends by `due` if that answers. Work of any size may
+  // take until its deadline on a healthy disk.
+  template <typename Work>
+  auto OnDisk(Time due, Work work) {
+    const auto entry = disk_work_due.insert(std::max(due, Now()));
+    auto result = Unlocked(std::move(work));
+    disk_work_due.erase(entry);
+    return result;
+  }
+  // For work that is given DiskDeadline, or is small.
+  template <typename Work>
+  auto OnDisk(Work work) {
+    return OnDisk(Now() + kDiskLimit, std::move(work));
   }
 
   // Has the store take steps for shards that the caller has made busy.
@@ -226,7 +241,7 @@ class Turn {
 };
 
 // For the store's own waits.
-inline Deadline DiskDeadline() { return Deadline::After(3 * kLagLimit); }
+inline Deadline DiskDeadline() { return Deadline::After(kDiskLimit); }
 
 }  // namespace hotrow::cluster
 

@@ -100,7 +100,9 @@ absl::Status CheckLossIsAccepted(const Recovery& recovery, bool accept_loss) {
       "{} of the shards may lose acknowledged writes, so nothing was changed: {}run `hotrow "
       "recover --accept-loss` to go on from the longest logs",
       at_risk,
-      silent.empty() ? "" : fmt::format("start the nodes that do not answer ({}), or ", silent));
+      silent.empty() ? ""
+                     : fmt::format("start the nodes that do not answer ({}){}, or ", silent,
+                                   recovery.rebuilds_map ? " at the addresses that they had" : ""));
 }
 
 std::string TableNamed(uint64_t generation, const ClusterMap& map) {
@@ -288,32 +290,47 @@ absl::StatusOr<Recovery> Operations::Recover(bool accept_loss, bool dry_run) {
 absl::StatusOr<Recovery> Operations::RebuildMap(bool accept_loss, bool dry_run) {
   HOTROW_ASSIGN_OR_RETURN(const MapPtr stored,
                           node_.Unlocked([&] { return node_.map_store.Load(); }));
-  MapPtr newest = node_.map;
-  if (stored != nullptr && stored->id != newest->id) {
+  if (stored != nullptr && stored->id != node_.map->id) {
     return Error(
         kRefused,
         "another cluster has been created under this name: stop its nodes, delete the keys "
         "under /hotrow/{}/ in etcd, and try again",
         node_.settings.options.cluster);
   }
-  // A newer copy may know of more nodes.
+  // Any copy may know of more nodes, and a newer one of other addresses.
   Reports reports;
-  for (MapPtr asked; asked != newest;) {
-    asked = newest;
-    reports = SurveyNodes(node_, primary_, *asked, {.with_map = true});
+  MapCopies copies = {{node_.self.node, node_.map}};
+  ClusterMap known = *node_.map;
+  for (bool learned = true; learned;) {
+    const auto asked = known.nodes;
+    reports = SurveyNodes(node_, primary_, known, {.with_map = true});
     for (auto& [name, report] : reports) {
       MapPtr& theirs = report.reply.map;
-      if (theirs != nullptr && theirs->shards.size() != asked->shards.size()) theirs = nullptr;
-      if (theirs != nullptr && theirs->version > newest->version) newest = theirs;
+      if (theirs != nullptr && theirs->shards.size() != known.shards.size()) theirs = nullptr;
+      if (theirs == nullptr) continue;
+      copies[name] = theirs;
+      for (const auto& [other, record] : theirs->nodes) {
+        const bool is_news = theirs->version > known.version && !reports.contains(other);
+        if (is_news || !known.nodes.contains(other)) known.nodes[other] = record;
+      }
+      known.version = std::max(known.version, theirs->version);
     }
+    learned = known.nodes != asked;
   }
   if (stored != nullptr && Continues(*node_.map, *stored, /*was_lost=*/true)) return Recovery{};
 
-  auto map = std::make_shared<ClusterMap>(*newest);
+  HOTROW_ASSIGN_OR_RETURN(const History history, ChooseHistory(copies, stored));
+  auto map = std::make_shared<ClusterMap>(*history.map);
   std::erase_if(reports, [&](const auto& report) { return !map->nodes.contains(report.first); });
   if (reports.empty()) return Error(kRefused, "none of the cluster's nodes answers");
-  Recovery recovery = PlanRecovery(reports, /*rebuilding=*/true, *map);
+  Recovery recovery = PlanRecovery(reports, /*rebuilding=*/true, *map, history.strays);
   if (dry_run) return recovery;
+  if (!history.strays.empty() && !accept_loss) {
+    return Error(kRefused,
+                 "{}, so nothing was changed: run `hotrow recover --accept-loss` to go on from the "
+                 "history that etcd has lost",
+                 history.at_stake);
+  }
   HOTROW_RETURN_IF_ERROR(CheckLossIsAccepted(recovery, accept_loss));
   for (const auto& [name, report] : reports) {
     map->nodes.at(name).incarnation = report.member.incarnation;
@@ -330,9 +347,14 @@ absl::StatusOr<Recovery> Operations::RebuildMap(bool accept_loss, bool dry_run) 
   for (ShardRecord& record : map->shards) {
     record.epoch = record.primary_since = Epoch{far_beyond(NumberOf(record.epoch))};
   }
+  if (!history.strays.empty()) {
+    const auto by_epoch = [](const auto& a, const auto& b) { return a.epoch < b.epoch; };
+    map->forked_below = std::min_element(map->shards.begin(), map->shards.end(), by_epoch)->epoch;
+  }
   HOTROW_ASSIGN_OR_RETURN(const bool swapped,
                           node_.Unlocked([&] { return node_.map_store.Swap(stored.get(), *map); }));
   if (!swapped) return absl::UnavailableError("the map has just been changed");
+  if (!history.strays.empty()) node_.runtime.Log(history.at_stake);
   if (node_.joined) HOTROW_RETURN_IF_ERROR(keeper_.Refresh());
   return recovery;
 }

@@ -152,7 +152,7 @@ void Primary::LogGroup(std::span<Waiter* const> group) {
   const Turn turn(node_, shards);
   const Deadline compute_by = Deadline::After(deadline - node_.Now());
   std::vector<std::string> writes =
-      node_.Unlocked([&] { return node_.store.Compute(proposals, compute_by); });
+      node_.OnDisk(deadline, [&] { return node_.store.Compute(proposals, compute_by); });
 
   absl::Status status;
   std::vector<ReplicaStep> steps;
@@ -297,7 +297,7 @@ absl::Status Primary::Read(std::span<const Shard> shards, Time deadline,
     }
     terms.push_back(node_.At(shard).term->since);
   }
-  absl::Status status = node_.Unlocked(read);
+  absl::Status status = node_.OnDisk(deadline, read);
   for (size_t i = 0; i < shards.size(); ++i) {
     if (node_.TermOf(shards[i], terms[i]) == nullptr) return NotLed(shards[i]);
   }

@@ -12,10 +12,18 @@ bool HasAnswered(const Member& member, const Reports& reports) {
 }
 
 // A half-installed snapshot counts as empty. Of equal logs, one that was in sync is preferred.
-const NodeReport& LongestLog(size_t shard, const ShardRecord& record, const Reports& reports) {
+// A stray's log counts only if no member of the shard is among the others.
+const NodeReport& LongestLog(size_t shard, const ShardRecord& record, const Reports& reports,
+                             const NodeNames& strays) {
+  const bool can_spare_strays =
+      std::any_of(record.members.begin(), record.members.end(), [&](const Member& member) {
+        return reports.contains(member.node) && !strays.contains(member.node) &&
+               reports.at(member.node).reply.replicas[shard].last != Position{};
+      });
   const auto rank = [&](const Reports::value_type& report) {
     const ReplicaReport& replica = report.second.reply.replicas[shard];
-    return std::tuple(replica.last, replica.condition == engine::Condition::kWhole,
+    return std::tuple(can_spare_strays && !strays.contains(report.first), replica.last,
+                      replica.condition == engine::Condition::kWhole,
                       record.FindMember(report.first) != nullptr);
   };
   return std::max_element(reports.begin(), reports.end(),
@@ -38,25 +46,27 @@ bool LacksCompleteMember(const ShardRecord& record, const Reports& reports) {
                       [&](const Member& member) { return HasAnswered(member, reports); });
 }
 
-Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map) {
+Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
+                      const NodeNames& strays) {
   Recovery recovery = {.rebuilds_map = rebuilding};
   for (const auto& [name, node] : map.nodes) {
     if (!reports.contains(name)) recovery.silent_nodes.push_back(name);
   }
   for (size_t shard = 0; shard < map.shards.size(); ++shard) {
     ShardRecord& record = map.shards[shard];
-    if (rebuilding && IsServedAsRecorded(shard, record, reports)) continue;
+    if (rebuilding && strays.empty() && IsServedAsRecorded(shard, record, reports)) continue;
     const bool lacks_member = LacksCompleteMember(record, reports);
     if (!rebuilding && !lacks_member) continue;
 
     // The longest log has every committed entry as long as any of those that answered has. An entry
     // of a later epoch than the record's shows that its members may have been replaced.
-    const NodeReport& best = LongestLog(shard, record, reports);
+    const NodeReport& best = LongestLog(shard, record, reports, strays);
     const Position last = best.reply.replicas[shard].last;
     const bool is_complete = last.epoch > record.epoch ? map.IsCurrent(best.member) : !lacks_member;
-    recovery.shards.push_back({static_cast<uint32_t>(shard), best.member.node, NumberOf(last.epoch),
-                               NumberOf(last.sequence),
-                               !is_complete || (rebuilding && !recovery.silent_nodes.empty())});
+    recovery.shards.push_back(
+        {static_cast<uint32_t>(shard), best.member.node, NumberOf(last.epoch),
+         NumberOf(last.sequence),
+         !is_complete || !strays.empty() || (rebuilding && !recovery.silent_nodes.empty())});
     record.members = {best.member};
     record.epoch = record.primary_since = Next(std::max(record.epoch, last.epoch));
   }

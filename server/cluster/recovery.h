@@ -4,6 +4,7 @@
 #define HOTROW_SERVER_CLUSTER_RECOVERY_H_
 
 #include "hotrow/cluster_status.h"
+#include "server/cluster/fork.h"
 #include "server/cluster/survey.h"
 
 namespace hotrow::cluster {
@@ -13,7 +14,9 @@ bool LacksCompleteMember(const ShardRecord& record, const Reports& reports);
 
 // Gives each shard that cannot elect a primary by itself the node with the longest log. With
 // `rebuilding`, `map` is the newest copy that a node had, which may be short of what etcd held.
-Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map);
+// If there are `strays`, every shard may lose writes.
+Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
+                      const NodeNames& strays = {});
 
 }  // namespace hotrow::cluster
 

@@ -63,6 +63,7 @@ class ShardCopy {
   bool StartsFrom(const ReplicaReport& theirs) {
     if (theirs.condition != engine::Condition::kWhole) return false;
     for (const Position position : {theirs.last, theirs.applied}) {
+      if (position.epoch < node_.map->forked_below) continue;
       if (position == Position{} || !node_.Unlocked([&] { return ChangesSince(position); }))
         continue;
       base_ = sent_through_ = position;
@@ -81,7 +82,7 @@ class ShardCopy {
     rows_kind_ = Copy::Kind::kBulkRows;
     for (unsent_ = engine::RowCursor{}; unsent_;) {
       const Time began = node_.Now();
-      HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.Unlocked([&] {
+      HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.OnDisk([&] {
         return node_.store.ReadStretch(shard_, *unsent_, DiskDeadline());
       }));
       const size_t bytes = stretch.writes.size();
@@ -121,7 +122,7 @@ class ShardCopy {
       std::vector<Key>& keys = table.second;
       node_.Unlocked([&] { KeepSentOnce(generation, keys); });
       for (std::span<const Key> rest(keys); !rest.empty();) {
-        HOTROW_ASSIGN_OR_RETURN(const size_t count, node_.Unlocked([&] {
+        HOTROW_ASSIGN_OR_RETURN(const size_t count, node_.OnDisk([&] {
           return node_.store.ReadKeys(generation, rest, writes, DiskDeadline());
         }));
         rest = rest.subspan(count);

@@ -1,6 +1,7 @@
 #include "server/cluster/survey.h"
 
 #include "common/status.h"
+#include "common/version.h"
 #include "server/cluster/backup.h"
 
 namespace hotrow::cluster {
@@ -14,10 +15,14 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
     if (node.At(shard).term) led.push_back(shard);
   }
   if (!survey.with_store) return reply;
-  HOTROW_ASSIGN_OR_RETURN(reply.store, node.Unlocked([&] {
+  if (node.DiskHangs()) {  // Counting rows would hang too.
+    reply.store =
+        StoreStatus{.version = std::string(kVersion), .problems = {"its disk does not answer"}};
+    return reply;
+  }
+  HOTROW_ASSIGN_OR_RETURN(reply.store, node.OnDisk(node.Now() + kLagLimit, [&] {
     return node.store.StatusOf(led, Deadline::After(kLagLimit));
   }));
-  if (node.DiskHangs()) reply.store->problems.emplace_back("its disk does not answer");
   return reply;
 }
 

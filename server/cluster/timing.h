@@ -20,6 +20,9 @@ inline constexpr Duration kSilenceLimit = std::chrono::seconds(2);
 // that is behind holds up writes.
 inline constexpr Duration kLagLimit = std::chrono::seconds(10);
 
+// How long the node's own work, such as a copy, waits for its disk.
+inline constexpr Duration kDiskLimit = 3 * kLagLimit;
+
 // How long a call waits for a shard that is changing hands before its client is sent back to the
 // map.
 inline constexpr Duration kPatience = std::chrono::seconds(1);

@@ -51,6 +51,22 @@ TEST_F(FaultyDisk, ANodeThatHangsLeavesItsShardsAsBackupAndAsPrimary) {
   ExpectClusterOutlasts("hung", "its disk does not answer");
 }
 
+TEST_F(FaultyDisk, ANodeWhoseReadsHangHandsOverAndStatusSaysWhy) {
+  StartWithFaultyDisk({"--io-uring", "false"});
+  MirroredTable rows(store());
+  ASSERT_EQ(node(0).Terminate(), 0);  // So that its rows are on the disk only.
+  node(0).Start();
+  const std::vector<Key> key = {KeyLedBy(AwaitRest(store()), NameOf(0))};
+  Begin("unreadable");
+  EXPECT_FALSE(rows.table().Lookup(key, {.timeout = Seconds(0.5)}).ok());
+  rows.Push(key);
+  const ClusterStatus status = AwaitProblem(store(), "its disk does not answer");
+  EXPECT_TRUE(NodeNamed(status, NameOf(0)).up);
+  End("unreadable");
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+}
+
 TEST_F(FaultyDisk, AnOnlyCopyThatIsFullRefusesWritesWithTheCauseAndServesReads) {
   const std::vector<Key> key = {KeyLedBy(StartWithFaultyDisk({"--replicas", "1"}), NameOf(0))};
   MirroredTable rows(store());

@@ -17,6 +17,7 @@ TEST(MapJson, KeepsEveryField) {
   ClusterMap map = SampleMap(~uint64_t{0}, 3, 2);
   map.last_changes = {{"a", 7}, {"b", 0}, {"c", 2}};
   map.abandoned = true;
+  map.forked_below = Epoch{4};
   const MapPtr read = Must(DecodeMap(EncodeMap(map)));
   EXPECT_EQ(read->id, map.id);
   EXPECT_EQ(read->version, map.version);
@@ -26,6 +27,7 @@ TEST(MapJson, KeepsEveryField) {
   EXPECT_TRUE(read->nodes == map.nodes);
   EXPECT_EQ(read->last_changes, map.last_changes);
   EXPECT_TRUE(read->abandoned);
+  EXPECT_EQ(read->forked_below, map.forked_below);
   EXPECT_TRUE(read->shards == map.shards);
   ASSERT_EQ(read->tables->size(), 2);
   EXPECT_EQ(read->tables->back().name, map.tables->back().name);

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "server/cluster/fork.h"
 #include "server/cluster/map_keeper.h"
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/counting_load.h"
@@ -40,6 +41,28 @@ class Rollbacks : public ClusterFixture {
   void EmptyEtcd() {
     local_->etcd().Wipe();
     local_->etcd().Start();
+  }
+
+  // Node 0 misses writes and a table, and then goes on alone from a map that knows of neither.
+  void ForkAtNode0(MirroredTable& rows) {
+    EtcdProcess& etcd = local_->etcd();
+    etcd.Kill();
+    TakeCopy(dir_ / "etcd");
+    etcd.Start();
+    node(0).Kill();
+    rows.Change();
+    ASSERT_OK(store().CreateTable("later", {.dim = 1}));
+    node(1).Kill();
+    etcd.Kill();
+    RestoreCopy(dir_ / "etcd");
+    etcd.Start();
+    // Its versions and epochs pass the true ones.
+    for (int i = 0; i < 5; ++i) {
+      node(0).Kill();
+      node(0).Start();
+    }
+    ASSERT_OK(Must(OpenPatiently(node(0).target()).GetTable("t")).Erase(FirstKeys(500)));
+    node(1).Start();
   }
 
   const std::string copy_ = dir_ / "copy";
@@ -127,19 +150,81 @@ TEST_F(Rollbacks, ARestoredEtcdLosesNoWriteAndLetsNoOutdatedNodeServe) {
   EXPECT_OK(store().GetTable("later"));
 }
 
-TEST(MapHistory, AMapThatWentBackIsKnownEvenOnceItsVersionHasCaughtUp) {
-  const auto changed_by = [](const std::string& node, const cluster::ClusterMap& before) {
-    cluster::ClusterMap after = before;
-    StampChanges(before, node, after);
-    return after;
+TEST_F(Rollbacks, RecoverGivesUpTheHistoryOfARestoredEtcdOnlyIfToldTo) {
+  Start(2);
+  MirroredTable rows(store());
+  ForkAtNode0(rows);
+  EXPECT_TRUE(Refused(Hotrow({"recover"}), 1, "since \"node0\" went on from an old map"));
+  const Recovery recovery = Must(cluster().Recover({.accept_loss = true}));
+  EXPECT_EQ(recovery.shards.size(), kShards);
+  for (const ShardRecovery& shard : recovery.shards) {
+    EXPECT_TRUE(shard.may_lose_writes);
+    EXPECT_EQ(shard.primary, NameOf(1));
+  }
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+  EXPECT_OK(store().GetTable("later"));
+}
+
+cluster::ClusterMap ChangedBy(const std::string& node, const cluster::ClusterMap& before) {
+  cluster::ClusterMap after = before;
+  StampChanges(before, node, after);
+  return after;
+}
+
+TEST(MapHistory, OfTwoHistoriesTheOneThatEtcdHasLostIsChosenOrElseNeither) {
+  const auto share = [](const cluster::ClusterMap& map) {
+    return std::make_shared<const cluster::ClusterMap>(map);
   };
+  const cluster::MapPtr snapshot = share(SampleMap(1, 2, 1));
+  const cluster::MapPtr lost = share(ChangedBy("a", *snapshot));
+  const cluster::MapPtr fork = share(ChangedBy("b", ChangedBy("b", *snapshot)));
+  for (const cluster::MapPtr& stored : {cluster::MapPtr(), snapshot, lost}) {
+    const cluster::History one =
+        Must(cluster::ChooseHistory({{"a", lost}, {"b", snapshot}}, stored));
+    EXPECT_TRUE(one.map == lost && one.strays.empty());
+  }
+  // The stray may not have saved its copy.
+  for (const cluster::MapPtr& copy : {fork, snapshot}) {
+    const cluster::History two = Must(cluster::ChooseHistory({{"a", lost}, {"b", copy}}, fork));
+    EXPECT_TRUE(two.map == lost && two.strays == cluster::NodeNames{"b"});
+  }
+  constexpr auto kCode = absl::StatusCode::kFailedPrecondition;
+  for (const cluster::MapPtr& stored : {cluster::MapPtr(), snapshot}) {
+    EXPECT_TRUE(Fails(cluster::ChooseHistory({{"a", lost}, {"b", fork}}, stored), kCode,
+                      "nothing shows which"));
+  }
+  cluster::ClusterMap dropped = *fork;
+  dropped.tables = std::make_shared<std::vector<TableInfo>>();
+  EXPECT_TRUE(Fails(cluster::ChooseHistory({{"a", lost}, {"b", share(dropped)}}, fork), kCode,
+                    "cannot be reconciled"));
+}
+
+TEST(MapHistory, AMapThatWentBackIsKnownEvenOnceItsVersionHasCaughtUp) {
   const cluster::ClusterMap snapshot = SampleMap(1, 2, 0);
-  const cluster::ClusterMap known = changed_by("a", snapshot);
-  const cluster::ClusterMap fork = changed_by("b", snapshot);
+  const cluster::ClusterMap known = ChangedBy("a", snapshot);
+  const cluster::ClusterMap fork = ChangedBy("b", snapshot);
   EXPECT_TRUE(Continues(known, known, /*was_lost=*/false));
-  EXPECT_TRUE(Continues(known, changed_by("b", known), /*was_lost=*/false));
+  EXPECT_TRUE(Continues(known, ChangedBy("b", known), /*was_lost=*/false));
   EXPECT_FALSE(Continues(known, fork, /*was_lost=*/false));
-  EXPECT_FALSE(Continues(known, changed_by("c", fork), /*was_lost=*/false));
+  EXPECT_FALSE(Continues(known, ChangedBy("c", fork), /*was_lost=*/false));
+}
+
+TEST_F(Rollbacks, ANodeThatHearsItselfAtItsOldAddressJoinsTheRebuiltMap) {
+  Start(2);
+  const MirroredTable rows(store());
+  const std::string address = node(1).address();
+  EmptyEtcd();
+  node(1).Kill();
+  const Process respelled({HotrowProgram(), "serve", "--data-dir", node(1).data_dir(), "--etcd",
+                           local_->etcd().url(), "--cluster", LocalCluster::kName, "--node",
+                           NameOf(1), "--memory", "8MiB", "--listen", address, "--advertise",
+                           "localhost" + address.substr(address.find(':'))});
+  AwaitTrue("the node to start", [&] { return !respelled.out().empty(); });
+  AwaitProblem(store(), "hotrow recover");
+  ASSERT_OK(Must(OpenPatiently(node(0).target()).GetCluster()).Recover());
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
 }
 
 TEST_F(Rollbacks, ANodeThatMissedARecoveryGivesUpItsOwnHistory) {
