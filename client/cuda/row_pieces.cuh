@@ -93,11 +93,13 @@ struct RowKernels {
   Kernel plain_wide, plain_narrow, packed_wide, packed_narrow;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a template.
 #define HOTROW_ROW_KERNELS(kernel)                                                      \
   {                                                                                     \
     kernel<PlainPiece<float4>>, kernel<PlainPiece<float>>, kernel<PackedPiece<float4>>, \
         kernel<PackedPiece<float>>                                                      \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace hotrow::gpu
 

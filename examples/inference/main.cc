@@ -5,9 +5,10 @@
 
 #include <charconv>
 #include <cstdio>
-#include <string_view>
+#include <string>
 #include <vector>
 
+#include "common/status.h"
 #include "examples/inference/model.h"
 #include "examples/inference/worker.h"
 
@@ -36,12 +37,12 @@ int main(int argc, char** argv) {
 
   const absl::StatusOr<hotrow::Store> store =
       hotrow::Store::Open(words[1], {.wait_for_server = true});
+  const hotrow::Seconds duration{seconds};
   absl::Status status = store.status();
   if (status.ok()) {
-    status = publishes ? inference::Publish(*store, hotrow::Seconds(seconds))
-                       : inference::Serve(*store, hotrow::Seconds(seconds),
-                                          words.size() == 4 ? words[3] : "");
+    status = publishes ? inference::Publish(*store, duration)
+                       : inference::Serve(*store, duration, words.size() == 4 ? words[3] : "");
   }
-  if (!status.ok()) fmt::print(stderr, "error: {}\n", std::string(status.message()));
+  if (!status.ok()) fmt::print(stderr, "error: {}\n", hotrow::Message(status));
   return status.ok() ? 0 : 1;
 }

@@ -116,7 +116,8 @@ class Overload : public ::testing::Test {
   // Takes every turn and every place of a line.
   std::vector<Ticket> Fill(Work work) {
     std::vector<Ticket> tickets;
-    for (int i = 0; i < (work == Work::kScan ? 2 : 1); ++i) tickets.push_back(TurnIn(queue_, work));
+    tickets.push_back(TurnIn(queue_, work));
+    if (work == Work::kScan) tickets.push_back(TurnIn(queue_, work));
     tickets.push_back(Must(queue_.Join(work)));
     return tickets;
   }
