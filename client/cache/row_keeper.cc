@@ -161,6 +161,9 @@ void RowKeeper::Keep(const RowBatch& batch, Stamp stamp, Demand demand, FillGuar
 absl::Status RowKeeper::Load(std::vector<std::vector<Key>>& keys, Demand demand,
                              const Session::Call& call) {
   while (CountKeys(keys) > 0) {
+    // A read that is sure to time out would still cost the server a connection.
+    if (call.deadline().expired())
+      return absl::DeadlineExceededError("the deadline passed with rows still to fetch");
     std::vector<OwnedBatch> memory;
     std::vector<RowBatch> batches;
     size_t room = kRequestBytes;

@@ -98,17 +98,16 @@ void Subscription::Follow(size_t group) {
   Deadline::Clock::duration pause = kShortestPause;
   const MutexLock lock(mutex_);
   for (size_t round = 0; !stopping_; ++round) {
-    std::vector<Followed> taken;
+    std::vector<FeedCursor> taken;
     // A full page leaves out the last shards, so each takes its turn at being first.
     for (size_t i = 0; group < groups_.size() && i < groups_[group].size(); ++i) {
       Followed& shard = shards_[groups_[group][(round + i) % groups_[group].size()]];
-      if (!shard.polled) taken.push_back(shard);
-      shard.polled = true;
+      if (!std::exchange(shard.polled, true)) taken.push_back(shard.cursor);
     }
     mutex_.Unlock();
-    const size_t served = taken.empty() ? 0 : Poll(taken);
+    const std::vector<FeedCursor> answers = taken.empty() ? taken : Poll(taken);
     mutex_.Lock();
-    for (const Followed& shard : taken) shards_[shard.cursor.shard] = shard;
+    const size_t served = Release(group, taken, answers);
     if (served < taken.size()) {
       wants_groups_ = true;
       misrouted_.NotifyAll();
@@ -136,6 +135,13 @@ bool Subscription::Regroup() {
   }
   if (shards != shards_.size()) return false;  // Another store, which has none of these tables.
   groups_ = *std::move(groups);
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    for (const uint32_t shard : groups_[group]) {
+      if (std::exchange(shards_[shard].group, group) == group) continue;
+      shards_[shard].down_at.reset();
+      freshness_.SetDown(shard, false);
+    }
+  }
   while (threads_.size() < 1 + groups_.size()) {
     threads_.emplace_back([this, group = threads_.size() - 1] { Follow(group); });
   }
@@ -143,36 +149,46 @@ bool Subscription::Regroup() {
   return true;
 }
 
-size_t Subscription::Poll(std::vector<Followed>& shards) {
-  const absl::StatusOr<Session::Call> call = session_.Begin(wait_ + kPollGrace);
-  if (!call.ok()) return 0;
-  ChangePoll poll = {tables_, std::vector<FeedCursor>(shards.size()), wait_};
-  std::ranges::transform(shards, poll.cursors.begin(), &Followed::cursor);
-  const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
-  const absl::StatusOr<ChangePage> page = call->backend().PollChanges(poll, call->deadline());
-  if (!page.ok() || page->shards != freshness_.shards()) {
-    for (const FeedCursor& cursor : poll.cursors) freshness_.SetDown(cursor.shard, true);
-    return 0;
+size_t Subscription::Release(size_t group, std::span<const FeedCursor> cursors,
+                             std::span<const FeedCursor> answers) {
+  constexpr auto kTimeToChangeHands = std::chrono::milliseconds(200);
+  size_t served = 0;
+  for (size_t i = 0; i < cursors.size(); ++i) {
+    Followed& shard = shards_[cursors[i].shard];
+    shard.cursor = cursors[i];
+    shard.polled = false;
+    if (!answers.empty() && answers[i].state != FeedCursor::State::kElsewhere) {
+      ++served;
+      shard.down_at.reset();
+      freshness_.SetDown(shard.cursor.shard, false);
+    } else if (shard.group == group) {
+      if (!shard.down_at) shard.down_at = Deadline::After(kTimeToChangeHands);
+      if (answers.empty() || shard.down_at->expired()) freshness_.SetDown(shard.cursor.shard, true);
+    }
   }
+  return served;
+}
+
+std::vector<FeedCursor> Subscription::Poll(std::vector<FeedCursor>& cursors) {
+  const absl::StatusOr<Session::Call> call = session_.Begin(wait_ + kPollGrace);
+  if (!call.ok()) return {};
+  const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
+  const absl::StatusOr<ChangePage> page =
+      call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
+  if (!page.ok() || page->shards != freshness_.shards()) return {};
   const Session::Call applying = call->Within(time_to_apply_);
   for (const ChangePage& piece : PiecesOf(*page)) {
     GiveWay();
     apply_(piece, applying);
   }
-  size_t served = 0;
-  for (size_t i = 0; i < shards.size(); ++i) {
+  for (size_t i = 0; i < cursors.size(); ++i) {
     const FeedCursor& cursor = page->cursors[i];
-    const bool is_elsewhere = cursor.state == FeedCursor::State::kElsewhere;
-    // A shard that has merely moved is found at its new node by the next poll.
-    if (std::exchange(shards[i].was_elsewhere, is_elsewhere) || !is_elsewhere)
-      freshness_.SetDown(cursor.shard, is_elsewhere);
-    if (is_elsewhere) continue;
+    if (cursor.state == FeedCursor::State::kElsewhere) continue;
     if (cursor.state == FeedCursor::State::kRestarted) freshness_.Restart(cursor.shard);
     if (cursor.state != FeedCursor::State::kBehind) freshness_.Confirm(cursor.shard, sent);
-    shards[i].cursor = cursor;
-    ++served;
+    cursors[i] = cursor;
   }
-  return served;
+  return page->cursors;
 }
 
 }  // namespace hotrow::internal

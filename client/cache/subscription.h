@@ -2,6 +2,7 @@
 #define HOTROW_CLIENT_CACHE_SUBSCRIPTION_H_
 
 #include <functional>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -29,8 +30,9 @@ class Subscription {
  private:
   struct Followed {
     FeedCursor cursor;
-    bool polled = false;         // By one thread at a time, even while the groups change.
-    bool was_elsewhere = false;  // At its last poll.
+    bool polled = false;  // By one thread at a time, even while the groups change.
+    size_t group = 0;
+    std::optional<Deadline> down_at;  // Set while its node says that it does not serve it.
   };
 
   // Regrouping may wait for a silent node, so no thread that polls does it.
@@ -38,8 +40,11 @@ class Subscription {
   // Returns whether the groups have changed.
   bool Regroup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Follow(size_t group);
-  // Moves the shards on, and returns how many of them the node served.
-  size_t Poll(std::vector<Followed>& shards);
+  // Moves the cursors on, and returns what the node said of each, or nothing if it did not answer.
+  std::vector<FeedCursor> Poll(std::vector<FeedCursor>& cursors);
+  // Takes in a poll's end, and returns how many of its shards were served.
+  size_t Release(size_t group, std::span<const FeedCursor> cursors,
+                 std::span<const FeedCursor> answers) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Session& session_;
   const std::vector<TableInfo> tables_;

@@ -125,8 +125,16 @@ TEST_P(FeedFaultsTest, AShardThatNoNodeServesIsMaskedUnaskedAndHoldsUpNoOther) {
   std::atomic<bool> routes_hang = false;
   store_.regroup = [&] { routes_hang.wait(true); };
   Open(3600);
+  const Deadline changing_hands = Deadline::After(std::chrono::milliseconds(150));
   routes_hang = faulty_ = true;
-  AwaitPolls(50);
+  AwaitPolls(4);
+  const std::vector<float> during_a_move = Rows(KeyRange(100, 40), Misses::kFetchOrMask);
+  if (!changing_hands.expired()) {
+    EXPECT_THAT(during_a_move, ::testing::Each(1));
+  }
+
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  AwaitPolls(3);
   const std::vector<Key> keys = KeyRange(0, 40);
   EXPECT_EQ(Rows(keys, Misses::kFetchOrMask), OnesForFirstShard(keys));
 
