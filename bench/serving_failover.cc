@@ -121,12 +121,15 @@ Results ReportFleet(const std::list<Worker>& workers, std::span<const LoadSample
   results.measurements.push_back(
       {"the survivors' CPU time during it, over that of all nodes before",
        PerSecond(during, kCpu) / all_cores, 1.5, fmt::format("{:.2f} cores before", all_cores)});
-  // Caches that lost their rows would miss more, but refresh less.
-  constexpr auto kMisses = &LoadSample::misses;
-  results.measurements.push_back(
-      {"the caches' misses during it, over those before",
-       PerSecond(during, kMisses) / PerSecond(before, kMisses), 1.5,
-       fmt::format("{:.0f} a second before", PerSecond(before, kMisses))});
+  // During it, lookups bypass the shards that are not fresh. Caches that had lost their rows would
+  // go on missing afterwards.
+  const auto misses = [](std::span<const LoadSample> phase) {
+    return PerSecond(phase, &LoadSample::misses);
+  };
+  results.measurements.push_back({"the caches' misses after it, over those before",
+                                  misses(samples.last(steps + 1)) / misses(before), 1.5,
+                                  fmt::format("{:.0f} a second before, and {:.0f} during it",
+                                              misses(before), misses(during))});
   return results;
 }
 

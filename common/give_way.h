@@ -7,9 +7,12 @@ namespace hotrow {
 // for this core runs first: the kernel would leave a lookup there for the rest of a time slice,
 // which is several times as long as the lookup, even while another core falls idle.
 //
-// If the other thread keeps the core, as more bulk work does, calls do nothing for a while. So that
-// costs the caller about 3% of its time at most.
+// It does nothing unless this process has served a lookup in the last second or two, and nothing
+// for a while after the other thread has kept the core, as more bulk work does.
 void GiveWay();
+
+// For every lookup to call. Thread-safe, and it seldom writes memory.
+void NoteLookup();
 
 }  // namespace hotrow
 

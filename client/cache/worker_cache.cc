@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cache/warm_start.h"
+#include "common/give_way.h"
 #include "common/status.h"
 #include "common/write_checks.h"
 
@@ -119,6 +120,7 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
                                  const CacheLookupOptions& options) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
+  NoteLookup();
   FillGuard::Start start = keeper_.Begin();
   thread_local std::vector<StampLimits> limits;
   const Freshness::Verdict verdict = freshness_.Judge(limits);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <random>
 
+#include "common/give_way.h"
 #include "common/status.h"
 #include "common/version.h"
 #include "server/engine/change_pages.h"
@@ -109,6 +110,7 @@ class DirectoryEngine final : public LocalEngine {
   }
 
   absl::Status Read(std::span<const ReadPart> parts, Deadline deadline) override {
+    NoteLookup();
     TierHits hits;
     for (const ReadPart& part : parts) {
       HOTROW_ASSIGN_OR_RETURN(const TablePtr table, tables_->Resolve(*part.table));
