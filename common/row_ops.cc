@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/container/fixed_array.h"
-#include "common/row_math.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/row_ops.cc"
@@ -141,8 +140,6 @@ HWY_EXPORT(StepRowsImpl);
 HWY_EXPORT(StepHalvesImpl);
 HWY_EXPORT(TargetNameImpl);
 
-namespace {
-
 row_math::StepConstants ConstantsOf(const TableSpec& spec, double lr) {
   return {
       .lr = static_cast<float>(lr),
@@ -157,8 +154,6 @@ row_math::StepConstants ConstantsOf(const TableSpec& spec, double lr) {
       .beta2 = spec.beta2,
   };
 }
-
-}  // namespace
 
 void InitValues(const TableSpec& spec, Key key, float* packed) {
   if (spec.dtype == Dtype::kFp32) {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "common/row_codec.h"
+#include "common/row_math.h"
 #include "hotrow/key.h"
 #include "hotrow/table_spec.h"
 
@@ -39,6 +40,8 @@ void InitState(const TableSpec& spec, float* state);
 // rounds to nearest, and takes only finite values in which FindUnpackable finds nothing.
 void PackRows(Dtype dtype, uint32_t dim, size_t count, const float* values, float* packed);
 void UnpackRows(Dtype dtype, uint32_t dim, size_t count, const float* packed, float* values);
+
+row_math::StepConstants ConstantsOf(const TableSpec& spec, double lr);
 
 // Takes one optimizer step on each of `count` rows of fp32 values followed by their state,
 // whatever the table's dtype, with `spec.dim` gradients for each.

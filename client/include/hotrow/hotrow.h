@@ -14,6 +14,7 @@
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
 #include "hotrow/table_spec.h"
+#include "hotrow/trainer.h"
 #include "hotrow/write_outcome.h"
 
 #endif  // HOTROW_HOTROW_H_
