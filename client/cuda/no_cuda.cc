@@ -1,8 +1,9 @@
-// OpenCudaDevice for a build without CUDA.
+// OpenCudaDevice and OpenCudaTrainDevice for a build without CUDA.
 
 #include <unistd.h>
 
 #include "client/cache/cache_device.h"
+#include "client/train/train_device.h"
 #include "common/status.h"
 
 #ifndef HOTROW_WHY_NO_CUDA
@@ -10,9 +11,9 @@
 #endif
 
 namespace hotrow::internal {
+namespace {
 
-absl::StatusOr<std::unique_ptr<CacheDevice>> OpenCudaDevice(int /*ordinal*/,
-                                                            const CacheDeviceOptions& /*options*/) {
+absl::Status BuiltWithoutCuda() {
   // The driver's control device, which a container has only if it was given a GPU.
   if (access("/dev/nvidiactl", F_OK) == 0) {
     return Error(absl::StatusCode::kFailedPrecondition,
@@ -23,6 +24,18 @@ absl::StatusOr<std::unique_ptr<CacheDevice>> OpenCudaDevice(int /*ordinal*/,
   return Error(absl::StatusCode::kNotFound,
                "no GPU was found, and hotrow was built without CUDA because {}",
                HOTROW_WHY_NO_CUDA);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CacheDevice>> OpenCudaDevice(int /*ordinal*/,
+                                                            const CacheDeviceOptions& /*options*/) {
+  return BuiltWithoutCuda();
+}
+
+absl::StatusOr<std::unique_ptr<TrainDevice>> OpenCudaTrainDevice(
+    int /*ordinal*/, const TrainDeviceOptions& /*options*/) {
+  return BuiltWithoutCuda();
 }
 
 }  // namespace hotrow::internal
