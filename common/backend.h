@@ -2,10 +2,12 @@
 #define HOTROW_COMMON_BACKEND_H_
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <numeric>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -16,6 +18,7 @@
 #include "common/deadline.h"
 #include "common/row_ops.h"
 #include "hotrow/key.h"
+#include "hotrow/lease.h"
 #include "hotrow/size.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table_spec.h"
@@ -73,6 +76,7 @@ struct WritePart {
   std::span<const Key> keys;
   std::span<const float> rows;
   std::optional<double> lr;  // For a push; unset means the table's.
+  uint64_t lease = 0;        // The writer's token, or 0.
 };
 
 // Ids sort by age, so that one number, a time, expires all the old ones.
@@ -98,6 +102,26 @@ struct ScanPage {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::optional<uint64_t> next_hash;  // Where the next page starts; unset after the last.
+};
+
+// Of a job's name, a holder's and a meeting's.
+inline constexpr size_t kMaxJobNameBytes = 256;
+
+struct LeaseTerms {
+  std::string job;
+  std::string holder;  // The host and the process, for people.
+  std::chrono::milliseconds duration{0};
+};
+
+inline constexpr uint32_t kMaxMeetingRanks = 1024;
+inline constexpr size_t kMaxMeetingPayloadBytes = 256 * kKiB;
+
+// What one rank brings to a meeting.
+struct Meeting {
+  std::string name;
+  uint32_t rank = 0;
+  uint32_t world_size = 0;
+  std::string payload;
 };
 
 // A store as the client library sees it: the engine in this process, or a server.
@@ -139,9 +163,47 @@ class Backend {
     return groups;
   }
 
+  // Makes the caller the only writer of the tables, and returns the token for its writes. An older
+  // attempt of the same job loses its lease if that has one of the tables; another job's lease
+  // that has not lapsed gives FailedPrecondition.
+  virtual absl::StatusOr<uint64_t> TakeLease(std::span<const TableInfo> /*tables*/,
+                                             const LeaseTerms& /*terms*/, Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+  // Fails with FailedPrecondition if the lease has been lost, which is for good.
+  virtual absl::Status RenewLease(std::span<const TableInfo> /*tables*/, uint64_t /*token*/,
+                                  Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+  // These two succeed if the lease is gone already.
+  virtual absl::Status EndLease(std::span<const TableInfo> /*tables*/, uint64_t /*token*/,
+                                Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+  virtual absl::Status BreakLease(uint64_t /*token*/, Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+  // Sorted by job.
+  virtual absl::StatusOr<std::vector<LeaseInfo>> ListLeases(Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+
+  // Waits until all ranks have come under one name, and returns every rank's payload, by rank.
+  virtual absl::StatusOr<std::vector<std::string>> Meet(const Meeting& /*meeting*/,
+                                                        Deadline /*deadline*/) {
+    return NotForTraining();
+  }
+  // A node's host, or empty for a directory.
+  virtual std::string ServerHost() const { return {}; }
+
   virtual absl::Status Flush(Deadline deadline) = 0;
   virtual absl::StatusOr<StoreStatus> GetStatus(Deadline deadline) = 0;
   virtual absl::Status Close(Deadline deadline) = 0;
+
+ private:
+  static absl::Status NotForTraining() {
+    return absl::UnimplementedError("this backend has no leases and no meetings");
+  }
 };
 
 }  // namespace hotrow
