@@ -12,6 +12,7 @@
 #include "common/status.h"
 #include "tests/client/fake_cluster.h"
 #include "tests/client/test_store.h"
+#include "tests/support/eventually.h"
 #include "tests/support/machine.h"
 #include "thrift/conversions.h"
 
@@ -36,14 +37,6 @@ FakeCluster::Script Once(size_t node, const std::string& method, const Fault& fa
 }
 
 Fault AppliedButInDoubt() { return {MarkOutcomeUnknown(absl::UnavailableError("deposed")), true}; }
-
-void AwaitTrue(const std::function<bool()>& condition) {
-  const Deadline deadline = Deadline::After(std::chrono::seconds(20));
-  while (!condition()) {
-    ASSERT_FALSE(deadline.expired());
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-}
 
 class Routing : public ::testing::Test {
  protected:
@@ -194,7 +187,8 @@ TEST_F(Routing, AStalledPrimaryIsLeftOnceItsShardsHaveAnother) {
   cluster_.SetScript(Always(0, "", {.stalls = true}));
   auto push = std::async(std::launch::async, [&] { return PushOne(); });
   auto flush = std::async(std::launch::async, [&] { return store_.Flush(); });
-  AwaitTrue([&] { return cluster_.Calls(0, "writeRows") + cluster_.Calls(0, "flushRows") == 2; });
+  EXPECT_TRUE(Eventually(
+      [&] { return cluster_.Calls(0, "writeRows") + cluster_.Calls(0, "flushRows") == 2; }));
   cluster_.MoveShards(0, 1);
   EXPECT_EQ(push.wait_for(std::chrono::seconds(kSanitized ? 10 : 2)), std::future_status::ready);
   EXPECT_OK(push.get());
@@ -208,7 +202,7 @@ TEST_F(Routing, ASlowNodeIsWaitedFor) {
   });
   auto table = std::async(std::launch::async, [&] { return store_.GetTable("t").status(); });
   auto rows = std::async(std::launch::async, [&] { return table_.Lookup(KeysOn(1)).status(); });
-  AwaitTrue([&] { return cluster_.Calls(0, "hello") >= 3; });
+  EXPECT_TRUE(Eventually([&] { return cluster_.Calls(0, "hello") >= 3; }));
   cluster_.SetScript(nullptr);
   EXPECT_OK(table.get());
   EXPECT_OK(rows.get());
@@ -238,7 +232,7 @@ TEST_F(Routing, ConnectionsToANodeThatHasLeftAreClosed) {
   cluster_.MoveShards(2, 1);
   cluster_.ChangeRoutes([](Routes& routes) { routes.nodes.pop_back(); });
   ExpectAllAre(1);
-  AwaitTrue([&] { return cluster_.Connections(2) == 0; });
+  EXPECT_TRUE(Eventually([&] { return cluster_.Connections(2) == 0; }));
 }
 
 TEST_F(Routing, AnErrorSaysWhetherAnyPieceMayHaveBeenWritten) {
@@ -330,7 +324,7 @@ TEST_F(LoneAtFirst, ALoneServerIsAskedNothingMore) {
 TEST_F(LoneAtFirst, AWriteInDoubtKeepsItsIdWhenTheServerBecomesACluster) {
   cluster_.SetScript(Always(0, "writeRows", AppliedButInDoubt()));
   auto push = std::async(std::launch::async, [&] { return PushOne(); });
-  AwaitTrue([&] { return cluster_.Calls(0, "writeRows") > 0; });
+  EXPECT_TRUE(Eventually([&] { return cluster_.Calls(0, "writeRows") > 0; }));
   cluster_.MoveShards(0, 1);
   EXPECT_OK(push.get());
   ExpectAllAre(1);

@@ -2,23 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
-#include <thread>
 
-#include "common/deadline.h"
 #include "common/key_hash.h"
 #include "tests/support/status_matchers.h"
 
 namespace hotrow::test {
 namespace {
-
-bool BecomesTrue(const std::function<bool()>& condition) {
-  const Deadline deadline = Deadline::After(std::chrono::ceil<std::chrono::seconds>(kAmpleTime));
-  while (!condition()) {
-    if (deadline.expired()) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(40));
-  }
-  return true;
-}
 
 std::string DescribeCluster(const ClusterStatus& status) {
   std::string text;
@@ -40,14 +29,10 @@ Store OpenPatiently(const std::string& target) {
   return Must(Store::Open(target, {.timeout = kAmpleTime, .wait_for_server = true}));
 }
 
-void AwaitTrue(const std::string& what, const std::function<bool()>& condition) {
-  if (!BecomesTrue(condition)) throw std::runtime_error("waited in vain for " + what);
-}
-
 ClusterStatus AwaitStatus(const Store& store, const std::string& what,
                           const std::function<bool(const ClusterStatus&)>& condition) {
   ClusterStatus status;
-  const bool met = BecomesTrue([&] {
+  const bool met = Eventually([&] {
     status = Must(store.GetStatus()).cluster.value_or(ClusterStatus{});
     return !status.name.empty() && condition(status);
   });

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "hotrow/store.h"
+#include "tests/support/eventually.h"
 
 namespace hotrow::test {
 
@@ -15,8 +16,6 @@ namespace hotrow::test {
 inline constexpr Seconds kAmpleTime{60};
 
 Store OpenPatiently(const std::string& target);
-
-void AwaitTrue(const std::string& what, const std::function<bool()>& condition);
 
 // The first status that meets the condition.
 ClusterStatus AwaitStatus(const Store& store, const std::string& what,

@@ -13,6 +13,7 @@
 namespace hotrow::test {
 namespace {
 
+// Two nodes with a table.
 class Rollbacks : public ClusterFixture {
  protected:
   void TakeCopy(const std::string& directory) const {
@@ -38,24 +39,31 @@ class Rollbacks : public ClusterFixture {
     node(1).process().Signal(SIGCONT);
   }
 
+  void SnapshotEtcd() {
+    local_->etcd().Kill();
+    TakeCopy(dir_ / "etcd");
+    local_->etcd().Start();
+  }
+
+  void RollBackEtcd() {
+    local_->etcd().Kill();
+    RestoreCopy(dir_ / "etcd");
+    local_->etcd().Start();
+  }
+
   void EmptyEtcd() {
     local_->etcd().Wipe();
     local_->etcd().Start();
   }
 
   // Node 0 misses writes and a table, and then goes on alone from a map that knows of neither.
-  void ForkAtNode0(MirroredTable& rows) {
-    EtcdProcess& etcd = local_->etcd();
-    etcd.Kill();
-    TakeCopy(dir_ / "etcd");
-    etcd.Start();
+  void ForkAtNode0() {
+    SnapshotEtcd();
     node(0).Kill();
-    rows.Change();
+    rows_.Change();
     ASSERT_OK(store().CreateTable("later", {.dim = 1}));
     node(1).Kill();
-    etcd.Kill();
-    RestoreCopy(dir_ / "etcd");
-    etcd.Start();
+    RollBackEtcd();
     // Its versions and epochs pass the true ones.
     for (int i = 0; i < 5; ++i) {
       node(0).Kill();
@@ -65,12 +73,17 @@ class Rollbacks : public ClusterFixture {
     node(1).Start();
   }
 
+  void ExpectNothingLost() {
+    ExpectReplicasAgree(store());
+    rows_.ExpectIntact();
+  }
+
   const std::string copy_ = dir_ / "copy";
+  const ClusterStatus at_start_ = Start(2);
+  MirroredTable rows_{store()};
 };
 
 TEST_F(Rollbacks, ADirectoryThatIsRolledBackDoesNotOverwriteItsPeer) {
-  Start(2);
-  MirroredTable rows(store());
   for (const bool from_this_run : {false, true}) {
     SCOPED_TRACE(from_this_run ? "a snapshot of the running node" : "a copy from its last run");
     if (from_this_run) {
@@ -81,27 +94,22 @@ TEST_F(Rollbacks, ADirectoryThatIsRolledBackDoesNotOverwriteItsPeer) {
       node(0).Start();
     }
     AwaitRest(store());
-    for (int i = 0; i < 3; ++i) rows.Change();
+    for (int i = 0; i < 3; ++i) rows_.Change();
     RollBackNode0();
-    ExpectReplicasAgree(store());
-    rows.ExpectIntact();
+    ExpectNothingLost();
   }
 }
 
 // The backup has not yet been told that the write is committed.
 TEST_F(Rollbacks, ADirectoryThatLacksOnlyItsLastWriteDoesNotCutItOff) {
-  const std::vector<Key> key = {KeyLedBy(Start(2), NameOf(0))};
-  MirroredTable rows(store());
+  const std::vector<Key> key = {KeyLedBy(at_start_, NameOf(0))};
   SnapshotNode0();
-  rows.Push(key);
+  rows_.Push(key);
   RollBackNode0();
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
+  ExpectNothingLost();
 }
 
 TEST_F(Rollbacks, ANodeGivesWayToACopyOfItsDirectoryThatStartedWhileItWasFrozen) {
-  Start(2);
-  MirroredTable rows(store());
   node(0).process().Stop();
   TakeCopy(node(0).data_dir());
   const ServerProcess copy(copy_, {"--etcd", local_->etcd().url(), "--cluster", LocalCluster::kName,
@@ -110,32 +118,25 @@ TEST_F(Rollbacks, ANodeGivesWayToACopyOfItsDirectoryThatStartedWhileItWasFrozen)
   AwaitTrue("the original to give way", [&] {
     return node(0).process().err().find("replaced by another of its name") != std::string::npos;
   });
-  rows.MoveTo(OpenPatiently(node(0).target()));
-  rows.Change();
+  rows_.MoveTo(OpenPatiently(node(0).target()));
+  rows_.Change();
   ExpectReplicasAgree(OpenPatiently(copy.target()));
-  rows.ExpectIntact();
+  rows_.ExpectIntact();
 }
 
 // In the restored map the node that was down is still in sync, and the primary of half the shards.
 TEST_F(Rollbacks, ARestoredEtcdLosesNoWriteAndLetsNoOutdatedNodeServe) {
-  Start(2);
-  MirroredTable rows(store());
   CountingLoad load(local_->target(), 4000, /*seed=*/1);
-  EtcdProcess& etcd = local_->etcd();
-  etcd.Kill();
-  TakeCopy(dir_ / "etcd");
-  etcd.Start();
+  SnapshotEtcd();
   node(0).Kill();
-  rows.Change();
+  rows_.Change();
   ASSERT_OK(store().CreateTable("later", {.dim = 1}));
 
-  etcd.Kill();
-  RestoreCopy(dir_ / "etcd");
-  etcd.Start();
+  RollBackEtcd();
   AwaitProblem(store(), "hotrow recover");
   // This looks at etcd itself, so the node has had its say there before it is frozen.
   EXPECT_TRUE(Fails(cluster().Rebalance(), absl::StatusCode::kFailedPrecondition, "recover"));
-  rows.Change();
+  rows_.Change();
 
   node(1).process().Stop();
   node(0).Start();
@@ -146,14 +147,12 @@ TEST_F(Rollbacks, ARestoredEtcdLosesNoWriteAndLetsNoOutdatedNodeServe) {
 
   EXPECT_TRUE(Must(Must(OpenPatiently(node(0).target()).GetCluster()).Recover()).rebuilds_map);
   load.Finish();
-  rows.ExpectIntact();
+  rows_.ExpectIntact();
   EXPECT_OK(store().GetTable("later"));
 }
 
 TEST_F(Rollbacks, RecoverGivesUpTheHistoryOfARestoredEtcdOnlyIfToldTo) {
-  Start(2);
-  MirroredTable rows(store());
-  ForkAtNode0(rows);
+  ForkAtNode0();
   EXPECT_TRUE(Refused(Hotrow({"recover"}), 1, "since \"node0\" went on from an old map"));
   const Recovery recovery = Must(cluster().Recover({.accept_loss = true}));
   EXPECT_EQ(recovery.shards.size(), kShards);
@@ -161,8 +160,7 @@ TEST_F(Rollbacks, RecoverGivesUpTheHistoryOfARestoredEtcdOnlyIfToldTo) {
     EXPECT_TRUE(shard.may_lose_writes);
     EXPECT_EQ(shard.primary, NameOf(1));
   }
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
+  ExpectNothingLost();
   EXPECT_OK(store().GetTable("later"));
 }
 
@@ -211,8 +209,6 @@ TEST(MapHistory, AMapThatWentBackIsKnownEvenOnceItsVersionHasCaughtUp) {
 }
 
 TEST_F(Rollbacks, ANodeThatHearsItselfAtItsOldAddressJoinsTheRebuiltMap) {
-  Start(2);
-  const MirroredTable rows(store());
   const std::string address = node(1).address();
   EmptyEtcd();
   node(1).Kill();
@@ -223,34 +219,28 @@ TEST_F(Rollbacks, ANodeThatHearsItselfAtItsOldAddressJoinsTheRebuiltMap) {
   AwaitTrue("the node to start", [&] { return !respelled.out().empty(); });
   AwaitProblem(store(), "hotrow recover");
   ASSERT_OK(Must(OpenPatiently(node(0).target()).GetCluster()).Recover());
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
+  ExpectNothingLost();
 }
 
 TEST_F(Rollbacks, ANodeThatMissedARecoveryGivesUpItsOwnHistory) {
-  Start(2);
-  MirroredTable rows(store());
   node(0).process().Stop();
   const std::vector<Key> keys = FirstKeys(500);
   std::vector<Key> absent = keys;
   for (Key& key : absent) key += 1'000'000;
-  ASSERT_OK(rows.table().Erase(absent));  // This one may still reach the frozen node.
-  ASSERT_OK(rows.table().Erase(keys));    // Which only the other node has, and which is lost.
+  ASSERT_OK(rows_.table().Erase(absent));  // This one may still reach the frozen node.
+  ASSERT_OK(rows_.table().Erase(keys));    // Which only the other node has, and which is lost.
   node(1).Kill();
   EmptyEtcd();
   node(0).process().Signal(SIGCONT);
   AwaitProblem(store(), "hotrow recover");
   ASSERT_OK(cluster().Recover({.accept_loss = true}));
-  rows.Push(keys);
-  for (int i = 0; i < 3; ++i) rows.Change();
+  rows_.Push(keys);
+  for (int i = 0; i < 3; ++i) rows_.Change();
   node(1).Start();
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
+  ExpectNothingLost();
 }
 
 TEST_F(Rollbacks, OfTwoRecoveriesThatKnowNothingOfEachOtherTheLaterStands) {
-  Start(2);
-  MirroredTable rows(store());
   for (const int alone : {0, 1}) {
     local_->etcd().Kill();
     node(1 - alone).Kill();
@@ -258,12 +248,11 @@ TEST_F(Rollbacks, OfTwoRecoveriesThatKnowNothingOfEachOtherTheLaterStands) {
     if (!node(alone).started()) node(alone).Start();
     AwaitProblem(store(), "hotrow recover");
     ASSERT_OK(cluster().Recover({.accept_loss = true}));
-    rows.ExpectIntact();
+    rows_.ExpectIntact();
   }
-  rows.Change();
+  rows_.Change();
   node(0).Start();
-  ExpectReplicasAgree(store());
-  rows.ExpectIntact();
+  ExpectNothingLost();
 }
 
 }  // namespace

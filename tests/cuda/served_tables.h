@@ -1,7 +1,6 @@
 #ifndef HOTROW_TESTS_CUDA_SERVED_TABLES_H_
 #define HOTROW_TESTS_CUDA_SERVED_TABLES_H_
 
-#include <functional>
 #include <optional>
 #include <random>
 #include <thread>
@@ -10,18 +9,11 @@
 #include "server/service/server.h"
 #include "tests/cuda/checked_rows.h"
 #include "tests/cuda/devices.h"
+#include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::test {
-
-inline bool Eventually(const std::function<bool()>& holds) {
-  for (const Deadline deadline = Deadline::After(std::chrono::seconds(60)); !deadline.expired();) {
-    if (holds()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  return false;
-}
 
 inline std::vector<float> RandomValues(size_t count, uint64_t seed) {
   std::mt19937_64 random(seed);

@@ -7,6 +7,7 @@
 
 #include "server/storage/log_record.h"
 #include "tests/server/engine_fixture.h"
+#include "tests/support/eventually.h"
 
 namespace hotrow::test {
 namespace {
@@ -51,14 +52,6 @@ class Expiry : public ::testing::Test {
       next = page.next_hash;
     }
     return keys;
-  }
-
-  static bool Eventually(const std::function<bool()>& condition) {
-    const Deadline give_up = Soon();
-    while (!condition() && !give_up.expired()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
-    return condition();
   }
 
   // A sweep that takes too many goes below the number, or leaves other keys.
