@@ -34,10 +34,12 @@ add_library(hotrow_client STATIC
   store.cc
   table.cc
   table_writes.cc
+  train/gloo_communicator.cc
+  train/gloo_network.cc
 )
 target_link_libraries(hotrow_client
   PUBLIC hotrow_cache_device
-  PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash)
+  PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash ${GLOO_LIBRARY})
 
 # What applications link.
 add_library(hotrow INTERFACE)

@@ -13,6 +13,7 @@ find_program(THRIFT_COMPILER thrift REQUIRED)
 # RocksDB's own pkg-config and CMake files ask for its compression libraries' development files,
 # which a dynamic link does not need.
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
+find_library(GLOO_LIBRARY gloo REQUIRED)
 
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl>=7.80)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)

@@ -5,9 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config
-  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwy-dev librocksdb-dev
-  libspdlog-dev libthrift-dev libtomlplusplus-dev liburing-dev libxxhash-dev nlohmann-json3-dev
-  thrift-compiler
+  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev
+  librocksdb-dev libspdlog-dev libthrift-dev libtomlplusplus-dev liburing-dev libxxhash-dev
+  nlohmann-json3-dev thrift-compiler
 )
 # shellcheck disable=SC2034  # Used by the scripts that source this file.
 test_packages=(libboost-context-dev libgmock-dev libgtest-dev)

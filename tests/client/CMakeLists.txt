@@ -6,6 +6,7 @@ hotrow_test(client_test
   SOURCES
     dtypes_test.cc
     fill_guard_test.cc
+    gloo_test.cc
     memory_test.cc
     model_test.cc
     passes_test.cc
