@@ -8,6 +8,7 @@ add_subdirectory(cuda)
 # Everything but OpenCudaDevice, so that tests can link the emulated one instead.
 add_library(hotrow_client STATIC
   cache/cache.cc
+  cache/cache_updater.cc
   cache/choose_device.cc
   cache/cpu_device.cc
   cache/cpu_lookup.cc
@@ -17,6 +18,7 @@ add_library(hotrow_client STATIC
   cache/miss_queue.cc
   cache/row_keeper.cc
   cache/subscription.cc
+  cache/veil.cc
   cache/warm_start.cc
   cache/worker_cache.cc
   cluster.cc

@@ -8,6 +8,7 @@
 namespace hotrow {
 
 DistinctKeys::DistinctKeys(std::span<const Key> batch) : numbers_(batch.size()) {
+  if (batch.empty()) return;
   // The table holds numbers plus 1. A salt that varies keeps a peer from choosing keys that
   // collide.
   std::vector<uint32_t> table(std::bit_ceil(2 * batch.size() + 1));

@@ -35,6 +35,9 @@ struct RowBatch {
   std::span<const Key> keys;
   std::span<float> rows;  // Packed.
   std::span<uint8_t> found;
+  // Whether the cache may have a row that has not expired for some of the keys. A lookup sets it if
+  // it gave up on a row that was being changed.
+  bool may_be_held = false;
 };
 
 // Of keys, repeats included.
@@ -67,7 +70,7 @@ class MissListener {
 //
 // Admit, Invalidate and Holds are the updater's: one thread at a time, possibly from inside a Fetch
 // callback. The rest may be called from any number of threads at any time. A lookup never sees half
-// a row, and never waits for the updater.
+// a row, and neither it nor `published` ever waits for the updater.
 class CacheDevice {
  public:
   // When a row was fetched: milliseconds since the cache was made, below 2^39.

@@ -53,7 +53,9 @@ class CpuPass {
   CpuPass(std::span<const CpuTable> tables, const CacheDevice::Query& query, const Scratch& used)
       : tables_(tables),
         query_(query),
-        gathered_(std::make_unique_for_overwrite<float[]>(used.gathered_words)),
+        gathered_(used.gathered_words == 0
+                      ? nullptr
+                      : std::make_unique_for_overwrite<float[]>(used.gathered_words)),
         found_(query.unknown == UnknownKeys::kZeros ? used.keys : 0) {}
 
   LookupCounts Probe(RowCache& cache, const Slice& slice) {
@@ -67,13 +69,14 @@ class CpuPass {
 
     LookupCounts counts;
     std::vector<size_t> misses;
+    bool gave_up = false;
     cache.Lookup(*table.cached, keys, table.shape.words, rows, misses,
-                 {part.floor, found, &counts.stale});
+                 {part.floor, found, &counts.stale, &gave_up});
     counts.misses = misses.size();
     counts.hits = keys.size() - misses.size();
     DistinctKeys distinct(SelectKeys(keys, misses));
     probed_.push_back(
-        {slice, part, table.shape, rows, found, std::move(misses), std::move(distinct)});
+        {slice, part, table.shape, rows, found, std::move(misses), std::move(distinct), gave_up});
     if (query_.listener == nullptr) return counts;
     query_.listener->OnProbed(part.index, counts, probed_.back().distinct.keys());
     return {};
@@ -89,7 +92,7 @@ class CpuPass {
   }
 
   absl::Status FetchMisses(CacheDevice::Fetch fetch) {
-    std::vector<SliceMisses> misses;
+    PerPart<SliceMisses> misses;
     misses.reserve(probed_.size());
     for (const Probed& probed : probed_)
       misses.push_back({probed.distinct.keys().size(), probed.shape.words});
@@ -98,14 +101,15 @@ class CpuPass {
       const auto rows = std::make_unique_for_overwrite<float[]>(
           last.word_at + last.count * misses[last.slice].words);
       std::vector<uint8_t> found(last.key_at + last.count);
-      std::vector<RowBatch> batches;
+      PerPart<RowBatch> batches;
       batches.reserve(runs.size());
       for (const MissRun& run : runs) {
         const Probed& probed = probed_[run.slice];
         batches.push_back({probed.part.index,
                            probed.distinct.keys().subspan(run.first, run.count),
                            {&rows[run.word_at], run.count * probed.shape.words},
-                           {&found[run.key_at], run.count}});
+                           {&found[run.key_at], run.count},
+                           probed.gave_up});
       }
       HOTROW_RETURN_IF_ERROR(fetch(batches));
       for (size_t i = 0; i < runs.size(); ++i) Place(runs[i], batches[i]);
@@ -139,6 +143,7 @@ class CpuPass {
     uint8_t* found;
     std::vector<size_t> misses;
     DistinctKeys distinct;  // Of the misses.
+    bool gave_up;
   };
 
   void Place(const MissRun& run, const RowBatch& batch) const {
@@ -157,7 +162,7 @@ class CpuPass {
   const CacheDevice::Query& query_;
   const std::unique_ptr<float[]> gathered_;
   std::vector<uint8_t> found_;
-  std::vector<Probed> probed_;
+  PerPart<Probed> probed_;
 };
 
 }  // namespace
@@ -165,7 +170,7 @@ class CpuPass {
 absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTable> tables,
                                          const CacheDevice::Query& query,
                                          CacheDevice::Fetch fetch) {
-  std::vector<PartNeeds> needs;
+  PerPart<PartNeeds> needs;
   needs.reserve(query.parts.size());
   for (const CacheDevice::Part& part : query.parts) {
     HOTROW_RETURN_IF_ERROR(CheckOffsets(part));
@@ -175,7 +180,7 @@ absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTab
                      IsPlain(part, shape) ? 0 : shape.words});
   }
   LookupCounts counts;
-  std::vector<Slice> slices;
+  PerPart<Slice> slices;
   for (Passes passes(needs, kCpuRoom); !passes.done();) {
     CpuPass pass(tables, query, passes.Next(slices));
     for (const Slice& slice : slices) counts += pass.Probe(cache, slice);

@@ -2,8 +2,8 @@
 
 #include <xxhash.h>
 
-#include <bit>
-
+#include "client/cache/owned_batch.h"
+#include "client/cache/raise_to.h"
 #include "common/key_hash.h"
 
 namespace hotrow::internal {
@@ -13,39 +13,62 @@ uint64_t HashInTable(uint32_t table, Key key) { return HashKey(HashKey(key) + ta
 
 }  // namespace
 
-FillGuard::FillGuard(size_t bytes) : cells_(std::bit_floor(bytes / sizeof(Cell))) {}
+FillGuard::FillGuard(size_t bytes)
+    : cells_(bytes / (sizeof(Cell) + sizeof(uint64_t))), last_writes_(cells_.size()) {}
 
 void FillGuard::NoteWrite(uint64_t write, uint32_t table, std::span<const Key> keys) {
-  for (const Key key : keys) CellOf(table, key).last_write = write;
+  for (const Key key : keys) last_writes_[PlaceOf(HashInTable(table, key))] = write;
 }
 
-std::vector<size_t> FillGuard::NoteFill(uint64_t fill, Start start, const RowBatch& batch) {
-  const auto& [table, keys, rows, found] = batch;
-  const size_t words = rows.size() / keys.size();
-  std::vector<uint64_t> digests(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) {
-    __builtin_prefetch(&CellOf(table, keys[i]));
-    digests[i] = (XXH3_64bits(&rows[i * words], words * sizeof(float)) + found[i]) ^
-                 HashInTable(table, keys[i]);
-  }
-  // All are judged before any is noted, so that the keys of one fill do not refuse each other.
-  std::vector<size_t> refused;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const Cell& cell = CellOf(table, keys[i]);
-    const uint64_t differing = cell.digest == digests[i] ? cell.last_other_fill : cell.last_fill;
-    if (differing > start.fills || cell.last_write > start.writes) refused.push_back(i);
-  }
-  for (size_t i = 0; i < keys.size(); ++i) {
-    Cell& cell = CellOf(table, keys[i]);
-    if (cell.digest != digests[i]) cell.last_other_fill = cell.last_fill;
-    cell.digest = digests[i];
-    cell.last_fill = fill;
-  }
-  return refused;
+uint64_t FillGuard::LastWrite(uint32_t table, Key key) const {
+  return last_writes_[PlaceOf(HashInTable(table, key))];
 }
 
-FillGuard::Cell& FillGuard::CellOf(uint32_t table, Key key) {
-  return cells_[HashInTable(table, key) & (cells_.size() - 1)];
+std::vector<uint8_t> FillGuard::Judge(uint64_t fill, uint64_t since, const RowBatch& batch) {
+  const size_t words = WordsOf(batch);
+  std::vector<uint64_t> rows(batch.keys.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint64_t hash = HashInTable(batch.table, batch.keys[i]);
+    __builtin_prefetch(&cells_[PlaceOf(hash)], 1);
+    rows[i] = (XXH3_64bits(&batch.rows[i * words], words * sizeof(float)) + batch.found[i]) ^ hash;
+  }
+  std::vector<uint8_t> contested(rows.size(), 1);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const uint64_t hash = HashInTable(batch.table, batch.keys[i]);
+    const uint32_t key = static_cast<uint32_t>(hash) | 1;
+    Cell& cell = cells_[PlaceOf(hash)];
+    if (cell.busy.exchange(true)) {
+      RaiseTo(cell.last_other_fill, fill);
+      continue;
+    }
+    contested[i] = cell.Contests(fill, since, key, rows[i]) ? 1 : 0;
+    if (fill != kUnnoted) cell.Note(fill, key, rows[i]);
+    cell.busy.store(false, std::memory_order_release);
+  }
+  return contested;
+}
+
+size_t FillGuard::PlaceOf(uint64_t hash) const {
+  return ShardOfHash(hash, static_cast<uint32_t>(cells_.size()));
+}
+
+bool FillGuard::Cell::Contests(uint64_t fill, uint64_t since, uint32_t key, uint64_t row) const {
+  if (last_other_fill > since) return true;
+  if (last_fill <= since || last_fill == fill) return false;
+  return key_digest == kManyKeys || (key_digest == key && row_digest != row);
+}
+
+void FillGuard::Cell::Note(uint64_t fill, uint32_t key, uint64_t row) {
+  if (last_fill == fill) {
+    key_digest = kManyKeys;  // The keys of one fill must not contest each other.
+  } else if (key_digest == key && row_digest == row) {
+    last_fill = std::max(last_fill, fill);
+  } else {
+    RaiseTo(last_other_fill, last_fill);
+    key_digest = key;
+    row_digest = row;
+    last_fill = fill;
+  }
 }
 
 }  // namespace hotrow::internal

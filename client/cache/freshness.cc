@@ -56,6 +56,13 @@ Freshness::Verdict Freshness::Judge(std::vector<StampLimits>& storage) const {
   return {{{}, highest, static_cast<uint32_t>(storage.size()), storage.data()}, may_fall};
 }
 
+Freshness::Stamp Freshness::LastingFloor(uint64_t key) const {
+  const uint32_t shards = shard_count_;
+  const Stamp since =
+      shards == 0 ? kNever : shards_[ShardOfHash(HashKey(key), shards)].unbroken_since.load();
+  return since == kNever ? OldestAllowed().usable : since;
+}
+
 uint32_t Freshness::FreshShards() const {
   const Stamp oldest = OldestAllowed().fresh;
   uint32_t fresh = 0;

@@ -44,6 +44,9 @@ class Freshness {
   // The floor that keeps rows within the bounds now. It may point into `storage`.
   Verdict Judge(std::vector<StampLimits>& storage) const;
 
+  // The key's rows with lower stamps have expired for good.
+  Stamp LastingFloor(uint64_t key) const;
+
   bool any_down() const { return down_count_ != 0; }
   bool IsDown(uint64_t key) const;
 

@@ -7,11 +7,8 @@
 namespace hotrow::internal {
 
 MissQueue::~MissQueue() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    woken_.NotifyAll();
-  }
+  stopping_ = true;
+  Wake();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -20,50 +17,49 @@ void MissQueue::OnProbed(uint32_t table, const LookupCounts& counts, std::span<c
   tally_.Add(counts);
   if (missed.empty()) return;
   tally_.masked.fetch_add(missed.size(), std::memory_order_relaxed);
-  const MutexLock lock(mutex_);
-  missed = missed.first(std::min(missed.size(), kMostKeys - key_count_));
-  keys_[table].insert(keys_[table].end(), missed.begin(), missed.end());
-  key_count_ += missed.size();
+  size_t waiting = key_count_;
+  size_t taken = 0;
+  do {
+    taken = std::min(missed.size(), kMostKeys - waiting);
+    if (taken == 0) return;
+  } while (!key_count_.compare_exchange_weak(waiting, waiting + taken));
+  missed_.Push({table, {missed.data(), missed.data() + taken}});
   Wake();
 }
 
 void MissQueue::OnPending() {
-  const MutexLock lock(mutex_);
   pending_ = true;
   Wake();
 }
 
 void MissQueue::Wake() {
-  if (!stopping_ && !thread_.joinable()) thread_ = std::thread([this] { Run(); });
-  woken_.NotifyOne();
+  if (!stopping_ && !started_.exchange(true)) thread_ = std::thread([this] { Run(); });
+  ++wake_ups_;
+  wake_ups_.notify_one();
 }
 
 void MissQueue::Run() {
   constexpr auto kPollInterval = std::chrono::microseconds(100);  // A GPU signals nothing.
   bool kernels_queued = false;
-  const MutexLock lock(mutex_);
-  while (!stopping_) {
-    if (key_count_ > 0) {
-      auto keys = std::exchange(keys_, std::vector<std::vector<Key>>(keys_.size()));
-      key_count_ = 0;
-      mutex_.Unlock();
-      Fill(keys);
-      mutex_.Lock();
+  for (uint32_t seen = wake_ups_; !stopping_; seen = wake_ups_) {
+    if (pending_.exchange(false) || kernels_queued) kernels_queued = device_.CollectMisses();
+    if (!missed_.empty()) {
+      Fill();
     } else if (kernels_queued) {
-      woken_.WaitUntil(mutex_, Deadline::After(kPollInterval));
-    } else if (!pending_) {
-      woken_.Wait(mutex_);
-    }
-    if (std::exchange(pending_, false) || kernels_queued) {
-      mutex_.Unlock();
-      kernels_queued = device_.CollectMisses();
-      mutex_.Lock();
+      std::this_thread::sleep_for(kPollInterval);
+    } else {
+      wake_ups_.wait(seen);
     }
   }
 }
 
-void MissQueue::Fill(std::vector<std::vector<Key>>& keys) {
+void MissQueue::Fill() {
   constexpr Seconds kTimeout{1};  // Closing the cache or its store waits for it.
+  std::vector<std::vector<Key>> keys(tables_);
+  for (const auto& [table, more] : missed_.TakeAll()) {
+    keys[table].insert(keys[table].end(), more.begin(), more.end());
+    key_count_ -= more.size();
+  }
   for (std::vector<Key>& list : keys) {
     std::erase_if(list, [&](Key key) { return freshness_.IsDown(key); });
     const DistinctKeys distinct(list);

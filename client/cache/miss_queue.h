@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include "client/cache/hand_over.h"
 #include "client/cache/row_keeper.h"
 
 namespace hotrow::internal {
@@ -25,17 +26,18 @@ struct Tally {
 
 // Fetches, on a thread of its own, the keys that lookups did not wait for. A key is dropped if the
 // queue is full, its node is down or its fetch fails; it comes back when it is missed again.
+// Thread-safe and lock-free.
 class MissQueue final : public MissListener {
  public:
   // The references must outlive it.
   MissQueue(Session& session, size_t tables, CacheDevice& device, RowKeeper& keeper,
             const Freshness& freshness, Tally& tally)
       : session_(session),
+        tables_(tables),
         device_(device),
         keeper_(keeper),
         freshness_(freshness),
-        tally_(tally),
-        keys_(tables) {}
+        tally_(tally) {}
   // Waits for the fetch under way.
   ~MissQueue() override;
 
@@ -43,22 +45,28 @@ class MissQueue final : public MissListener {
   void OnPending() override;
 
  private:
-  void Wake() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  struct Missed {
+    uint32_t table;
+    std::vector<Key> keys;
+  };
+
+  void Wake();
   void Run();
-  void Fill(std::vector<std::vector<Key>>& keys);
+  void Fill();
 
   Session& session_;
+  const size_t tables_;
   CacheDevice& device_;
   RowKeeper& keeper_;
   const Freshness& freshness_;
   Tally& tally_;
 
-  Mutex mutex_;
-  CondVar woken_;
-  std::vector<std::vector<Key>> keys_ ABSL_GUARDED_BY(mutex_);  // By table.
-  size_t key_count_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool pending_ ABSL_GUARDED_BY(mutex_) = false;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  HandOver<Missed> missed_;
+  std::atomic<size_t> key_count_{0};
+  std::atomic<bool> pending_{false};
+  std::atomic<bool> stopping_{false};
+  std::atomic<uint32_t> wake_ups_{0};
+  std::atomic<bool> started_{false};
   std::thread thread_;  // Started when first needed.
 };
 

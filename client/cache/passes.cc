@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "common/mapped_memory.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
 namespace {
 
-size_t AlignedWords(size_t words) { return (words + 3) / 4 * 4; }
+size_t AlignedWords(size_t words) { return RoundUp(words, Scratch::kWordStep); }
 
 // How many of `wanted` items, at `each`, fit in `room`.
 size_t Fitting(size_t wanted, size_t room, size_t each) {
@@ -33,7 +34,7 @@ absl::Status CheckOffsets(const TableLookup& lookup) {
   return absl::OkStatus();
 }
 
-Scratch Passes::Next(std::vector<Slice>& slices) {
+Scratch Passes::Next(PerPart<Slice>& slices) {
   slices.clear();
   next_.at = {};
   while (!done() && slices.size() < kMostSlices && Fit()) {

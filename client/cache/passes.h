@@ -5,11 +5,16 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "hotrow/cache.h"
 
 namespace hotrow::internal {
+
+// A list with an item for each table of a lookup. With a few, it is not on the heap.
+template <typename Item>
+using PerPart = absl::InlinedVector<Item, 4>;
 
 // Checks the offsets of a pooled lookup, which must be in host memory.
 absl::Status CheckOffsets(const TableLookup& lookup);
@@ -17,6 +22,8 @@ absl::Status CheckOffsets(const TableLookup& lookup);
 // Amounts of a device's scratch memory, or places in it. Those of words are multiples of 4, which
 // keeps 16-byte accesses aligned.
 struct Scratch {
+  static constexpr size_t kWordStep = 4;
+
   size_t keys = 0;
   size_t offsets = 0;
   size_t gathered_words = 0;  // Packed rows that wait to be unpacked or pooled.
@@ -57,7 +64,7 @@ class Passes {
   bool done() const { return next_.part == parts_.size(); }
 
   // Sets `slices` to those of the next pass, and returns what they use.
-  Scratch Next(std::vector<Slice>& slices);
+  Scratch Next(PerPart<Slice>& slices);
 
  private:
   // Sizes `next_` for the room that is left. Returns false if nothing fits.

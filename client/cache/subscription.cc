@@ -155,10 +155,10 @@ size_t Subscription::Release(size_t group, std::span<const FeedCursor> cursors,
   size_t served = 0;
   for (size_t i = 0; i < cursors.size(); ++i) {
     Followed& shard = shards_[cursors[i].shard];
-    shard.cursor = cursors[i];
     shard.polled = false;
     if (!answers.empty() && answers[i].state != FeedCursor::State::kElsewhere) {
       ++served;
+      shard.cursor = answers[i];
       shard.down_at.reset();
       freshness_.SetDown(shard.cursor.shard, false);
     } else if (shard.group == group) {
@@ -169,7 +169,7 @@ size_t Subscription::Release(size_t group, std::span<const FeedCursor> cursors,
   return served;
 }
 
-std::vector<FeedCursor> Subscription::Poll(std::vector<FeedCursor>& cursors) {
+std::vector<FeedCursor> Subscription::Poll(const std::vector<FeedCursor>& cursors) {
   const absl::StatusOr<Session::Call> call = session_.Begin(wait_ + kPollGrace);
   if (!call.ok()) return {};
   const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
@@ -181,12 +181,10 @@ std::vector<FeedCursor> Subscription::Poll(std::vector<FeedCursor>& cursors) {
     GiveWay();
     apply_(piece, applying);
   }
-  for (size_t i = 0; i < cursors.size(); ++i) {
-    const FeedCursor& cursor = page->cursors[i];
+  for (const FeedCursor& cursor : page->cursors) {
     if (cursor.state == FeedCursor::State::kElsewhere) continue;
     if (cursor.state == FeedCursor::State::kRestarted) freshness_.Restart(cursor.shard);
     if (cursor.state != FeedCursor::State::kBehind) freshness_.Confirm(cursor.shard, sent);
-    cursors[i] = cursor;
   }
   return page->cursors;
 }

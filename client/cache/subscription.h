@@ -40,9 +40,10 @@ class Subscription {
   // Returns whether the groups have changed.
   bool Regroup() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Follow(size_t group);
-  // Moves the cursors on, and returns what the node said of each, or nothing if it did not answer.
-  std::vector<FeedCursor> Poll(std::vector<FeedCursor>& cursors);
-  // Takes in a poll's end, and returns how many of its shards were served.
+  // Applies what has changed since the cursors. Returns what the node said of each, or nothing if
+  // it did not answer.
+  std::vector<FeedCursor> Poll(const std::vector<FeedCursor>& cursors);
+  // Moves the cursors on to the answers, and returns how many of its shards were served.
   size_t Release(size_t group, std::span<const FeedCursor> cursors,
                  std::span<const FeedCursor> answers) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -62,7 +62,7 @@ absl::StatusOr<uint64_t> PreloadKeys(const std::string& path, std::span<const Ta
       HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(timeout));
       HOTROW_RETURN_IF_ERROR(keeper.Load(keys, RowKeeper::Demand::Unasked(group.uses), call));
       fetched += step.size();
-      HOTROW_ASSIGN_OR_RETURN(const size_t held, keeper.CountHeld(index, step));
+      HOTROW_ASSIGN_OR_RETURN(const size_t held, keeper.updater().CountHeld(index, step));
       is_full[index] = held < step.size() / 2 && step.size() - held >= kRefusalsWhenFull;
     }
   }

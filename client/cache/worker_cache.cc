@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cache/passes.h"
 #include "client/cache/warm_start.h"
 #include "common/give_way.h"
 #include "common/status.h"
@@ -63,7 +64,7 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
 
 absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::Create(
     const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
-    const CacheOptions& options) {
+    const CacheOptions& options, OpenDevice open_device) {
   if (tables.empty()) return Invalid("a cache needs at least one table");
   HOTROW_RETURN_IF_ERROR(ValidateCacheOptions(options));
   std::sort(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name < b.name; });
@@ -74,7 +75,7 @@ absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::Create(
   CacheDeviceOptions device_options = {.size_bytes = options.size_bytes};
   for (const TableInfo& table : tables)
     device_options.tables.emplace_back(table.spec.dim, table.spec.dtype);
-  HOTROW_ASSIGN_OR_RETURN(ChosenDevice chosen, ChooseDevice(options.device, device_options));
+  HOTROW_ASSIGN_OR_RETURN(ChosenDevice chosen, open_device(options.device, device_options));
   std::shared_ptr<WorkerCache> cache(
       new WorkerCache(session, std::move(tables), options, std::move(chosen)));
   session->AddListener(cache);
@@ -92,7 +93,8 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       device_(std::move(chosen.device)),
       freshness_(1000 * options.max_staleness.count(),
                  1000 * options.outage_staleness.value_or(options.max_staleness).count()),
-      keeper_(tables_, *device_, freshness_, options.size_bytes),
+      updater_(tables_.size(), *device_, freshness_, options.size_bytes),
+      keeper_(tables_, updater_, freshness_),
       dropped_(tables_.size()),
       miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
                                               freshness_, tally_)) {}
@@ -121,12 +123,10 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   HOTROW_RETURN_IF_ERROR(CheckProcess());
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   NoteLookup();
-  FillGuard::Start start = keeper_.Begin();
-  thread_local std::vector<StampLimits> limits;
-  const Freshness::Verdict verdict = freshness_.Judge(limits);
-  std::vector<CacheDevice::Part> parts(lookups.size());
+  CacheUpdater::View view = updater_.BeginLookup();
+  PerPart<CacheDevice::Part> parts(lookups.size());
   for (size_t i = 0; i < lookups.size(); ++i) {
-    HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], verdict.floor));
+    HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], view.floor));
     // Other lookups hear this from the store, when they fetch.
     if (options.misses == Misses::kAsync && dropped_[parts[i].index]) {
       return Error(absl::StatusCode::kNotFound, "table {} has been dropped", Quote(parts[i].table));
@@ -134,11 +134,9 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   }
 
   const bool may_mask = options.misses == Misses::kFetchOrMask;
-  size_t fetches = 0;
   const auto fetch = [&](std::span<const RowBatch> batches) {
-    ++fetches;
-    if (!may_mask) return keeper_.Fetch(batches, RowKeeper::Demand::Missed(), start, call);
-    const absl::StatusOr<uint64_t> masked = keeper_.FetchOrMask(batches, start, call);
+    if (!may_mask) return keeper_.Fetch(batches, view, call);
+    const absl::StatusOr<uint64_t> masked = keeper_.FetchOrMask(batches, view, call);
     if (masked.value_or(0) != 0) tally_.masked.fetch_add(*masked, std::memory_order_relaxed);
     return masked.status();
   };
@@ -152,9 +150,6 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
   HOTROW_ASSIGN_OR_RETURN(const LookupCounts counts, device_->Lookup(query, fetch));
-  // An older row of a fetched key must not outlast the call if it could be served: one that this
-  // call fetched before, or one that has expired but that the feed may yet vouch for.
-  if (fetches > 1 || (fetches == 1 && verdict.may_fall)) keeper_.Settle();
   tally_.Add(counts);
   return absl::OkStatus();
 }
@@ -166,7 +161,7 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
   HOTROW_RETURN_IF_ERROR(CheckLookup(info, lookup));
   CacheDevice::Part part = {lookup, table, floor};
   part.table = info.name;
-  part.floor.Raise(keeper_.expired_below(table));
+  part.floor.Raise(updater_.expired_below(table));
   return part;
 }
 
@@ -182,11 +177,12 @@ absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const Cal
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
   const std::optional<uint32_t> table = FindGeneration(generation);
-  if (table && !keys.empty()) keeper_.Forget(*table, keys);
+  if (table && !keys.empty()) updater_.Forget(*table, keys);
 }
 
 void WorkerCache::OnDrop(uint64_t generation) {
-  if (const std::optional<uint32_t> table = FindGeneration(generation)) keeper_.ForgetTable(*table);
+  if (const std::optional<uint32_t> table = FindGeneration(generation))
+    updater_.ForgetTable(*table);
 }
 
 CacheStats WorkerCache::stats() const {
@@ -198,7 +194,7 @@ CacheStats WorkerCache::stats() const {
           .misses = tally_.misses,
           .stale = tally_.stale,
           .masked = tally_.masked,
-          .rows = is_ours ? device_->rows() : 0,
+          .rows = is_ours ? updater_.CountRows() : 0,
           .size_bytes = options_.size_bytes,
           .refreshed = keeper_.refreshed(),
           .shards = freshness_.shards(),

@@ -18,12 +18,15 @@ namespace hotrow::internal {
 
 // What a worker cache does on any device: it checks lookups, says which rows are too old for them,
 // and joins the device to the keeper, the change feed and its session's writes.
-// Thread-safe; a lookup that hits takes no lock.
+// Thread-safe, and no lookup waits for an update.
 class WorkerCache final : public WriteListener {
  public:
+  using OpenDevice =
+      absl::FunctionRef<absl::StatusOr<ChosenDevice>(std::string_view, const CacheDeviceOptions&)>;
+
   static absl::StatusOr<std::shared_ptr<WorkerCache>> Create(
       const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
-      const CacheOptions& options);
+      const CacheOptions& options, OpenDevice open_device = ChooseDevice);
   ~WorkerCache() override;
 
   absl::Status Lookup(std::span<const TableLookup> lookups, const CacheLookupOptions& options);
@@ -54,6 +57,7 @@ class WorkerCache final : public WriteListener {
   const std::string warning_;
   std::unique_ptr<CacheDevice> device_;
   Freshness freshness_;
+  mutable CacheUpdater updater_;
   RowKeeper keeper_;
   std::vector<std::atomic<bool>> dropped_;  // By table, as the feed last said.
   Tally tally_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cuda/counters.h"
+#include "common/mapped_memory.h"
 #include "common/status.h"
 
 namespace hotrow::gpu {
@@ -38,7 +39,7 @@ absl::Status GpuPass::Reserve() {
   size_t packed_words = 0;
   for (size_t i = 0; i < slices_.size(); ++i) {
     const View view = ViewOf(i);
-    packed_words += (view.slice.keys * view.format.words + 3) / 4 * 4;
+    packed_words += RoundUp(view.slice.keys * view.format.words, internal::Scratch::kWordStep);
     if (view.places.keys == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.keys.Reserve(keys));
     if (view.places.weights == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.weights.Reserve(keys));
     if (view.places.found == Place::kHost)

@@ -47,7 +47,7 @@ class Reader {
     HOTROW_RETURN_IF_ERROR(UploadFloors());
 
     internal::MissListener* const listener = lookup_.query.listener;
-    for (std::vector<internal::Slice> slices; !passes.done();) {
+    for (internal::PerPart<internal::Slice> slices; !passes.done();) {
       const internal::Scratch used = passes.Next(slices);
       GpuPass pass(lookup_, slices, used);
       HOTROW_RETURN_IF_ERROR(pass.Prepare());
@@ -125,8 +125,8 @@ class Reader {
 
 absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, const CacheView& cache,
                                       WorkspacePool& pool, const Query& query, Fetch fetch) {
-  std::vector<Places> places(query.parts.size());
-  std::vector<internal::PartNeeds> needs(query.parts.size());
+  internal::PerPart<Places> places(query.parts.size());
+  internal::PerPart<internal::PartNeeds> needs(query.parts.size());
   for (size_t i = 0; i < query.parts.size(); ++i) {
     const internal::CacheDevice::Part& part = query.parts[i];
     HOTROW_ASSIGN_OR_RETURN(places[i], LocateArrays(part, ordinal));

@@ -90,6 +90,12 @@ HWY_INLINE bool TryCopy(const Probe& p, size_t i, KeyHash hash, uint32_t before,
   return true;
 }
 
+// Whether an entry that was not found since the index had made `moves` may yet be there.
+HWY_INLINE bool MayHaveMoved(const Probe& p, uint64_t moves) {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return p.index->moves() != moves;
+}
+
 // For when another key has the same digest, or the writer got in the way.
 HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
   constexpr int kAttempts = 16;
@@ -97,10 +103,13 @@ HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
   uncounted.use_step = 0;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const uint32_t before = VersionOf(p, hash);
+    const uint64_t moves = p.index->moves();
     const std::optional<SlotId> slot = p.index->Find(hash, p.table, p.keys[i]);
+    if (!slot && MayHaveMoved(p, moves)) continue;
     if (!slot || AgeOf(p.floor, p.arena.Header(*slot), p.keys[i]) == RowAge::kExpired) return false;
     if (TryCopy(uncounted, i, hash, before, *slot)) return true;
   }
+  if (p.gave_up != nullptr) *p.gave_up = true;
   return false;
 }
 
@@ -154,13 +163,16 @@ void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<si
   uint64_t entries[kBlockKeys];
   for (size_t first = begin; first < end; first += kBlockKeys) {
     const size_t count = std::min(kBlockKeys, end - first);
+    const uint64_t moves = p.index->moves();
     FindEntries(p, p.keys + first, count, hashes, versions, entries);
+    const bool has_moved = MayHaveMoved(p, moves);
     for (size_t i = 0; i < std::min(kAhead, count); ++i) PrefetchSlot(p, entries[i]);
     for (size_t i = 0; i < count; ++i) {
       if (i + kAhead < count) PrefetchSlot(p, entries[i + kAhead]);
-      if (HWY_UNLIKELY(entries[i] == 0 ||
-                       !(TryCopy(p, first + i, hashes[i], versions[i], SlotOf(entries[i])) ||
-                         RetryCopy(probe, first + i, hashes[i])))) {
+      if (HWY_LIKELY(entries[i] != 0 &&
+                     TryCopy(p, first + i, hashes[i], versions[i], SlotOf(entries[i]))))
+        continue;
+      if ((entries[i] == 0 && !has_moved) || !RetryCopy(probe, first + i, hashes[i])) {
         misses.push_back(first + i);
       }
     }

@@ -25,6 +25,7 @@ struct Probe {
   size_t copy_bytes = 0;  // From the start of each row; also the stride of `rows`.
   uint8_t* marks = nullptr;
   uint64_t* stale = nullptr;
+  bool* gave_up = nullptr;
 };
 
 // Copies the rows of keys [begin, end) that are cached, and appends the positions of the others to

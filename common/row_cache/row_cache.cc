@@ -128,7 +128,8 @@ void RowCache::Lookup(const Table& table, std::span<const Key> keys, size_t floa
                                   .rows = reinterpret_cast<std::byte*>(rows),
                                   .copy_bytes = floats * sizeof(float),
                                   .marks = notes.marks,
-                                  .stale = notes.stale};
+                                  .stale = notes.stale,
+                                  .gave_up = notes.gave_up};
   for (size_t begin = 0; begin < keys.size(); begin += kKeysPerVisit) {
     const row_cache::ReaderRegistry::Visit visit(readers_);
     ProbeRange(probe, begin, std::min(keys.size(), begin + kKeysPerVisit), misses);

@@ -52,6 +52,7 @@ class RowCache {
     StampFloor floor;           // Rows that it judges expired are misses.
     uint8_t* marks = nullptr;   // Null, or room for the mark of each key that hits.
     uint64_t* stale = nullptr;  // Counts the stale hits. It may be null if the floor allows none.
+    bool* gave_up = nullptr;  // If given, it is set if a key was missed that may have a usable row.
   };
 
   struct Usage {
@@ -68,7 +69,7 @@ class RowCache {
   // Copies the first `floats` of each cached row to its place in `rows`, and appends the positions
   // of the other keys to `misses`.
   void Lookup(const Table& table, std::span<const Key> keys, size_t floats, float* rows,
-              std::vector<size_t>& misses, const Notes& notes = {{}, nullptr, nullptr});
+              std::vector<size_t>& misses, const Notes& notes = {{}, nullptr, nullptr, nullptr});
 
   // The positions of the keys that have a row, whatever its stamp. It counts as no use of them.
   std::vector<size_t> Holds(const Table& table, std::span<const Key> keys);

@@ -26,25 +26,27 @@ bool ReplaceEntry(Bucket& bucket, uint64_t from, uint64_t to) {
 }
 
 // Puts `entry` in the bucket, if need be after a chain of up to `moves` others have made way. Each
-// is in its new place before it leaves the old one.
-bool Place(const Segment& segment, size_t bucket, uint64_t entry, int moves) {
+// is in its new place, and counted in `moved`, before it leaves the old one.
+bool Place(const Segment& segment, size_t bucket, uint64_t entry, int moves,
+           std::atomic<uint64_t>& moved) {
   if (moves == 0) return ReplaceEntry(segment.At(bucket), 0, entry);
   for (Relaxed<uint64_t>& cell : segment.At(bucket).entries) {
     const uint64_t resident = cell.get();
     const size_t other = segment.OtherBucket(bucket, DigestOf(resident));
     // Shorter chains are tried first, so a chain that succeeds never visits a bucket twice.
-    if (!Place(segment, other, resident, moves - 1)) continue;
+    if (!Place(segment, other, resident, moves - 1, moved)) continue;
+    moved.store(moved.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     cell.publish(entry);
     return true;
   }
   return false;
 }
 
-bool InsertEntry(const Segment& segment, KeyHash hash, SlotId slot) {
+bool InsertEntry(const Segment& segment, KeyHash hash, SlotId slot, std::atomic<uint64_t>& moved) {
   constexpr int kMostMoves = 3;
   for (int moves = 0; moves <= kMostMoves && segment.buckets != 0; ++moves) {
     for (const size_t bucket : BucketsOf(segment, hash)) {
-      if (Place(segment, bucket, MakeEntry(hash, slot), moves)) return true;
+      if (Place(segment, bucket, MakeEntry(hash, slot), moves, moved)) return true;
     }
   }
   return false;
@@ -81,7 +83,7 @@ std::optional<SlotId> RowIndex::Find(KeyHash hash, TableTag table, Key key) cons
 
 bool RowIndex::Insert(KeyHash hash, SlotId slot) {
   Part& part = parts_[hash.segment(segment_count())];
-  if (!InsertEntry(*part.segment, hash, slot)) return false;
+  if (!InsertEntry(*part.segment, hash, slot, moves_)) return false;
   ++part.entries;
   return true;
 }
@@ -125,6 +127,7 @@ RowIndex::Retired RowIndex::Rebuild(size_t segment, std::vector<PageId> pages,
   Part& part = parts_[segment];
   const Segment& old = *part.segment;
   std::unique_ptr<Segment> rebuilt = MakeSegment(pages);
+  std::atomic<uint64_t> unseen_moves{0};
   for (size_t bucket = 0; bucket < old.buckets; ++bucket) {
     for (const auto& entry : old.At(std::min(bucket + kBucketsAhead, old.buckets - 1)).entries) {
       __builtin_prefetch(&arena_.Header(SlotOf(entry.get())));
@@ -133,7 +136,9 @@ RowIndex::Retired RowIndex::Rebuild(size_t segment, std::vector<PageId> pages,
       if (entry.get() == 0) continue;
       const SlotId slot = SlotOf(entry.get());
       const SlotHeader& header = arena_.Header(slot);
-      if (InsertEntry(*rebuilt, KeyHash::Of(header.table.get(), header.key.get()), slot)) continue;
+      if (InsertEntry(*rebuilt, KeyHash::Of(header.table.get(), header.key.get()), slot,
+                      unseen_moves))
+        continue;
       dropped.push_back(slot);
       --part.entries;
     }

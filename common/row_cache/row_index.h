@@ -14,8 +14,8 @@ namespace hotrow::row_cache {
 // Finds the slot of a table's key. It is cut into segments that are resized one at a time, so that
 // growing a large index never stalls for long.
 //
-// One writer. Readers may call the const members meanwhile; they can miss an entry that is being
-// moved, and must check the slot that they are led to.
+// One writer. Readers may call the const members meanwhile; they can miss an entry if `moves`
+// changes, and must check the slot that they are led to.
 class RowIndex {
  public:
   // The share of a segment's entries that may be in use before it should grow.
@@ -35,6 +35,7 @@ class RowIndex {
   }
 
   std::optional<SlotId> Find(KeyHash hash, TableTag table, Key key) const;
+  uint64_t moves() const { return moves_.load(std::memory_order_acquire); }
 
   // Fails if the key's buckets are full and none of their entries can move.
   bool Insert(KeyHash hash, SlotId slot);
@@ -64,6 +65,7 @@ class RowIndex {
   Bucket empty_bucket_;  // Stands in for the pages of a segment that has none.
   std::vector<Part> parts_;
   std::vector<std::atomic<const Segment*>> published_;
+  alignas(kCacheLineBytes) std::atomic<uint64_t> moves_{0};
 };
 
 }  // namespace hotrow::row_cache

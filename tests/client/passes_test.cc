@@ -39,7 +39,7 @@ TEST(Passes, EveryKeyReachesItsBagOnceWithinTheRoom) {
     const auto end_of = [&](size_t part, size_t bag) -> int64_t {
       return bag + 1 < parts[part].bags ? offsets[part][bag + 1] : parts[part].keys;
     };
-    std::vector<Slice> slices;
+    internal::PerPart<Slice> slices;
     for (internal::Passes passes(parts, room); !passes.done();) {
       const Scratch used = passes.Next(slices);
       ASSERT_TRUE(used.keys <= room.keys && used.offsets <= room.offsets &&

@@ -9,6 +9,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "common/duplicates.h"
 #include "hotrow/size.h"
 #include "tests/support/machine.h"
 #include "tests/support/status_matchers.h"
@@ -254,6 +255,37 @@ TEST(HostCache, ReadersNeverSeeATornRowOrGoBackInTime) {
   first.join();
   second.join();
   EXPECT_GT(hits, 1000U);
+}
+
+// Inserts move other keys' entries between their buckets, and a write hides its row for a moment.
+TEST(HostCache, ALookupMissesARowThatIsThereOnlyIfItSaysSo) {
+  const auto cache = Must(RowCache::Create(64 * kKiB));
+  const auto table = Must(cache->AddTable(1));
+  const std::vector<float> zeros(4000);
+  cache->Put(*table, KeysFrom(0, zeros.size()), zeros.data(), RowCache::WhenFull::kSkip);
+  std::vector<Key> stay = SelectKeys(KeysFrom(0, 4000), cache->Holds(*table, KeysFrom(0, 4000)));
+  cache->Erase(*table, std::span(stay).last(64));
+  stay.resize(stay.size() - 64);
+
+  std::atomic<bool> done = false;
+  std::thread writer([&] {
+    for (Key first = 4000; !done; first += 64) {
+      const std::vector<Key> passing = KeysFrom(first, 64);
+      cache->Put(*table, passing, zeros.data(), RowCache::WhenFull::kSkip);
+      cache->Erase(*table, passing);
+    }
+  });
+  std::vector<float> rows(stay.size());
+  size_t unexplained = 0;
+  for (int round = 0; round < (kSanitized ? 2000 : 20000); ++round) {
+    std::vector<size_t> misses;
+    bool gave_up = false;
+    cache->Lookup(*table, stay, 1, rows.data(), misses, {.gave_up = &gave_up});
+    unexplained += gave_up ? 0 : misses.size();
+  }
+  done = true;
+  writer.join();
+  EXPECT_EQ(unexplained, 0);
 }
 
 TEST(HostCache, WorksAbove4GiB) {

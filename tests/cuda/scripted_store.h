@@ -20,7 +20,9 @@ struct StoreScript {
   static uint32_t ShardOf(Key key) { return ShardOfHash(HashKey(key), 2); }
 
   // The script must outlive it.
-  std::shared_ptr<internal::WorkerCache> OpenCache(uint32_t dim, const CacheOptions& options);
+  std::shared_ptr<internal::WorkerCache> OpenCache(
+      uint32_t dim, const CacheOptions& options,
+      internal::WorkerCache::OpenDevice open_device = internal::ChooseDevice);
 };
 
 class ScriptedStore final : public Backend {
@@ -75,12 +77,12 @@ class ScriptedStore final : public Backend {
   const StoreScript& script_;
 };
 
-inline std::shared_ptr<internal::WorkerCache> StoreScript::OpenCache(uint32_t dim,
-                                                                     const CacheOptions& options) {
+inline std::shared_ptr<internal::WorkerCache> StoreScript::OpenCache(
+    uint32_t dim, const CacheOptions& options, internal::WorkerCache::OpenDevice open_device) {
   const auto session = std::make_shared<internal::Session>(std::make_unique<ScriptedStore>(*this),
                                                            false, Seconds(600));
-  return Must(
-      internal::WorkerCache::Create(session, {{.name = "t", .spec = {.dim = dim}}}, options));
+  return Must(internal::WorkerCache::Create(session, {{.name = "t", .spec = {.dim = dim}}}, options,
+                                            open_device));
 }
 
 }  // namespace hotrow::test

@@ -7,10 +7,12 @@
 #include <thread>
 
 #include "common/endpoint.h"
+#include "common/key_hash.h"
 #include "hotrow/hotrow.h"
 #include "server/service/connection.h"
 #include "server/service/listener.h"
 #include "tests/server/engine_fixture.h"
+#include "tests/support/eventually.h"
 #include "tests/support/raw_socket.h"
 
 namespace hotrow::test {
@@ -27,10 +29,7 @@ OverloadCounts CountsOf(const WorkQueue& queue) {
 }
 
 void AwaitCount(const WorkQueue& queue, uint64_t OverloadCounts::*count, uint64_t least) {
-  for (const Deadline deadline = Soon(); CountsOf(queue).*count < least;) {
-    if (deadline.expired()) throw std::runtime_error("the count was never reached");
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  AwaitTrue("a count of the queue", [&] { return CountsOf(queue).*count >= least; });
 }
 
 Ticket TurnIn(WorkQueue& queue, Work work) {
@@ -88,6 +87,20 @@ TEST(WorkQueues, BulkWorkGivesWayToLookupsButIsNotStarved) {
     lookup.reset();
     EXPECT_EQ(CountsOf(queue).waiting, 0);
   }
+}
+
+void ShrinkBuffer(int socket, int which) {
+  const int bytes = 2048;
+  EXPECT_EQ(setsockopt(socket, SOL_SOCKET, which, &bytes, sizeof bytes), 0);
+}
+
+// Waits for a reply to begin, and reads none of it.
+size_t SizeOfUnreadReply(const wire::Channel& channel) {
+  uint32_t size = 0;
+  AwaitTrue("a reply", [&] {
+    return recv(channel.socket->fd(), &size, sizeof size, MSG_PEEK | MSG_DONTWAIT) == sizeof size;
+  });
+  return ntohl(size);
 }
 
 // A server whose gates the test can reach. Each line has room for one call to wait.
@@ -151,6 +164,31 @@ class Overload : public ::testing::Test {
     } catch (const wire::Failure& failure) {
       return wire::FromWire(failure);
     }
+  }
+
+  std::string CursorsNow() const {
+    std::vector<FeedCursor> start(engine::kDefaultShards);
+    for (uint32_t shard = 0; shard < start.size(); ++shard) start[shard].shard = shard;
+    const ChangePoll poll = {{Must(engine_->GetTable("t", Soon()))}, start};
+    std::string cursors;
+    wire::Pack<FeedCursor>(Must(engine_->PollChanges(poll, Soon())).cursors, cursors);
+    return cursors;
+  }
+
+  // On a new connection, whose socket takes in little that is not read.
+  wire::Channel SendPoll(const std::string& cursors) const {
+    UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const sockaddr_in address = {AF_INET, htons(listener_.address.port), {htonl(INADDR_LOOPBACK)}};
+    ShrinkBuffer(fd.get(), SO_RCVBUF);
+    EXPECT_EQ(connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+    wire::Channel channel(std::move(fd));
+    channel.socket->set_deadline(Soon());
+    wire::Call call;
+    call.protocol = wire::kProtocolVersion;
+    call.timeout_ms = 60000;
+    wire::HotrowClient(channel.protocol)
+        .send_pollChanges(call, {wire::RefTo(Must(engine_->GetTable("t", Soon())))}, cursors, 0);
+    return channel;
   }
 
   const TempDir directory_;
@@ -232,27 +270,15 @@ TEST_F(Overload, LookupsPassWritesAndScansThatWait) {
 }
 
 TEST_F(Overload, HundredsOfSubscribersAndOtherNodesAreAnsweredWhileEveryLineIsFull) {
-  const TableInfo table = Must(engine_->GetTable("t", Soon()));
-  std::vector<FeedCursor> start(engine::kDefaultShards);
-  for (uint32_t shard = 0; shard < start.size(); ++shard) start[shard].shard = shard;
-  std::string cursors;
-  wire::Pack<FeedCursor>(Must(engine_->PollChanges({{table}, start}, Soon())).cursors, cursors);
+  const std::string cursors = CursorsNow();
   ASSERT_OK(AddOne());
 
   const std::array full = {Fill(Work::kWrite), Fill(Work::kScan), Fill(Work::kLookup)};
   const std::array memory = {gates_.frames.Enter(kGiB, Soon()), gates_.scans.Enter(kGiB, Soon()),
                              gates_.reads.Enter(kGiB, Soon()), gates_.writes.Enter(kGiB, Soon()),
                              gates_.change_pages.Enter(kGiB, Soon())};
-  wire::Call call;
-  call.protocol = wire::kProtocolVersion;
-  call.timeout_ms = 60000;
   std::list<wire::Channel> subscribers;
-  while (subscribers.size() < 300) {
-    const wire::Channel& channel =
-        subscribers.emplace_back(Must(ConnectTo(listener_.address, Soon())));
-    channel.socket->set_deadline(Soon());
-    wire::HotrowClient(channel.protocol).send_pollChanges(call, {wire::RefTo(table)}, cursors, 0);
-  }
+  while (subscribers.size() < 300) subscribers.push_back(SendPoll(cursors));
   for (const wire::Channel& channel : subscribers) {
     wire::ChangePage page;
     channel.BeginFrame();
@@ -265,6 +291,39 @@ TEST_F(Overload, HundredsOfSubscribersAndOtherNodesAreAnsweredWhileEveryLineIsFu
                  RawSocket::BigEndian(0) + '\0');
   EXPECT_THAT(peer.ReceiveFrame().value_or(""), ::testing::HasSubstr("not in a cluster"));
   EXPECT_EQ(CountsOf(queue_).refused, 0);
+}
+
+TEST_F(Overload, SubscribersThatNeverReadHoldUpNoWriterAndHoldBoundedMemory) {
+  ShrinkBuffer(listener_.socket.get(), SO_SNDBUF);  // Connections inherit it.
+  const std::string before_small_writes = CursorsNow();
+  const std::vector<Key> many = KeyRange(5000, 40000);
+  ASSERT_OK(table_.Erase(many));
+  // These keys are all in one shard, so that no small page can hold their entry.
+  const std::string before_large_write = CursorsNow();
+  std::vector<Key> crowded = KeyRange(50000, 4000 * engine::kDefaultShards);
+  std::erase_if(crowded, [](Key key) { return ShardOfHash(HashKey(key), engine::kDefaultShards); });
+  ASSERT_OK(table_.Erase(crowded));
+
+  // The first takes all the memory for large pages, and the server is stuck in sending to each.
+  std::list<wire::Channel> subscribers;
+  subscribers.push_back(SendPoll(before_small_writes));
+  ASSERT_GT(SizeOfUnreadReply(subscribers.back()), many.size() * sizeof(Key));
+  while (subscribers.size() < 50) {
+    subscribers.push_back(SendPoll(before_small_writes));
+    const size_t bytes = SizeOfUnreadReply(subscribers.back());
+    ASSERT_GT(bytes, 12 * kKiB) << "more than the sockets take";
+    ASSERT_LT(bytes, 24 * kKiB);
+  }
+  // And these wait for that memory.
+  while (subscribers.size() < 100) subscribers.push_back(SendPoll(before_large_write));
+
+  for (int round = 0; round < 20; ++round) ASSERT_OK(AddOne());
+  ASSERT_OK(store_.Flush());
+  ExpectAllAre(20);
+  const OverloadCounts counts = CountsOf(queue_);
+  EXPECT_EQ(counts.waiting + counts.refused + counts.dropped, 0);
+  EXPECT_FALSE(gates_.change_pages.Enter(kMiB, Deadline::After({})))
+      << "the writes did not need the server to give up on a subscriber";
 }
 
 TEST_F(Overload, ACallIsQueuedByItsMethodHoweverItsBytesArrive) {
