@@ -1,12 +1,17 @@
-# Defines hotrow_cuda, the library that holds OpenCudaDevice.
+# Defines hotrow_cuda, the library that holds OpenCudaDevice and OpenCudaTrainDevice.
 
 include(nvcc.cmake)
 
-set(host_sources caller_memory.cc cuda_device.cc geometry.cc gpu_pass.cc reader.cc runtime.cc
-                 slot_allocator.cc updater.cc workspace_pool.cc)
-set(kernel_sources counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu)
+set(host_sources
+  caller_memory.cc choose_gpu.cc cuda_device.cc geometry.cc gpu_pass.cc reader.cc runtime.cc
+  slot_allocator.cc updater.cc workspace_pool.cc
+  train/batch_memory.cc train/cuda_batch.cc train/cuda_train_device.cc train/nccl_communicator.cc
+  train/stream_call.cc)
+set(kernel_sources
+  counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu
+  train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
 
-# The emulator in tests/ builds the same files.
+# The emulator in tests/ builds the same files. It has its own CUB and NCCL.
 set(all_sources ${host_sources} ${kernel_sources})
 list(TRANSFORM all_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(HOTROW_CUDA_SOURCES "${all_sources}" CACHE INTERNAL "")
@@ -14,9 +19,9 @@ set(HOTROW_CUDA_SOURCES "${all_sources}" CACHE INTERNAL "")
 hotrow_find_nvcc(why_no_cuda)
 if(HOTROW_NVCC)
   message(STATUS "Building the CUDA worker cache with nvcc ${CUDAToolkit_VERSION}")
-  add_library(hotrow_cuda STATIC ${host_sources})
-  hotrow_add_kernels(hotrow_cuda ${kernel_sources})
-  target_link_libraries(hotrow_cuda PRIVATE CUDA::cudart_static)
+  add_library(hotrow_cuda STATIC ${host_sources} train/nccl_library.cc)
+  hotrow_add_kernels(hotrow_cuda ${kernel_sources} train/cub_primitives.cu)
+  target_link_libraries(hotrow_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 
   # For tests and benchmarks that call the CUDA runtime themselves.
   add_library(hotrow_cuda_runtime INTERFACE)

@@ -1,26 +1,22 @@
 #include "client/cuda/caller_memory.h"
 
-#include <string_view>
-
 #include "client/cache/passes.h"
 #include "client/cuda/runtime.h"
 #include "common/status.h"
 
 namespace hotrow::gpu {
-namespace {
 
-template <typename T>
-absl::StatusOr<Place> Locate(std::span<T> array, int ordinal, std::string_view what) {
-  if (array.empty()) return Place::kNowhere;
+absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
+                             std::string_view what) {
   cudaPointerAttributes attributes = {};
-  HOTROW_RETURN_IF_ERROR(CudaStatus(cudaPointerGetAttributes(&attributes, array.data()),
-                                    "locate the caller's memory"));
+  HOTROW_RETURN_IF_ERROR(
+      CudaStatus(cudaPointerGetAttributes(&attributes, array), "locate the caller's memory"));
   if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged) {
     return Place::kHost;
   }
   // A misaligned access would make the GPU unusable for the rest of the process.
-  if (reinterpret_cast<uintptr_t>(array.data()) % sizeof(T) != 0) {
-    return Invalid("the {} in GPU memory must be aligned to {} bytes", what, sizeof(T));
+  if (reinterpret_cast<uintptr_t>(array) % alignment != 0) {
+    return Invalid("the {} in GPU memory must be aligned to {} bytes", what, alignment);
   }
   if (attributes.type == cudaMemoryTypeManaged) return Place::kManaged;
   if (attributes.device != ordinal) {
@@ -29,8 +25,6 @@ absl::StatusOr<Place> Locate(std::span<T> array, int ordinal, std::string_view w
   }
   return Place::kDevice;
 }
-
-}  // namespace
 
 absl::StatusOr<Places> LocateArrays(const TableLookup& lookup, int ordinal) {
   Places places = {};

@@ -2,6 +2,8 @@
 #define HOTROW_CLIENT_CUDA_CALLER_MEMORY_H_
 
 #include <cstdint>
+#include <span>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "hotrow/cache.h"
@@ -11,7 +13,18 @@ namespace hotrow::gpu {
 // Where an array of the caller's is. Kernels use managed memory, but the host may read it next.
 enum class Place : uint8_t { kNowhere, kHost, kDevice, kManaged };
 
-// Those of one table's lookup. An empty array is nowhere.
+// Fails if GPU `ordinal` cannot use the array. `what` is its name, in the plural.
+absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
+                             std::string_view what);
+
+// An empty array is nowhere.
+template <typename T>
+absl::StatusOr<Place> Locate(std::span<T> array, int ordinal, std::string_view what) {
+  if (array.empty()) return Place::kNowhere;
+  return Locate(array.data(), sizeof(T), ordinal, what);
+}
+
+// Those of one table's lookup.
 struct Places {
   Place keys, rows, found, offsets, weights;
 

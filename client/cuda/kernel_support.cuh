@@ -29,7 +29,11 @@ inline uint32_t BlocksFor(uint64_t count, uint32_t per_block = kBlockThreads) {
 
 // Declares a kernel. Room for eight blocks on a multiprocessor allows 64 registers a thread; left
 // to itself, ptxas spills to reach 32.
-#define HOTROW_KERNEL __global__ void __launch_bounds__(::hotrow::gpu::kBlockThreads, 8)
+#define HOTROW_KERNEL HOTROW_LARGE_KERNEL(8)
+
+// For one that needs more registers, and so leaves room for fewer blocks.
+#define HOTROW_LARGE_KERNEL(blocks) \
+  __global__ void __launch_bounds__(::hotrow::gpu::kBlockThreads, blocks)
 
 namespace hotrow::gpu {
 
@@ -63,6 +67,12 @@ __device__ __forceinline__ T LoadPastL1(const T* from) {
 __device__ __forceinline__ uint16_t LoadRelaxed(const uint16_t* from) {
   uint16_t value;
   asm volatile("ld.relaxed.gpu.u16 %0, [%1];" : "=h"(value) : "l"(from) : "memory");
+  return value;
+}
+
+__device__ __forceinline__ uint32_t LoadRelaxed(const uint32_t* from) {
+  uint32_t value;
+  asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
   return value;
 }
 
@@ -108,6 +118,15 @@ __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
 
 __device__ __forceinline__ uint32_t AddRelaxed(uint32_t* to, uint32_t value) {
   return atomicAdd(to, value);
+}
+
+__device__ __forceinline__ uint32_t MinRelaxed(uint32_t* to, uint32_t value) {
+  return atomicMin(to, value);
+}
+
+__device__ __forceinline__ uint32_t CompareSwapRelaxed(uint32_t* to, uint32_t expected,
+                                                       uint32_t value) {
+  return atomicCAS(to, expected, value);
 }
 
 __device__ __forceinline__ uint64_t CompareSwapRelaxed(uint64_t* to, uint64_t expected,

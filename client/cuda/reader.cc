@@ -13,13 +13,6 @@ using internal::LookupCounts;
 using Query = internal::CacheDevice::Query;
 using Fetch = internal::CacheDevice::Fetch;
 
-absl::Status CheckNotCapturing(cudaStream_t stream) {
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  HOTROW_RETURN_IF_ERROR(CudaStatus(cudaStreamIsCapturing(stream, &capture), "use the stream"));
-  if (capture == cudaStreamCaptureStatusNone) return absl::OkStatus();
-  return Invalid("a lookup hands its misses to the host, so a CUDA graph cannot capture it");
-}
-
 internal::PartNeeds NeedsOf(const TableLookup& part, const Places& places, const RowFormat& format,
                             bool masks) {
   return {.keys = part.keys.size(),
@@ -138,7 +131,7 @@ absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, con
   if (passes.done()) return LookupCounts{};
 
   auto* const stream = static_cast<cudaStream_t>(query.stream);
-  HOTROW_RETURN_IF_ERROR(CheckNotCapturing(stream));
+  HOTROW_RETURN_IF_ERROR(CheckNotCapturing(stream, "a lookup hands its misses to the host"));
   HOTROW_ASSIGN_OR_RETURN(Workspace* const scratch, pool.Borrow(query.deadline));
   if (absl::Status status = scratch->last_use.Create(); !status.ok()) {
     pool.Return(scratch);

@@ -16,6 +16,27 @@ absl::Status CudaStatus(cudaError_t error, std::string_view action) {
   return Error(code, "CUDA could not {}: {}", action, cudaGetErrorString(error));
 }
 
+absl::Status CheckNotCapturing(cudaStream_t stream, std::string_view why) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  HOTROW_RETURN_IF_ERROR(CudaStatus(cudaStreamIsCapturing(stream, &capture), "use the stream"));
+  if (capture == cudaStreamCaptureStatusNone) return absl::OkStatus();
+  return Invalid("{}, so a CUDA graph cannot capture it", why);
+}
+
+bool PollUntil(Deadline deadline, absl::FunctionRef<bool()> done) {
+  // Most waits are over sooner than a sleep would be.
+  const Deadline stop_spinning = Deadline::After(std::chrono::milliseconds(2));
+  while (!done()) {
+    if (deadline.expired()) return false;
+    if (stop_spinning.expired()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    } else {
+      std::this_thread::yield();
+    }
+  }
+  return true;
+}
+
 ScopedDevice::ScopedDevice(int ordinal) {
   int current = 0;
   status_ = CudaStatus(cudaGetDevice(&current), "tell the current GPU");
@@ -64,7 +85,7 @@ absl::Status Stream::Create() {
 
 Event::~Event() {
   if (event_ == nullptr) return;
-  cudaEventSynchronize(event_);
+  Synchronize();
   cudaEventDestroy(event_);
 }
 
@@ -79,27 +100,31 @@ absl::Status Event::Record(cudaStream_t stream) {
 
 bool Event::reached() const { return cudaEventQuery(event_) == cudaSuccess; }
 
+bool Event::pending() const { return cudaEventQuery(event_) == cudaErrorNotReady; }
+
 absl::Status Event::Wait(Deadline deadline) const {
-  // CUDA has no wait with a time-out. Most waits are over sooner than a sleep would be.
-  const Deadline stop_spinning = Deadline::After(std::chrono::milliseconds(2));
-  for (;;) {
-    const cudaError_t state = cudaEventQuery(event_);
-    if (state != cudaErrorNotReady) return CudaStatus(state, "finish the cache's work");
-    if (deadline.expired()) {
-      return absl::DeadlineExceededError(
-          "the GPU did not finish the cache's work in time; it may be busy with earlier work on "
-          "the same stream");
-    }
-    if (stop_spinning.expired()) {
-      std::this_thread::sleep_for(std::chrono::microseconds(20));
-    } else {
-      std::this_thread::yield();
-    }
-  }
+  cudaError_t state = cudaErrorNotReady;
+  const bool ended = PollUntil(deadline, [&] {
+    state = cudaEventQuery(event_);
+    return state != cudaErrorNotReady;
+  });
+  if (ended) return CudaStatus(state, "finish the cache's work");
+  return absl::DeadlineExceededError(
+      "the GPU did not finish the cache's work in time; it may be busy with earlier work on the "
+      "same stream");
 }
+
+void Event::Synchronize() const { cudaEventSynchronize(event_); }
 
 absl::Status Event::Precede(cudaStream_t stream) const {
   return CudaStatus(cudaStreamWaitEvent(stream, event_, 0), "order work on the stream");
+}
+
+absl::Status Event::Chain(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
+  HOTROW_RETURN_IF_ERROR(Precede(stream));
+  absl::Status status = queue();
+  status.Update(Record(stream));
+  return status;
 }
 
 }  // namespace hotrow::gpu

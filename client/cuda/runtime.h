@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "common/deadline.h"
 
@@ -17,6 +18,12 @@ namespace hotrow::gpu {
 
 // The result of a CUDA call that was to `action`, such as "start a lookup".
 absl::Status CudaStatus(cudaError_t error, std::string_view action);
+
+// Fails, and says `why`, if a CUDA graph is capturing the stream.
+absl::Status CheckNotCapturing(cudaStream_t stream, std::string_view why);
+
+// Returns false if the deadline comes first. Neither CUDA nor NCCL has a wait with a time-out.
+bool PollUntil(Deadline deadline, absl::FunctionRef<bool()> done);
 
 // Makes a GPU the calling thread's current one, and puts the earlier one back.
 class ScopedDevice {
@@ -115,10 +122,16 @@ class Event {
   absl::Status Create();  // Does nothing the second time.
   absl::Status Record(cudaStream_t stream);
   bool reached() const;
+  bool pending() const;  // False too if the GPU has failed, and so will never reach it.
   absl::Status Wait(Deadline deadline) const;
+  void Synchronize() const;  // Waits without a limit, for memory that is about to be freed.
 
   // Makes later work on `stream` wait for it.
   absl::Status Precede(cudaStream_t stream) const;
+
+  // Puts the work that `queue` adds to `stream` after this point, and moves the point past it, even
+  // if `queue` fails halfway.
+  absl::Status Chain(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue);
 
  private:
   cudaEvent_t event_ = nullptr;

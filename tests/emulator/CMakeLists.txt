@@ -44,5 +44,5 @@ endfunction()
 add_library(hotrow_cuda_emulated STATIC)
 # The mutants of tests/cuda/ each replace one of its objects.
 set_target_properties(hotrow_cuda_emulated PROPERTIES UNITY_BUILD OFF)
-hotrow_add_emulated_sources(hotrow_cuda_emulated ${HOTROW_CUDA_SOURCES})
+hotrow_add_emulated_sources(hotrow_cuda_emulated ${HOTROW_CUDA_SOURCES} cub.cc nccl.cc)
 target_link_libraries(hotrow_cuda_emulated PUBLIC hotrow_cache_device hotrow_emulator)

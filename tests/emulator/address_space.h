@@ -11,6 +11,11 @@
 
 namespace hotrow::emulator {
 
+inline void CopyBytes(Bytes to, Bytes from, size_t bytes) {
+  const unsigned char mask = to.mask ^ from.mask;
+  for (size_t i = 0; i < bytes; ++i) to.data[i] = from.data[i] ^ mask;
+}
+
 // The memory that kernels can reach. All of it starts with every bit set, which is a NaN.
 //
 // A device address lies in pages that no code may touch, so the host, or a kernel with a bare

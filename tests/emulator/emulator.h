@@ -19,6 +19,7 @@ struct Hardware {
   int compute_capability = 90;                 // Below 75, kernels do not load.
   uint64_t memory_bytes = uint64_t{16} << 30;  // Of all the GPUs together.
   bool launches_fail = false;
+  bool has_nccl = true;
 };
 
 // Changes the machine until it goes out of scope.

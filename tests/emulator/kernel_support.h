@@ -7,8 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #define HOTROW_KERNEL void
+#define HOTROW_LARGE_KERNEL(blocks) void
 #define __device__
 #define __forceinline__ inline
 
@@ -129,9 +131,17 @@ inline uint32_t AddRelaxed(uint32_t* to, uint32_t value) {
   return found;
 }
 
-inline uint64_t CompareSwapRelaxed(uint64_t* to, uint64_t expected, uint64_t value) {
+inline uint32_t MinRelaxed(uint32_t* to, uint32_t value) {
   const emulator::Bytes at = emulator::Access(to, sizeof *to, sizeof *to);
-  const auto found = emulator::Decode<uint64_t>(at);
+  const auto found = emulator::Decode<uint32_t>(at);
+  if (value < found) emulator::Encode(at, value);
+  return found;
+}
+
+template <typename T>
+T CompareSwapRelaxed(T* to, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  const emulator::Bytes at = emulator::Access(to, sizeof *to, sizeof *to);
+  const auto found = emulator::Decode<T>(at);
   if (found == expected) emulator::Encode(at, value);
   return found;
 }

@@ -28,11 +28,6 @@ cudaError_t FreeAllocation(void* pointer) {
   return cudaSuccess;
 }
 
-void CopyBytes(Bytes to, Bytes from, size_t bytes) {
-  const unsigned char mask = to.mask ^ from.mask;
-  for (size_t i = 0; i < bytes; ++i) to.data[i] = from.data[i] ^ mask;
-}
-
 // Work that calls `move(offset, bytes)` for one part of a range at each turn.
 template <typename Move>
 Work InParts(size_t bytes, Move move) {
@@ -91,20 +86,25 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   emu::Call call;
   const emu::AddressSpace* const memory = &call->memory;
   const int device = call.QueueOf(stream)->device;
-  const bool upload = kind == cudaMemcpyHostToDevice;
-  const auto* const host = memory->Find(upload ? from : to);
-  if (host != nullptr && host->type == cudaMemoryTypeDevice) emu::Fault("copy of the wrong kind");
-  const bool pageable = host == nullptr;
+  const auto* const target = memory->Find(to);
+  const auto* const source = memory->Find(from);
+  const auto* const host = kind == cudaMemcpyHostToDevice ? source : target;
+  if (kind != cudaMemcpyDefault && host != nullptr && host->type == cudaMemoryTypeDevice) {
+    emu::Fault("copy of the wrong kind");
+  }
+  const bool to_pageable = target == nullptr && kind != cudaMemcpyHostToDevice;
+  const bool from_pageable = source == nullptr && kind != cudaMemcpyDeviceToHost;
 
-  const auto locate = [=](const void* base, size_t offset, size_t count, bool on_host) {
+  const auto locate = [=](const void* base, size_t offset, size_t count, bool pageable) {
     auto* const address = static_cast<unsigned char*>(const_cast<void*>(base)) + offset;
-    return on_host && pageable ? emu::Bytes{address, 0} : memory->Translate(address, count, device);
+    return pageable ? emu::Bytes{address, 0} : memory->Translate(address, count, device);
   };
-  const emu::Point end = call.Enqueue(stream, emu::InParts(bytes, [=](size_t offset, size_t count) {
-                                        emu::CopyBytes(locate(to, offset, count, !upload),
-                                                       locate(from, offset, count, upload), count);
-                                      }));
+  const emu::Point end =
+      call.Enqueue(stream, emu::InParts(bytes, [=](size_t offset, size_t count) {
+                     emu::CopyBytes(locate(to, offset, count, to_pageable),
+                                    locate(from, offset, count, from_pageable), count);
+                   }));
   // Pinned memory is used when the stream gets there. For pageable memory the call waits for that.
-  if (pageable) call.Await(end);
+  if (to_pageable || from_pageable) call.Await(end);
   return cudaSuccess;
 }

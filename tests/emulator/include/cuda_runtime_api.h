@@ -25,7 +25,7 @@ enum cudaError_t {
   cudaErrorLaunchFailure,
 };
 
-enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDefault };
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrComputeCapabilityMinor };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
 enum cudaMemoryType {

@@ -1,0 +1,30 @@
+#ifndef HOTROW_CLIENT_CUDA_TRAIN_CUDA_BATCH_H_
+#define HOTROW_CLIENT_CUDA_TRAIN_CUDA_BATCH_H_
+
+#include <memory>
+#include <vector>
+
+#include "client/cuda/runtime.h"
+#include "client/cuda/train/jobs.h"
+#include "client/cuda/train/stream_call.h"
+#include "client/train/train_device.h"
+
+namespace hotrow::gpu::train {
+
+// What a device shares with its batches.
+struct Context {
+  Context(int ordinal, std::vector<TableSpec> tables)
+      : ordinal(ordinal), tables(std::move(tables)) {}
+
+  const int ordinal;
+  const std::vector<TableSpec> tables;
+  DeviceBuffer<FaultRecord> faults;
+  Event faults_used;  // Orders the uses of `faults`, whatever their streams.
+  Conveyor conveyor;
+};
+
+absl::StatusOr<std::unique_ptr<internal::DeviceBatch>> NewCudaBatch(Context& context);
+
+}  // namespace hotrow::gpu::train
+
+#endif  // HOTROW_CLIENT_CUDA_TRAIN_CUDA_BATCH_H_

@@ -1,0 +1,274 @@
+// Training's device in GPU memory: its memory, its copies and its faults.
+
+#include <cstring>
+#include <map>
+#include <memory>
+
+#include "client/cuda/caller_memory.h"
+#include "client/cuda/choose_gpu.h"
+#include "client/cuda/train/copy_kernels.h"
+#include "client/cuda/train/cuda_batch.h"
+#include "client/cuda/train/forward_kernel.h"
+#include "client/cuda/train/nccl_communicator.h"
+#include "client/cuda/train/step_kernels.h"
+#include "common/status.h"
+
+namespace hotrow::gpu::train {
+namespace {
+
+using internal::RowRun;
+using internal::StreamHandle;
+
+// Tells staging memory from the user's pinned memory, which CUDA cannot. Thread-safe.
+class StagingRanges {
+ public:
+  void Add(const void* begin, size_t bytes) {
+    const MutexLock lock(mutex_);
+    bytes_[reinterpret_cast<uintptr_t>(begin)] = bytes;
+  }
+
+  void Remove(const void* begin) {
+    const MutexLock lock(mutex_);
+    bytes_.erase(reinterpret_cast<uintptr_t>(begin));
+  }
+
+  bool Contain(const void* pointer) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const MutexLock lock(mutex_);
+    const auto range = bytes_.lower_bound(address);
+    return range != bytes_.end() && address - range->first < range->second;
+  }
+
+ private:
+  Mutex mutex_;
+  std::map<uintptr_t, size_t, std::greater<>> bytes_ ABSL_GUARDED_BY(mutex_);
+};
+
+class CudaBuffer final : public internal::Buffer {
+ public:
+  CudaBuffer(Context& context, StagingRanges& staging, Memory memory)
+      : context_(context), staging_(staging), memory_(memory), raw_(context.ordinal, memory) {}
+
+  ~CudaBuffer() override {
+    const ScopedDevice device(context_.ordinal);
+    context_.conveyor.Drain();
+    if (memory_ == Memory::kPinned) staging_.Remove(data());
+  }
+
+  absl::Status Open(size_t bytes) {
+    HOTROW_RETURN_IF_ERROR(raw_->Reserve(bytes));
+    if (memory_ == Memory::kPinned) staging_.Add(data(), bytes);
+    return absl::OkStatus();
+  }
+
+  float* data() const override { return static_cast<float*>(raw_->data()); }
+
+ private:
+  Context& context_;
+  StagingRanges& staging_;
+  const Memory memory_;
+  OnGpu<RawBuffer> raw_;
+};
+
+class CudaMarker final : public internal::Marker {
+ public:
+  explicit CudaMarker(int ordinal) : ordinal_(ordinal), event_(ordinal) {}
+
+  absl::Status Open() {
+    return Run([&] { return event_->Create(); });
+  }
+  absl::Status Set(StreamHandle stream) override {
+    return Run([&] { return event_->Record(static_cast<cudaStream_t>(stream)); });
+  }
+  absl::Status Precede(StreamHandle stream) override {
+    return Run([&] { return event_->Precede(static_cast<cudaStream_t>(stream)); });
+  }
+  absl::Status Wait(Deadline deadline) override {
+    return Run([&] { return event_->Wait(deadline); });
+  }
+
+ private:
+  absl::Status Run(absl::FunctionRef<absl::Status()> call) const {
+    const ScopedDevice device(ordinal_);
+    return device.status().ok() ? call() : device.status();
+  }
+
+  const int ordinal_;
+  OnGpu<Event> event_;
+};
+
+class CudaTrainDevice final : public internal::TrainDevice {
+ public:
+  CudaTrainDevice(int ordinal, const std::vector<TableSpec>& tables)
+      : ordinal_(ordinal), context_(ordinal, ordinal, tables), side_(ordinal) {}
+
+  absl::Status Open() {
+    const ScopedDevice device(ordinal_);
+    HOTROW_RETURN_IF_ERROR(device.status());
+    cudaError_t error = PreloadCopyKernels();
+    if (error == cudaSuccess) error = PreloadDistinctKernels();
+    if (error == cudaSuccess) error = PreloadForwardKernel();
+    if (error == cudaSuccess) error = PreloadStepKernels();
+    HOTROW_RETURN_IF_ERROR(PreloadStatus(error, ordinal_));
+    HOTROW_RETURN_IF_ERROR(side_->Create());
+    HOTROW_RETURN_IF_ERROR(context_->faults_used.Create());
+    return context_->faults_used.Chain(
+        side_->get(), [&] { return context_->faults.ReserveZeroed(1, side_->get()); });
+  }
+
+  std::string name() const override { return fmt::format("cuda:{}", ordinal_); }
+  StreamHandle side_stream() const override { return side_->get(); }
+
+  absl::StatusOr<std::unique_ptr<internal::Buffer>> Allocate(internal::Memory memory,
+                                                             size_t floats) override {
+    const ScopedDevice device(ordinal_);
+    HOTROW_RETURN_IF_ERROR(device.status());
+    auto buffer = std::make_unique<CudaBuffer>(
+        *context_, staging_,
+        memory == internal::Memory::kDevice ? Memory::kDevice : Memory::kPinned);
+    HOTROW_RETURN_IF_ERROR(buffer->Open(std::max<size_t>(floats, 1) * sizeof(float)));
+    return buffer;
+  }
+
+  absl::StatusOr<std::unique_ptr<internal::Marker>> NewMarker() override {
+    auto marker = std::make_unique<CudaMarker>(ordinal_);
+    HOTROW_RETURN_IF_ERROR(marker->Open());
+    return marker;
+  }
+
+  absl::StatusOr<std::unique_ptr<internal::DeviceBatch>> NewBatch() override {
+    return NewCudaBatch(*context_);
+  }
+
+  absl::StatusOr<std::unique_ptr<internal::Communicator>> Connect(
+      const internal::Rendezvous& rendezvous, Deadline deadline) override {
+    return ConnectNccl(ordinal_, rendezvous, deadline);
+  }
+
+  absl::Status Gather(std::span<const RowRun> runs, StreamHandle stream) override {
+    return MoveRows(runs, Direction::kGather, stream);
+  }
+
+  absl::Status Scatter(std::span<const RowRun> runs, StreamHandle stream) override {
+    return MoveRows(runs, Direction::kScatter, stream);
+  }
+
+  absl::Status Copy(void* to, const void* from, size_t bytes, StreamHandle stream,
+                    Deadline deadline) override {
+    if (bytes == 0) return absl::OkStatus();
+    StreamCall call(ordinal_, context_->conveyor);
+    HOTROW_ASSIGN_OR_RETURN(const Side target, SideOf(to));
+    HOTROW_ASSIGN_OR_RETURN(const Side source, SideOf(from));
+    const bool uploads = source == Side::kHost && from != nullptr && target >= Side::kManaged;
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, uploads ? StreamCall::Room<char>(bytes) : 0));
+
+    if (source < Side::kManaged && target < Side::kManaged) {
+      if (source == Side::kStaging || target == Side::kStaging) {
+        HOTROW_RETURN_IF_ERROR(call.Wait(deadline));
+      }
+      from == nullptr ? std::memset(to, 0, bytes) : std::memmove(to, from, bytes);
+      return absl::OkStatus();
+    }
+    if (target == Side::kHost) return call.Download(to, from, bytes, deadline);
+    if (uploads) {
+      from = call.Add(std::span(static_cast<const char*>(from), bytes));
+      HOTROW_RETURN_IF_ERROR(call.Upload());
+    }
+    HOTROW_RETURN_IF_ERROR(CudaStatus(
+        from == nullptr ? cudaMemsetAsync(to, 0, bytes, call.stream())
+                        : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, call.stream()),
+        "copy memory"));
+    return target == Side::kManaged ? call.Wait(deadline) : absl::OkStatus();
+  }
+
+  absl::Status AddSlices(const float* slices, uint32_t count, size_t floats, float divisor,
+                         float* sum, StreamHandle stream) override {
+    StreamCall call(ordinal_, context_->conveyor);
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, 0));
+    return CudaStatus(LaunchAddSlices({slices, count, floats, divisor, sum}, call.stream()),
+                      "add the ranks' values");
+  }
+
+  absl::StatusOr<internal::Faults> TakeFaults(StreamHandle stream, Deadline deadline) override {
+    StreamCall call(ordinal_, context_->conveyor);
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, 0));
+    HOTROW_RETURN_IF_ERROR(context_->faults_used.Precede(call.stream()));
+    FaultRecord* const on_device = context_->faults.data();
+    FaultRecord record = {};
+    HOTROW_RETURN_IF_ERROR(call.Download(&record, on_device, sizeof record, deadline));
+
+    internal::Faults faults;
+    if (record.non_finite_table != 0) faults.non_finite_table = record.non_finite_table - 1;
+    if (record.unstorable_table != 0) {
+      faults.unstorable = {static_cast<uint32_t>(record.unstorable_table - 1),
+                           record.unstorable_key};
+    }
+    // Only now, so that a call which times out loses nothing.
+    if (faults.non_finite_table || faults.unstorable) {
+      HOTROW_RETURN_IF_ERROR(context_->faults_used.Chain(call.stream(), [&] {
+        return CudaStatus(cudaMemsetAsync(on_device, 0, sizeof record, call.stream()),
+                          "clear GPU memory");
+      }));
+    }
+    return faults;
+  }
+
+ private:
+  // Of a copy. The first two are host memory, and so is a null source.
+  enum class Side : uint8_t { kHost, kStaging, kManaged, kDevice };
+
+  absl::StatusOr<Side> SideOf(const void* address) {
+    if (address == nullptr) return Side::kHost;
+    if (staging_.Contain(address)) return Side::kStaging;
+    HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(address, 1, ordinal_, "values"));
+    if (place == Place::kHost) return Side::kHost;
+    return place == Place::kManaged ? Side::kManaged : Side::kDevice;
+  }
+
+  absl::Status MoveRows(std::span<const RowRun> runs, Direction direction, StreamHandle stream) {
+    size_t address_bytes = 0;
+    for (const RowRun& run : runs) address_bytes += StreamCall::Room<float*>(run.rows.size());
+    if (address_bytes == 0) return absl::OkStatus();
+    StreamCall call(ordinal_, context_->conveyor);
+    HOTROW_RETURN_IF_ERROR(
+        call.Begin(stream, address_bytes + StreamCall::Room<RowMove>(runs.size())));
+    std::vector<RowMove> jobs;
+    for (const RowRun& run : runs) {
+      uintptr_t address_bits = reinterpret_cast<uintptr_t>(run.packed) | run.words * sizeof(float);
+      for (const float* row : run.rows) address_bits |= reinterpret_cast<uintptr_t>(row);
+      const bool wide = address_bits % (kQuad * sizeof(float)) == 0;
+      const uint32_t pieces = wide ? run.words / kQuad : run.words;
+      jobs.push_back({.rows = call.Add(run.rows),
+                      .packed = run.packed,
+                      .count = run.rows.size(),
+                      .pieces = pieces,
+                      .team_bits = TeamBits(pieces),
+                      .wide = wide});
+    }
+    const Jobs<RowMove> listed = call.AddJobs(jobs);
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    return CudaStatus(LaunchMoveRows(listed, direction, stream == side_stream(), call.stream()),
+                      "move rows");
+  }
+
+  const int ordinal_;
+  OnGpu<Context> context_;
+  OnGpu<Stream> side_;
+  StagingRanges staging_;
+};
+
+}  // namespace
+}  // namespace hotrow::gpu::train
+
+namespace hotrow::internal {
+
+absl::StatusOr<std::unique_ptr<TrainDevice>> OpenCudaTrainDevice(
+    int ordinal, const TrainDeviceOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(ordinal, gpu::ChooseGpu(ordinal));
+  auto device = std::make_unique<gpu::train::CudaTrainDevice>(ordinal, options.tables);
+  if (const absl::Status status = device->Open(); !status.ok())
+    return Annotate(status, device->name());
+  return device;
+}
+
+}  // namespace hotrow::internal

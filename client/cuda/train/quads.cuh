@@ -1,0 +1,186 @@
+// What the kernels of training share: finding a thread's job, and reading, adding and writing rows
+// of any dim and alignment four values at a time.
+
+#ifndef HOTROW_CLIENT_CUDA_TRAIN_QUADS_CUH_
+#define HOTROW_CLIENT_CUDA_TRAIN_QUADS_CUH_
+
+#include <cstdint>
+#include <cstring>
+
+#include "client/cuda/kernel_support.cuh"
+#include "client/cuda/train/jobs.h"
+#include "common/row_codec.h"
+
+namespace hotrow::gpu::train {
+
+// The last of `count` indices whose `start` is at most `value`, or else 0.
+template <typename Start>
+__device__ __forceinline__ uint32_t LastAtMost(uint32_t count, uint64_t value, Start start) {
+  uint32_t last = 0;
+  for (; count > 1; count -= count / 2) {
+    if (static_cast<uint64_t>(start(last + count / 2)) <= value) last += count / 2;
+  }
+  return last;
+}
+
+template <typename Job>
+__device__ __forceinline__ const Job* JobOf(const Jobs<Job>& jobs, uint64_t thread) {
+  return jobs.list + LastAtMost(jobs.count, thread,
+                                [&](uint32_t i) { return Load(&jobs.list[i].first_thread); });
+}
+
+// A thread's place among the teams of its job.
+struct Team {
+  __device__ Team(uint64_t thread_in_job, uint32_t bits)
+      : index(static_cast<uint32_t>(thread_in_job >> bits)),
+        size(1U << bits),
+        lane(static_cast<uint32_t>(thread_in_job) & (size - 1)) {}
+
+  uint32_t index;
+  uint32_t size;
+  uint32_t lane;
+};
+
+// Values that a row does not have are 0.
+struct Quad {
+  float v[kQuad];
+};
+
+__device__ __forceinline__ uint32_t Least(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+// How many values a row has in the quad that starts at `column`.
+__device__ __forceinline__ uint32_t WidthAt(uint64_t column, uint64_t dim) {
+  if (column >= dim) return 0;
+  return dim - column < kQuad ? static_cast<uint32_t>(dim - column) : kQuad;
+}
+
+__device__ __forceinline__ bool IsFinite(float value) {
+  return (row_codec::BitsOf(value) & 0x7fffffffU) < 0x7f800000U;
+}
+
+__device__ __forceinline__ bool IsFinite(const Quad& quad, uint32_t width) {
+  bool finite = true;
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) finite &= i >= width || IsFinite(quad.v[i]);
+  return finite;
+}
+
+__device__ __forceinline__ Quad Divided(Quad quad, float divisor) {
+  if (divisor == 1) return quad;
+#pragma unroll
+  for (float& value : quad.v) value /= divisor;
+  return quad;
+}
+
+// Reads `width` words at each address that is not null, all before any is used.
+template <uint32_t kCount>
+__device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], uint32_t width,
+                                          Quad (&quads)[kCount]) {
+  uintptr_t address_bits = 0;
+#pragma unroll
+  for (uint32_t i = 0; i < kCount; ++i) {
+    address_bits |= reinterpret_cast<uintptr_t>(from[i]);
+    quads[i] = {};
+  }
+  if (width == kQuad && address_bits % sizeof(float4) == 0) {
+#pragma unroll
+    for (uint32_t i = 0; i < kCount; ++i) {
+      if (from[i] == nullptr) continue;
+      const float4 all = Load(reinterpret_cast<const float4*>(from[i]));
+      quads[i] = {{all.x, all.y, all.z, all.w}};
+    }
+    return;
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kCount; ++i) {
+#pragma unroll
+    for (uint32_t j = 0; j < kQuad; ++j) {
+      if (from[i] != nullptr && j < width) quads[i].v[j] = Load(from[i] + j);
+    }
+  }
+}
+
+__device__ __forceinline__ Quad LoadQuad(const float* from, uint32_t width) {
+  Quad quad[1];
+  LoadQuads({from}, width, quad);
+  return quad[0];
+}
+
+__device__ __forceinline__ void StoreQuad(float* to, uint32_t width, const Quad& quad) {
+  if (width == kQuad && reinterpret_cast<uintptr_t>(to) % sizeof(float4) == 0) {
+    Store(reinterpret_cast<float4*>(to), float4{quad.v[0], quad.v[1], quad.v[2], quad.v[3]});
+    return;
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    if (i < width) Store(to + i, quad.v[i]);
+  }
+}
+
+// The words that `values` take in a packed row, which is never int8 here. A quad starts at a whole
+// word, so no two threads share one.
+__device__ __forceinline__ uint32_t WordsOf(Dtype dtype, uint32_t values) {
+  return dtype == Dtype::kFp32 ? values : (values + 1) / 2;
+}
+
+__device__ __forceinline__ Quad Unpacked(Dtype dtype, const Quad& words) {
+  if (dtype == Dtype::kFp32) return words;
+  Quad values;
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    const auto half = static_cast<uint16_t>(row_codec::BitsOf(words.v[i / 2]) >> 16 * (i % 2));
+    values.v[i] = dtype == Dtype::kFp16 ? row_codec::FromFp16(half) : row_codec::FromBf16(half);
+  }
+  return values;
+}
+
+struct Addend {
+  const float* row;
+  float weight;
+};
+
+// The sum, from +0 and in order, of the quads at `column` of `addend(begin)` up to `addend(end)`.
+template <uint32_t kInFlight, typename AddendAt>
+__device__ __forceinline__ Quad AddUp(uint32_t begin, uint32_t end, Dtype dtype, uint32_t column,
+                                      uint32_t width, AddendAt addend) {
+  Quad sum = {};
+  for (uint32_t first = begin; first < end; first += kInFlight) {
+    const float* from[kInFlight];
+    float weights[kInFlight];
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      // Asking for the last one again keeps branches from between the loads.
+      const Addend next = addend(Least(first + i, end - 1));
+      from[i] = first + i < end ? next.row + WordsOf(dtype, column) : nullptr;
+      weights[i] = next.weight;
+    }
+    Quad words[kInFlight];
+    LoadQuads(from, WordsOf(dtype, width), words);
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      if (first + i >= end) continue;
+      const Quad values = Unpacked(dtype, words[i]);
+#pragma unroll
+      for (uint32_t j = 0; j < kQuad; ++j) sum.v[j] += weights[i] * values.v[j];
+    }
+  }
+  return sum;
+}
+
+// The keys of a bag, counted from the first of its part. The offsets must have been checked.
+struct BagKeys {
+  __device__ BagKeys(const int64_t* offsets, uint32_t bags, uint32_t keys, uint32_t bag)
+      : begin(static_cast<uint32_t>(Load(offsets + bag))),
+        end(bag + 1 < bags ? static_cast<uint32_t>(Load(offsets + bag + 1)) : keys) {}
+
+  __device__ float mean_divisor() const {
+    return begin < end ? static_cast<float>(end - begin) : 1;
+  }
+
+  uint32_t begin;
+  uint32_t end;
+};
+
+}  // namespace hotrow::gpu::train
+
+#endif  // HOTROW_CLIENT_CUDA_TRAIN_QUADS_CUH_

@@ -1,0 +1,129 @@
+#ifndef HOTROW_CLIENT_CUDA_TRAIN_STREAM_CALL_H_
+#define HOTROW_CLIENT_CUDA_TRAIN_STREAM_CALL_H_
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cuda/runtime.h"
+#include "client/cuda/train/jobs.h"
+#include "common/mutex.h"
+#include "common/status_macros.h"
+
+namespace hotrow::gpu::train {
+
+// Holds a T that is destroyed while its GPU is current.
+template <typename T>
+class OnGpu {
+ public:
+  template <typename... Args>
+  explicit OnGpu(int ordinal, Args&&... args) : ordinal_(ordinal) {
+    value_.emplace(std::forward<Args>(args)...);
+  }
+  ~OnGpu() {
+    const ScopedDevice device(ordinal_);
+    value_.reset();
+  }
+
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): it is set until the end.
+  T& operator*() { return *value_; }
+  T* operator->() { return &*value_; }
+  const T* operator->() const { return &*value_; }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+ private:
+  const int ordinal_;
+  std::optional<T> value_;
+};
+
+// The pinned memory through which calls reach the GPU without waiting for it. A block is used again
+// once its work is done, so there are as many as calls have ever been in flight. Thread-safe.
+class Conveyor {
+ public:
+  struct Block {
+    RawBuffer pinned{Memory::kPinned};
+    RawBuffer device{Memory::kDevice};  // Of the same size, in a block for uploads.
+    Event done;
+  };
+
+  absl::StatusOr<Block*> Take(size_t bytes, bool for_upload);
+  void Return(Block* block);
+
+  // Waits for the work of all calls that have ended.
+  void Drain();
+
+ private:
+  using Kind = std::pair<size_t, bool>;
+
+  Mutex mutex_;
+  std::deque<Block> blocks_ ABSL_GUARDED_BY(mutex_);
+  std::map<Kind, std::vector<Block*>> returned_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+};
+
+// One call that queues work. While it lasts its GPU is current, and what it uploads stays in place
+// until that work is done.
+class StreamCall {
+ public:
+  StreamCall(int ordinal, Conveyor& conveyor) : device_(ordinal), conveyor_(conveyor) {}
+  ~StreamCall();
+
+  // What `count` items add to an upload. Each array is aligned to 16 bytes.
+  template <typename T>
+  static size_t Room(size_t count) {
+    return DivideUp(count * sizeof(T), 16) * 16;
+  }
+
+  // Comes before the calls below.
+  absl::Status Begin(void* stream, size_t upload_bytes);
+  cudaStream_t stream() const { return stream_; }
+
+  // Adds to the upload, and returns where the items will be on the device.
+  template <typename T>
+  const T* Add(std::span<const T> items) {
+    const size_t at = std::exchange(added_, added_ + Room<T>(items.size()));
+    HOTROW_CHECK(added_ <= upload_->device.bytes());
+    std::ranges::copy(items, reinterpret_cast<T*>(static_cast<char*>(upload_->pinned.data()) + at));
+    return reinterpret_cast<const T*>(static_cast<char*>(upload_->device.data()) + at);
+  }
+
+  // Gives each job its threads, and adds the list.
+  template <typename Job>
+  Jobs<Job> AddJobs(std::vector<Job>& jobs) {
+    std::erase_if(jobs, [](const Job& job) { return job.threads() == 0; });
+    uint64_t threads = 0;
+    for (Job& job : jobs) job.first_thread = std::exchange(threads, threads + job.threads());
+    return {Add<Job>(jobs), static_cast<uint32_t>(jobs.size()), threads};
+  }
+
+  // Queues the copy of all that was added.
+  absl::Status Upload();
+
+  // Pinned memory for results, at most once. It may be read after Wait.
+  absl::StatusOr<void*> Landing(size_t bytes);
+
+  // Waits for the stream's work so far.
+  absl::Status Wait(Deadline deadline);
+
+  // Copies device memory to the host after the stream's work, and waits. It takes the Landing.
+  absl::Status Download(void* to, const void* from, size_t bytes, Deadline deadline);
+
+ private:
+  const ScopedDevice device_;
+  Conveyor& conveyor_;
+  cudaStream_t stream_ = nullptr;
+  Conveyor::Block* upload_ = nullptr;
+  Conveyor::Block* landing_ = nullptr;
+  size_t added_ = 0;
+};
+
+}  // namespace hotrow::gpu::train
+
+#endif  // HOTROW_CLIENT_CUDA_TRAIN_STREAM_CALL_H_
