@@ -1,5 +1,5 @@
 # What every cache device builds on.
-add_library(hotrow_cache_device STATIC cache/passes.cc)
+add_library(hotrow_cache_device STATIC cache/bag_checks.cc cache/passes.cc)
 target_include_directories(hotrow_cache_device PUBLIC include)
 target_link_libraries(hotrow_cache_device PUBLIC hotrow_common)
 
@@ -43,8 +43,10 @@ target_link_libraries(hotrow_client
   PUBLIC hotrow_cache_device
   PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash ${GLOO_LIBRARY})
 
+add_subdirectory(train)
+
 # What applications link.
 add_library(hotrow INTERFACE)
-target_link_libraries(hotrow INTERFACE hotrow_client hotrow_cuda)
+target_link_libraries(hotrow INTERFACE hotrow_train hotrow_cuda)
 target_compile_features(hotrow INTERFACE cxx_std_20)
 add_library(hotrow::hotrow ALIAS hotrow)

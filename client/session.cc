@@ -7,12 +7,16 @@
 
 namespace hotrow::internal {
 
+Deadline::Clock::duration OnClock(Seconds time) {
+  const Seconds finite = std::min<Seconds>(time, std::chrono::years(1));
+  return std::chrono::ceil<Deadline::Clock::duration>(finite);
+}
+
 absl::StatusOr<Deadline> DeadlineAfter(Seconds timeout) {
   if (!(timeout.count() > 0)) {
     return Invalid("the time-out is {} s, but must be above 0", timeout.count());
   }
-  const Seconds finite = std::min<Seconds>(timeout, std::chrono::years(1));
-  return Deadline::After(std::chrono::ceil<Deadline::Clock::duration>(finite));
+  return Deadline::After(OnClock(timeout));
 }
 
 Session::Session(std::unique_ptr<Backend> backend, bool survives_fork, Seconds timeout)
@@ -42,6 +46,7 @@ absl::StatusOr<Session::Call> Session::Begin(std::optional<Seconds> timeout) {
 }
 
 absl::Status Session::Close(std::optional<Seconds> timeout) {
+  HOTROW_RETURN_IF_ERROR(CloseDependents(timeout));
   HOTROW_ASSIGN_OR_RETURN(const Deadline deadline, DeadlineAfter(timeout.value_or(timeout_)));
   closed_ = true;
   // In a forked child the count includes calls of the parent, which never end there.
@@ -58,6 +63,27 @@ absl::Status Session::Close(std::optional<Seconds> timeout) {
   HOTROW_RETURN_IF_ERROR(backend_->Close(deadline));
   backend_.reset();
   return absl::OkStatus();
+}
+
+absl::Status Session::CloseDependents(std::optional<Seconds> timeout) {
+  Local& local = local_.get();
+  const std::vector<std::weak_ptr<SessionDependent>> dependents = [&] {
+    const MutexLock lock(local.mutex);
+    return local.dependents;
+  }();
+  absl::Status status;
+  for (const std::weak_ptr<SessionDependent>& dependent : dependents) {
+    if (const auto alive = dependent.lock()) status.Update(alive->Close(timeout));
+  }
+  return status.ok() ? status
+                     : Annotate(status, "the store stays open, as closing a trainer failed");
+}
+
+void Session::AddDependent(std::weak_ptr<SessionDependent> dependent) {
+  Local& local = local_.get();
+  const MutexLock lock(local.mutex);
+  std::erase_if(local.dependents, [](const auto& old) { return old.expired(); });
+  local.dependents.push_back(std::move(dependent));
 }
 
 void Session::AddListener(std::weak_ptr<WriteListener> listener) {

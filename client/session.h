@@ -22,6 +22,16 @@ class WriteListener {
   virtual void OnDrop(uint64_t generation) = 0;
 };
 
+// Holds writes that have yet to reach the store, and so is closed before the session is.
+class SessionDependent {
+ public:
+  virtual ~SessionDependent() = default;
+  virtual absl::Status Close(std::optional<Seconds> timeout) = 0;
+};
+
+// A positive time in the clock's units, and no longer than a year.
+Deadline::Clock::duration OnClock(Seconds time);
+
 // The deadline of a call that starts now. Fails if the time-out is not above 0.
 absl::StatusOr<Deadline> DeadlineAfter(Seconds timeout);
 
@@ -58,18 +68,23 @@ class Session {
   Session(std::unique_ptr<Backend> backend, bool survives_fork, Seconds timeout);
   ~Session();
 
+  Seconds timeout() const { return timeout_; }
   absl::StatusOr<Call> Begin(std::optional<Seconds> timeout);
   absl::Status Close(std::optional<Seconds> timeout);
 
   void AddListener(std::weak_ptr<WriteListener> listener);
   std::vector<std::shared_ptr<WriteListener>> Listeners();
+  void AddDependent(std::weak_ptr<SessionDependent> dependent);
 
  private:
   struct Local {
     Mutex close_mutex;
     Mutex mutex;
     std::vector<std::weak_ptr<WriteListener>> listeners ABSL_GUARDED_BY(mutex);
+    std::vector<std::weak_ptr<SessionDependent>> dependents ABSL_GUARDED_BY(mutex);
   };
+
+  absl::Status CloseDependents(std::optional<Seconds> timeout);
 
   std::unique_ptr<Backend> backend_;
   const bool survives_fork_;

@@ -19,6 +19,7 @@ class DistinctKeys {
 
   // Where the batch's key at `position` stands in keys().
   size_t NumberOf(size_t position) const { return numbers_[position]; }
+  std::span<const uint32_t> numbers() const { return numbers_; }
 
   // From a row of `floats` per key of the batch, makes one per distinct key: the last of its rows,
   // or their sum in the batch's order.

@@ -22,26 +22,37 @@ std::optional<int> CudaOrdinal(std::string_view name) {
 
 }  // namespace
 
+absl::StatusOr<DeviceChoice> ChooseGpuOrCpu(std::string_view name, int default_ordinal,
+                                            absl::FunctionRef<absl::Status(int)> open_gpu) {
+  if (const std::optional<int> ordinal = CudaOrdinal(name)) {
+    const absl::Status gpu = open_gpu(*ordinal < 0 ? default_ordinal : *ordinal);
+    if (!gpu.ok()) return Annotate(gpu, "cannot use device " + Quote(name));
+    return DeviceChoice{.on_gpu = true};
+  }
+  if (name == "cpu") return DeviceChoice{};
+  if (name != "auto") {
+    return Invalid("{} is not a device: the choices are auto, cpu, cuda and cuda:N", Quote(name));
+  }
+  const absl::Status gpu = open_gpu(default_ordinal);
+  DeviceChoice choice = {.on_gpu = gpu.ok()};
+  if (!gpu.ok() && !absl::IsNotFound(gpu)) {
+    choice.warning = fmt::format("the worker cache is on the CPU, since the GPU cannot be used: {}",
+                                 Message(gpu));
+    LogWarning(choice.warning);
+  }
+  return choice;
+}
+
 absl::StatusOr<ChosenDevice> ChooseDevice(std::string_view name,
                                           const CacheDeviceOptions& options) {
   ChosenDevice chosen;
-  if (const std::optional<int> ordinal = CudaOrdinal(name)) {
-    auto gpu = OpenCudaDevice(*ordinal, options);
-    if (!gpu.ok()) return Annotate(gpu.status(), "cannot use device " + Quote(name));
-    return ChosenDevice{*std::move(gpu)};
-  }
-  if (name == "auto") {
-    auto gpu = OpenCudaDevice(-1, options);
-    if (gpu.ok()) return ChosenDevice{*std::move(gpu)};
-    if (!absl::IsNotFound(gpu.status())) {
-      chosen.warning =
-          fmt::format("the worker cache is on the CPU, since the GPU cannot be used: {}",
-                      Message(gpu.status()));
-      LogWarning(chosen.warning);
-    }
-  } else if (name != "cpu") {
-    return Invalid("{} is not a device: the choices are auto, cpu, cuda and cuda:N", Quote(name));
-  }
+  const auto open_gpu = [&](int ordinal) -> absl::Status {
+    HOTROW_ASSIGN_OR_RETURN(chosen.device, OpenCudaDevice(ordinal, options));
+    return absl::OkStatus();
+  };
+  HOTROW_ASSIGN_OR_RETURN(DeviceChoice choice, ChooseGpuOrCpu(name, -1, open_gpu));
+  chosen.warning = std::move(choice.warning);
+  if (choice.on_gpu) return chosen;
   HOTROW_ASSIGN_OR_RETURN(chosen.device, OpenCpuDevice(options));
   return chosen;
 }

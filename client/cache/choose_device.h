@@ -9,9 +9,19 @@
 
 namespace hotrow::internal {
 
+struct DeviceChoice {
+  bool on_gpu = false;
+  std::string warning;  // Why "auto" passed over a GPU, if it did.
+};
+
+// Reads a device's `name`, and calls `open_gpu` if it asks for a GPU: with its number, or with
+// `default_ordinal` if it has none. `open_gpu` fails as OpenCudaDevice does.
+absl::StatusOr<DeviceChoice> ChooseGpuOrCpu(std::string_view name, int default_ordinal,
+                                            absl::FunctionRef<absl::Status(int)> open_gpu);
+
 struct ChosenDevice {
   std::unique_ptr<CacheDevice> device;
-  std::string warning;  // Why "auto" passed over a GPU, if it did.
+  std::string warning;
 };
 
 // Opens the device that CacheOptions::device names.

@@ -17,6 +17,7 @@
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
 #include "hotrow/table_spec.h"
+#include "hotrow/trainer.h"
 
 namespace hotrow {
 
@@ -42,8 +43,8 @@ struct StoreOptions {
 // A cheap handle: copies, and the tables and caches made from them, share one connection or one
 // open directory, which closes with the last of them. Thread-safe.
 //
-// After fork() the child may keep using a server's Store and Tables. Caches, and stores opened on
-// a directory, give the child an error.
+// After fork() the child may keep using a server's Store and Tables. Caches, trainers, and stores
+// opened on a directory, give the child an error.
 class Store {
  public:
   // `target` is "hotrow://HOST:PORT[,HOST:PORT...]", for a server or for any nodes of a cluster, or
@@ -64,6 +65,11 @@ class Store {
   absl::StatusOr<Cache> CreateCache(const std::vector<std::string>& tables,
                                     const CacheOptions& options = {}) const;
 
+  // One trainer, with one budget, for all the named tables. In a job of several ranks each calls
+  // this, and it returns when all have met.
+  absl::StatusOr<Trainer> CreateTrainer(const std::vector<std::string>& tables,
+                                        const TrainerOptions& options = {}) const;
+
   // Makes every write acknowledged so far survive power loss, whatever the durability.
   absl::Status Flush(const CallOptions& options = {}) const;
 
@@ -72,8 +78,9 @@ class Store {
   // Fails with FailedPrecondition for a directory or a lone server.
   absl::StatusOr<Cluster> GetCluster(const CallOptions& options = {}) const;
 
-  // Waits for calls in flight, flushes and releases a directory, and makes later calls on every
-  // handle fail. Letting go of all handles does the same, but cannot report a failed flush.
+  // Closes its trainers, waits for calls in flight, flushes and releases a directory, and makes
+  // later calls on every handle fail. Letting go of all handles does the same, but cannot report a
+  // failed flush.
   absl::Status Close(const CallOptions& options = {}) const;
 
  private:

@@ -141,7 +141,8 @@ class Trainer {
   absl::Status Forward(const Batch& batch, const std::vector<std::span<float>>& rows,
                        const TrainCallOptions& options = {}) const;
 
-  // The same rows, but it takes no lease and Backward cannot follow.
+  // The same rows, but it takes no lease and Backward cannot follow. While the job has no lease,
+  // this reads every row from the store.
   absl::Status Evaluate(const Batch& batch, const std::vector<std::span<float>>& rows,
                         const TrainCallOptions& options = {}) const;
 
@@ -150,7 +151,8 @@ class Trainer {
                         const TrainCallOptions& options = {}) const;
 
   // Sums each key's gradients from all ranks' Backward calls since the last step, and takes one
-  // optimizer step on its row. A skipped step, or one refused for a NaN, discards them.
+  // optimizer step on its row. A skipped step, or one refused for a NaN, discards them. A row
+  // that would overflow is left as it was, with an OutOfRange error, but the others are stepped.
   absl::StatusOr<StepOutcome> Step(const StepOptions& options = {}) const;
 
   // Replaces `values` with their mean over the ranks, or their sum without average_gradients. It
@@ -163,16 +165,17 @@ class Trainer {
   absl::Status Join(std::span<float> dense_weights = {},
                     const TrainCallOptions& options = {}) const;
 
-  // When it returns, the store holds every step of every rank, safe from power loss. The time-out
-  // is for all of it; after one, call it again to go on.
+  // When it returns, the store holds every step of every rank, safe from power loss. It goes on for
+  // as long as the store takes some rows within each time-out, and loses nothing if it fails.
   absl::Status Flush(const CallOptions& options = {}) const;
 
-  // Flushes, empties the cache and gives up the lease, so that others can write to the tables. The
-  // next Forward takes the lease again, and sees what they wrote.
+  // Flushes and gives up the lease, so that others can write to the tables. The next Forward takes
+  // the lease again, and sees what they wrote.
   absl::Status Release(const CallOptions& options = {}) const;
 
   // Flushes, gives up the lease and makes later calls fail. If the store does not take the rows,
-  // the trainer stays open. Letting go of all handles closes too, but can only log a failure.
+  // the trainer stays open. Closing the Store closes it too, and so does letting go of all handles,
+  // which can only log a failure.
   absl::Status Close(const CallOptions& options = {}) const;
 
   TrainerStats stats() const;

@@ -1,0 +1,25 @@
+#ifndef HOTROW_CLIENT_CACHE_BAG_CHECKS_H_
+#define HOTROW_CLIENT_CACHE_BAG_CHECKS_H_
+
+#include "absl/status/status.h"
+#include "hotrow/cache.h"
+#include "hotrow/trainer.h"
+
+namespace hotrow::internal {
+
+// The feature, as the checks take it.
+inline TableLookup LookupOf(const Feature& feature) {
+  return {.table = feature.table,
+          .keys = feature.keys,
+          .pooling = feature.pooling,
+          .offsets = feature.offsets,
+          .weights = feature.weights};
+}
+
+// Checks that the pooling, and the numbers of keys, offsets and weights, go together. It reads none
+// of the arrays, which may be on a GPU.
+absl::Status CheckBags(const TableLookup& lookup);
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_CACHE_BAG_CHECKS_H_

@@ -1,0 +1,368 @@
+#include "client/train/cpu_batch.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/container/fixed_array.h"
+#include "client/cache/bag_checks.h"
+#include "client/cache/passes.h"
+#include "client/train/cpu_sums.h"
+#include "common/duplicates.h"
+#include "common/row_ops.h"
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+// Floats that one task of the thread pool adds up, about.
+constexpr size_t kTaskFloats = 256 * 1024;
+// Rows are stepped in blocks that stay in the first-level cache.
+constexpr size_t kBlockFloats = 2048;
+constexpr size_t kMostBlockRows = 16;
+
+// Neighbouring result rows of a part, or distinct keys of a table.
+struct CpuTask {
+  uint32_t owner;  // The part, or the entry of `groups_`.
+  uint32_t begin;
+  uint32_t end;
+};
+
+// Cuts the ranges between `bounds[begin]` and `bounds[end]` into tasks of like cost, where a range
+// costs as much as `extra` terms more than it has.
+void AppendTasks(uint32_t owner, const uint32_t* bounds, uint32_t begin, uint32_t end, size_t dim,
+                 size_t extra, std::vector<CpuTask>& tasks) {
+  const size_t terms = kTaskFloats / (dim + 16);
+  for (uint32_t i = begin + 1; i <= end; ++i) {
+    if (i < end && bounds[i] - bounds[begin] + (i - begin) * extra < terms) continue;
+    tasks.push_back({owner, begin, i});
+    begin = i;
+  }
+}
+
+class CpuBatch final : public DeviceBatch {
+ public:
+  explicit CpuBatch(CpuContext& context) : context_(context) {}
+
+  absl::Status Load(std::span<const BatchPart> parts, StreamHandle /*stream*/) override {
+    parts_.clear();
+    groups_.clear();
+    keys_.clear();
+    bags_.clear();
+    weights_.clear();
+    wrong_offsets_ = absl::OkStatus();
+    for (const BatchPart& part : parts) {
+      wrong_offsets_ = CheckOffsets(LookupOf(part));
+      if (!wrong_offsets_.ok()) break;
+      Append(part);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Distinct> Deduplicate(Deadline /*deadline*/) override {
+    HOTROW_RETURN_IF_ERROR(wrong_offsets_);
+    ForEach(groups_.size(), [&](size_t i) { groups_[i].distinct.emplace(KeysOf(groups_[i])); });
+    uint32_t count = 0;
+    table_ends_.assign(context_.tables.size(), 0);
+    for (Group& group : groups_) {
+      group.first_distinct = count;
+      table_ends_[group.table] = count += group.distinct->keys().size();
+    }
+    std::partial_sum(table_ends_.begin(), table_ends_.end(), table_ends_.begin(),
+                     [](uint32_t a, uint32_t b) { return std::max(a, b); });
+    distinct_.resize(count);
+    first_positions_.resize(count);
+    uses_.resize(count + 1);
+    uses_[count] = keys_.size();
+    sources_.resize(keys_.size());
+    use_weights_.resize(weights_.empty() ? 0 : keys_.size());
+    ForEach(groups_.size(), [&](size_t i) { ListUses(groups_[i]); });
+    PlanTasks();
+    return Distinct{distinct_, first_positions_, table_ends_};
+  }
+
+  absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
+                    StreamHandle /*stream*/, Deadline /*deadline*/) override {
+    const std::span<float* const> values = Unpacked(rows);
+    ForEach(bag_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = bag_tasks_[i];
+      const Part& part = parts_[task.owner];
+      const Group& group = groups_[part.group];
+      const size_t dim = DimOf(group);
+      float* const* const table_rows = values.data() + group.first_distinct;
+      const uint32_t* const numbers = group.distinct->numbers().data() + part.first_key;
+      float* const out = results[task.owner].data() + task.begin * dim;
+      if (part.pooling == Pooling::kNone) {
+        return CopyRows(table_rows, {numbers + task.begin, numbers + task.end}, dim, out);
+      }
+      AddBags(BoundsOf(task), table_rows, numbers, WeightsOf(part), dim, out);
+      if (part.pooling == Pooling::kMean) DivideByBagSizes(BoundsOf(task), dim, out);
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status KeepGradients(std::span<const std::span<const float>> gradients, float* kept,
+                             StreamHandle /*stream*/) override {
+    ForEach(bag_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = bag_tasks_[i];
+      const Part& part = parts_[task.owner];
+      const Group& group = groups_[part.group];
+      const size_t dim = DimOf(group);
+      const std::span<const uint32_t> bounds = BoundsOf(task);
+      const std::span<const float> given =
+          gradients[task.owner].subspan(task.begin * dim, (task.end - task.begin) * dim);
+      float* const out = kept + part.gradient_at + task.begin * dim;
+      std::ranges::copy(given, out);
+      if (part.pooling == Pooling::kMean) DivideByBagSizes(bounds, dim, out);
+      const float* const weights = WeightsOf(part);
+      if (FindNonFinite(given) ||
+          (weights != nullptr && FindNonFinite({weights + bounds[0], weights + bounds.back()}))) {
+        const MutexLock lock(context_.mutex);
+        context_.faults.non_finite_table = group.table;
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Sum(const float* kept, std::span<float* const> sums,
+                   StreamHandle /*stream*/) override {
+    ForEach(key_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = key_tasks_[i];
+      for (uint32_t key = task.begin; key < task.end; ++key) {
+        AddUses(groups_[task.owner], key, key + 1, kept, sums[key]);
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Step(const float* kept, std::span<float* const> rows, std::span<const double> lrs,
+                    float divisor, StreamHandle /*stream*/) override {
+    ForEach(key_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = key_tasks_[i];
+      const Group& group = groups_[task.owner];
+      const size_t dim = DimOf(group);
+      const size_t full = FullRowFloats(context_.tables[group.table]);
+      const uint32_t block = std::clamp<size_t>(kBlockFloats / full, 1, kMostBlockRows);
+      absl::FixedArray<float, 2 * kBlockFloats> scratch(block * (dim + full));
+      float* const sums = scratch.data();
+      for (uint32_t begin = task.begin; begin < task.end; begin += block) {
+        const uint32_t end = std::min(begin + block, task.end);
+        AddUses(group, begin, end, kept, sums);
+        if (divisor != 1) {
+          std::for_each_n(sums, (end - begin) * dim, [&](float& sum) { sum /= divisor; });
+        }
+        StepBlock(group.table, lrs[group.table], rows.first(task.end), begin, end, sums,
+                  sums + block * dim);
+      }
+    });
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Part {
+    uint32_t group;
+    Pooling pooling;
+    bool weighted;
+    uint32_t first_key;  // Among its group's.
+    size_t first_bound;  // In `bags_`.
+    uint32_t bags;       // Without pooling each key is a bag.
+    uint64_t gradient_at;
+  };
+
+  // The parts of one table.
+  struct Group {
+    uint32_t table;
+    uint32_t first_part;
+    uint32_t first_key;
+    uint32_t keys = 0;
+    bool weighted = false;
+    uint32_t first_distinct = 0;
+    std::optional<DistinctKeys> distinct;
+  };
+
+  void ForEach(size_t count, absl::FunctionRef<void(size_t)> task) {
+    const auto run = [&](size_t i) {
+      task(i);
+      return absl::OkStatus();
+    };
+    context_.pool.Run(count, run).IgnoreError();
+  }
+
+  size_t DimOf(const Group& group) const { return context_.tables[group.table].dim; }
+  std::span<const Key> KeysOf(const Group& group) const {
+    return std::span(keys_).subspan(group.first_key, group.keys);
+  }
+  std::span<const uint32_t> BoundsOf(const CpuTask& task) const {
+    return {&bags_[parts_[task.owner].first_bound + task.begin], task.end - task.begin + size_t{1}};
+  }
+  const float* WeightsOf(const Part& part) const {
+    return part.weighted ? &weights_[groups_[part.group].first_key + part.first_key] : nullptr;
+  }
+
+  void Append(const BatchPart& part) {
+    if (groups_.empty() || groups_.back().table != part.index) {
+      groups_.push_back({.table = part.index,
+                         .first_part = static_cast<uint32_t>(parts_.size()),
+                         .first_key = static_cast<uint32_t>(keys_.size())});
+    }
+    Group& group = groups_.back();
+    parts_.push_back({static_cast<uint32_t>(groups_.size() - 1), part.pooling,
+                      !part.weights.empty(), group.keys, bags_.size(),
+                      static_cast<uint32_t>(part.result_rows()), part.gradient_at});
+    if (!part.weights.empty()) {
+      group.weighted = true;
+      weights_.resize(keys_.size());
+      weights_.insert(weights_.end(), part.weights.begin(), part.weights.end());
+    }
+    group.keys += part.keys.size();
+    keys_.insert(keys_.end(), part.keys.begin(), part.keys.end());
+    if (part.pooling == Pooling::kNone) {
+      bags_.resize(bags_.size() + part.keys.size());
+      std::iota(bags_.end() - part.keys.size(), bags_.end(), 0);
+    }
+    bags_.insert(bags_.end(), part.offsets.begin(), part.offsets.end());
+    bags_.push_back(part.keys.size());
+  }
+
+  // Sorts the group's positions by their distinct key, by counting.
+  void ListUses(const Group& group) {
+    const std::span<const uint32_t> numbers = group.distinct->numbers();
+    const std::span<const Key> keys = group.distinct->keys();
+    std::ranges::copy(keys, distinct_.begin() + group.first_distinct);
+    std::vector<uint32_t> next(keys.size());
+    uint32_t* const firsts = first_positions_.data() + group.first_distinct;
+    for (uint32_t i = group.keys; i-- > 0;) {
+      ++next[numbers[i]];
+      firsts[numbers[i]] = group.first_key + i;
+    }
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), group.first_key);
+    std::ranges::copy(next, uses_.begin() + group.first_distinct);
+
+    const size_t dim = DimOf(group);
+    const uint32_t index = parts_[group.first_part].group;
+    for (size_t p = group.first_part; p < parts_.size() && parts_[p].group == index; ++p) {
+      const Part& part = parts_[p];
+      const float* const weights = WeightsOf(part);
+      const uint32_t* const bounds = &bags_[part.first_bound];
+      for (uint32_t bag = 0; bag < part.bags; ++bag) {
+        const uint64_t source = part.gradient_at + bag * dim;
+        for (uint32_t i = bounds[bag], end = bounds[bag + 1]; i < end; ++i) {
+          const uint32_t use = next[numbers[part.first_key + i]]++;
+          sources_[use] = source;
+          if (group.weighted) use_weights_[use] = weights != nullptr ? weights[i] : 1;
+        }
+      }
+    }
+  }
+
+  void PlanTasks() {
+    bag_tasks_.clear();
+    for (uint32_t i = 0; i < parts_.size(); ++i) {
+      const Part& part = parts_[i];
+      AppendTasks(i, &bags_[part.first_bound], 0, part.bags, DimOf(groups_[part.group]), 1,
+                  bag_tasks_);
+    }
+    key_tasks_.clear();
+    for (uint32_t i = 0; i < groups_.size(); ++i) {
+      const Group& group = groups_[i];
+      AppendTasks(i, uses_.data(), group.first_distinct, table_ends_[group.table], DimOf(group), 6,
+                  key_tasks_);
+    }
+  }
+
+  // `rows`, with those of 16-bit tables replaced by fp32 copies.
+  std::span<float* const> Unpacked(std::span<float* const> rows) {
+    const auto is_packed = [&](const Group& group) {
+      return context_.tables[group.table].dtype != Dtype::kFp32;
+    };
+    if (std::ranges::none_of(groups_, is_packed)) return rows;
+    unpacked_rows_.assign(rows.begin(), rows.end());
+    unpacked_.resize(groups_.size());
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      const Group& group = groups_[i];
+      if (is_packed(group)) unpacked_[i].resize(group.distinct->keys().size() * DimOf(group));
+    }
+    ForEach(key_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = key_tasks_[i];
+      const Group& group = groups_[task.owner];
+      const TableSpec& spec = context_.tables[group.table];
+      for (uint32_t key = task.begin; is_packed(group) && key < task.end; ++key) {
+        unpacked_rows_[key] = &unpacked_[task.owner][(key - group.first_distinct) * DimOf(group)];
+        UnpackRows(spec.dtype, spec.dim, 1, rows[key], unpacked_rows_[key]);
+      }
+    });
+    return unpacked_rows_;
+  }
+
+  static void CopyRows(float* const* rows, std::span<const uint32_t> numbers, size_t dim,
+                       float* out) {
+    constexpr size_t kAhead = 8;
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      if (i + kAhead < numbers.size()) PrefetchRow(rows[numbers[i + kAhead]], dim);
+      std::copy_n(rows[numbers[i]], dim, out + i * dim);
+    }
+  }
+
+  static void DivideByBagSizes(std::span<const uint32_t> bounds, size_t dim, float* rows) {
+    for (size_t bag = 0; bag + 1 < bounds.size(); ++bag) {
+      const auto size = static_cast<float>(std::max(bounds[bag + 1] - bounds[bag], 1U));
+      std::for_each_n(rows + bag * dim, dim, [&](float& value) { value /= size; });
+    }
+  }
+
+  void AddUses(const Group& group, uint32_t begin, uint32_t end, const float* kept,
+               float* sums) const {
+    AddGradients({&uses_[begin], end - begin + size_t{1}}, kept, sources_.data(),
+                 group.weighted ? use_weights_.data() : nullptr, DimOf(group), sums);
+  }
+
+  // Steps copies of rows [begin, end), so that one which cannot be stored stays as it was.
+  void StepBlock(uint32_t table, double lr, std::span<float* const> rows, uint32_t begin,
+                 uint32_t end, const float* sums, float* copies) {
+    const TableSpec& spec = context_.tables[table];
+    const size_t full = FullRowFloats(spec);
+    const uint32_t count = end - begin;
+    for (uint32_t i = 0; i < count; ++i) {
+      if (end + i < rows.size()) PrefetchRow(rows[end + i], full);
+      std::copy_n(rows[begin + i], full, copies + i * full);
+    }
+    if (!StepFullRows(spec, lr, {&distinct_[begin], count}, sums, copies)) {
+      for (uint32_t i = 0; i < count; ++i) std::copy_n(copies + i * full, full, rows[begin + i]);
+    } else if (count == 1) {
+      const MutexLock lock(context_.mutex);
+      context_.faults.unstorable = {table, distinct_[begin]};
+    } else {
+      for (uint32_t i = 0; i < count; ++i) {
+        StepBlock(table, lr, rows, begin + i, begin + i + 1, sums + size_t{i} * spec.dim, copies);
+      }
+    }
+  }
+
+  CpuContext& context_;
+  absl::Status wrong_offsets_;
+  std::vector<Part> parts_;
+  std::vector<Group> groups_;
+  std::vector<Key> keys_;
+  std::vector<float> weights_;  // By position, as far as the last part that has any.
+  std::vector<uint32_t> bags_;  // For each part, where its bags begin and the last one ends.
+
+  std::vector<Key> distinct_;
+  std::vector<uint32_t> first_positions_;
+  std::vector<uint32_t> table_ends_;
+  // Distinct key k has the entries from uses_[k] to uses_[k + 1] of the two arrays below.
+  std::vector<uint32_t> uses_;
+  std::vector<uint64_t> sources_;  // Where a kept gradient begins.
+  std::vector<float> use_weights_;
+
+  std::vector<CpuTask> bag_tasks_;
+  std::vector<CpuTask> key_tasks_;
+  std::vector<std::vector<float>> unpacked_;  // By group.
+  std::vector<float*> unpacked_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceBatch> NewCpuBatch(CpuContext& context) {
+  return std::make_unique<CpuBatch>(context);
+}
+
+}  // namespace hotrow::internal

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "client/train/cpu_batch.h"
+#include "client/train/cpu_sums.h"
+#include "client/train/gloo_communicator.h"
+#include "client/train/train_device.h"
+#include "common/mapped_memory.h"
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+class MappedBuffer final : public Buffer {
+ public:
+  explicit MappedBuffer(MappedMemory memory) : memory_(std::move(memory)) {}
+  float* data() const override { return reinterpret_cast<float*>(memory_.data()); }
+
+ private:
+  MappedMemory memory_;
+};
+
+// A process may have only so many mappings, and small buffers would not get huge pages anyway.
+class HeapBuffer final : public Buffer {
+ public:
+  explicit HeapBuffer(size_t bytes) : data_(::operator new(bytes, kCacheLine)) {}
+  ~HeapBuffer() override { ::operator delete(data_, kCacheLine); }
+  float* data() const override { return static_cast<float*>(data_); }
+
+ private:
+  static constexpr std::align_val_t kCacheLine{64};
+  void* const data_;
+};
+
+class PassedMarker final : public Marker {
+ public:
+  absl::Status Set(StreamHandle /*stream*/) override { return absl::OkStatus(); }
+  absl::Status Precede(StreamHandle /*stream*/) override { return absl::OkStatus(); }
+  absl::Status Wait(Deadline /*deadline*/) override { return absl::OkStatus(); }
+};
+
+class CpuTrainDevice final : public TrainDevice {
+ public:
+  explicit CpuTrainDevice(const TrainDeviceOptions& options) : context_(options) {}
+
+  std::string name() const override { return "cpu"; }
+  StreamHandle side_stream() const override { return nullptr; }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory /*memory*/, size_t floats) override {
+    const size_t bytes = floats * sizeof(float);
+    if (bytes < kMiB) return std::make_unique<HeapBuffer>(bytes);
+    HOTROW_ASSIGN_OR_RETURN(MappedMemory memory, MappedMemory::Create(bytes));
+    return std::make_unique<MappedBuffer>(std::move(memory));
+  }
+
+  absl::StatusOr<std::unique_ptr<Marker>> NewMarker() override {
+    return std::make_unique<PassedMarker>();
+  }
+
+  absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() override { return NewCpuBatch(context_); }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
+                                                        Deadline deadline) override {
+    return ConnectGloo(rendezvous, deadline);
+  }
+
+  absl::Status Gather(std::span<const RowRun> runs, StreamHandle /*stream*/) override {
+    ForEachRow(runs, [](float* row, float* packed, size_t bytes) { memcpy(packed, row, bytes); });
+    return absl::OkStatus();
+  }
+
+  absl::Status Scatter(std::span<const RowRun> runs, StreamHandle /*stream*/) override {
+    ForEachRow(runs, [](float* row, float* packed, size_t bytes) { memcpy(row, packed, bytes); });
+    return absl::OkStatus();
+  }
+
+  absl::Status Copy(void* to, const void* from, size_t bytes, StreamHandle /*stream*/,
+                    Deadline /*deadline*/) override {
+    if (bytes == 0) return absl::OkStatus();
+    if (from == nullptr) {
+      memset(to, 0, bytes);
+    } else {
+      memcpy(to, from, bytes);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddSlices(const float* slices, uint32_t count, size_t floats, float divisor,
+                         float* sum, StreamHandle /*stream*/) override {
+    std::copy_n(slices, floats, sum);
+    for (uint32_t slice = 1; slice < count; ++slice) {
+      std::transform(sum, sum + floats, slices + slice * floats, sum, std::plus<>());
+    }
+    std::for_each_n(sum, floats, [&](float& value) { value /= divisor; });
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Faults> TakeFaults(StreamHandle /*stream*/, Deadline /*deadline*/) override {
+    const MutexLock lock(context_.mutex);
+    return std::exchange(context_.faults, {});
+  }
+
+ private:
+  template <typename Move>
+  static void ForEachRow(std::span<const RowRun> runs, const Move& move) {
+    constexpr size_t kAhead = 8;
+    for (const RowRun& run : runs) {
+      for (size_t i = 0; i < run.rows.size(); ++i) {
+        if (i + kAhead < run.rows.size()) PrefetchRow(run.rows[i + kAhead], run.words);
+        move(run.rows[i], run.packed + i * run.words, run.words * sizeof(float));
+      }
+    }
+  }
+
+  CpuContext context_;
+};
+
+}  // namespace
+
+std::unique_ptr<TrainDevice> OpenCpuTrainDevice(const TrainDeviceOptions& options) {
+  return std::make_unique<CpuTrainDevice>(options);
+}
+
+}  // namespace hotrow::internal

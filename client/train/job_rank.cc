@@ -1,0 +1,290 @@
+#include "client/train/job_rank.h"
+
+#include "client/train/messages.h"
+
+namespace hotrow::internal {
+namespace {
+
+Turn NextTurn(const TrainRequest& request) {
+  return {request.stream, Deadline::After(request.timeout)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<JobRank>> JobRank::Start(Session& session,
+                                                        const std::vector<std::string>& tables,
+                                                        const TrainerOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(JobSetup setup, SetUpJob(session, tables, options));
+  auto job = std::make_unique<JobSetup>(std::move(setup));
+  HOTROW_ASSIGN_OR_RETURN(
+      auto rows, CachedRows::Create(session, *job->device, job->tables, options.cache_bytes));
+  HOTROW_ASSIGN_OR_RETURN(auto last_call, job->device->NewMarker());
+  return std::unique_ptr<JobRank>(
+      new JobRank(session, options, std::move(job), std::move(rows), std::move(last_call)));
+}
+
+JobRank::JobRank(Session& session, const TrainerOptions& options, std::unique_ptr<JobSetup> job,
+                 std::unique_ptr<CachedRows> rows, std::unique_ptr<Marker> last_call)
+    : session_(session),
+      average_(options.average_gradients),
+      setup_(std::move(job)),
+      last_call_(std::move(last_call)),
+      rows_(std::move(rows)),
+      pipeline_(*rows_, options.publish_interval, options.timeout.value_or(session.timeout())),
+      batches_(*job_.device, pipeline_, job_.tables, group_.size()),
+      steps_(*job_.device, group_, *rows_, pipeline_, job_.tables) {}
+
+TrainerStats JobRank::stats() const {
+  TrainerStats stats = {.device = job_.device->name(),
+                        .warning = job_.warning,
+                        .steps = applied_,
+                        .skipped_steps = skipped_,
+                        .sent_bytes = group_.sent_bytes()};
+  rows_->AddStats(stats);
+  pipeline_.AddStats(stats);
+  return stats;
+}
+
+void JobRank::Prefetch(uint64_t number, std::span<const Feature> features, StreamHandle stream) {
+  batches_.Add(number, features, last_call_->Precede(stream), stream);
+  batches_.Find(number)->status.Update(last_call_->Set(stream));
+}
+
+absl::Status JobRank::CheckForwarded(const OwnBatch& batch) const {
+  if (batch.forwarded_under != 0 && batch.forwarded_under == lease_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      batch.forwarded_under == 0
+          ? "Backward needs a Forward of the same batch before it, and Evaluate is none"
+          : "the batch's Forward was before Release, so Backward needs another");
+}
+
+absl::Status JobRank::Run(TrainRequest& request) {
+  request.note.status.Update(last_call_->Precede(request.stream));
+  absl::Status status = AgreeAndCarryOut(request);
+  status.Update(last_call_->Set(request.stream));
+  return status;
+}
+
+absl::Status JobRank::AgreeAndCarryOut(TrainRequest& request) {
+  const TrainCall call = request.note.intent.call;
+  for (;;) {
+    const Turn turn = NextTurn(request);
+    const absl::StatusOr<Agreed> agreed = Agree(request.note, turn);
+    if (!agreed.ok()) {
+      return call == TrainCall::kClose ? CloseAlone(request, agreed.status()) : agreed.status();
+    }
+    HOTROW_RETURN_IF_ERROR(CarryOut(*agreed, request, turn));
+    if (agreed->intent.call == call) return absl::OkStatus();
+    if (finished_) {
+      return Error(absl::StatusCode::kAborted, "rank {} closed the job without joining",
+                   last_leader_);
+    }
+  }
+}
+
+absl::StatusOr<JobRank::Agreed> JobRank::Agree(RankNote note, const Turn& turn) {
+  HOTROW_RETURN_IF_ERROR(group_.broken());
+  const Turn own_turn = {turn.stream, OwnShareOf(turn.deadline)};
+  std::vector<std::string> news(group_.size());
+  batches_.AppendNews(news, own_turn.deadline);
+  note.status.Update(rows_->failure());
+  if (note.batch != 0) note.status.Update(batches_.Find(note.batch)->status);
+  if (note.intent.call == TrainCall::kStep || note.intent.call == TrainCall::kJoin) {
+    note.status.Update(NoteFaults(own_turn));
+    note.non_finite_table = non_finite_table_;
+  }
+  std::string head;
+  AppendNote(note, head);
+  for (std::string& message : news) message.insert(0, head);
+  HOTROW_ASSIGN_OR_RETURN(const auto messages, group_.Exchange(std::move(news), turn));
+
+  Agreed agreed = {.notes = std::vector<RankNote>(group_.size())};
+  std::vector<Decoder> in(messages.begin(), messages.end());
+  for (uint32_t rank = 0; rank < group_.size(); ++rank) {
+    if (!ReadNote(in[rank], job_.tables.size(), agreed.notes[rank])) {
+      return group_.BreakOn(Garbled(rank));
+    }
+  }
+  HOTROW_RETURN_IF_ERROR(group_.BreakOn(batches_.HearNews(in)));
+  HOTROW_ASSIGN_OR_RETURN(const uint32_t leader, FindLeader(agreed.notes, job_.tables));
+  agreed.intent = agreed.notes[leader].intent;
+  if (agreed.intent.call != TrainCall::kJoin) last_leader_ = leader;
+  return agreed;
+}
+
+absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, const Turn& turn) {
+  switch (agreed.intent.call) {
+    case TrainCall::kForward:
+    case TrainCall::kEvaluate:
+      return Forward(agreed, request, turn);
+    case TrainCall::kBackward: {
+      absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
+      if (!named.ok()) return group_.BreakOn(named.status());
+      return group_.BreakOn(steps_.Backward(*std::move(named), request.gradients, turn));
+    }
+    case TrainCall::kStep:
+      return Step(agreed, request, turn);
+    case TrainCall::kAllReduce: {
+      const bool joined = request.note.intent.call == TrainCall::kJoin;
+      return group_.AllReduce(joined ? nullptr : request.values.data(), agreed.intent.values,
+                              average_ ? group_.size() : 1, turn);
+    }
+    case TrainCall::kJoin:
+      return group_.Broadcast(request.values, last_leader_, turn);
+    case TrainCall::kFlush:
+      return Flush(request);
+    case TrainCall::kRelease:
+      if (!steps_.has_gradients()) return Release(request);
+      return absl::FailedPreconditionError(
+          "gradients await a step: take it, or skip it, before Release");
+    case TrainCall::kClose:
+      return Close(request);
+  }
+  return Garbled(last_leader_);
+}
+
+// A rank that waits for the store leaves itself time to tell the others how that ended.
+Deadline JobRank::OwnShareOf(Deadline deadline) const {
+  return group_.size() == 1 ? deadline : Deadline::After(deadline.remaining() / 4 * 3);
+}
+
+absl::Status JobRank::Forward(const Agreed& agreed, const TrainRequest& request, const Turn& turn) {
+  const bool train = agreed.intent.call == TrainCall::kForward;
+  const absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
+  if (!named.ok()) return group_.BreakOn(named.status());
+  HOTROW_RETURN_IF_ERROR(group_.Settle(AwaitRows(*named, train, OwnShareOf(turn.deadline)), turn));
+  if (train && !reads_under_lease_) HOTROW_RETURN_IF_ERROR(TakeLease(turn));
+  HOTROW_RETURN_IF_ERROR(group_.BreakOn(steps_.Forward(*named, request.results, turn)));
+  if (train && named->own != nullptr) named->own->forwarded_under = lease_;
+  return absl::OkStatus();
+}
+
+absl::Status JobRank::AwaitRows(const CallBatches& batches, bool train, Deadline deadline) {
+  std::vector<std::shared_ptr<Claim>> claims;
+  for (const std::shared_ptr<HeldClaim>& held : batches.by_rank) {
+    if (held == nullptr) continue;
+    HOTROW_RETURN_IF_ERROR(pipeline_.AwaitAdmission(*held->claim(), deadline));
+    claims.push_back(held->claim());
+  }
+  if (train || reads_under_lease_) return absl::OkStatus();
+  return pipeline_.Await([this, claims](Deadline by) { return rows_->Read(claims, by); }, deadline);
+}
+
+absl::Status JobRank::TakeLease(const Turn& turn) {
+  if (lease_ == 0) {
+    absl::Status taken;
+    if (group_.rank() == 0) {
+      auto keeper = LeaseKeeper::Take(
+          session_, job_.tables, job_.lease, [this](const absl::Status& why) { rows_->Fail(why); },
+          OwnShareOf(turn.deadline));
+      taken = keeper.status();
+      if (taken.ok()) keeper_ = *std::move(keeper);
+    }
+    HOTROW_RETURN_IF_ERROR(group_.Settle(taken, turn));
+    const std::string token(BytesOf(keeper_ == nullptr ? uint64_t{0} : keeper_->token()));
+    HOTROW_ASSIGN_OR_RETURN(const auto tokens,
+                            group_.Exchange(std::vector(group_.size(), token), turn));
+    if (!Decoder(tokens[0]).Read(lease_)) return group_.BreakOn(Garbled(0));
+  }
+  const auto begin = [this, lease = lease_](Deadline by) { return rows_->BeginLease(lease, by); };
+  HOTROW_RETURN_IF_ERROR(group_.Settle(pipeline_.Await(begin, OwnShareOf(turn.deadline)), turn));
+  reads_under_lease_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status JobRank::NoteFaults(const Turn& turn) {
+  HOTROW_ASSIGN_OR_RETURN(const Faults faults, job_.device->TakeFaults(turn.stream, turn.deadline));
+  if (faults.non_finite_table) non_finite_table_ = faults.non_finite_table;
+  if (!faults.unstorable) return absl::OkStatus();
+  return Error(absl::StatusCode::kOutOfRange,
+               "the step would have made the row of key {} in table {} overflow; such rows were "
+               "left as they were, and the others took the step",
+               faults.unstorable->key, Quote(job_.tables[faults.unstorable->table].name));
+}
+
+absl::Status JobRank::Step(const Agreed& agreed, TrainRequest& request, const Turn& turn) {
+  const Intent& intent = agreed.intent;
+  non_finite_table_.reset();
+  const auto faulty = std::ranges::find_if(
+      agreed.notes, [](const RankNote& note) { return note.non_finite_table.has_value(); });
+  const bool asked_to_skip = std::ranges::any_of(agreed.notes, &RankNote::skip);
+  if (asked_to_skip || faulty != agreed.notes.end()) {
+    steps_.DiscardGradients();
+    if (asked_to_skip || intent.loss_scale != 0) {
+      ++skipped_;
+      return absl::OkStatus();
+    }
+    return OfRank(faulty - agreed.notes.begin(), group_.size(),
+                  Invalid("a gradient or a weight for table {} is NaN or infinite; the step's "
+                          "gradients were discarded, and no row changed",
+                          Quote(job_.tables[*faulty->non_finite_table].name)));
+  }
+  std::vector<double> lrs = intent.lrs;
+  lrs.resize(job_.tables.size(), intent.lrs[0]);
+  const double scale = intent.loss_scale != 0 ? intent.loss_scale : 1;
+  const auto divisor = static_cast<float>(scale * (average_ ? group_.size() : 1));
+  HOTROW_RETURN_IF_ERROR(group_.BreakOn(steps_.Step(lrs, divisor, turn)));
+  ++applied_;
+  request.outcome = StepOutcome::kApplied;
+  return group_.Settle(NoteFaults({turn.stream, OwnShareOf(turn.deadline)}), turn);
+}
+
+// A large cache may need many time-outs' worth, so this goes on while the store takes rows.
+absl::Status JobRank::WriteRows(const TrainRequest& request, bool together) {
+  for (;;) {
+    const Turn turn = NextTurn(request);
+    const uint64_t written = stats().written_rows;
+    absl::Status status = pipeline_.Await([this](Deadline by) { return rows_->Flush(by); },
+                                          OwnShareOf(turn.deadline));
+    if (absl::IsDeadlineExceeded(status) && stats().written_rows > written) {
+      status = absl::AbortedError("there is more to write");
+    }
+    if (together) status = group_.Settle(status, turn);
+    if (!absl::IsAborted(status) || (together && !group_.broken().ok())) return status;
+  }
+}
+
+absl::Status JobRank::Flush(const TrainRequest& request) {
+  if (lease_ == 0) return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(WriteRows(request, /*together=*/true));
+  const Turn turn = NextTurn(request);
+  const auto sync = [&]() -> absl::Status {
+    HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
+    return call.backend().Flush(OwnShareOf(turn.deadline));
+  };
+  return group_.Settle(group_.rank() == 0 ? sync() : absl::OkStatus(), turn);
+}
+
+absl::Status JobRank::Release(const TrainRequest& request) {
+  if (lease_ == 0) return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(Flush(request));
+  lease_ = 0;
+  reads_under_lease_ = false;
+  const Turn turn = NextTurn(request);
+  const auto end = [this](Deadline /*by*/) {
+    rows_->EndLease();
+    return absl::OkStatus();
+  };
+  absl::Status status = pipeline_.Await(end, OwnShareOf(turn.deadline));
+  if (keeper_ != nullptr) status.Update(std::exchange(keeper_, {})->End(OwnShareOf(turn.deadline)));
+  return group_.Settle(status, turn);
+}
+
+absl::Status JobRank::Close(const TrainRequest& request) {
+  absl::Status status = Release(request);
+  if (lease_ != 0 && (IsFinal(status) || !group_.broken().ok())) return CloseAlone(request, status);
+  finished_ = lease_ == 0;
+  return status;
+}
+
+// If the ranks cannot close together, each still saves its rows. The lease is then left to lapse,
+// since others may be writing under it.
+absl::Status JobRank::CloseAlone(const TrainRequest& request, const absl::Status& why) {
+  finished_ = WriteRows(request, /*together=*/false).ok() || !rows_->failure().ok();
+  if (finished_ && group_.size() == 1 && keeper_ != nullptr) {
+    keeper_->End(NextTurn(request).deadline).IgnoreError();
+  }
+  return why;
+}
+
+}  // namespace hotrow::internal

@@ -1,0 +1,98 @@
+#ifndef HOTROW_CLIENT_TRAIN_JOB_RANK_H_
+#define HOTROW_CLIENT_TRAIN_JOB_RANK_H_
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "client/train/job_setup.h"
+#include "client/train/lease_keeper.h"
+#include "client/train/train_steps.h"
+
+namespace hotrow::internal {
+
+// A collective call, as one rank makes it.
+struct TrainRequest {
+  RankNote note;
+  std::vector<std::span<float>> results;  // These two are in the order of the batch's parts.
+  std::vector<std::span<const float>> gradients;
+  std::span<float> values;
+  StreamHandle stream = nullptr;
+  Deadline::Clock::duration timeout{};
+
+  StepOutcome outcome = StepOutcome::kSkipped;
+};
+
+// One rank of a running job: it agrees on each call with the others, and carries it out.
+//
+// Whatever decides the course of a call is known to all ranks, so they make the same exchanges. An
+// error that one meets alone is either settled with the others or breaks the group.
+//
+// One thread at a time, except for `stats`.
+class JobRank {
+ public:
+  static absl::StatusOr<std::unique_ptr<JobRank>> Start(Session& session,
+                                                        const std::vector<std::string>& tables,
+                                                        const TrainerOptions& options);
+
+  const RankGroup& group() const { return *job_.group; }
+  std::span<const TableInfo> tables() const { return job_.tables; }
+  LiveBatches& batches() { return batches_; }
+  TrainerStats stats() const;
+
+  void Prefetch(uint64_t number, std::span<const Feature> features, StreamHandle stream);
+  absl::Status CheckForwarded(const OwnBatch& batch) const;
+  absl::Status Run(TrainRequest& request);
+  // Whether a Close has left nothing more to do, even if it failed.
+  bool finished() const { return finished_; }
+
+ private:
+  struct Agreed {
+    std::vector<RankNote> notes;
+    Intent intent;
+  };
+
+  JobRank(Session& session, const TrainerOptions& options, std::unique_ptr<JobSetup> job,
+          std::unique_ptr<CachedRows> rows, std::unique_ptr<Marker> last_call);
+
+  absl::Status AgreeAndCarryOut(TrainRequest& request);
+  absl::StatusOr<Agreed> Agree(RankNote note, const Turn& turn);
+  absl::Status CarryOut(const Agreed& agreed, TrainRequest& request, const Turn& turn);
+  absl::Status Forward(const Agreed& agreed, const TrainRequest& request, const Turn& turn);
+  absl::Status TakeLease(const Turn& turn);
+  absl::Status AwaitRows(const CallBatches& batches, bool train, Deadline deadline);
+  absl::Status Step(const Agreed& agreed, TrainRequest& request, const Turn& turn);
+  absl::Status NoteFaults(const Turn& turn);
+  absl::Status WriteRows(const TrainRequest& request, bool together);
+  absl::Status Flush(const TrainRequest& request);
+  absl::Status Release(const TrainRequest& request);
+  absl::Status Close(const TrainRequest& request);
+  absl::Status CloseAlone(const TrainRequest& request, const absl::Status& why);
+  Deadline OwnShareOf(Deadline deadline) const;
+
+  Session& session_;
+  const bool average_;
+  const std::unique_ptr<JobSetup> setup_;
+  const JobSetup& job_ = *setup_;
+  RankGroup& group_ = *job_.group;
+  const std::unique_ptr<Marker> last_call_;  // Orders calls that come on different streams.
+  const std::unique_ptr<CachedRows> rows_;
+  RowPipeline pipeline_;
+  LiveBatches batches_;
+  TrainSteps steps_;
+  std::unique_ptr<LeaseKeeper> keeper_;  // On rank 0.
+
+  uint64_t lease_ = 0;
+  bool reads_under_lease_ = false;  // Whether every rank's cache has begun the lease.
+  std::optional<uint32_t> non_finite_table_;
+  uint32_t last_leader_ = 0;
+  bool finished_ = false;
+  std::atomic<uint64_t> applied_{0};
+  std::atomic<uint64_t> skipped_{0};
+};
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_TRAIN_JOB_RANK_H_

@@ -1,0 +1,211 @@
+#include "client/train/job_setup.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <random>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/cache/choose_device.h"
+#include "client/train/messages.h"
+#include "common/thread_pool.h"
+#include "common/version.h"
+
+namespace hotrow::internal {
+namespace {
+
+std::string TextVariable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+absl::StatusOr<std::optional<uint32_t>> NumberVariable(const char* name) {
+  const std::string text = TextVariable(name);
+  uint32_t number = 0;
+  if (text.empty()) return std::nullopt;
+  if (absl::SimpleAtoi(text, &number) && number <= INT32_MAX) return number;
+  return Invalid("{} is {}, but must be a whole number", name, Quote(text));
+}
+
+absl::Status FindRank(const TrainerOptions& options, Rendezvous& place) {
+  std::optional<uint32_t> rank = options.rank;
+  std::optional<uint32_t> world_size = options.world_size;
+  if (!world_size) {
+    HOTROW_ASSIGN_OR_RETURN(world_size, NumberVariable("WORLD_SIZE"));
+  }
+  if (!rank && options.world_size != 1U) {
+    HOTROW_ASSIGN_OR_RETURN(rank, NumberVariable("RANK"));
+  }
+  place.rank = rank.value_or(0);
+  place.world_size = world_size.value_or(1);
+  if (place.world_size < 1 || place.world_size > kMaxRanks) {
+    return Invalid("the world size is {}, but must be from 1 to {}", place.world_size, kMaxRanks);
+  }
+  if (!rank && place.world_size > 1) {
+    return Invalid("the world size is {}, but this process has no rank: set RANK",
+                   place.world_size);
+  }
+  if (place.rank >= place.world_size) {
+    return Invalid("the rank is {}, but must be below the world size (WORLD_SIZE), which is {}",
+                   place.rank, place.world_size);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateTrainerOptions(const TrainerOptions& options) {
+  constexpr uint64_t kLeastCacheBytes = 64 * kKiB;
+  constexpr Seconds kShortestLease{1};
+  constexpr Seconds kLongestLease = std::chrono::hours(24);
+  constexpr uint32_t kMostThreads = 1024;
+  if (options.cache_bytes < kLeastCacheBytes) {
+    return Invalid("the cache's size is {}, but must be at least {}",
+                   FormatSize(options.cache_bytes), FormatSize(kLeastCacheBytes));
+  }
+  if (options.publish_interval && !(options.publish_interval->count() >= 0.001)) {
+    return Invalid("publish_interval is {} s, but must be at least 0.001 s",
+                   options.publish_interval->count());
+  }
+  if (!(options.lease_duration.count() >= kShortestLease.count()) ||
+      options.lease_duration > kLongestLease) {
+    return Invalid("lease_duration is {} s, but must be from {} to {} s",
+                   options.lease_duration.count(), kShortestLease.count(), kLongestLease.count());
+  }
+  if (options.threads > kMostThreads) {
+    return Invalid("threads is {}, but may be {} at most", options.threads, kMostThreads);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FindTables(const Session::Call& call, std::vector<std::string> names,
+                        std::vector<TableInfo>& tables) {
+  if (names.empty()) return Invalid("a trainer needs at least one table");
+  std::ranges::sort(names);
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  for (const std::string& name : names) {
+    HOTROW_RETURN_IF_ERROR(ValidateTableName(name));
+    HOTROW_ASSIGN_OR_RETURN(tables.emplace_back(), call.backend().GetTable(name, call.deadline()));
+    if (tables.back().spec.optimizer != Optimizer::kNone) continue;
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "table {} has no optimizer, so it cannot be trained: read it through a Cache",
+                 Quote(name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OpenTrainDevice(const TrainerOptions& options, JobSetup& job) {
+  HOTROW_ASSIGN_OR_RETURN(const auto local_rank, NumberVariable("LOCAL_RANK"));
+  HOTROW_ASSIGN_OR_RETURN(const auto local_ranks, NumberVariable("LOCAL_WORLD_SIZE"));
+  const size_t cores = AvailableCores() / std::max(local_ranks.value_or(1), 1U);
+  TrainDeviceOptions device = {.threads = options.threads != 0 ? options.threads
+                                                               : std::max<uint32_t>(cores, 1)};
+  for (const TableInfo& table : job.tables) device.tables.push_back(table.spec);
+  const auto open_gpu = [&](int ordinal) -> absl::Status {
+    HOTROW_ASSIGN_OR_RETURN(job.device, OpenCudaTrainDevice(ordinal, device));
+    return absl::OkStatus();
+  };
+  const int ordinal = local_rank ? static_cast<int>(*local_rank) : -1;
+  HOTROW_ASSIGN_OR_RETURN(DeviceChoice choice, ChooseGpuOrCpu(options.device, ordinal, open_gpu));
+  job.warning = std::move(choice.warning);
+  if (!choice.on_gpu) job.device = OpenCpuTrainDevice(device);
+  return absl::OkStatus();
+}
+
+LeaseTerms TermsOfJob(const std::string& name, const TrainerOptions& options) {
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  std::random_device random;
+  return {.job = name.empty() ? fmt::format("job-{:08x}{:08x}", random(), random()) : name,
+          .holder = fmt::format("{}, pid {}", host, getpid()),
+          .duration = std::chrono::ceil<std::chrono::milliseconds>(options.lease_duration)};
+}
+
+// Each message has a rank's status, and then its settings as lines that say what it has.
+absl::Status CompareRanks(std::span<const std::string> messages) {
+  std::vector<std::vector<std::string>> lines;
+  for (size_t rank = 0; rank < messages.size(); ++rank) {
+    Decoder in(messages[rank]);
+    absl::Status status;
+    std::string text;
+    if (!ReadStatus(in, status) || !ReadCounted(in, text)) return Garbled(rank);
+    HOTROW_RETURN_IF_ERROR(OfRank(rank, messages.size(), status));
+    if (rank > 0 && messages[rank] == messages[0]) continue;
+    lines.push_back(absl::StrSplit(text, '\n'));
+    if (rank == 0) continue;
+    const auto [first, other] = std::ranges::mismatch(lines[0], lines[1]);
+    if (first == lines[0].end() || other == lines[1].end()) return Garbled(rank);
+    return Invalid("the ranks disagree: rank 0 has {}, but rank {} has {}", *first, rank, *other);
+  }
+  return absl::OkStatus();
+}
+
+std::string RankMessage(const absl::Status& status, const std::string& lines) {
+  std::string message;
+  AppendStatus(status, message);
+  AppendCounted(lines, message);
+  return message;
+}
+
+// What must agree before the ranks can connect.
+std::string Greeting(const absl::Status& status, const JobSetup& job) {
+  if (!status.ok()) return RankMessage(status, "");
+  std::string device = job.device->name() == "cpu" ? "the CPU" : "a GPU";
+  return RankMessage(status, fmt::format("hotrow {}\nits rows on {}", kVersion, device));
+}
+
+std::string Settings(const JobSetup& job, const TrainerOptions& options) {
+  std::string lines = fmt::format("average_gradients {}\n", options.average_gradients);
+  for (const TableInfo& table : job.tables) {
+    const std::string name = Quote(table.name);
+    lines += fmt::format("table {0}\ngeneration {1} of table {0}\nlr {2} for table {0}\n", name,
+                         table.generation, table.spec.lr);
+  }
+  return RankMessage(absl::OkStatus(), lines + "no more tables");
+}
+
+}  // namespace
+
+absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::string>& tables,
+                                  const TrainerOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(options.timeout));
+  Rendezvous place = {.store_host = call.backend().ServerHost()};
+  HOTROW_RETURN_IF_ERROR(FindRank(options, place));
+  const std::string name = options.job.empty() ? TextVariable("HOTROW_JOB") : options.job;
+
+  JobSetup job;
+  absl::Status status = ValidateTrainerOptions(options);
+  if (name.size() > kMaxJobNameBytes) {
+    return Invalid("the job's name has {} bytes, but may have {} at most", name.size(),
+                   kMaxJobNameBytes);
+  }
+  if (status.ok()) status = FindTables(call, tables, job.tables);
+  if (status.ok()) status = OpenTrainDevice(options, job);
+  if (status.ok()) job.lease = TermsOfJob(name, options);
+
+  std::unique_ptr<Communicator> communicator;
+  if (place.world_size > 1) {
+    // A launcher gives each job an address of its own, which tells unnamed ones apart.
+    const std::string meeting =
+        name.empty() ? TextVariable("MASTER_ADDR") + ":" + TextVariable("MASTER_PORT") : name;
+    place.meet = [&](std::string_view mine) {
+      return call.backend().Meet({meeting, place.rank, place.world_size, std::string(mine)},
+                                 call.deadline());
+    };
+    const absl::StatusOr<std::vector<std::string>> greetings = place.meet(Greeting(status, job));
+    if (!greetings.ok()) return status.ok() ? greetings.status() : status;
+    HOTROW_RETURN_IF_ERROR(CompareRanks(*greetings));
+    HOTROW_RETURN_IF_ERROR(status);
+    HOTROW_ASSIGN_OR_RETURN(communicator, job.device->Connect(place, call.deadline()));
+  }
+  HOTROW_RETURN_IF_ERROR(status);
+  job.group = std::make_unique<RankGroup>(*job.device, place.rank, place.world_size,
+                                          std::move(communicator));
+  HOTROW_ASSIGN_OR_RETURN(const auto settings,
+                          job.group->Exchange(std::vector(place.world_size, Settings(job, options)),
+                                              {job.device->side_stream(), call.deadline()}));
+  HOTROW_RETURN_IF_ERROR(CompareRanks(settings));
+  return job;
+}
+
+}  // namespace hotrow::internal

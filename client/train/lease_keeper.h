@@ -1,0 +1,48 @@
+#ifndef HOTROW_CLIENT_TRAIN_LEASE_KEEPER_H_
+#define HOTROW_CLIENT_TRAIN_LEASE_KEEPER_H_
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <thread>
+
+#include "client/session.h"
+#include "common/backend.h"
+#include "common/mutex.h"
+
+namespace hotrow::internal {
+
+// Holds a job's write lease, and renews it in the background.
+class LeaseKeeper {
+ public:
+  // `on_loss` is called, on another thread, if the lease is broken or taken over.
+  static absl::StatusOr<std::unique_ptr<LeaseKeeper>> Take(
+      Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms,
+      std::function<void(const absl::Status&)> on_loss, Deadline deadline);
+
+  ~LeaseKeeper();  // Without End, the lease is left to lapse.
+
+  uint64_t token() const { return token_; }
+
+  absl::Status End(Deadline deadline);
+
+ private:
+  LeaseKeeper(Session& session, std::span<const TableInfo> tables, uint64_t token)
+      : session_(session), tables_(tables), token_(token) {}
+
+  // Returns why the lease was lost, or OK once stopped.
+  absl::Status Renew(Deadline::Clock::duration period);
+  void Stop();
+
+  Session& session_;
+  const std::span<const TableInfo> tables_;
+  const uint64_t token_;
+  Mutex mutex_;
+  CondVar stopped_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_TRAIN_LEASE_KEEPER_H_

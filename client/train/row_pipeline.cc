@@ -1,0 +1,115 @@
+#include "client/train/row_pipeline.h"
+
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+using PipelineClock = Deadline::Clock;
+
+absl::Status AwaitJob(const std::shared_future<absl::Status>& job, Deadline deadline) {
+  if (job.wait_until(deadline.when()) == std::future_status::ready) return job.get();
+  return absl::DeadlineExceededError(
+      "the deadline passed while waiting for the store to give or take rows");
+}
+
+}  // namespace
+
+RowPipeline::RowPipeline(CachedRows& rows, std::optional<Seconds> publish_interval, Seconds timeout)
+    : rows_(rows),
+      publish_interval_(publish_interval ? std::optional(OnClock(*publish_interval))
+                                         : std::nullopt),
+      timeout_(OnClock(timeout)),
+      next_round_(Deadline::After(publish_interval_.value_or(PipelineClock::duration::max()))),
+      thread_([this] { Run(); }) {}
+
+RowPipeline::~RowPipeline() {
+  {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+    queued_.NotifyOne();
+  }
+  thread_.join();
+}
+
+void RowPipeline::Admit(std::vector<std::shared_ptr<Claim>> claims) {
+  const std::shared_future<absl::Status> admission = Queue([this, claims](Deadline deadline) {
+    const PipelineClock::time_point start = PipelineClock::now();
+    absl::Status status = rows_.Admit(claims, deadline);
+    fetching_ += (PipelineClock::now() - start).count();
+    return status;
+  });
+  for (const std::shared_ptr<Claim>& claim : claims) claim->admission = admission;
+}
+
+void RowPipeline::MarkStepped(std::shared_ptr<Claim> claim) {
+  Queue([this, claim = std::move(claim)](Deadline /*deadline*/) {
+    rows_.MarkStepped(*claim);
+    return absl::OkStatus();
+  });
+}
+
+void RowPipeline::Unpin(std::shared_ptr<Claim> claim) {
+  Queue([this, claim = std::move(claim)](Deadline /*deadline*/) {
+    rows_.Unpin(claim);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status RowPipeline::AwaitAdmission(const Claim& claim, Deadline deadline) {
+  const PipelineClock::time_point start = PipelineClock::now();
+  const absl::Status status = AwaitJob(claim.admission, deadline);
+  waiting_ += (PipelineClock::now() - start).count();
+  return status.ok() ? claim.status : status;
+}
+
+absl::Status RowPipeline::Await(std::function<absl::Status(Deadline)> job, Deadline deadline) {
+  // The job gets the caller's deadline, and a moment more in which to say what kept it.
+  const auto queued = Queue([job = std::move(job), deadline](Deadline) { return job(deadline); });
+  return AwaitJob(queued, Deadline::After(deadline.remaining() + std::chrono::milliseconds(20)));
+}
+
+void RowPipeline::AddStats(TrainerStats& stats) const {
+  stats.fetching = PipelineClock::duration(fetching_.load());
+  stats.waiting = PipelineClock::duration(waiting_.load());
+}
+
+std::shared_future<absl::Status> RowPipeline::Queue(std::function<absl::Status(Deadline)> job) {
+  Job queued = {.run = std::move(job)};
+  std::shared_future<absl::Status> result = queued.result.get_future();
+  const MutexLock lock(mutex_);
+  jobs_.push_back(std::move(queued));
+  queued_.NotifyOne();
+  return result;
+}
+
+void RowPipeline::Run() {
+  for (;;) {
+    const Deadline more_to_publish = Publish();
+    Job job;
+    {
+      const MutexLock lock(mutex_);
+      if (!stopping_ && jobs_.empty()) queued_.WaitUntil(mutex_, more_to_publish);
+      if (stopping_) return;
+      if (jobs_.empty()) continue;
+      job = std::move(jobs_.front());
+      jobs_.pop_front();
+    }
+    job.result.set_value(job.run(Deadline::After(timeout_)));
+  }
+}
+
+Deadline RowPipeline::Publish() {
+  if (!publishing_from_) {
+    if (!next_round_.expired()) return next_round_;
+    next_round_ = Deadline::After(publish_interval_.value_or(PipelineClock::duration::max()));
+    publishing_from_ = 0;
+  }
+  // A failure that lasts is the writer's, which the next call reports.
+  const RowId from = *publishing_from_;
+  publishing_from_ = rows_.Publish(from, Deadline::After(timeout_)).value_or(std::nullopt);
+  if (!publishing_from_) return next_round_;
+  return Deadline::After(std::chrono::milliseconds(*publishing_from_ == from ? 1 : 0));
+}
+
+}  // namespace hotrow::internal

@@ -1,0 +1,66 @@
+#ifndef HOTROW_CLIENT_TRAIN_ROW_PIPELINE_H_
+#define HOTROW_CLIENT_TRAIN_ROW_PIPELINE_H_
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "client/train/cached_rows.h"
+#include "common/mutex.h"
+
+namespace hotrow::internal {
+
+// The thread that runs a trainer's CachedRows beside its steps. It does what it is asked in order,
+// and between those jobs publishes dirty rows. One thread at a time calls it.
+class RowPipeline {
+ public:
+  // A job has `timeout` from when it starts.
+  RowPipeline(CachedRows& rows, std::optional<Seconds> publish_interval, Seconds timeout);
+  ~RowPipeline();  // Abandons the jobs that have not started.
+
+  // These return at once.
+  void Admit(std::vector<std::shared_ptr<Claim>> claims);
+  void MarkStepped(std::shared_ptr<Claim> claim);
+  void Unpin(std::shared_ptr<Claim> claim);
+
+  absl::Status AwaitAdmission(const Claim& claim, Deadline deadline);
+
+  // Runs `job` after the others, and waits for it. It goes on if the deadline passes first.
+  absl::Status Await(std::function<absl::Status(Deadline)> job, Deadline deadline);
+
+  void AddStats(TrainerStats& stats) const;
+
+ private:
+  struct Job {
+    std::function<absl::Status(Deadline)> run;
+    std::promise<absl::Status> result;
+  };
+
+  std::shared_future<absl::Status> Queue(std::function<absl::Status(Deadline)> job);
+  void Run();
+  // Does a piece of the publishing that is due, and returns when there will be more.
+  Deadline Publish();
+
+  CachedRows& rows_;
+  const std::optional<Deadline::Clock::duration> publish_interval_;
+  const Deadline::Clock::duration timeout_;
+  Deadline next_round_;
+  std::optional<RowId> publishing_from_;
+  std::atomic<Deadline::Clock::rep> fetching_{0};
+  std::atomic<Deadline::Clock::rep> waiting_{0};
+
+  Mutex mutex_;
+  CondVar queued_;
+  std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_TRAIN_ROW_PIPELINE_H_

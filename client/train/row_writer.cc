@@ -1,0 +1,153 @@
+#include "client/train/row_writer.h"
+
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+// Calls visit(table, key, copy) for each row of a list that has been arranged.
+template <typename Visit>
+void ForEachCopy(const RowList& rows, const Visit& visit) {
+  for (const RowList::Section& section : rows.sections()) {
+    for (size_t i = 0; i < section.keys.size(); ++i) {
+      visit(section.table, section.keys[i], section.run.packed + i * section.run.words);
+    }
+  }
+}
+
+}  // namespace
+
+RowWriter::RowWriter(Session& session, TrainDevice& device, std::span<const TableInfo> tables,
+                     size_t most_parcels)
+    : session_(session),
+      device_(device),
+      tables_(tables),
+      most_parcels_(most_parcels),
+      thread_([this] { Run(); }) {}
+
+RowWriter::~RowWriter() {
+  {
+    const MutexLock lock(mutex_);
+    stopping_ = true;
+    changed_.NotifyAll();
+  }
+  thread_.join();
+}
+
+absl::Status RowWriter::failure() const {
+  const MutexLock lock(mutex_);
+  return failure_;
+}
+
+void RowWriter::Fail(const absl::Status& why) {
+  const MutexLock lock(mutex_);
+  failure_.Update(why);
+  changed_.NotifyAll();
+}
+
+absl::Status RowWriter::Open(Deadline deadline) {
+  HOTROW_RETURN_IF_ERROR(AwaitAtMost(most_parcels_ - 1, deadline));
+  if (spare_.empty()) {
+    Parcel parcel = {RowList(tables_)};
+    HOTROW_ASSIGN_OR_RETURN(parcel.buffer,
+                            device_.Allocate(Memory::kStaging, RowList::kBufferFloats));
+    HOTROW_ASSIGN_OR_RETURN(parcel.gathered, device_.NewMarker());
+    spare_.push_back(std::make_unique<Parcel>(std::move(parcel)));
+  }
+  open_ = std::move(spare_.back());
+  spare_.pop_back();
+  return absl::OkStatus();
+}
+
+absl::Status RowWriter::Ship(uint64_t lease) {
+  if (open_ == nullptr) return absl::OkStatus();
+  std::unique_ptr<Parcel> parcel = std::move(open_);
+  parcel->lease = lease;
+  parcel->rows.Arrange(parcel->buffer->data());
+  absl::Status gathered = device_.Gather(parcel->rows.runs(), device_.side_stream());
+  if (gathered.ok()) gathered = parcel->gathered->Set(device_.side_stream());
+  ForEachCopy(parcel->rows, [&](uint32_t table, Key key, float* copy) {
+    unacknowledged_[{table, key}] = copy;
+  });
+  const MutexLock lock(mutex_);
+  failure_.Update(gathered);
+  queue_.push_back(parcel.get());
+  shipped_.push_back(std::move(parcel));
+  changed_.NotifyAll();
+  return failure_;
+}
+
+size_t RowWriter::Collect() {
+  const size_t queued = [&] {
+    const MutexLock lock(mutex_);
+    return queue_.size();
+  }();
+  for (; shipped_.size() > queued; shipped_.pop_front()) {
+    ForEachCopy(shipped_.front()->rows, [&](uint32_t table, Key key, const float* copy) {
+      const auto newest = unacknowledged_.find({table, key});
+      if (newest->second == copy) unacknowledged_.erase(newest);
+    });
+    shipped_.front()->rows.Clear();
+    spare_.push_back(std::move(shipped_.front()));
+  }
+  return queued;
+}
+
+absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {
+  {
+    const MutexLock lock(mutex_);
+    while (failure_.ok() && queue_.size() > parcels) {
+      if (changed_.WaitUntil(mutex_, deadline)) continue;
+      return Error(absl::StatusCode::kDeadlineExceeded,
+                   "the deadline passed before the store took the changed rows, which are kept{}{}",
+                   last_attempt_.ok() ? "" : ": ", Message(last_attempt_));
+    }
+    HOTROW_RETURN_IF_ERROR(failure_);
+  }
+  Collect();
+  return absl::OkStatus();
+}
+
+void RowWriter::Run() {
+  const MutexLock lock(mutex_);
+  while (!stopping_) {
+    if (queue_.empty() || !failure_.ok()) {
+      changed_.Wait(mutex_);
+      continue;
+    }
+    const Parcel& parcel = *queue_.front();
+    mutex_.Unlock();
+    absl::Status status = Send(parcel);
+    mutex_.Lock();
+    last_attempt_ = std::move(status);
+    if (last_attempt_.ok()) {
+      written_rows_ += parcel.rows.size();
+      queue_.pop_front();
+    } else if (IsFinal(last_attempt_)) {
+      failure_ = Annotate(last_attempt_, "the trainer can no longer write its rows");
+    } else if (!stopping_) {
+      changed_.WaitUntil(mutex_, Deadline::After(std::chrono::milliseconds(100)));
+    }
+    changed_.NotifyAll();
+  }
+}
+
+absl::Status RowWriter::Send(const Parcel& parcel) {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
+  HOTROW_RETURN_IF_ERROR(parcel.gathered->Wait(call.deadline()));
+  std::vector<WritePart> parts;
+  for (const RowList::Section& section : parcel.rows.sections()) {
+    parts.push_back({.table = &tables_[section.table],
+                     .op = WriteOp::kAssignFullRow,
+                     .keys = section.keys,
+                     .rows = {section.run.packed, section.keys.size() * section.run.words},
+                     .lease = parcel.lease});
+  }
+  absl::Status status = call.backend().Write(parts, call.deadline());
+  for (const auto& listener : session_.Listeners()) {
+    for (const WritePart& part : parts) listener->OnWrite(part.table->generation, part.keys);
+  }
+  return status;
+}
+
+}  // namespace hotrow::internal

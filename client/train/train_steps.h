@@ -1,0 +1,69 @@
+#ifndef HOTROW_CLIENT_TRAIN_TRAIN_STEPS_H_
+#define HOTROW_CLIENT_TRAIN_TRAIN_STEPS_H_
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "client/train/live_batches.h"
+
+namespace hotrow::internal {
+
+// The work of forward passes, backward passes and steps, once the ranks have agreed on them and the
+// rows are cached. Owners send the rows of distinct keys, and get back a summed gradient for each.
+// They add those up, by backward pass and then by rank, and step their rows in place. A lone rank
+// pools straight from its cache, and after one backward pass sums and steps in one go.
+//
+// An error is this rank's alone. One thread at a time.
+class TrainSteps {
+ public:
+  TrainSteps(TrainDevice& device, RankGroup& group, CachedRows& rows, RowPipeline& pipeline,
+             std::span<const TableInfo> tables);
+
+  // Arrays are in the order of the batch's parts.
+  absl::Status Forward(const CallBatches& batches, std::span<const std::span<float>> results,
+                       const Turn& turn);
+  absl::Status Backward(CallBatches batches, std::span<const std::span<const float>> gradients,
+                        const Turn& turn);
+
+  bool has_gradients() const { return !passes_.empty(); }
+  void DiscardGradients() { passes_.clear(); }
+  // Uses up the gradients.
+  absl::Status Step(std::span<const double> lrs, float divisor, const Turn& turn);
+
+ private:
+  // One side of an exchange: where each rank's floats lie in a buffer.
+  struct Shares {
+    std::vector<size_t> floats;
+    std::vector<float*> starts;
+
+    size_t total() const;
+    void PlaceAt(float* buffer);
+  };
+
+  // What this rank asks of each owner for its own batch, and what each rank asks of this one.
+  Shares Asked(const OwnBatch* batch, std::span<const uint32_t> widths) const;
+  static Shares Owned(const CallBatches& batches, std::span<const uint32_t> widths);
+  absl::Status Swap(const Shares& out, const Shares& in, const Turn& turn);
+
+  absl::Status SendGradients(size_t pass, const Shares& in, const Turn& turn);
+  absl::Status MergeAndStep(std::span<const double> lrs, float divisor, const Turn& turn);
+
+  TrainDevice& device_;
+  RankGroup& group_;
+  CachedRows& rows_;
+  RowPipeline& pipeline_;
+  const std::span<const TableInfo> tables_;
+  std::vector<uint32_t> value_words_;
+  std::vector<uint32_t> dims_;
+
+  std::vector<CallBatches> passes_;
+  std::vector<ScratchBuffer> kept_;  // The gradients of each pass.
+  ScratchBuffer asked_{device_};
+  ScratchBuffer owned_{device_};
+  std::unique_ptr<DeviceBatch> merged_;  // Of the keys that the passes have asked of this rank.
+};
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_TRAIN_TRAIN_STEPS_H_

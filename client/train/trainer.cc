@@ -1,0 +1,67 @@
+#include "hotrow/trainer.h"
+
+#include "client/train/trainer_core.h"
+#include "hotrow/store.h"
+
+namespace hotrow {
+
+using internal::TrainCall;
+
+absl::StatusOr<Trainer> Store::CreateTrainer(const std::vector<std::string>& tables,
+                                             const TrainerOptions& options) const {
+  HOTROW_ASSIGN_OR_RETURN(auto core, internal::TrainerCore::Create(session_, tables, options));
+  return Trainer(std::move(core));
+}
+
+uint32_t Trainer::rank() const { return core_->rank(); }
+
+uint32_t Trainer::world_size() const { return core_->world_size(); }
+
+Batch Trainer::Prefetch(const std::vector<Feature>& features,
+                        const TrainCallOptions& options) const {
+  return core_->Prefetch(features, options.stream);
+}
+
+absl::Status Trainer::Forward(const Batch& batch, const std::vector<std::span<float>>& rows,
+                              const TrainCallOptions& options) const {
+  return core_->Forward(TrainCall::kForward, batch, rows, options);
+}
+
+absl::Status Trainer::Evaluate(const Batch& batch, const std::vector<std::span<float>>& rows,
+                               const TrainCallOptions& options) const {
+  return core_->Forward(TrainCall::kEvaluate, batch, rows, options);
+}
+
+absl::Status Trainer::Backward(const Batch& batch,
+                               const std::vector<std::span<const float>>& gradients,
+                               const TrainCallOptions& options) const {
+  return core_->Backward(batch, gradients, options);
+}
+
+absl::StatusOr<StepOutcome> Trainer::Step(const StepOptions& options) const {
+  return core_->Step(options);
+}
+
+absl::Status Trainer::AllReduce(std::span<float> values, const TrainCallOptions& options) const {
+  return core_->Plain(TrainCall::kAllReduce, values, options);
+}
+
+absl::Status Trainer::Join(std::span<float> dense_weights, const TrainCallOptions& options) const {
+  return core_->Plain(TrainCall::kJoin, dense_weights, options);
+}
+
+absl::Status Trainer::Flush(const CallOptions& options) const {
+  return core_->Plain(TrainCall::kFlush, {}, {options.timeout});
+}
+
+absl::Status Trainer::Release(const CallOptions& options) const {
+  return core_->Plain(TrainCall::kRelease, {}, {options.timeout});
+}
+
+absl::Status Trainer::Close(const CallOptions& options) const {
+  return core_->Close(options.timeout);
+}
+
+TrainerStats Trainer::stats() const { return core_->stats(); }
+
+}  // namespace hotrow
