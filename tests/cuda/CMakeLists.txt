@@ -46,9 +46,13 @@ hotrow_add_emulated_sources(emulator_test ../emulator/emulator_test.cu)
 # Builds the emulated tests with FROM replaced by TO in a file of client/cuda/, and checks that TEST
 # then fails with SYMPTOM. The mutant's object comes first, so the linker never takes the original.
 function(hotrow_mutant name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILE;FROM;TO;TEST;SYMPTOM" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILE;FROM;TO;TEST;SYMPTOM" "SUITES")
+  if(NOT arg_SUITES)
+    set(arg_SUITES cache_suite emulated_gpu_suite)
+  endif()
   set(source ${PROJECT_SOURCE_DIR}/client/cuda/${arg_FILE})
-  set(mutant ${CMAKE_CURRENT_BINARY_DIR}/${name}_${arg_FILE})
+  cmake_path(GET source FILENAME file)
+  set(mutant ${CMAKE_CURRENT_BINARY_DIR}/${name}_${file})
   set(scripts ${CMAKE_CURRENT_SOURCE_DIR})
   add_custom_command(
     OUTPUT ${mutant}
@@ -60,8 +64,7 @@ function(hotrow_mutant name)
   add_custom_target(mutate_${name} DEPENDS ${mutant})
   add_dependencies(mutant_${name} mutate_${name})
   hotrow_add_emulated_sources(mutant_${name} ${mutant})
-  target_link_libraries(mutant_${name} PRIVATE cache_suite emulated_gpu_suite
-                                               hotrow_cuda_emulated GTest::gtest_main)
+  target_link_libraries(mutant_${name} PRIVATE ${arg_SUITES} hotrow_cuda_emulated GTest::gtest_main)
   add_test(NAME MutantIsCaught.${name}
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:mutant_${name}> -DTEST=${arg_TEST}
                    -DSYMPTOM=${arg_SYMPTOM} -P ${scripts}/expect_failure.cmake)
@@ -79,3 +82,5 @@ hotrow_mutant(EarlySlotReuse FILE updater.cc
   FROM "lookups_.OldestEpoch()" TO "UINT64_MAX"
   TEST "EmulatedGpuTest.ALookupStoppedHalfwayKeepsItsSlotsAndHoldsUpNoUpdate"
   SYMPTOM "isn't equal to -1")
+
+include(train.cmake)

@@ -25,7 +25,7 @@ __device__ __forceinline__ void UnpackRows(const PartResult& job, const Team& te
     for (uint32_t i = 0; i < kCopiesPerThread; ++i)
       from[i] = sources[i] + WordsOf(job.dtype, column);
     Quad words[kCopiesPerThread];
-    LoadQuads(from, WordsOf(job.dtype, width), words);
+    LoadQuads(from, job.keys - first, WordsOf(job.dtype, width), words);
 #pragma unroll
     for (uint32_t i = 0; i < kCopiesPerThread; ++i) {
       if (first + i >= job.keys) continue;

@@ -72,10 +72,11 @@ __device__ __forceinline__ Quad Divided(Quad quad, float divisor) {
   return quad;
 }
 
-// Reads `width` words at each address that is not null, all before any is used.
+// Reads `width` words at each of the first `count` addresses, all before any is used. The others
+// count for alignment too, or the compiler would find the addresses one after another.
 template <uint32_t kCount>
-__device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], uint32_t width,
-                                          Quad (&quads)[kCount]) {
+__device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], uint32_t count,
+                                          uint32_t width, Quad (&quads)[kCount]) {
   uintptr_t address_bits = 0;
 #pragma unroll
   for (uint32_t i = 0; i < kCount; ++i) {
@@ -85,7 +86,7 @@ __device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], ui
   if (width == kQuad && address_bits % sizeof(float4) == 0) {
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
-      if (from[i] == nullptr) continue;
+      if (i >= count) continue;
       const float4 all = Load(reinterpret_cast<const float4*>(from[i]));
       quads[i] = {{all.x, all.y, all.z, all.w}};
     }
@@ -95,14 +96,14 @@ __device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], ui
   for (uint32_t i = 0; i < kCount; ++i) {
 #pragma unroll
     for (uint32_t j = 0; j < kQuad; ++j) {
-      if (from[i] != nullptr && j < width) quads[i].v[j] = Load(from[i] + j);
+      if (i < count && j < width) quads[i].v[j] = Load(from[i] + j);
     }
   }
 }
 
 __device__ __forceinline__ Quad LoadQuad(const float* from, uint32_t width) {
   Quad quad[1];
-  LoadQuads({from}, width, quad);
+  LoadQuads({from}, 1, width, quad);
   return quad[0];
 }
 
@@ -151,11 +152,11 @@ __device__ __forceinline__ Quad AddUp(uint32_t begin, uint32_t end, Dtype dtype,
     for (uint32_t i = 0; i < kInFlight; ++i) {
       // Asking for the last one again keeps branches from between the loads.
       const Addend next = addend(Least(first + i, end - 1));
-      from[i] = first + i < end ? next.row + WordsOf(dtype, column) : nullptr;
+      from[i] = next.row + WordsOf(dtype, column);
       weights[i] = next.weight;
     }
     Quad words[kInFlight];
-    LoadQuads(from, WordsOf(dtype, width), words);
+    LoadQuads(from, end - first, WordsOf(dtype, width), words);
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (first + i >= end) continue;
