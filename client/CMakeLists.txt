@@ -30,8 +30,10 @@ add_library(hotrow_client STATIC
   remote/key_split.cc
   remote/remote_backend.cc
   remote/remote_cluster.cc
+  remote/request_ids.cc
   remote/router.cc
   remote/row_calls.cc
+  remote/training_calls.cc
   session.cc
   store.cc
   table.cc

@@ -9,7 +9,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory
   return engine::Engine::Open({.directory = std::string(directory),
                                .memory_bytes = options.memory_bytes,
                                .durability = options.durability,
-                               .threads = options.threads});
+                               .threads = options.threads,
+                               .embedded = true});
 }
 
 }  // namespace hotrow::internal

@@ -1,5 +1,7 @@
 #include "hotrow/store.h"
 
+#include <algorithm>
+
 #include "client/cache/worker_cache.h"
 #include "client/embedded.h"
 #include "client/remote/remote_backend.h"
@@ -82,6 +84,8 @@ absl::Status Store::DropTable(std::string_view name, const CallOptions& options)
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   HOTROW_ASSIGN_OR_RETURN(const TableInfo info, FindTable(call, name));
   const absl::Status status = call.backend().DropTable(info, call.deadline());
+  if (absl::IsFailedPrecondition(status) && OutcomeOf(status) == WriteOutcome::kNotApplied)
+    return status;
   for (const auto& listener : session_->Listeners()) listener->OnDrop(info.generation);
   return StateIfUnknown(status);
 }
@@ -96,6 +100,35 @@ absl::StatusOr<Cache> Store::CreateCache(const std::vector<std::string>& tables,
   HOTROW_ASSIGN_OR_RETURN(auto cache,
                           internal::WorkerCache::Create(session_, std::move(infos), options));
   return Cache(std::move(cache));
+}
+
+absl::StatusOr<std::vector<LeaseInfo>> Store::ListLeases(const CallOptions& options) const {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
+  return call.backend().ListLeases(call.deadline());
+}
+
+absl::StatusOr<std::vector<LeaseInfo>> Store::BreakLease(const LeaseChoice& choice,
+                                                         const CallOptions& options) const {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
+  const bool by_table = !choice.table.empty();
+  if (by_table == !choice.job.empty()) return Invalid("choose a lease by either a table or a job");
+  if (by_table) HOTROW_RETURN_IF_ERROR(FindTable(call, choice.table).status());
+  HOTROW_ASSIGN_OR_RETURN(std::vector<LeaseInfo> leases,
+                          call.backend().ListLeases(call.deadline()));
+  std::erase_if(leases, [&](const LeaseInfo& lease) {
+    return by_table ? !std::ranges::binary_search(lease.tables, choice.table)
+                    : lease.job != choice.job;
+  });
+  if (leases.empty()) {
+    return Error(absl::StatusCode::kNotFound, "{} {} has no write lease",
+                 by_table ? "table" : "job", Quote(by_table ? choice.table : choice.job));
+  }
+  for (const LeaseInfo& lease : leases) {
+    HOTROW_RETURN_IF_ERROR(Annotate(
+        call.backend().BreakLease(lease.token, call.deadline()),
+        fmt::format("the lease of job {} may be broken in only some shards", Quote(lease.job))));
+  }
+  return leases;
 }
 
 absl::Status Store::Flush(const CallOptions& options) const {

@@ -19,6 +19,7 @@ add_library(hotrow_common STATIC
   status.cc
   table_spec.cc
   thread_pool.cc
+  training_backend.cc
   write_checks.cc
 )
 target_include_directories(hotrow_common PUBLIC ${PROJECT_SOURCE_DIR} include)

@@ -6,7 +6,12 @@ add_library(hotrow_engine STATIC
   engine/engine_options.cc
   engine/engine_replicas.cc
   engine/expirer.cc
+  engine/gathering.cc
   engine/housekeeper.cc
+  engine/lease_book.cc
+  engine/lease_judge.cc
+  engine/lease_timers.cc
+  engine/meeting_room.cc
   engine/prepared_write.cc
   engine/reclaimer.cc
   engine/record_builder.cc

@@ -15,6 +15,8 @@ namespace hotrow::wire {
 
 inline constexpr int32_t kProtocolVersion = 1;
 
+inline constexpr size_t kMostGivenUp = 256;  // In one RequestId.
+
 using Settings = std::map<std::string, std::string>;
 
 // An Unavailable error from a server that is well, but has refused a call for want of room. The

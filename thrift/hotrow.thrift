@@ -47,6 +47,9 @@ struct RequestId {
   1: ClientId client
   2: i64 sequence           // From 1. With 0 the write is applied each time it is sent.
   3: i64 oldest_unfinished  // The client will never again send a lower sequence.
+  // Requests that must not be applied after this one, at most 256. Each is 32 bytes: the two fields
+  // of a client id, a sequence and an oldest_unfinished.
+  4: binary given_up
 }
 
 struct ReadPart {
@@ -67,6 +70,7 @@ struct WritePart {
   3: binary keys
   4: binary rows
   5: optional double lr
+  6: i64 lease  // The token of the write lease that the writer holds, or 0.
 }
 
 struct ScanPage {
@@ -86,6 +90,56 @@ struct ChangePage {
   1: i32 shards
   2: list<TableChanges> tables  // These two have one for each of the poll's.
   3: binary cursors
+}
+
+// From here to MeetingAnswer, the fields are those of common/training_backend.h.
+
+struct LeaseTerms {
+  1: string job
+  2: string holder
+  3: i64 duration_ms
+}
+
+struct LeaseChange {
+  1: i64 token
+  2: i8 ending  // 0 takes the lease, 1 ends it, 2 breaks it.
+  3: LeaseTerms terms
+  4: list<TableRef> tables
+}
+
+struct HeldLease {
+  1: i64 token
+  2: LeaseTerms terms
+  3: list<TableRef> tables
+  4: i64 remaining_ms
+  5: i32 shards
+}
+
+struct LeaseSurvey {
+  1: i32 shards
+  2: i64 highest_token
+  3: list<HeldLease> leases
+}
+
+struct MeetingQuestion {
+  1: string name
+  2: i32 rank
+  3: i32 world_size
+  4: i64 ticket
+  5: optional binary payload
+  6: i64 roll_call
+  7: i64 earlier_roll_call
+}
+
+struct MeetingPayload {
+  1: binary bytes
+}
+
+struct MeetingAnswer {
+  1: i8 state
+  2: i64 roll_call
+  3: string obstacle
+  4: list<MeetingPayload> payloads  // From first_rank on, as many as fit a reply.
 }
 
 struct TableStatus {
@@ -246,6 +300,16 @@ service Hotrow {
   i64 countRows(1: Call call, 2: TableRef table) throws (1: Failure failure)
 
   ChangePage pollChanges(1: Call call, 2: list<TableRef> tables, 3: binary cursors, 4: i32 wait_ms)
+      throws (1: Failure failure)
+
+  // `shards` are as for countShards, and none means all. On a cluster dropTable does not look for
+  // leases: the client does so first.
+  void changeLease(1: Call call, 2: LeaseChange change, 3: binary shards)
+      throws (1: Failure failure)
+  void extendLease(1: Call call, 2: i64 token, 3: binary shards) throws (1: Failure failure)
+  LeaseSurvey surveyLeases(1: Call call, 2: binary shards) throws (1: Failure failure)
+  // For the primary of the shard that ShardOfMeeting gives.
+  MeetingAnswer askMeeting(1: Call call, 2: MeetingQuestion question, 3: i32 first_rank)
       throws (1: Failure failure)
 
   void flushRows(1: Call call) throws (1: Failure failure)

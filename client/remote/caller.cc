@@ -81,6 +81,14 @@ absl::Status Caller::Call(const Rpc& rpc, Deadline deadline) {
   return in_doubt && rpc.changes_store ? MarkOutcomeUnknown(status) : status;
 }
 
+absl::Status Caller::CallLoneOr(SendRequest send, ReceiveReply receive, Deadline deadline,
+                                absl::FunctionRef<absl::Status()> on_cluster) {
+  if (router_.clustered()) return on_cluster();
+  const absl::Status status =
+      Call({.send = send, .receive = receive, .needs_lone_server = true}, deadline);
+  return router_.clustered() ? on_cluster() : status;
+}
+
 absl::StatusOr<TopologyPtr> Caller::AwaitRoutes(Deadline deadline) {
   TopologyPtr topology = router_.topology();
   for (Retries retries(deadline); !topology->routed(); topology = router_.topology()) {
@@ -135,19 +143,37 @@ absl::Status Caller::CallPrimaries(const SplitRpc& rpc, ShardProgress& progress,
   return aborted;
 }
 
+absl::StatusOr<ShardProgress> Caller::Pending(std::span<const uint32_t> shards, Deadline deadline) {
+  HOTROW_ASSIGN_OR_RETURN(const TopologyPtr topology, AwaitRoutes(deadline));
+  const auto count = static_cast<uint32_t>(topology->routes.primaries.size());
+  const std::set<uint32_t> sorted(shards.begin(), shards.end());
+  if (!sorted.empty() && *sorted.rbegin() >= count) {
+    return Invalid("there is no shard {}: the cluster has {}", *sorted.rbegin(), count);
+  }
+  return ShardProgress{count, {sorted.begin(), sorted.end()}};
+}
+
+absl::Status Caller::CallShards(SendToShards send, ReceiveReply receive, ShardProgress& progress,
+                                Deadline deadline) {
+  std::span<const Piece> round;
+  const auto send_piece = [&](size_t piece, wire::HotrowClient& client, const wire::Call& call) {
+    std::string packed;
+    wire::Pack<uint32_t>(round[piece].shards, packed);
+    send(client, call, packed);
+  };
+  return CallPrimaries({[&](std::span<const Piece> pieces) { round = pieces; }, send_piece,
+                        [&](size_t, wire::HotrowClient& client) { receive(client); }},
+                       progress, deadline);
+}
+
 absl::Status Caller::CallPrimary(absl::FunctionRef<uint32_t(uint32_t)> shard_of, SendRequest send,
                                  ReceiveReply receive, Deadline deadline) {
   HOTROW_ASSIGN_OR_RETURN(const TopologyPtr topology, AwaitRoutes(deadline));
-  const auto shards = static_cast<uint32_t>(topology->routes.primaries.size());
-  ShardProgress progress = {shards, {shard_of(shards)}};
-  if (progress.pending[0] >= shards) {
-    return Invalid("there is no shard {}: the cluster has {}", progress.pending[0], shards);
-  }
-  return CallPrimaries(
-      {[](std::span<const Piece>) {},
-       [&](size_t, wire::HotrowClient& client, const wire::Call& call) { send(client, call); },
-       [&](size_t, wire::HotrowClient& client) { receive(client); }},
-      progress, deadline);
+  const uint32_t shard = shard_of(static_cast<uint32_t>(topology->routes.primaries.size()));
+  HOTROW_ASSIGN_OR_RETURN(ShardProgress progress, Pending({&shard, 1}, deadline));
+  const auto send_whole = [&](wire::HotrowClient& client, const wire::Call& call,
+                              const std::string&) { send(client, call); };
+  return CallShards(send_whole, receive, progress, deadline);
 }
 
 absl::Status Caller::CallHolders(SendRequest send, ReceiveReply receive, Deadline deadline) {

@@ -41,6 +41,10 @@ struct SplitRpc {
   absl::FunctionRef<void(size_t, wire::HotrowClient&)> receive;
 };
 
+// Sends a call that names shards, which come packed.
+using SendToShards =
+    absl::FunctionRef<void(wire::HotrowClient&, const wire::Call&, const std::string&)>;
+
 // How far a split call has come.
 struct ShardProgress {
   uint32_t shard_count = 0;       // Of the whole cluster.
@@ -62,6 +66,11 @@ class Caller {
   // Asks the lone server, or any node.
   absl::Status Call(const Rpc& rpc, Deadline deadline);
 
+  // Makes the call at a lone server, or else runs `on_cluster`. So it does if the server turns out
+  // to have become a node of a cluster, whose answer may cover only its own shards.
+  absl::Status CallLoneOr(SendRequest send, ReceiveReply receive, Deadline deadline,
+                          absl::FunctionRef<absl::Status()> on_cluster);
+
   // The rest is for clusters.
 
   // A topology with routes, which are fetched if there are none yet.
@@ -71,6 +80,12 @@ class Caller {
   // A piece that fails with Aborted stays pending while the others finish. What an error means for
   // a write is told by `progress`.
   absl::Status CallPrimaries(const SplitRpc& rpc, ShardProgress& progress, Deadline deadline);
+
+  // The start of a call to these shards, which may come in any order.
+  absl::StatusOr<ShardProgress> Pending(std::span<const uint32_t> shards, Deadline deadline);
+  // CallPrimaries, for a call whose pieces differ only in the shards that they name.
+  absl::Status CallShards(SendToShards send, ReceiveReply receive, ShardProgress& progress,
+                          Deadline deadline);
 
   // Asks the primary of the shard that `shard_of` picks from a number of shards.
   absl::Status CallPrimary(absl::FunctionRef<uint32_t(uint32_t)> shard_of, SendRequest send,

@@ -8,6 +8,7 @@
 #include "client/remote/remote_cluster.h"
 #include "client/remote/request_ids.h"
 #include "client/remote/row_calls.h"
+#include "client/remote/training_calls.h"
 #include "common/key_hash.h"
 #include "thrift/conversions.h"
 
@@ -79,6 +80,7 @@ class ThriftBackend final : public RemoteBackend {
   }
 
   absl::Status DropTable(const TableInfo& table, Deadline deadline) override {
+    if (clustered()) HOTROW_RETURN_IF_ERROR(CheckNotLeased(caller_, table, deadline));
     return caller_.Call(
         {.send = [&](Client& client,
                      const wire::Call& call) { client.send_dropTable(call, wire::RefTo(table)); },
@@ -115,15 +117,18 @@ class ThriftBackend final : public RemoteBackend {
     RowWrite write(caller_, parts);
     RequestIds& ids = ids_.get();
     for (;;) {
-      const std::optional<RequestId> id = ids.Begin();
+      std::vector<RequestId> given_up;
+      const absl::StatusOr<std::optional<RequestId>> begun = ids.Begin(given_up, deadline);
+      if (!begun.ok()) return write.WithOutcome(begun.status());
+      const std::optional<RequestId>& id = *begun;
       if (!id) {
         // Clocks differ, so only the node that refused an id is sure to issue one that it takes.
         HOTROW_RETURN_IF_ERROR(
             write.WithOutcome(Hello(/*wait_for_server=*/true, write.refused_id(), deadline)));
         continue;
       }
-      const absl::Status status = write.Send(*id, deadline);
-      ids.Finish(*id);
+      const absl::Status status = write.Send(*id, given_up, deadline);
+      ids.Finish(*id, /*in_doubt=*/!status.ok() && write.in_doubt());
       if (!absl::IsAborted(status)) return write.WithOutcome(status);
       // The id has expired. Only what certainly was not written may go again under another.
       ids.Discard(id->client);
@@ -139,7 +144,7 @@ class ThriftBackend final : public RemoteBackend {
                            static_cast<int64_t>(first_hash));
     };
     const auto receive = [&](Client& client) { client.recv_scanRows(reply = {}); };
-    HOTROW_RETURN_IF_ERROR(CallLoneOr(send, receive, deadline, [&] {
+    HOTROW_RETURN_IF_ERROR(caller_.CallLoneOr(send, receive, deadline, [&] {
       const auto shard_of = [&](uint32_t shards) { return ShardOfHash(first_hash, shards); };
       return caller_.CallPrimary(shard_of, send, receive, deadline);
     }));
@@ -164,7 +169,7 @@ class ThriftBackend final : public RemoteBackend {
     const auto receive = [&](Client& client) {
       count = static_cast<uint64_t>(client.recv_countRows());
     };
-    HOTROW_RETURN_IF_ERROR(CallLoneOr(send, receive, deadline, [&]() -> absl::Status {
+    HOTROW_RETURN_IF_ERROR(caller_.CallLoneOr(send, receive, deadline, [&]() -> absl::Status {
       HOTROW_ASSIGN_OR_RETURN(const Routes routes, cluster_.GetRoutes(deadline));
       std::vector<uint32_t> shards(routes.primaries.size());
       std::iota(shards.begin(), shards.end(), 0);
@@ -186,11 +191,38 @@ class ThriftBackend final : public RemoteBackend {
     return ShardsByPrimary(topology->routes);
   }
 
+  absl::Status ChangeLease(const LeaseChange& change, std::span<const uint32_t> shards,
+                           Deadline deadline) override {
+    return SendLeaseChange(caller_, change, shards, deadline);
+  }
+
+  absl::Status ExtendLease(uint64_t token, std::span<const uint32_t> shards,
+                           Deadline deadline) override {
+    return SendRenewal(caller_, token, shards, deadline);
+  }
+
+  absl::StatusOr<LeaseSurvey> SurveyLeases(std::span<const uint32_t> shards,
+                                           Deadline deadline) override {
+    return FetchLeases(caller_, shards, deadline);
+  }
+
+  absl::StatusOr<MeetingAnswer> AskMeeting(const MeetingQuestion& question,
+                                           Deadline deadline) override {
+    return AskAtMeeting(caller_, question, deadline);
+  }
+
+  // A cluster's nodes come first, by the addresses at which they reach each other.
+  std::string ServerHost() const override {
+    return Address::Parse(caller_.router().topology()->pools.front()->address())
+        .value_or(Address())
+        .host;
+  }
+
   absl::Status Flush(Deadline deadline) override {
     const auto send = [](Client& client, const wire::Call& call) { client.send_flushRows(call); };
     const auto receive = [](Client& client) { client.recv_flushRows(); };
-    return CallLoneOr(send, receive, deadline,
-                      [&] { return caller_.CallHolders(send, receive, deadline); });
+    return caller_.CallLoneOr(send, receive, deadline,
+                              [&] { return caller_.CallHolders(send, receive, deadline); });
   }
 
   absl::StatusOr<StoreStatus> GetStatus(Deadline deadline) override {
@@ -224,16 +256,6 @@ class ThriftBackend final : public RemoteBackend {
     return absl::OkStatus();
   }
 
-  // Makes the call at a lone server, or else runs `on_cluster`. So it does if the server turns out
-  // to have become a node of a cluster, whose answer may cover only its own shards.
-  absl::Status CallLoneOr(SendRequest send, ReceiveReply receive, Deadline deadline,
-                          absl::FunctionRef<absl::Status()> on_cluster) {
-    if (clustered()) return on_cluster();
-    const absl::Status status =
-        caller_.Call({.send = send, .receive = receive, .needs_lone_server = true}, deadline);
-    return clustered() ? on_cluster() : status;
-  }
-
   absl::StatusOr<TableInfo> CallForTable(SendRequest send, void (Client::*receive)(wire::Table&),
                                          bool changes_store, Deadline deadline) {
     wire::Table table;
@@ -242,7 +264,7 @@ class ThriftBackend final : public RemoteBackend {
     return wire::FromWire(table);
   }
 
-  Caller caller_;
+  mutable Caller caller_;
   RemoteCluster cluster_{caller_};
   PerProcess<RequestIds> ids_;
 };

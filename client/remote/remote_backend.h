@@ -4,13 +4,13 @@
 #include <memory>
 #include <string_view>
 
-#include "common/backend.h"
 #include "common/cluster_backend.h"
+#include "common/training_backend.h"
 
 namespace hotrow::internal {
 
 // A server or a cluster. On a cluster a Write is all or nothing for each shard, not as a whole.
-class RemoteBackend : public Backend {
+class RemoteBackend : public TrainingBackend {
  public:
   // The result lives as long as this. Fails with FailedPrecondition for a lone server.
   virtual absl::StatusOr<ClusterBackend*> AsCluster(Deadline deadline) = 0;

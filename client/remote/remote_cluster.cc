@@ -15,26 +15,15 @@ absl::StatusOr<Routes> RemoteCluster::GetRoutes(Deadline deadline) {
 absl::StatusOr<uint64_t> RemoteCluster::CountShards(const TableInfo& table,
                                                     std::span<const uint32_t> shards,
                                                     Deadline deadline) {
-  HOTROW_ASSIGN_OR_RETURN(const TopologyPtr topology, caller_.AwaitRoutes(deadline));
-  const std::set<uint32_t> sorted(shards.begin(), shards.end());
-  ShardProgress progress = {static_cast<uint32_t>(topology->routes.primaries.size()),
-                            {sorted.begin(), sorted.end()}};
-  if (!sorted.empty() && *sorted.rbegin() >= progress.shard_count) {
-    return Invalid("there is no shard {}: the cluster has {}", *sorted.rbegin(),
-                   progress.shard_count);
-  }
-  std::span<const Piece> round;
+  HOTROW_ASSIGN_OR_RETURN(ShardProgress progress, caller_.Pending(shards, deadline));
   uint64_t count = 0;
-  const auto send = [&](size_t piece, HotrowClient& client, const wire::Call& call) {
-    std::string packed;
-    wire::Pack<uint32_t>(round[piece].shards, packed);
+  const auto send = [&](HotrowClient& client, const wire::Call& call, const std::string& packed) {
     client.send_countShards(call, wire::RefTo(table), packed);
   };
-  const auto receive = [&](size_t, HotrowClient& client) {
+  const auto receive = [&](HotrowClient& client) {
     count += static_cast<uint64_t>(client.recv_countShards());
   };
-  HOTROW_RETURN_IF_ERROR(caller_.CallPrimaries(
-      {[&](std::span<const Piece> pieces) { round = pieces; }, send, receive}, progress, deadline));
+  HOTROW_RETURN_IF_ERROR(caller_.CallShards(send, receive, progress, deadline));
   return count;
 }
 

@@ -54,6 +54,7 @@ void DescribePart(const WritePart& part, wire::WritePart& request) {
   request.op = static_cast<int8_t>(part.op);
   request.lr = part.lr.value_or(0);
   request.__isset.lr = part.lr.has_value();
+  request.lease = static_cast<int64_t>(part.lease);
 }
 
 size_t RowBytes(const ReadPart& part) {
@@ -176,7 +177,10 @@ absl::Status ReadRows(Caller& caller, std::span<const ReadPart> parts, Deadline 
       deadline);
 }
 
-absl::Status RowWrite::Send(const RequestId& id, Deadline deadline) {
+absl::Status RowWrite::Send(const RequestId& request, std::span<const RequestId> given_up,
+                            Deadline deadline) {
+  wire::RequestId id = wire::ToWire(request);
+  wire::Pack(given_up, id.given_up);
   if (!caller_.router().clustered() || !HasKeys(parts_)) {
     absl::Status status = SendWhole(id, deadline);
     whole_in_doubt_ = OutcomeOf(status) == WriteOutcome::kUnknown;
@@ -199,20 +203,19 @@ absl::Status RowWrite::WithOutcome(const absl::Status& status) const {
   return {status.code(), status.message()};
 }
 
-absl::Status RowWrite::SendWhole(const RequestId& id, Deadline deadline) {
+absl::Status RowWrite::SendWhole(const wire::RequestId& id, Deadline deadline) {
   std::vector<wire::WritePart> request;
   PackWholeWrite(parts_, request);
-  return caller_.Call({.send =
-                           [&](wire::HotrowClient& client, const wire::Call& call) {
-                             client.send_writeRows(call, wire::ToWire(id), request);
-                           },
-                       .receive = [](wire::HotrowClient& client) { client.recv_writeRows(); },
-                       .changes_store = true,
-                       .needs_lone_server = HasKeys(parts_)},
-                      deadline);
+  return caller_.Call(
+      {.send = [&](wire::HotrowClient& client,
+                   const wire::Call& call) { client.send_writeRows(call, id, request); },
+       .receive = [](wire::HotrowClient& client) { client.recv_writeRows(); },
+       .changes_store = true,
+       .needs_lone_server = HasKeys(parts_)},
+      deadline);
 }
 
-absl::Status RowWrite::SendSplit(const RequestId& id, KeySplit& split, Deadline deadline) {
+absl::Status RowWrite::SendSplit(const wire::RequestId& id, KeySplit& split, Deadline deadline) {
   std::vector<wire::WritePart> request;  // Each piece has left before the next is packed.
   const auto send = [&](size_t piece, wire::HotrowClient& client, const wire::Call& call) {
     if (split.whole()) {
@@ -220,7 +223,7 @@ absl::Status RowWrite::SendSplit(const RequestId& id, KeySplit& split, Deadline 
     } else {
       PackWriteRuns(parts_, split.RunsOf(piece), request);
     }
-    client.send_writeRows(call, wire::ToWire(id), request);
+    client.send_writeRows(call, id, request);
   };
   return caller_.CallPrimaries(
       {[&](std::span<const Piece> pieces) { split.Split(pieces); }, send,

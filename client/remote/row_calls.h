@@ -22,7 +22,7 @@ class RowWrite {
   RowWrite(Caller& caller, std::span<const WritePart> parts) : caller_(caller), parts_(parts) {}
 
   // Sends what has not been applied yet. The error is to be passed through WithOutcome.
-  absl::Status Send(const RequestId& id, Deadline deadline);
+  absl::Status Send(const RequestId& id, std::span<const RequestId> given_up, Deadline deadline);
 
   // Whether some of what is left may have been applied, and so cannot go under another id.
   bool in_doubt() const { return whole_in_doubt_ || !progress_.in_doubt.empty(); }
@@ -33,8 +33,8 @@ class RowWrite {
   absl::Status WithOutcome(const absl::Status& status) const;
 
  private:
-  absl::Status SendWhole(const RequestId& id, Deadline deadline);
-  absl::Status SendSplit(const RequestId& id, KeySplit& split, Deadline deadline);
+  absl::Status SendWhole(const wire::RequestId& id, Deadline deadline);
+  absl::Status SendSplit(const wire::RequestId& id, KeySplit& split, Deadline deadline);
 
   Caller& caller_;
   const std::span<const WritePart> parts_;

@@ -122,17 +122,18 @@ class NodeEngine final : public ClusterEngine {
     return WriteOnce({}, parts, deadline);
   }
 
-  absl::Status WriteOnce(const RequestId& id, std::span<const WritePart> parts,
+  absl::Status WriteOnce(const engine::WriteOrigin& origin, std::span<const WritePart> parts,
                          Deadline deadline) override {
     for (const WritePart& part : parts) HOTROW_RETURN_IF_ERROR(CheckHeardOf(*part.table));
-    HOTROW_ASSIGN_OR_RETURN(const auto proposal, local_->Propose(id, parts));
+    HOTROW_ASSIGN_OR_RETURN(const auto proposal, local_->Propose(origin, parts));
     return node_->Write(*proposal, deadline.remaining());
   }
 
   absl::StatusOr<ScanPage> Scan(const TableInfo& table, Columns columns, uint64_t first_hash,
                                 Deadline deadline) override {
     const Shard shard{ShardOfHash(first_hash, shards())};
-    return ReadWith<ScanPage>(table, {&shard, 1}, deadline,
+    HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
+    return ReadWith<ScanPage>({&shard, 1}, deadline,
                               [&] { return local_->Scan(table, columns, first_hash, deadline); });
   }
 
@@ -144,12 +145,10 @@ class NodeEngine final : public ClusterEngine {
 
   absl::StatusOr<uint64_t> CountShards(const TableInfo& table, std::span<const uint32_t> indexes,
                                        Deadline deadline) override {
-    std::vector<Shard> chosen;
-    for (const uint32_t index : indexes) {
-      if (index >= shards()) return Invalid("there is no shard {}", index);
-      chosen.push_back(Shard{index});
-    }
-    return ReadWith<uint64_t>(table, chosen, deadline,
+    HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
+    if (indexes.empty()) return 0;
+    HOTROW_ASSIGN_OR_RETURN(const auto chosen, engine::ChooseShards(indexes, shards()));
+    return ReadWith<uint64_t>(chosen, deadline,
                               [&] { return local_->CountShards(table, chosen, deadline); });
   }
 
@@ -175,6 +174,40 @@ class NodeEngine final : public ClusterEngine {
       page.cursors[i].state = FeedCursor::State::kElsewhere;
     }
     return page;
+  }
+
+  absl::Status ChangeLease(const LeaseChange& change, std::span<const uint32_t> indexes,
+                           Deadline deadline) override {
+    for (const TableInfo& table : change.tables) HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
+    HOTROW_ASSIGN_OR_RETURN(const auto chosen, engine::ChooseShards(indexes, shards()));
+    HOTROW_ASSIGN_OR_RETURN(const auto proposals, local_->ProposeLeaseChange(change, chosen));
+    for (const auto& proposal : proposals) {
+      HOTROW_RETURN_IF_ERROR(node_->Write(*proposal, deadline.remaining()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ExtendLease(uint64_t token, std::span<const uint32_t> indexes,
+                           Deadline deadline) override {
+    HOTROW_ASSIGN_OR_RETURN(const auto chosen, engine::ChooseShards(indexes, shards()));
+    const auto extend = [&] { return local_->ExtendLease(token, indexes, deadline); };
+    // The lease must not lapse in some shards because another cannot be read just now.
+    extend().IgnoreError();
+    return node_->Read(chosen, deadline.remaining(), extend);
+  }
+
+  absl::StatusOr<LeaseSurvey> SurveyLeases(std::span<const uint32_t> indexes,
+                                           Deadline deadline) override {
+    HOTROW_ASSIGN_OR_RETURN(const auto chosen, engine::ChooseShards(indexes, shards()));
+    return ReadWith<LeaseSurvey>(chosen, deadline,
+                                 [&] { return local_->SurveyLeases(indexes, deadline); });
+  }
+
+  absl::StatusOr<MeetingAnswer> AskMeeting(const MeetingQuestion& question,
+                                           Deadline deadline) override {
+    const Shard shard{ShardOfMeeting(question.name, shards())};
+    HOTROW_RETURN_IF_ERROR(node_->Read({&shard, 1}, deadline.remaining(), absl::OkStatus));
+    return local_->AskMeeting(question, deadline);
   }
 
   absl::StatusOr<Routes> GetRoutes(Deadline /*deadline*/) override {
@@ -250,9 +283,8 @@ class NodeEngine final : public ClusterEngine {
   }
 
   template <typename T>
-  absl::StatusOr<T> ReadWith(const TableInfo& table, std::span<const Shard> chosen,
-                             Deadline deadline, absl::FunctionRef<absl::StatusOr<T>()> read) {
-    HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
+  absl::StatusOr<T> ReadWith(std::span<const Shard> chosen, Deadline deadline,
+                             absl::FunctionRef<absl::StatusOr<T>()> read) {
     absl::StatusOr<T> result;
     HOTROW_RETURN_IF_ERROR(node_->Read(chosen, deadline.remaining(), [&] {
       result = read();

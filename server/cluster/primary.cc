@@ -27,6 +27,11 @@ std::vector<Shard> ShardsOf(std::span<const ReplicaStep> steps) {
   return shards;
 }
 
+absl::Status WaitingForBackups(Shard shard) {
+  return Error(absl::StatusCode::kUnavailable, "shard {} is waiting for its backups",
+               IndexOf(shard));
+}
+
 absl::Status TooFewCopies(const ClusterMap& map, Shard shard) {
   return Error(absl::StatusCode::kUnavailable,
                "shard {} has {} in-sync copies, and the cluster takes writes only with {}",
@@ -60,8 +65,7 @@ absl::Status Primary::CheckWritable(const Waiter& waiter) {
       return TooFewCopies(*node_.map, shard);
     }
     if (now - waiter.queued >= kPatience && !CanRead(shard, now)) {
-      return Error(absl::StatusCode::kUnavailable, "shard {} is waiting for its backups",
-                   IndexOf(shard));
+      return WaitingForBackups(shard);
     }
   }
   if (now < waiter.deadline) return absl::OkStatus();
@@ -154,6 +158,8 @@ void Primary::LogGroup(std::span<Waiter* const> group) {
   std::vector<std::string> writes =
       node_.OnDisk(deadline, [&] { return node_.store.Compute(proposals, compute_by); });
 
+  for (engine::Proposal* const proposal : proposals) DoubtRefusal(*proposal, terms);
+
   absl::Status status;
   std::vector<ReplicaStep> steps;
   for (const Shard shard : shards) {
@@ -182,6 +188,20 @@ void Primary::LogGroup(std::span<Waiter* const> group) {
     waiter->outcomes = outcomes;
   }
   WakeFollowers();
+}
+
+// A refusal on account of a write lease is final for the client, and like a read it is not
+// committed. So it stands only if no other primary can have changed the leases.
+void Primary::DoubtRefusal(engine::Proposal& proposal, std::span<const Epoch> terms) {
+  if (!absl::IsFailedPrecondition(proposal.status) ||
+      OutcomeOf(proposal.status) == WriteOutcome::kUnknown) {
+    return;
+  }
+  for (const Shard shard : proposal.shards) {
+    if (node_.TermOf(shard, terms[IndexOf(shard)]) == nullptr || !CanRead(shard, node_.Now())) {
+      proposal.status = WaitingForBackups(shard);
+    }
+  }
 }
 
 void Primary::CommitReady() {
@@ -230,6 +250,7 @@ void Primary::StartTerms() {
       local.term->staged = node_.Now();
     } else if (LeasesAreOver(shard)) {
       local.term->serving = true;
+      node_.store.NoteServing(shard);
       node_.changed->NotifyAll();
       node_.decide->NotifyAll();
       node_.chores->NotifyAll();
@@ -290,8 +311,7 @@ absl::Status Primary::Read(std::span<const Shard> shards, Time deadline,
     for (; !CanRead(shard, now); now = node_.Now()) {
       if (!node_.At(shard).term) return NotLed(shard);
       if (now >= give_up || node_.stopping) {
-        return Error(absl::StatusCode::kUnavailable, "shard {} is waiting for its backups",
-                     IndexOf(shard));
+        return WaitingForBackups(shard);
       }
       node_.Wait(*node_.changed, give_up);
     }

@@ -53,6 +53,7 @@ class Primary {
   absl::Status AwaitCommit(const Waiter& self);
   std::vector<Waiter*> ReadyGroup();
   void LogGroup(std::span<Waiter* const> group);
+  void DoubtRefusal(engine::Proposal& proposal, std::span<const Epoch> terms);
   bool LeasesAreOver(Shard shard);
   void WakeFollowers();
 

@@ -10,6 +10,7 @@
 #include "server/engine/change_pages.h"
 #include "server/engine/engine_replicas.h"
 #include "server/engine/expirer.h"
+#include "server/engine/meeting_room.h"
 #include "server/engine/reclaimer.h"
 #include "server/engine/table_scan.h"
 #include "server/engine/write_queue.h"
@@ -20,8 +21,9 @@ namespace {
 constexpr std::string_view kRowsDirectory = "rows";
 constexpr std::string_view kLogDirectory = "log";
 
-uint64_t SystemClockMs() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
+template <typename Clock>
+uint64_t ClockMs() {
+  const auto now = Clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
 }
 
@@ -104,6 +106,7 @@ class DirectoryEngine final : public LocalEngine {
   }
 
   absl::Status DropTable(const TableInfo& table, Deadline /*deadline*/) override {
+    HOTROW_RETURN_IF_ERROR(lease_timers_->Survey(all_shards_, *tables_).CheckFree({&table, 1}));
     HOTROW_RETURN_IF_ERROR(tables_->Drop(table.generation));
     reclaimer_->Wake();
     return absl::OkStatus();
@@ -128,9 +131,9 @@ class DirectoryEngine final : public LocalEngine {
     return WriteOnce({}, parts, deadline);
   }
 
-  absl::Status WriteOnce(const RequestId& id, std::span<const WritePart> parts,
+  absl::Status WriteOnce(const WriteOrigin& origin, std::span<const WritePart> parts,
                          Deadline deadline) override {
-    HOTROW_ASSIGN_OR_RETURN(PreparedWrite write, Prepare(id, parts));
+    HOTROW_ASSIGN_OR_RETURN(PreparedWrite write, Prepare(origin, parts));
     if (deadline.expired())
       return absl::DeadlineExceededError("the deadline passed before the write");
     return write.parts.empty() ? absl::OkStatus() : queue_->Write(write, deadline);
@@ -168,6 +171,31 @@ class DirectoryEngine final : public LocalEngine {
     return GatherChanges(*committer_, *tables_, poll, deadline);
   }
 
+  absl::Status ChangeLease(const LeaseChange& change, std::span<const uint32_t> indexes,
+                           Deadline deadline) override {
+    HOTROW_ASSIGN_OR_RETURN(const auto shards, ChooseShards(indexes, shards_));
+    HOTROW_ASSIGN_OR_RETURN(auto writes, PrepareLeaseChange(change, shards, *tables_, shards_));
+    for (PreparedWrite& write : writes) HOTROW_RETURN_IF_ERROR(queue_->Write(write, deadline));
+    return absl::OkStatus();
+  }
+
+  absl::Status ExtendLease(uint64_t token, std::span<const uint32_t> indexes,
+                           Deadline /*deadline*/) override {
+    HOTROW_ASSIGN_OR_RETURN(const auto shards, ChooseShards(indexes, shards_));
+    return lease_timers_->Extend(token, shards);
+  }
+
+  absl::StatusOr<LeaseSurvey> SurveyLeases(std::span<const uint32_t> indexes,
+                                           Deadline /*deadline*/) override {
+    HOTROW_ASSIGN_OR_RETURN(const auto shards, ChooseShards(indexes, shards_));
+    return lease_timers_->Survey(shards, *tables_);
+  }
+
+  absl::StatusOr<MeetingAnswer> AskMeeting(const MeetingQuestion& question,
+                                           Deadline deadline) override {
+    return meeting_room_.Ask(question, deadline);
+  }
+
   absl::Status Flush(Deadline deadline) override {
     HOTROW_RETURN_IF_ERROR(
         queue_->TakeTurn(deadline, [&] { return committer_->StartWriteBack(deadline); }));
@@ -190,10 +218,18 @@ class DirectoryEngine final : public LocalEngine {
 
   ReplicaStore& replicas() override { return *replicas_; }
 
-  absl::StatusOr<std::unique_ptr<Proposal>> Propose(const RequestId& id,
+  absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,
                                                     std::span<const WritePart> parts) override {
-    HOTROW_ASSIGN_OR_RETURN(PreparedWrite write, Prepare(id, parts));
+    HOTROW_ASSIGN_OR_RETURN(PreparedWrite write, Prepare(origin, parts));
     return ProposalOf(std::move(write));
+  }
+
+  absl::StatusOr<std::vector<std::unique_ptr<Proposal>>> ProposeLeaseChange(
+      const LeaseChange& change, std::span<const storage::Shard> shards) override {
+    HOTROW_ASSIGN_OR_RETURN(auto writes, PrepareLeaseChange(change, shards, *tables_, shards_));
+    std::vector<std::unique_ptr<Proposal>> proposals;
+    for (PreparedWrite& write : writes) proposals.push_back(ProposalOf(std::move(write)));
+    return proposals;
   }
 
   void StartExpiring(std::function<std::vector<bool>()> shards_led,
@@ -213,11 +249,17 @@ class DirectoryEngine final : public LocalEngine {
     expirer_ = std::make_unique<Expirer>(Parts(), *ssd_, std::move(writer));
   }
 
-  absl::StatusOr<PreparedWrite> Prepare(const RequestId& id, std::span<const WritePart> parts) {
-    if (id.client.issued_ms > NewestClientMs() + kClientLifetime.count()) {
+  absl::StatusOr<PreparedWrite> Prepare(const WriteOrigin& origin,
+                                        std::span<const WritePart> parts) {
+    const auto is_foreign = [newest_ms = NewestClientMs()](const RequestId& id) {
+      return id.client.issued_ms > newest_ms + kClientLifetime.count();
+    };
+    if (is_foreign(origin.id)) {
       return absl::AbortedError("the client's id was not issued by this store");
     }
-    return PrepareWrite(id, parts, *tables_, shards_);
+    absl::StatusOr<PreparedWrite> write = PrepareWrite(origin, parts, *tables_, shards_);
+    if (write.ok()) std::erase_if(write->given_up, is_foreign);
+    return write;
   }
 
   absl::StatusOr<StoreStatus> StatusOf(std::span<const storage::Shard> shards, Deadline deadline);
@@ -244,6 +286,7 @@ class DirectoryEngine final : public LocalEngine {
   uint32_t shards_ = 0;
   std::vector<storage::Shard> all_shards_;
   uint64_t epoch_ = 0;
+  MeetingRoom meeting_room_;
 
   // Each uses those before it.
   std::unique_ptr<storage::DirectoryLock> lock_;
@@ -255,6 +298,7 @@ class DirectoryEngine final : public LocalEngine {
   std::unique_ptr<Housekeeper> housekeeper_;
   std::unique_ptr<WriteBack> write_back_;
   std::unique_ptr<Committer> committer_;
+  std::unique_ptr<LeaseTimers> lease_timers_;
   std::unique_ptr<WriteQueue> queue_;
   std::unique_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<ReplicaStore> replicas_;
@@ -302,10 +346,12 @@ absl::Status DirectoryEngine::Start() {
   HOTROW_RETURN_IF_ERROR(committer_->Recover(*ssd_, shards_, /*is_new=*/catalog.epoch == 0));
   HOTROW_RETURN_IF_ERROR(tables_->RaiseEpoch());
   if (options_.in_cluster) committer_->StartHistory();
-  queue_ = std::make_unique<WriteQueue>(*committer_, *tiers_, pool_, storage::Epoch{epoch_},
-                                        options_.wall_clock_ms);
+  lease_timers_ = std::make_unique<LeaseTimers>(committer_->replicas(), options_.steady_clock_ms);
+  queue_ = std::make_unique<WriteQueue>(*committer_, *tiers_, pool_, *lease_timers_,
+                                        storage::Epoch{epoch_}, options_.wall_clock_ms);
   reclaimer_ = std::make_unique<Reclaimer>(*ssd_);
   for (const storage::Shard shard : all_shards_) {
+    if (!options_.embedded) lease_timers_->NoteServing(shard);
     if (is_node && committer_->replicas()[IndexOf(shard)].state().is_vacant())
       reclaimer_->Wake(shard);
   }
@@ -325,6 +371,7 @@ EngineParts DirectoryEngine::Parts() {
           *tiers_,
           pool_,
           *committer_,
+          *lease_timers_,
           *queue_,
           *reclaimer_,
           options_.wall_clock_ms,
@@ -376,10 +423,23 @@ absl::StatusOr<std::unique_ptr<LocalEngine>> Engine::Open(EngineOptions options)
   HOTROW_ASSIGN_OR_RETURN(options.directory, CanonicalPath(options.directory));
   if (!options.file_system) options.file_system = rocksdb::FileSystem::Default();
   if (!options.boot_id) options.boot_id = storage::CurrentBootId();
-  if (!options.wall_clock_ms) options.wall_clock_ms = SystemClockMs;
+  if (!options.wall_clock_ms) options.wall_clock_ms = ClockMs<std::chrono::system_clock>;
+  if (!options.steady_clock_ms) options.steady_clock_ms = ClockMs<std::chrono::steady_clock>;
   auto engine = std::make_unique<DirectoryEngine>(std::move(options));
   HOTROW_RETURN_IF_ERROR(engine->Start());
   return engine;
+}
+
+absl::StatusOr<std::vector<storage::Shard>> ChooseShards(std::span<const uint32_t> indexes,
+                                                         uint32_t count) {
+  std::vector<storage::Shard> shards;
+  for (uint32_t shard = 0; shard < count && indexes.empty(); ++shard)
+    shards.push_back(storage::Shard{shard});
+  for (const uint32_t index : indexes) {
+    if (index >= count) return Invalid("there is no shard {}", index);
+    shards.push_back(storage::Shard{index});
+  }
+  return shards;
 }
 
 }  // namespace hotrow::engine

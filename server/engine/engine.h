@@ -5,9 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "common/backend.h"
+#include "common/training_backend.h"
 #include "server/engine/engine_options.h"
 #include "server/engine/replica_store.h"
+#include "server/engine/write_origin.h"
 
 namespace hotrow::engine {
 
@@ -15,7 +16,7 @@ class LocalEngine;
 
 // What a server serves: a store of its own, or its part of a cluster's. Thread-safe. Destroying it
 // without Close is like a crash.
-class Engine : public Backend {
+class Engine : public TrainingBackend {
  public:
   // Creates the store in a directory, or recovers it.
   static absl::StatusOr<std::unique_ptr<LocalEngine>> Open(EngineOptions options);
@@ -23,7 +24,7 @@ class Engine : public Backend {
   virtual ClientId IssueClientId() = 0;
 
   // Write, for a request that may be a retry. Fails with Aborted if the client's id has expired.
-  virtual absl::Status WriteOnce(const RequestId& id, std::span<const WritePart> parts,
+  virtual absl::Status WriteOnce(const WriteOrigin& origin, std::span<const WritePart> parts,
                                  Deadline deadline) = 0;
 
   // The table that a request from outside refers to.
@@ -35,8 +36,10 @@ class LocalEngine : public Engine {
  public:
   // The rest is for a node of a cluster, which writes through these instead.
   virtual ReplicaStore& replicas() = 0;
-  virtual absl::StatusOr<std::unique_ptr<Proposal>> Propose(const RequestId& id,
+  virtual absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,
                                                             std::span<const WritePart> parts) = 0;
+  virtual absl::StatusOr<std::vector<std::unique_ptr<Proposal>>> ProposeLeaseChange(
+      const LeaseChange& change, std::span<const storage::Shard> shards) = 0;
   virtual absl::StatusOr<uint64_t> CountShards(const TableInfo& table,
                                                std::span<const storage::Shard> shards,
                                                Deadline deadline) = 0;
@@ -47,6 +50,10 @@ class LocalEngine : public Engine {
                              std::function<absl::Status(Proposal&, Deadline)> write) = 0;
   virtual void StopExpiring() = 0;
 };
+
+// The shards with these indexes, of `count`. No indexes means all.
+absl::StatusOr<std::vector<storage::Shard>> ChooseShards(std::span<const uint32_t> indexes,
+                                                         uint32_t count);
 
 }  // namespace hotrow::engine
 

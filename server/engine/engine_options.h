@@ -34,10 +34,15 @@ struct EngineOptions {
   bool io_uring = true;
   bool in_cluster = false;  // Whether rows change only through Engine::replicas.
 
+  // Whether all clients are in this process. The holders of the write leases that the directory has
+  // when it is opened are then gone, and nobody need wait for those to lapse.
+  bool embedded = false;
+
   // The world outside. Unset means the real one.
   std::shared_ptr<rocksdb::FileSystem> file_system;
   std::optional<uint64_t> boot_id;
   std::function<uint64_t()> wall_clock_ms;
+  std::function<uint64_t()> steady_clock_ms;
 };
 
 absl::Status ValidateEngineOptions(const EngineOptions& options);

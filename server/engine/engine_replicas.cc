@@ -35,7 +35,7 @@ void AppendByShard(const LoggedWrite& write, std::vector<std::string>& entries) 
   }
   std::vector<TimedRows> gathered(write.parts.size());
   for (size_t shard = 0; shard < entries.size(); ++shard) {
-    LoggedWrite share = {.id = write.id};
+    LoggedWrite share = {.id = write.id, .given_up = write.given_up};
     for (auto place = places[shard].begin(); place != places[shard].end();) {
       const uint32_t number = place->part;
       const LoggedPart& part = write.parts[number];
@@ -50,6 +50,12 @@ void AppendByShard(const LoggedWrite& write, std::vector<std::string>& entries) 
       share.parts.push_back(rows.AsPart());
     }
     if (!share.parts.empty()) AppendWrite(share, entries[shard]);
+  }
+}
+
+void AppendToShards(const LeaseEvent& event, std::vector<std::string>& entries) {
+  for (size_t shard = 0; shard < entries.size(); ++shard) {
+    if (event.touches_shard[shard]) storage::AppendWrite({.lease = event.lease}, entries[shard]);
   }
 }
 
@@ -68,13 +74,16 @@ class EngineReplicas final : public ReplicaStore {
 
   std::vector<std::string> Compute(std::span<Proposal* const> group, Deadline deadline) override {
     const uint64_t now_ms = parts_.wall_clock_ms();
-    WriteComputer computer(parts_.committer.replicas(), parts_.tiers, parts_.pool, now_ms);
+    WriteComputer computer(parts_.committer.replicas(), parts_.tiers, parts_.pool,
+                           parts_.lease_timers, now_ms);
     std::vector<std::string> entries(shards());
     for (Proposal* const proposal : group) {
-      const absl::StatusOr<LoggedWrite> write =
+      const absl::StatusOr<ComputedWrite> write =
           computer.Compute(static_cast<PreparedProposal*>(proposal)->write, deadline);
       proposal->status = write.status();
-      if (write.ok()) AppendByShard(*write, entries);
+      if (!write.ok()) continue;
+      for (const LeaseEvent& event : write->lease_events) AppendToShards(event, entries);
+      AppendByShard(write->rows, entries);
     }
     for (uint32_t shard = 0; shard < entries.size(); ++shard) {
       if (entries[shard].empty()) continue;
@@ -96,6 +105,8 @@ class EngineReplicas final : public ReplicaStore {
     return parts_.queue.TakeTurn(deadline,
                                  [&] { return parts_.committer.Take(steps, logged, deadline); });
   }
+
+  void NoteServing(Shard shard) override { parts_.lease_timers.NoteServing(shard); }
 
   absl::Status Flush(Deadline deadline) override { return parts_.flush(deadline); }
 

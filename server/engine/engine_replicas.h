@@ -19,6 +19,7 @@ struct EngineParts {
   Tiers& tiers;
   ThreadPool& pool;
   Committer& committer;
+  LeaseTimers& lease_timers;
   WriteQueue& queue;
   Reclaimer& reclaimer;
   std::function<uint64_t()> wall_clock_ms;

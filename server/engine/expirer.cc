@@ -53,8 +53,11 @@ bool Expirer::SweepTables() {
   if (generations.empty()) return false;
 
   const std::vector<bool> led = writer_.shards_led();
+  const std::vector<storage::LeasePtr> leases = parts_.lease_timers.LiveLeases(led);
   bool more = false;
   for (const uint64_t generation : generations) {
+    const auto covers = [&](const auto& lease) { return Covers(*lease, generation); };
+    if (std::ranges::any_of(leases, covers)) continue;
     // In this order, so that rows are judged at a time before any change that is missed.
     const uint64_t now_ms = parts_.wall_clock_ms();
     const TablePtr table = parts_.tables.FindGeneration(generation);
@@ -65,7 +68,9 @@ bool Expirer::SweepTables() {
     more |= status.ok();
     if (!status.ok()) progress.next_hash.reset();
     if (!progress.next_hash) progress.shard = (progress.shard + 1) % led.size();
-    if (!status.ok() && !absl::IsUnavailable(status) && next_warning_.expired()) {
+    // A job may have taken a lease since the scan.
+    const bool expected = absl::IsUnavailable(status) || absl::IsFailedPrecondition(status);
+    if (!status.ok() && !expected && next_warning_.expired()) {
       LogWarning(fmt::format("cannot expire rows of table {}: {}", Quote(table->info.name),
                              Message(status)));
       next_warning_ = Deadline::After(std::chrono::minutes(1));

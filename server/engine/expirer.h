@@ -16,6 +16,8 @@ namespace hotrow::engine {
 // stretch at a time, and hands the rows that look expired to an ordinary write, which checks them
 // again in its turn. It also sees to it that erased rows leave the disk, on a backup too.
 //
+// It passes over a table for as long as that has a write lease which has not lapsed.
+//
 // It keeps nothing that matters: after a restart or a failover a shard is simply swept again.
 class Expirer {
  public:

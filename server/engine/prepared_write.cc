@@ -1,5 +1,7 @@
 #include "server/engine/prepared_write.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_set.h"
 #include "common/duplicates.h"
 #include "common/key_hash.h"
@@ -16,6 +18,7 @@ PreparedPart PreparePart(TablePtr table, const WritePart& part) {
   const DistinctKeys distinct(part.keys);
   PreparedPart prepared = {.op = part.op,
                            .lr = part.lr.value_or(spec.lr),
+                           .lease = part.lease,
                            .keys = {distinct.keys().begin(), distinct.keys().end()},
                            .given = part.rows};
   prepared.table = std::move(table);
@@ -41,10 +44,13 @@ void PreparedPart::Keep(std::span<const size_t> positions) {
   given = merged;
 }
 
-absl::StatusOr<PreparedWrite> PrepareWrite(const RequestId& id, std::span<const WritePart> parts,
+absl::StatusOr<PreparedWrite> PrepareWrite(const WriteOrigin& origin,
+                                           std::span<const WritePart> parts,
                                            const TableRegistry& tables, uint32_t shards) {
   constexpr size_t kHeaderBytes = 64;
-  PreparedWrite write = {.id = id, .touches_shard = std::vector<bool>(shards)};
+  PreparedWrite write = {.id = origin.id,
+                         .given_up = {origin.given_up.begin(), origin.given_up.end()},
+                         .touches_shard = std::vector<bool>(shards)};
   absl::flat_hash_set<uint64_t> generations;
   for (const WritePart& part : parts) {
     HOTROW_ASSIGN_OR_RETURN(TablePtr table, tables.Resolve(*part.table));
@@ -64,8 +70,36 @@ absl::StatusOr<PreparedWrite> PrepareWrite(const RequestId& id, std::span<const 
       write.touches_shard[ShardOfHash(HashKey(key), shards)] = true;
     }
   }
-  write.bytes += kHeaderBytes * (1 + write.parts.size());
+  write.bytes += kHeaderBytes * (1 + write.parts.size()) + origin.given_up.size_bytes() * shards;
   return write;
+}
+
+absl::StatusOr<std::vector<PreparedWrite>> PrepareLeaseChange(
+    const LeaseChange& change, std::span<const storage::Shard> chosen, const TableRegistry& tables,
+    uint32_t shards) {
+  constexpr size_t kShardsAtOnce = 64;
+  HOTROW_RETURN_IF_ERROR(ValidateLeaseChange(change));
+  auto lease =
+      std::make_shared<storage::LoggedLease>(storage::LoggedLease{change.token, change.end});
+  std::vector<TablePtr> leased;
+  if (change.end == LeaseEnd::kNone) {
+    lease->terms = change.terms;
+    for (const TableInfo& table : change.tables) {
+      HOTROW_ASSIGN_OR_RETURN(leased.emplace_back(), tables.Resolve(table));
+      lease->generations.push_back(table.generation);
+    }
+    std::ranges::sort(lease->generations);
+  }
+  std::vector<PreparedWrite> writes;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    if (i % kShardsAtOnce == 0) {
+      writes.push_back(
+          {.lease = lease, .lease_tables = leased, .touches_shard = std::vector<bool>(shards)});
+    }
+    writes.back().touches_shard[IndexOf(chosen[i])] = true;
+    writes.back().bytes += kKiB + leased.size() * sizeof(uint64_t);
+  }
+  return writes;
 }
 
 }  // namespace hotrow::engine

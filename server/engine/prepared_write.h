@@ -9,6 +9,8 @@
 #include "common/backend.h"
 #include "server/engine/table_registry.h"
 #include "server/engine/tiers.h"
+#include "server/engine/write_origin.h"
+#include "server/storage/log_record.h"
 
 namespace hotrow::engine {
 
@@ -17,6 +19,7 @@ struct PreparedPart {
   TablePtr table;
   WriteOp op = WriteOp::kAssign;
   double lr = 0;
+  uint64_t lease = 0;
   std::vector<Key> keys;
   std::span<const float> given;  // The caller's rows or gradients, or `merged`.
   std::vector<float> merged;
@@ -42,15 +45,24 @@ struct Sweep {
 // All of a write's work that can be done before its turn comes.
 struct PreparedWrite {
   RequestId id;
+  std::vector<RequestId> given_up;
   std::vector<PreparedPart> parts;
   std::optional<Sweep> sweep;  // Instead of parts.
+  storage::LeasePtr lease;     // Instead of parts: one to take, on these tables, or to end.
+  std::vector<TablePtr> lease_tables;
   std::vector<bool> touches_shard;
   size_t bytes = 0;  // At least what it takes in a log record.
 };
 
 // The result points into the parts' rows.
-absl::StatusOr<PreparedWrite> PrepareWrite(const RequestId& id, std::span<const WritePart> parts,
+absl::StatusOr<PreparedWrite> PrepareWrite(const WriteOrigin& origin,
+                                           std::span<const WritePart> parts,
                                            const TableRegistry& tables, uint32_t shards);
+
+// The change to the `chosen` shards, as writes that each fit a log record.
+absl::StatusOr<std::vector<PreparedWrite>> PrepareLeaseChange(
+    const LeaseChange& change, std::span<const storage::Shard> chosen, const TableRegistry& tables,
+    uint32_t shards);
 
 }  // namespace hotrow::engine
 

@@ -61,6 +61,11 @@ std::string Replica::EncodeLedger() const {
   return ledger_.Encode();
 }
 
+LeaseBook::Ptr Replica::leases() const {
+  const MutexLock lock(mutex_);
+  return ledger_.leases();
+}
+
 std::optional<Changes> Replica::ChangesSince(storage::Position position, size_t most_keys,
                                              const std::function<bool(uint64_t)>& wanted) const {
   const MutexLock lock(mutex_);
@@ -140,6 +145,8 @@ absl::Status Replica::Commit(ApplyRows apply) {
 
 void Replica::NoteLoneWrite(const storage::LoggedWrite& write, storage::Position position) {
   ledger_.MoveTo(position);
+  if (write.lease == nullptr) return ledger_.Apply(write);
+  const MutexLock lock(mutex_);
   ledger_.Apply(write);
 }
 

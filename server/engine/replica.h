@@ -48,6 +48,7 @@ class Replica {
   // From any thread.
   ReplicaState state() const;
   std::string EncodeLedger() const;
+  LeaseBook::Ptr leases() const;
   std::optional<Changes> ChangesSince(storage::Position position, size_t most_keys = SIZE_MAX,
                                       const std::function<bool(uint64_t)>& wanted = nullptr) const;
   storage::Position LatestChange() const;
@@ -64,8 +65,9 @@ class Replica {
   // The step must have passed Check.
   absl::Status Take(const storage::ReplicaStep& step, ApplyRows apply);
 
-  // For a lone node, whose writes are committed by being logged, and whose ledger no other thread
-  // reads. It keeps a history only from StartHistory on, of this shard's `share` of each write.
+  // For a lone node, whose writes are committed by being logged, and of whose ledger other threads
+  // read only the leases. It keeps a history only from StartHistory on, of this shard's `share` of
+  // each write.
   void NoteLoneWrite(const storage::LoggedWrite& write, storage::Position position);
   void StartHistory();
   void NoteLoneChanges(const storage::LoggedWrite& share, storage::Position position);

@@ -61,6 +61,9 @@ class ReplicaStore {
                             Deadline deadline) = 0;
   virtual absl::Status Flush(Deadline deadline) = 0;
 
+  // The node has begun to serve the shard. It cannot know when its write leases were last renewed.
+  virtual void NoteServing(storage::Shard shard) = 0;
+
   // Erases all rows of partial replicas, durably. It needs the shards to itself.
   virtual absl::Status EraseRows(std::span<const storage::Shard> shards, Deadline deadline) = 0;
 

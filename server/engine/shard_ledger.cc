@@ -14,6 +14,8 @@ absl::StatusOr<ShardLedger> ShardLedger::Decode(std::string_view bytes) {
   ShardLedger ledger;
   storage::Decoder decoder(bytes);
   bool whole = decoder.Read(ledger.position_) && decoder.Read(ledger.expired_through_ms_);
+  ledger.leases_ = LeaseBook::Decode(decoder);
+  whole &= ledger.leases_ != nullptr;
   while (whole && !decoder.done()) {
     ClientId id;
     Client client;
@@ -29,6 +31,7 @@ absl::StatusOr<ShardLedger> ShardLedger::Decode(std::string_view bytes) {
 std::string ShardLedger::Encode() const {
   std::string bytes(BytesOf(position_));
   bytes += BytesOf(expired_through_ms_);
+  leases_->Encode(bytes);
   for (const auto& [id, client] : clients_) {
     bytes += BytesOf(id);
     bytes += BytesOf(client.oldest_unfinished);
@@ -38,7 +41,9 @@ std::string ShardLedger::Encode() const {
   return bytes;
 }
 
-size_t ShardLedger::memory_bytes() const { return clients_.size() * kBytesPerClient; }
+size_t ShardLedger::memory_bytes() const {
+  return clients_.size() * kBytesPerClient + leases_->memory_bytes();
+}
 
 absl::StatusOr<bool> ShardLedger::HasApplied(const RequestId& id) const {
   if (id.sequence == 0) return false;
@@ -48,10 +53,7 @@ absl::StatusOr<bool> ShardLedger::HasApplied(const RequestId& id) const {
   const auto found = clients_.find(id.client);
   if (found == clients_.end()) return false;
   const Client& client = found->second;
-  if (id.sequence < client.oldest_unfinished) {
-    return MarkOutcomeUnknown(
-        absl::FailedPreconditionError("the client has already given up on this request"));
-  }
+  if (id.sequence < client.oldest_unfinished) return GivenUpError();
   if (std::binary_search(client.applied.begin(), client.applied.end(), id.sequence)) return true;
   if (client.applied.size() >= kMaxUnfinishedPerClient &&
       id.oldest_unfinished <= client.applied.front()) {
@@ -79,14 +81,28 @@ void ShardLedger::Apply(const storage::LoggedWrite& write) {
     expired_through_ms_ = write.expire_clients_through_ms;
     clients_.erase(clients_.begin(), clients_.upper_bound({expired_through_ms_, ~uint64_t{0}}));
   }
-  if (write.id.sequence == 0) return;
-  Client& client = clients_[write.id.client];
+  if (write.lease != nullptr) leases_ = leases_->With(write.lease);
+  // Should one of these still arrive, it is taken for a retry, whose answer nobody awaits.
+  for (const RequestId& id : write.given_up) {
+    if (id.client.issued_ms > expired_through_ms_) NoteRequest(id);
+  }
+  NoteRequest(write.id);
+}
+
+void ShardLedger::NoteRequest(const RequestId& id) {
+  if (id.sequence == 0) return;
+  Client& client = clients_[id.client];
   std::vector<uint64_t>& applied = client.applied;
-  applied.insert(std::upper_bound(applied.begin(), applied.end(), write.id.sequence),
-                 write.id.sequence);
-  client.oldest_unfinished = std::max(client.oldest_unfinished, write.id.oldest_unfinished);
+  const auto place = std::lower_bound(applied.begin(), applied.end(), id.sequence);
+  if (place == applied.end() || *place != id.sequence) applied.insert(place, id.sequence);
+  client.oldest_unfinished = std::max(client.oldest_unfinished, id.oldest_unfinished);
   applied.erase(applied.begin(),
                 std::lower_bound(applied.begin(), applied.end(), client.oldest_unfinished));
+}
+
+absl::Status GivenUpError() {
+  return MarkOutcomeUnknown(
+      absl::FailedPreconditionError("the client has already given up on this request"));
 }
 
 }  // namespace hotrow::engine

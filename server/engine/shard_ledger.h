@@ -10,13 +10,14 @@
 
 #include "absl/status/statusor.h"
 #include "common/backend.h"
+#include "server/engine/lease_book.h"
 #include "server/storage/log_record.h"
 
 namespace hotrow::engine {
 
-// What a shard remembers beside its rows: how far its log has been applied, and which requests it
-// has applied that may still be retried. It changes only by log entries, so replaying them rebuilds
-// it exactly. Not thread-safe.
+// What a shard remembers beside its rows: how far its log has been applied, which requests it has
+// applied that may still be retried, and its write leases. It changes only by log entries, so
+// replaying them rebuilds it exactly. Not thread-safe.
 class ShardLedger {
  public:
   static constexpr size_t kBytesPerClient =
@@ -28,6 +29,7 @@ class ShardLedger {
 
   storage::Position position() const { return position_; }
   uint64_t expired_through_ms() const { return expired_through_ms_; }
+  const LeaseBook::Ptr& leases() const { return leases_; }
   size_t memory_bytes() const;
 
   // Whether the request has been applied here. Fails if it must not be applied, with Aborted if
@@ -47,10 +49,16 @@ class ShardLedger {
     std::vector<uint64_t> applied;  // Sorted sequences, from oldest_unfinished on.
   };
 
+  void NoteRequest(const RequestId& id);
+
   storage::Position position_;
   uint64_t expired_through_ms_ = 0;
+  LeaseBook::Ptr leases_ = std::make_shared<LeaseBook>();
   std::map<ClientId, Client> clients_;
 };
+
+// For a request that arrives after its client has said that it will not send it again.
+absl::Status GivenUpError();
 
 }  // namespace hotrow::engine
 

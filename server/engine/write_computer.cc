@@ -7,24 +7,40 @@
 
 namespace hotrow::engine {
 
-absl::StatusOr<storage::LoggedWrite> WriteComputer::Compute(PreparedWrite& write,
-                                                            Deadline deadline) {
+absl::StatusOr<ComputedWrite> WriteComputer::Compute(PreparedWrite& write, Deadline deadline) {
   HOTROW_RETURN_IF_ERROR(DropAppliedShards(write));
-  storage::LoggedWrite logged = {.id = write.id};
+  DropKnownGivenUp(write);
+  ComputedWrite computed = {.rows = {.id = write.id, .given_up = write.given_up}};
+  storage::LoggedWrite& logged = computed.rows;
+  if (write.lease != nullptr) {
+    HOTROW_RETURN_IF_ERROR(judge_.AdmitChange(write.lease, write.lease_tables, write.touches_shard,
+                                              computed.lease_events));
+  }
   for (const PreparedPart& part : write.parts) {
     if (part.keys.empty()) continue;
+    HOTROW_RETURN_IF_ERROR(
+        judge_.AdmitRows(part.table->info, part.lease, write.touches_shard, computed.lease_events));
     HOTROW_ASSIGN_OR_RETURN(logged.parts.emplace_back(), ComputePart(part, deadline));
     if (part.op != WriteOp::kErase && part.table->info.spec.ttl > 0) {
       logged.parts.back().times = times_.emplace_back(part.keys.size(), now_);
     }
   }
-  if (write.sweep) HOTROW_RETURN_IF_ERROR(ComputeSweep(*write.sweep, logged, deadline));
+  if (write.sweep) HOTROW_RETURN_IF_ERROR(ComputeSweep(write, *write.sweep, computed, deadline));
   not_yet_overlaid_.insert(not_yet_overlaid_.end(), logged.parts.begin(), logged.parts.end());
-  return logged;
+  judge_.Accept(computed.lease_events);
+  if (write.id.sequence != 0) settled_.push_back(write.id);
+  settled_.insert(settled_.end(), write.given_up.begin(), write.given_up.end());
+  return computed;
 }
 
 absl::Status WriteComputer::DropAppliedShards(PreparedWrite& write) const {
   if (write.id.sequence == 0) return absl::OkStatus();
+  for (const RequestId& other : settled_) {
+    if (other.client == write.id.client &&
+        (other.sequence == write.id.sequence || other.oldest_unfinished > write.id.sequence)) {
+      return GivenUpError();
+    }
+  }
   bool any_applied = false;
   for (size_t shard = 0; shard < replicas_.size(); ++shard) {
     if (!write.touches_shard[shard]) continue;
@@ -43,6 +59,18 @@ absl::Status WriteComputer::DropAppliedShards(PreparedWrite& write) const {
     part.Keep(unapplied);
   }
   return absl::OkStatus();
+}
+
+// A client names them in every write, but a shard need hear of each only once.
+void WriteComputer::DropKnownGivenUp(PreparedWrite& write) const {
+  std::erase_if(write.given_up, [&](const RequestId& id) {
+    for (size_t shard = 0; shard < replicas_.size(); ++shard) {
+      if (write.touches_shard[shard] && !replicas_[shard].ledger().HasApplied(id).value_or(true)) {
+        return false;
+      }
+    }
+    return true;
+  });
 }
 
 absl::StatusOr<storage::LoggedPart> WriteComputer::ComputePart(const PreparedPart& part,
@@ -107,8 +135,8 @@ absl::Status WriteComputer::ReadRows(const PreparedPart& part, float* rows, Dead
 
 // A row without a time was written before the table had a ttl, at some moment up to now. Giving it
 // the latest of those is what makes it safe to add a ttl.
-absl::Status WriteComputer::ComputeSweep(Sweep& sweep, storage::LoggedWrite& logged,
-                                         Deadline deadline) {
+absl::Status WriteComputer::ComputeSweep(PreparedWrite& write, Sweep& sweep,
+                                         ComputedWrite& computed, Deadline deadline) {
   const TableInfo& info = sweep.table->info;
   TimedRows& rows = sweep.rows;
   HOTROW_ASSIGN_OR_RETURN(const std::vector<uint8_t> found,
@@ -125,10 +153,13 @@ absl::Status WriteComputer::ComputeSweep(Sweep& sweep, storage::LoggedWrite& log
       erased.Add(key, nullptr, storage::kUntimed);
     }
   }
+  if (!erased.keys.empty()) {
+    HOTROW_RETURN_IF_ERROR(judge_.AdmitRows(info, 0, write.touches_shard, computed.lease_events));
+  }
   for (TimedRows* const part : {&erased, &timed}) {
     if (part->keys.empty()) continue;
     swept_.push_back(std::make_unique<TimedRows>(std::move(*part)));
-    logged.parts.push_back(swept_.back()->AsPart());
+    computed.rows.parts.push_back(swept_.back()->AsPart());
   }
   return absl::OkStatus();
 }

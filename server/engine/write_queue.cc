@@ -9,11 +9,12 @@
 
 namespace hotrow::engine {
 
-WriteQueue::WriteQueue(Committer& committer, Tiers& tiers, ThreadPool& pool, storage::Epoch epoch,
-                       std::function<uint64_t()> wall_clock_ms)
+WriteQueue::WriteQueue(Committer& committer, Tiers& tiers, ThreadPool& pool, LeaseTimers& timers,
+                       storage::Epoch epoch, std::function<uint64_t()> wall_clock_ms)
     : committer_(committer),
       tiers_(tiers),
       pool_(pool),
+      timers_(timers),
       epoch_(epoch),
       wall_clock_ms_(std::move(wall_clock_ms)) {}
 
@@ -97,14 +98,18 @@ std::vector<WriteQueue::Waiter*> WriteQueue::TakeGroup() {
 
 void WriteQueue::CommitGroup(std::span<Waiter* const> group) {
   const uint64_t now_ms = wall_clock_ms_();
-  WriteComputer computer(committer_.replicas(), tiers_, pool_, now_ms);
+  WriteComputer computer(committer_.replicas(), tiers_, pool_, timers_, now_ms);
   RecordBuilder builder(committer_.replicas(), epoch_, record_);
   std::vector<Waiter*> in_record;
   for (Waiter* const waiter : group) {
-    absl::StatusOr<storage::LoggedWrite> write = computer.Compute(*waiter->write, waiter->deadline);
+    absl::StatusOr<ComputedWrite> write = computer.Compute(*waiter->write, waiter->deadline);
     waiter->status = write.status();
-    if (!write.ok() || write->parts.empty()) continue;
-    builder.Add(*std::move(write), waiter->write->touches_shard);
+    if (!write.ok() || (write->lease_events.empty() && write->rows.parts.empty())) continue;
+    for (const LeaseEvent& event : write->lease_events) {
+      builder.Add({.lease = event.lease}, event.touches_shard);
+    }
+    if (!write->rows.parts.empty())
+      builder.Add(std::move(write->rows), waiter->write->touches_shard);
     in_record.push_back(waiter);
   }
   if (in_record.empty()) return;

@@ -9,6 +9,7 @@
 
 #include "common/mutex.h"
 #include "server/engine/committer.h"
+#include "server/engine/lease_timers.h"
 #include "server/engine/prepared_write.h"
 
 namespace hotrow::engine {
@@ -18,8 +19,8 @@ namespace hotrow::engine {
 class WriteQueue {
  public:
   // The references must outlive this.
-  WriteQueue(Committer& committer, Tiers& tiers, ThreadPool& pool, storage::Epoch epoch,
-             std::function<uint64_t()> wall_clock_ms);
+  WriteQueue(Committer& committer, Tiers& tiers, ThreadPool& pool, LeaseTimers& timers,
+             storage::Epoch epoch, std::function<uint64_t()> wall_clock_ms);
 
   absl::Status Write(PreparedWrite& write, Deadline deadline);
 
@@ -47,6 +48,7 @@ class WriteQueue {
   Committer& committer_;
   Tiers& tiers_;
   ThreadPool& pool_;
+  LeaseTimers& timers_;
   const storage::Epoch epoch_;
   const std::function<uint64_t()> wall_clock_ms_;
   std::string record_;  // Used by the head of the queue, and kept for its capacity.

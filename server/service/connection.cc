@@ -84,6 +84,7 @@ void Refuse(const wire::Channel& channel, const absl::Status& reason) {
 MemoryGate& FrameGateOf(std::string_view method, Gates& gates) {
   if (method == "peerCall") return gates.peer_frames;
   if (method == "pollChanges") return gates.poll_frames;
+  if (method == "extendLease" || method == "askMeeting") return gates.job_frames;
   return method == "readRows" ? gates.read_frames : gates.frames;
 }
 

@@ -13,7 +13,8 @@ namespace hotrow::service {
 //
 // Reads and writes have gates apart, since writes may wait for long when write-back is behind.
 // Other nodes and the change feed have theirs too, and no place in the queue: if they were held up,
-// leases would lapse and caches would send all their lookups here.
+// leases would lapse and caches would send all their lookups here. So do training jobs' renewals,
+// and their ranks while they wait for each other.
 struct Gates {
   Gates(size_t bytes, const WorkLimits& limits)
       : queue(limits),
@@ -21,6 +22,7 @@ struct Gates {
         read_frames(kMiB + bytes / 16),
         peer_frames(4 * kMiB + bytes / 8),
         poll_frames(kMiB + bytes / 16),
+        job_frames(kMiB),
         reads(4 * kMiB + bytes / 2),
         writes(2 * kMiB + bytes / 4),
         scans(8 * kMiB),
@@ -31,6 +33,7 @@ struct Gates {
   MemoryGate read_frames;
   MemoryGate peer_frames;
   MemoryGate poll_frames;
+  MemoryGate job_frames;
   MemoryGate reads;
   MemoryGate writes;
   MemoryGate scans;

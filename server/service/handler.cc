@@ -5,6 +5,7 @@
 #include "common/give_way.h"
 #include "common/version.h"
 #include "thrift/cluster_conversions.h"
+#include "thrift/training_conversions.h"
 
 namespace hotrow::service {
 namespace {
@@ -137,11 +138,17 @@ void Handler::writeRows(const wire::Call& call, const wire::RequestId& id,
                  ValueOrRaise(wire::Unpack<Key>(parts[i].keys, "keys")),
                  ValueOrRaise(wire::Unpack<float>(parts[i].rows, "rows"))};
     if (parts[i].__isset.lr) writes[i].lr = parts[i].lr;
+    writes[i].lease = static_cast<uint64_t>(parts[i].lease);
     bytes += writes[i].keys.size() * BytesPerKey(0) + writes[i].rows.size_bytes();
+  }
+  const auto given_up = ValueOrRaise(wire::Unpack<RequestId>(id.given_up, "request ids"));
+  if (given_up.size() > wire::kMostGivenUp) {
+    Raise(Invalid("a write may name {} requests as given up, not {}", wire::kMostGivenUp,
+                  given_up.size()));
   }
   const auto turn = TakeTurn(gates_.writes, bytes, deadline);  // For merging duplicates.
   GiveWay();
-  Raise(engine_.WriteOnce(wire::FromWire(id), writes, deadline));
+  Raise(engine_.WriteOnce({wire::FromWire(id), given_up}, writes, deadline));
 }
 
 void Handler::scanRows(wire::ScanPage& reply, const wire::Call& call, const wire::TableRef& table,
@@ -195,6 +202,45 @@ void Handler::pollChanges(wire::ChangePage& reply, const wire::Call& call,
     reply.tables.emplace_back().dropped = table.dropped;
     wire::Pack<Key>(table.keys, reply.tables.back().keys);
   }
+}
+
+void Handler::changeLease(const wire::Call& call, const wire::LeaseChange& change,
+                          const std::string& shards) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.writes, change.tables.size() * sizeof(TableInfo), deadline);
+  std::vector<TableInfo> tables;
+  Raise(engine_.ChangeLease(wire::FromWire(change, tables),
+                            ValueOrRaise(wire::ShardsFromWire(shards)), deadline));
+}
+
+void Handler::extendLease(const wire::Call& call, int64_t token, const std::string& shards) {
+  const Deadline deadline = Admit(call);
+  Raise(engine_.ExtendLease(static_cast<uint64_t>(token),
+                            ValueOrRaise(wire::ShardsFromWire(shards)), deadline));
+}
+
+void Handler::surveyLeases(wire::LeaseSurvey& reply, const wire::Call& call,
+                           const std::string& shards) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.reads, kScanBytes / 2, deadline);
+  reply = wire::ToWire(
+      ValueOrRaise(engine_.SurveyLeases(ValueOrRaise(wire::ShardsFromWire(shards)), deadline)));
+}
+
+void Handler::askMeeting(wire::MeetingAnswer& reply, const wire::Call& call,
+                         const wire::MeetingQuestion& question, int32_t first_rank) {
+  const Deadline deadline = Admit(call);
+  const MeetingAnswer answer = ValueOrRaise(engine_.AskMeeting(wire::FromWire(question), deadline));
+  reply = wire::ToWire(answer);
+  if (answer.payloads == nullptr) return;
+  const std::vector<std::string>& payloads = *answer.payloads;
+  const size_t first = static_cast<uint32_t>(first_rank);
+  size_t end = first;
+  size_t bytes = 0;
+  while (end < payloads.size() && bytes < kMaxMeetingPayloadBytes) bytes += payloads[end++].size();
+  Reserve(gates_.reads, bytes, deadline);
+  for (size_t rank = first; rank < end; ++rank)
+    reply.payloads.emplace_back().bytes = payloads[rank];
 }
 
 void Handler::flushRows(const wire::Call& call) { Raise(engine_.Flush(Admit(call))); }

@@ -48,6 +48,13 @@ class Handler final : public wire::HotrowIf {
   void pollChanges(wire::ChangePage& reply, const wire::Call& call,
                    const std::vector<wire::TableRef>& tables, const std::string& cursors,
                    int32_t wait_ms) override;
+  void changeLease(const wire::Call& call, const wire::LeaseChange& change,
+                   const std::string& shards) override;
+  void extendLease(const wire::Call& call, int64_t token, const std::string& shards) override;
+  void surveyLeases(wire::LeaseSurvey& reply, const wire::Call& call,
+                    const std::string& shards) override;
+  void askMeeting(wire::MeetingAnswer& reply, const wire::Call& call,
+                  const wire::MeetingQuestion& question, int32_t first_rank) override;
   void flushRows(const wire::Call& call) override;
   void getStatus(wire::StoreStatus& reply, const wire::Call& call) override;
 

@@ -4,13 +4,15 @@
 #define HOTROW_SERVER_STORAGE_LOG_RECORD_H_
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/backend.h"
+#include "common/training_backend.h"
+#include "server/storage/codec.h"
 #include "server/storage/position.h"
 
 namespace hotrow::storage {
@@ -34,12 +36,27 @@ struct LoggedPart {
   std::span<const WriteTime> times;  // One for each row, or none.
 };
 
+// A lease that is taken, or with an `end`, one that is lost.
+struct LoggedLease {
+  uint64_t token = 0;
+  LeaseEnd end = LeaseEnd::kNone;
+  LeaseTerms terms;                   // Of a lost one: those of the lease that took its place.
+  std::vector<uint64_t> generations;  // Of its tables, in rising order.
+};
+using LeasePtr = std::shared_ptr<const LoggedLease>;
+
+void AppendLease(const LoggedLease& lease, std::string& bytes);
+// Null if the bytes do not begin with one.
+LeasePtr ParseLease(Decoder& decoder);
+
 struct LoggedWrite {
   RequestId id;
   // If not 0, the entries' shards forget the clients issued up to this time, and refuse them.
   uint64_t expire_clients_through_ms = 0;
   std::span<const ShardEntry> entries;
   std::vector<LoggedPart> parts;
+  std::span<const RequestId> given_up;  // Requests that the entries' shards must no longer apply.
+  LeasePtr lease;
 };
 
 void AppendWrite(const LoggedWrite& write, std::string& payload);

@@ -51,7 +51,7 @@ class CounterStore {
   absl::Status Increment(std::span<const Key> keys, const RequestId& id = {}) const {
     const std::vector<float> gradients(keys.size() * kDim, -1);
     const WritePart part = {&table, WriteOp::kPush, keys, gradients};
-    return engine->WriteOnce(id, {&part, 1}, Soon());
+    return engine->WriteOnce({id}, {&part, 1}, Soon());
   }
 
   absl::Status Erase(std::span<const Key> keys) const {

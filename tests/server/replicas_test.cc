@@ -52,7 +52,7 @@ class StepStore {
                                    const RequestId& id = {}, WriteOp op = WriteOp::kPush) const {
     const std::vector<float> gradients(op == WriteOp::kPush ? keys.size() * kDim : 0, -1);
     const WritePart part = {&table, op, keys, gradients};
-    const auto proposal = Must(engine->Propose(id, {&part, 1}));
+    const auto proposal = Must(engine->Propose({id}, {&part, 1}));
     engine::Proposal* const group = proposal.get();
     std::vector<std::string> writes = replicas().Compute({&group, 1}, Soon());
     std::vector<ReplicaStep> steps;

@@ -47,6 +47,7 @@ class MemoryStore final : public engine::ReplicaStore {
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged,
                     Deadline deadline) override;
   absl::Status Flush(Deadline deadline) override;
+  void NoteServing(Shard /*shard*/) override {}
   absl::Status EraseRows(std::span<const Shard> shards, Deadline deadline) override;
   absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from,
                                               Deadline deadline) override;

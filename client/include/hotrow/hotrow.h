@@ -9,6 +9,7 @@
 #include "hotrow/cluster_status.h"
 #include "hotrow/durability.h"
 #include "hotrow/key.h"
+#include "hotrow/lease.h"
 #include "hotrow/size.h"
 #include "hotrow/store.h"
 #include "hotrow/store_status.h"

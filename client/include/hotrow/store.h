@@ -13,6 +13,7 @@
 #include "hotrow/call_options.h"
 #include "hotrow/cluster.h"
 #include "hotrow/durability.h"
+#include "hotrow/lease.h"
 #include "hotrow/size.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
@@ -38,6 +39,12 @@ struct StoreOptions {
   uint32_t threads = 0;  // That one call may use. 0: one per core.
 };
 
+// Chooses write leases by one of the two.
+struct LeaseChoice {
+  std::string table;
+  std::string job;
+};
+
 // A set of embedding tables, in a directory, on a server or on a cluster.
 //
 // A cheap handle: copies, and the tables and caches made from them, share one connection or one
@@ -59,6 +66,7 @@ class Store {
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& options = {}) const;
   absl::StatusOr<TableInfo> AlterTable(std::string_view name, const TableChange& change,
                                        const CallOptions& options = {}) const;
+  // Fails with FailedPrecondition while a training job holds the table's write lease.
   absl::Status DropTable(std::string_view name, const CallOptions& options = {}) const;
 
   // One cache, with one budget, for all the named tables.
@@ -69,6 +77,13 @@ class Store {
   // this, and it returns when all have met.
   absl::StatusOr<Trainer> CreateTrainer(const std::vector<std::string>& tables,
                                         const TrainerOptions& options = {}) const;
+
+  // The write leases of training jobs, sorted by job.
+  absl::StatusOr<std::vector<LeaseInfo>> ListLeases(const CallOptions& options = {}) const;
+  // Frees all the tables of the chosen leases, and returns those. A job that is still running fails
+  // at its next write or renewal. Fails with NotFound if there is no such lease.
+  absl::StatusOr<std::vector<LeaseInfo>> BreakLease(const LeaseChoice& choice,
+                                                    const CallOptions& options = {}) const;
 
   // Makes every write acknowledged so far survive power loss, whatever the durability.
   absl::Status Flush(const CallOptions& options = {}) const;
