@@ -45,6 +45,7 @@ class CachedRows {
 
   // Runs `work`, which may queue on `stream` what reads or changes the rows of admitted claims.
   absl::Status Use(StreamHandle stream, absl::FunctionRef<absl::Status()> work);
+  const TrainDevice& device() const { return device_; }
   absl::Status failure() const { return writer_.failure(); }
   void Fail(const absl::Status& why) { writer_.Fail(why); }
   void AddStats(TrainerStats& stats) const;

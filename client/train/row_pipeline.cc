@@ -84,6 +84,7 @@ std::shared_future<absl::Status> RowPipeline::Queue(std::function<absl::Status(D
 }
 
 void RowPipeline::Run() {
+  rows_.device().AdoptThread();
   for (;;) {
     const Deadline more_to_publish = Publish();
     Job job;

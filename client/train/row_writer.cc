@@ -109,6 +109,7 @@ absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {
 }
 
 void RowWriter::Run() {
+  device_.AdoptThread();
   const MutexLock lock(mutex_);
   while (!stopping_) {
     if (queue_.empty() || !failure_.ok()) {

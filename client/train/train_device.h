@@ -134,6 +134,9 @@ class TrainDevice {
   virtual std::string name() const = 0;  // "cpu" or "cuda:N".
   // The device's own stream, on which rows come and go while the caller's computes.
   virtual StreamHandle side_stream() const = 0;
+  // For a thread that works only for this device. Otherwise each call would put the thread back on
+  // GPU 0, and so every rank of a host would hold a context there.
+  virtual void AdoptThread() const {}
 
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
   virtual absl::StatusOr<std::unique_ptr<Marker>> NewMarker() = 0;

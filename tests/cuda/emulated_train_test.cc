@@ -150,13 +150,18 @@ TEST(EmulatedTrainTest, ClosingWaitsForQueuedWorkAndFreesEverything) {
   EXPECT_EQ(emulator::CurrentUsage().pinned_bytes, before.pinned_bytes);
 }
 
-TEST(EmulatedTrainTest, ADeviceOnAnotherGpuLeavesTheThreadOnItsOwn) {
+TEST(EmulatedTrainTest, ADeviceOnAnotherGpuMovesOnlyTheThreadsThatItAdopts) {
   const auto device = OpenEmulated(1, 1);
   EXPECT_EQ(device->name(), "cuda:1");
   Stepper(*device, 1, nullptr).WholeStep();
   int current = -1;
   cudaGetDevice(&current);
   EXPECT_EQ(current, 0);
+  std::thread([&] {
+    device->AdoptThread();
+    cudaGetDevice(&current);
+  }).join();
+  EXPECT_EQ(current, 1);
 
   const GpuArray<Key> keys(3, nullptr);
   const std::vector<internal::BatchPart> parts = {{{"t", keys.span()}}};

@@ -118,6 +118,7 @@ class CudaTrainDevice final : public internal::TrainDevice {
 
   std::string name() const override { return fmt::format("cuda:{}", ordinal_); }
   StreamHandle side_stream() const override { return side_->get(); }
+  void AdoptThread() const override { cudaSetDevice(ordinal_); }
 
   absl::StatusOr<std::unique_ptr<internal::Buffer>> Allocate(internal::Memory memory,
                                                              size_t floats) override {
