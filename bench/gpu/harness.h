@@ -23,6 +23,12 @@ struct Scale {
   int repeats;
 };
 
+struct TrainingScale {
+  uint32_t table_rows;  // When all are on the GPU. Behind a cache there are 16 times as many.
+  uint32_t keys_per_table;
+  uint32_t batches;
+};
+
 // One line of a report.
 struct Figures {
   std::string work;
@@ -43,6 +49,8 @@ double CallSeconds(cudaStream_t stream, int repeats, const std::function<void()>
 // The benchmarks.
 std::vector<Figures> MeasureHits(const Scale& scale);
 std::vector<Figures> MeasureReadThrough(const Scale& scale);
+Figures MeasureResidentTraining(const TrainingScale& scale);
+Figures MeasureCachedTraining(const TrainingScale& scale);
 
 }  // namespace hotrow::bench
 

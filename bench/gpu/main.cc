@@ -1,4 +1,4 @@
-// Runs the GPU benchmarks on the current GPU. With --describe, it only names that GPU.
+// Runs the GPU benchmarks on the current GPU. kUsage lists them.
 
 #include <fmt/core.h>
 
@@ -8,11 +8,19 @@
 
 #include "bench/gpu/harness.h"
 #include "client/cache/cache_device.h"
+#include "client/cuda/train/nccl_api.h"
 #include "hotrow/size.h"
 #include "tests/cuda/gpu_memory.h"
 
 namespace hotrow::bench {
 namespace {
+
+constexpr char kUsage[] = R"(usage: gpu_bench WORK
+  gpu       names the GPU
+  nccl      names the NCCL library that a trainer would take
+  lookups   times the serving cache
+  training  times a training step
+)";
 
 void DescribeGpu() {
   // The cache has the clearest words for a GPU that is missing or unusable.
@@ -28,29 +36,53 @@ void DescribeGpu() {
              driver % 1000 / 10);
 }
 
-void RunBenchmarks() {
+void DescribeNccl() {
+  const absl::StatusOr<gpu::train::Nccl> nccl = gpu::train::LoadNccl();
+  ThrowIfError(nccl.status());
+  fmt::print("NCCL: {}\n", nccl->library);
+}
+
+void Print(const Figures& figures) {
+  fmt::print("{:<66} {}\n", figures.work, figures.measured);
+  std::fflush(stdout);
+}
+
+void TimeLookups() {
+  DescribeGpu();
   constexpr Scale kScale = {
       .rows = 4 << 20, .large_batch = 1 << 20, .small_batch = 1024, .repeats = 51};
   for (const auto measure : {MeasureHits, MeasureReadThrough}) {
-    for (const Figures& figures : measure(kScale)) {
-      fmt::print("{:<66} {}\n", figures.work, figures.measured);
-    }
-    std::fflush(stdout);
+    for (const Figures& figures : measure(kScale)) Print(figures);
   }
+}
+
+void TimeTrainingSteps() {
+  DescribeGpu();
+  constexpr TrainingScale kScale = {
+      .table_rows = 1'600'000, .keys_per_table = 104'857, .batches = 100};
+  Print(MeasureResidentTraining(kScale));
+  Print(MeasureCachedTraining(kScale));
 }
 
 }  // namespace
 }  // namespace hotrow::bench
 
 int main(int argc, char** argv) {
-  const bool describe_only = argc == 2 && std::string_view(argv[1]) == "--describe";
-  if (argc > 1 && !describe_only) {
-    std::fputs("usage: gpu_bench [--describe]\n", stderr);
-    return 2;
-  }
+  namespace bench = hotrow::bench;
+  const std::string_view work = argc == 2 ? argv[1] : "";
   try {
-    hotrow::bench::DescribeGpu();
-    if (!describe_only) hotrow::bench::RunBenchmarks();
+    if (work == "gpu") {
+      bench::DescribeGpu();
+    } else if (work == "nccl") {
+      bench::DescribeNccl();
+    } else if (work == "lookups") {
+      bench::TimeLookups();
+    } else if (work == "training") {
+      bench::TimeTrainingSteps();
+    } else {
+      std::fputs(bench::kUsage, stderr);
+      return 2;
+    }
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());
     return 1;

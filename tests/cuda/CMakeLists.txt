@@ -33,7 +33,8 @@ add_dependencies(emulated_cache_test hotrow_cli)
 set(bench ${PROJECT_SOURCE_DIR}/bench/gpu)
 hotrow_test(gpu_bench_test
   SOURCES gpu_bench_test.cc ${bench}/harness.cc ${bench}/hits.cc ${bench}/read_through.cc
-  LIBRARIES hotrow_cuda_emulated)
+          ${bench}/training_step.cc
+  LIBRARIES hotrow_train hotrow_cuda_emulated)
 hotrow_add_emulated_sources(gpu_bench_test ${bench}/gather_kernel.cu)
 # The GPU bundle takes gpu_bench, which needs none of the other benchmarks' packages.
 if(NOT HOTROW_BENCHMARKS)

@@ -1,6 +1,7 @@
 // The GPU benchmarks' logic, tiny, on the emulator. They throw on a wrong row. Their figures mean
 // nothing here, and are not shown.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "bench/gpu/harness.h"
@@ -12,6 +13,13 @@ TEST(GpuBenchTest, EveryCaseRunsAndGetsTheRightRows) {
   constexpr Scale kTiny = {.rows = 2000, .large_batch = 1024, .small_batch = 33, .repeats = 1};
   EXPECT_EQ(MeasureHits(kTiny).size(), 12);
   EXPECT_EQ(MeasureReadThrough(kTiny).size(), 2);
+}
+
+TEST(GpuBenchTest, TrainingGetsTheRightRowsAndMissesOnlyBehindACache) {
+  constexpr TrainingScale kTiny = {.table_rows = 100, .keys_per_table = 21, .batches = 12};
+  EXPECT_THAT(MeasureResidentTraining(kTiny).measured, ::testing::HasSubstr(" 0 missed"));
+  EXPECT_THAT(MeasureCachedTraining(kTiny).measured,
+              ::testing::Not(::testing::HasSubstr(" 0 missed")));
 }
 
 TEST(GpuBenchTest, AWrongRowIsNoticed) {
