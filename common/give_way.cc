@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "common/deadline.h"
@@ -21,15 +22,23 @@ void NoteLookup() {
   }
 }
 
+bool ExpectsLookups() {
+  return Deadline::Clock::now() <= lookups_expected_until.load(std::memory_order_relaxed);
+}
+
 void GiveWay() {
   using Clock = Deadline::Clock;
-  constexpr auto kLongestLookup = std::chrono::microseconds(500);
-  thread_local Clock::time_point not_before;
+  constexpr auto kLongestLookup = std::chrono::milliseconds(1);
+  // Longer waits may cost a 32nd of the thread's time, and this much at once. Without the latter,
+  // any stray interruption would leave the next several writes to hold lookups up.
+  constexpr int kShare = 32;
+  constexpr auto kAllowance = std::chrono::milliseconds(10);
+  thread_local Clock::time_point paid_off;
   const Clock::time_point began = Clock::now();
-  if (began < not_before || began > lookups_expected_until.load(std::memory_order_relaxed)) return;
+  if (paid_off > began + kShare * kAllowance || !ExpectsLookups()) return;
   sched_yield();
   const Clock::duration lost = Clock::now() - began;
-  if (lost > kLongestLookup) not_before = began + 32 * lost;
+  if (lost > kLongestLookup) paid_off = std::max(paid_off, began) + kShare * lost;
 }
 
 }  // namespace hotrow

@@ -20,8 +20,8 @@ Deadline::Clock::duration Clamped(Seconds wanted, Seconds least, Seconds most) {
   return std::chrono::floor<Deadline::Clock::duration>(std::clamp(wanted, least, most));
 }
 
-// A lookup that has missed waits while the cache takes in changes, so those come in pieces. They
-// are few, since each costs a round trip.
+// Changes come in pieces, so that a lookup on the same core waits for only one. They are few, since
+// each costs a round trip.
 std::vector<ChangePage> PiecesOf(const ChangePage& page) {
   constexpr size_t kFewestKeys = 256;
   constexpr size_t kMostPieces = 4;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/cache/cache_device.h"
+#include "client/cache/raise_to.h"
 #include "client/cuda/choose_gpu.h"
 #include "client/cuda/counters.h"
 #include "client/cuda/geometry.h"
@@ -65,7 +66,7 @@ class CudaDevice final : public internal::CacheDevice {
     const uint64_t queued = queued_;
     if (published_ < queued) {
       const ScopedDevice device(ordinal_);
-      if (updater_->idle()) RaisePublished(queued);
+      if (updater_->idle()) internal::RaiseTo(published_, queued);
     }
     return published_;
   }
@@ -119,7 +120,7 @@ class CudaDevice final : public internal::CacheDevice {
     // Seeing the last update out here keeps `published` moving when the updater is never idle.
     if (status.ok()) status = updater_->Finish();
     if (status.ok()) {
-      RaisePublished(queued_);
+      internal::RaiseTo(published_, queued_);
       status = work();
     }
     if (!status.ok()) {
@@ -128,12 +129,6 @@ class CudaDevice final : public internal::CacheDevice {
       failed_ = true;
     }
     return status;
-  }
-
-  void RaisePublished(uint64_t number) {
-    uint64_t known = published_;
-    while (known < number && !published_.compare_exchange_weak(known, number)) {
-    }
   }
 
   const int ordinal_;

@@ -65,8 +65,7 @@ absl::Status Committer::MakeRoom(Deadline deadline) {
 }
 
 absl::Status Committer::Commit(std::string& record) {
-  constexpr size_t kLargeRecordBytes = 64 * kKiB;
-  if (record.size() >= kLargeRecordBytes) GiveWay();
+  if (record.size() >= kPieceBytes) GiveWay();
   if (durability_ != Durability::kNone) HOTROW_RETURN_IF_ERROR(log_.Append(record));
   HOTROW_CHECK(ApplyLoneWrites(std::string_view(record).substr(storage::kRecordHeaderBytes)).ok());
   if (keeps_history_) changes_.Raise();
@@ -155,7 +154,9 @@ absl::Status Committer::ApplyLoneWrite(const storage::LoggedWrite& write) {
 }
 
 void Committer::NoteLoneChanges(const storage::LoggedWrite& write) {
+  constexpr size_t kManyShards = 32;  // Noting their changes is a piece of work in itself.
   std::vector<std::vector<Key>> keys(write.parts.size() * write.entries.size());
+  if (write.entries.size() >= kManyShards) GiveWay();
   std::vector<uint32_t> entry_of(replicas_.size());
   for (uint32_t i = 0; i < write.entries.size(); ++i) entry_of[IndexOf(write.entries[i].shard)] = i;
   for (size_t part = 0; part < write.parts.size(); ++part) {

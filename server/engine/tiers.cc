@@ -280,14 +280,15 @@ std::vector<WriteBuffer::Entry> Tiers::SortedBuffered(uint64_t generation, stora
 }
 
 void Tiers::Apply(const OpenTable& table, const storage::LoggedPart& part) {
-  constexpr size_t kBytesPerLock = 64 * kKiB;  // Bounds how long a reader that missed waits.
+  // It bounds how long a lookup waits for the lock, or for this core.
+  const size_t piece_bytes = ExpectsLookups() ? kPieceBytes : 64 * kKiB;
   const uint32_t row_floats = FullRowFloats(table.info.spec);
   const std::span<const Key> keys = part.keys;
   const float* const rows = part.row_floats != 0 ? part.rows.data() : nullptr;
   if (rows == nullptr && table.info.spec.ttl > 0) {
     erased_bytes_ += keys.size() * (storage::RowKey::kBytes + row_floats * sizeof(float));
   }
-  const size_t step = kBytesPerLock / BytesPerKey(row_floats) + 1;
+  const size_t step = piece_bytes / BytesPerKey(row_floats) + 1;
   for (size_t begin = 0; begin < keys.size(); begin += step) {
     const std::span<const Key> some = keys.subspan(begin, std::min(step, keys.size() - begin));
     const float* const some_rows = rows != nullptr ? rows + begin * row_floats : nullptr;
