@@ -5,6 +5,7 @@ add_executable(hotrow_cli
   command_line.cc
   config_file.cc
   json_reports.cc
+  lease_commands.cc
   main.cc
   row_commands.cc
   serve_command.cc

@@ -185,9 +185,10 @@ std::string AsText(const VerifyReport& report) {
   if (result.mismatches.empty()) return text;
   std::vector<Cells> lines = {{"shard", "node", "primary", "first differs in"}};
   for (const ReplicaMismatch& mismatch : result.mismatches) {
-    lines.push_back(
-        {std::to_string(mismatch.shard), Printable(mismatch.node), Printable(mismatch.primary),
-         mismatch.table.empty() ? "the request ids" : "table " + Printable(mismatch.table)});
+    lines.push_back({std::to_string(mismatch.shard), Printable(mismatch.node),
+                     Printable(mismatch.primary),
+                     mismatch.table.empty() ? "the request ids or write leases"
+                                            : "table " + Printable(mismatch.table)});
   }
   return text + "\n" + Aligned(lines);
 }

@@ -9,6 +9,7 @@ namespace hotrow::cli {
 
 Command ServeCommand();
 Command TableCommand();
+Command LeaseCommand();
 Command PutCommand();
 Command GetCommand();
 Command EraseCommand();

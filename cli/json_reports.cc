@@ -39,6 +39,15 @@ Json ListAsJson(const std::vector<Item>& items, Convert convert) {
   return list;
 }
 
+Json LeaseAsJson(const LeaseInfo& lease) {
+  return {{"job", lease.job},
+          {"holder", lease.holder},
+          {"tables", lease.tables},
+          {"token", std::to_string(lease.token)},
+          {"duration_ms", lease.duration.count()},
+          {"remaining_ms", lease.remaining.count()}};
+}
+
 Json NodeAsJson(const NodeStatus& node) {
   return {{"name", node.name},
           {"address", node.address},
@@ -113,6 +122,10 @@ std::string AsJson(const TableReport& report) {
   Json json = TableAsJson(report.info);
   if (report.rows) json["rows"] = *report.rows;
   return AsLine(json);
+}
+
+std::string AsJson(const LeasesReport& report) {
+  return AsLine({{"leases", ListAsJson(report.leases, LeaseAsJson)}});
 }
 
 std::string AsJson(const RowsReport& report) {

@@ -28,8 +28,8 @@ Command Program() {
       .help = "A parameter server for embedding tables",
       .parameters = WithStoreParameters({JsonParameter()}),
       .subcommands = {ServeCommand(), TableCommand(), PutCommand(), GetCommand(), EraseCommand(),
-                      StatusCommand(), RebalanceCommand(), DrainCommand(), UndrainCommand(),
-                      RemoveCommand(), VerifyCommand(), RecoverCommand()},
+                      LeaseCommand(), StatusCommand(), RebalanceCommand(), DrainCommand(),
+                      UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand()},
   };
 }
 

@@ -11,6 +11,7 @@
 #include "cli/command.h"
 #include "hotrow/cluster.h"
 #include "hotrow/key.h"
+#include "hotrow/lease.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table_spec.h"
 
@@ -31,6 +32,11 @@ struct RowsReport {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::vector<uint8_t> found;  // Only JSON shows it.
+};
+
+struct LeasesReport {
+  std::vector<LeaseInfo> leases;
+  bool broken = false;
 };
 
 struct StatusReport {
@@ -64,6 +70,7 @@ struct RecoveryReport {
 std::string AsText(const TableListReport& report);
 std::string AsText(const TableReport& report);
 std::string AsText(const RowsReport& report);
+std::string AsText(const LeasesReport& report);
 std::string AsText(const StatusReport& report);
 std::string AsText(const MovesReport& report);
 std::string AsText(const NodeReport& report);
@@ -79,6 +86,7 @@ std::string FindingsAsText(const ClusterStatus& cluster, const std::vector<std::
 std::string AsJson(const TableListReport& report);
 std::string AsJson(const TableReport& report);
 std::string AsJson(const RowsReport& report);
+std::string AsJson(const LeasesReport& report);
 std::string AsJson(const StatusReport& report);
 std::string AsJson(const MovesReport& report);
 std::string AsJson(const NodeReport& report);

@@ -10,7 +10,7 @@
 namespace hotrow::cli {
 namespace {
 
-Cells SummaryHeading() { return {"table", "dim", "dtype", "optimizer", "lr"}; }
+Cells SummaryHeading() { return {"table", "dim", "dtype", "optimizer", "lr", "ttl"}; }
 
 Cells SummaryOf(const TableInfo& table) {
   const std::vector<SpecField> fields = DescribeSpec(table.spec);
@@ -52,6 +52,20 @@ std::string AsText(const TableReport& report) {
     if (field.in_use) lines.push_back({field.name, field.value});
   }
   if (report.rows) lines.push_back({"rows", std::to_string(*report.rows)});
+  return Aligned(lines);
+}
+
+std::string AsText(const LeasesReport& report) {
+  if (report.leases.empty()) return "";
+  std::vector<Cells> lines = {{"table", "job", "holder", "lease"}};
+  for (const LeaseInfo& lease : report.leases) {
+    const double left = std::chrono::duration<double>(lease.remaining).count();
+    const std::string state = left > 0 ? fmt::format("{:.1f} s left", left) : "lapsed";
+    for (const std::string& table : lease.tables) {
+      lines.push_back({Printable(table), Printable(lease.job), Printable(lease.holder),
+                       report.broken ? "broken" : state});
+    }
+  }
   return Aligned(lines);
 }
 

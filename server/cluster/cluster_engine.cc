@@ -180,11 +180,9 @@ class NodeEngine final : public ClusterEngine {
                            Deadline deadline) override {
     for (const TableInfo& table : change.tables) HOTROW_RETURN_IF_ERROR(CheckHeardOf(table));
     HOTROW_ASSIGN_OR_RETURN(const auto chosen, engine::ChooseShards(indexes, shards()));
-    HOTROW_ASSIGN_OR_RETURN(const auto proposals, local_->ProposeLeaseChange(change, chosen));
-    for (const auto& proposal : proposals) {
-      HOTROW_RETURN_IF_ERROR(node_->Write(*proposal, deadline.remaining()));
-    }
-    return absl::OkStatus();
+    if (change.end != LeaseEnd::kNone)
+      EndLeaseWherePossible(change, chosen, deadline).IgnoreError();
+    return WriteLeaseChange(change, chosen, deadline);
   }
 
   absl::Status ExtendLease(uint64_t token, std::span<const uint32_t> indexes,
@@ -267,6 +265,31 @@ class NodeEngine final : public ClusterEngine {
     std::vector<bool> led;
     for (const Epoch term : node_->ReadableTerms(all)) led.push_back(term != Epoch{});
     return led;
+  }
+
+  absl::Status WriteLeaseChange(const LeaseChange& change, std::span<const Shard> chosen,
+                                Deadline deadline) {
+    HOTROW_ASSIGN_OR_RETURN(const auto proposals, local_->ProposeLeaseChange(change, chosen));
+    for (const auto& proposal : proposals) {
+      HOTROW_RETURN_IF_ERROR(node_->Write(*proposal, deadline.remaining()));
+    }
+    return absl::OkStatus();
+  }
+
+  // A shard that takes no writes must not keep the lease alive in the others.
+  absl::Status EndLeaseWherePossible(const LeaseChange& change, std::span<const Shard> chosen,
+                                     Deadline deadline) {
+    HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
+    const std::vector<bool> led = ShardsLed();
+    std::vector<Shard> ready(chosen.begin(), chosen.end());
+    const size_t left_out = std::erase_if(ready, [&](Shard shard) {
+      return !led[IndexOf(shard)] || (*map)[shard].members.size() < map->settings.min_copies;
+    });
+    if (left_out == 0) return absl::OkStatus();
+    std::erase_if(ready, [&](Shard shard) {
+      return local_->replicas().replica(shard).leases()->FindHeld(change.token) == nullptr;
+    });
+    return WriteLeaseChange(change, ready, deadline);
   }
 
   static absl::Status NotHeardOf(const TableInfo& table) {

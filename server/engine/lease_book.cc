@@ -51,7 +51,8 @@ void LeaseBook::Encode(std::string& bytes) const {
 
 LeaseBook::Ptr LeaseBook::With(const storage::LeasePtr& lease) const {
   auto book = std::make_shared<LeaseBook>(*this);
-  if (FindLost(lease->token) != nullptr) return book;  // The first reason stays.
+  const bool repeats = lease->end == LeaseEnd::kNone && FindHeld(lease->token) != nullptr;
+  if (repeats || FindLost(lease->token) != nullptr) return book;
   std::erase_if(book->held_, [&](const auto& held) { return held->token == lease->token; });
   (lease->end == LeaseEnd::kNone ? book->held_ : book->lost_).push_back(lease);
   if (book->lost_.size() > kMostLost) {

@@ -5,9 +5,11 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "client/remote/remote_backend.h"
 #include "common/version.h"
 #include "hotrow/key.h"
 #include "tests/cli/run_hotrow.h"
+#include "tests/support/leased_job.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::test {
@@ -85,12 +87,39 @@ TEST_P(EveryTarget, CreatesAltersListsAndDropsTables) {
       "init_scale": 0.05, "seed": "18446744073709551615", "optimizer": "adam", "lr": 0.25,
       "weight_decay": 0, "beta1": 0.5, "beta2": 0.999, "eps": 1e-8, "ttl": 0, "rows": 0})"));
   EXPECT_EQ(Out({"table", "list"}),
-            "table  dim  dtype  optimizer  lr\n"
-            "list   3    fp32   adam       0.25\n"
-            "t      2    fp32   none       -\n");
+            "table  dim  dtype  optimizer  lr    ttl\n"
+            "list   3    fp32   adam       0.25  0\n"
+            "t      2    fp32   none       -     0\n");
 
   Out({"table", "drop", "list"});
   EXPECT_EQ(Json({"table", "list"})["tables"].size(), 1);
+}
+
+TEST_F(StoreCommands, ListsAndBreaksLeases) {
+  const auto backend =
+      Must(internal::OpenRemote(target_.substr(strlen("hotrow://")), false, InAMinute()));
+  LeasedJob job = {"007", {Must(backend->GetTable("t", InAMinute()))}};
+  EXPECT_EQ(Out({"lease", "list"}), "");
+  ASSERT_OK(job.Take(*backend));
+  EXPECT_THAT(Out({"lease", "list"}),
+              ContainsRegex("^table +job +holder +lease\nt +007 +host:1 +[0-9.]+ s left\n$"));
+  json listed = Json({"lease", "list"})["leases"].at(0);
+  EXPECT_EQ(listed.erase("remaining_ms"), 1);
+  EXPECT_EQ(listed, json({{"job", "007"},
+                          {"holder", "host:1"},
+                          {"tables", {"t"}},
+                          {"token", std::to_string(job.token)},
+                          {"duration_ms", 600'000}}));
+  EXPECT_TRUE(Refused(Hotrow({"put", "t", "1", "1,2"}), 1, "hotrow lease break"));
+  EXPECT_TRUE(Refused(Hotrow({"lease", "break"}), 2, "--table NAME or --job NAME"));
+  EXPECT_TRUE(Refused(Hotrow({"lease", "break", "--job", "7"}), 1, "has no write lease"));
+  EXPECT_EQ(Json({"lease", "break", "--job", "007"})["leases"].size(), 1);
+
+  job.name = "two\nlines";
+  ASSERT_OK(job.Take(*backend));
+  EXPECT_THAT(Out({"lease", "break", "--table", "t"}),
+              HasSubstr("\"two\\x0alines\"  host:1  broken"));
+  Out({"put", "t", "1", "1,2"});
 }
 
 TEST_P(EveryTarget, RefusedWritesExitWith1AndChangeNothing) {

@@ -21,6 +21,7 @@ hotrow_test(cluster_process_test
     chaos_test.cc
     failures_test.cc
     faulty_disk_test.cc
+    jobs_test.cc
     node_memory_test.cc
     operations_test.cc
     overloaded_node_test.cc

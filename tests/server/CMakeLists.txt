@@ -4,6 +4,8 @@ hotrow_test(server_test
     damaged_files_test.cc
     disk_faults_test.cc
     expiry_test.cc
+    leases_test.cc
+    meeting_room_test.cc
     overload_test.cc
     protocol_test.cc
     replicas_test.cc

@@ -32,6 +32,8 @@ MemoryStore::MemoryStore(Process& process, Disk& disk, uint32_t shards, size_t h
     replicas_.emplace_back(history_bytes);
     if (!disk.replicas.empty()) HOTROW_CHECK(replicas_.back().Decode(disk.replicas[shard]).ok());
   }
+  timers_ = std::make_unique<engine::LeaseTimers>(
+      replicas_, [this] { return static_cast<uint64_t>(process_.Now().time_since_epoch() / 1ms); });
   for (const std::string& record : disk.log) TakeNow(storage::ParseSteps(record).value());
   disk.synced_records = disk.log.size();
 }
@@ -54,20 +56,41 @@ std::vector<std::string> MemoryStore::Compute(std::span<engine::Proposal* const>
   UseDisk().IgnoreError();
   std::vector<std::string> entries(shards());
   std::map<Key, float> computed;
+  engine::LeaseJudge judge(replicas_, *timers_);
   for (engine::Proposal* const proposal : group) {
+    const Increment& write = *static_cast<Increment*>(proposal);
     std::vector<Key> unapplied;
-    for (const Key key : static_cast<Increment*>(proposal)->keys) {
+    for (const Key key : write.keys) {
       const absl::StatusOr<bool> applied =
           replicas_[ShardOfHash(HashKey(key), shards())].ledger().HasApplied(proposal->id);
       proposal->status.Update(applied.status());
       if (!applied.value_or(true)) unapplied.push_back(key);
     }
+    if (write.lease != nullptr || (write.token && !unapplied.empty()))
+      proposal->status = Admit(write, judge, entries);
     for (const Key key : proposal->status.ok() ? unapplied : std::vector<Key>()) {
       const float value = ++computed.try_emplace(key, Read(key)).first->second;
       AppendCounter(proposal->id, key, &value, entries[ShardOfHash(HashKey(key), shards())]);
     }
   }
   return entries;
+}
+
+absl::Status MemoryStore::Admit(const Increment& write, engine::LeaseJudge& judge,
+                                std::vector<std::string>& entries) const {
+  const auto table =
+      std::make_shared<const engine::OpenTable>(engine::OpenTable{{"t", kLeasedGeneration}});
+  const uint32_t shard = IndexOf(write.shards.at(0));
+  std::vector<bool> touched(shards());
+  touched[shard] = true;
+  std::vector<engine::LeaseEvent> events;
+  HOTROW_RETURN_IF_ERROR(write.token
+                             ? judge.AdmitRows(table->info, *write.token, touched, events)
+                             : judge.AdmitChange(write.lease, {&table, 1}, touched, events));
+  judge.Accept(events);
+  for (const engine::LeaseEvent& event : events)
+    storage::AppendWrite({.lease = event.lease}, entries[shard]);
+  return absl::OkStatus();
 }
 
 absl::Status MemoryStore::Take(std::span<const storage::ReplicaStep> steps, bool logged,

@@ -3,9 +3,11 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "server/engine/lease_judge.h"
 #include "server/engine/replica_store.h"
 #include "tests/simulation/scheduler.h"
 
@@ -16,9 +18,14 @@ using storage::Shard;
 // By shard, counters by the hash of their key.
 using Counters = std::vector<std::map<uint64_t, float>>;
 
-// Adds 1 to some counters.
+// The table that write leases are for.
+inline constexpr uint64_t kLeasedGeneration = 2;
+
+// Adds 1 to some counters, or takes a write lease.
 struct Increment final : engine::Proposal {
   std::vector<Key> keys;
+  std::optional<uint64_t> token;  // Set, if only to 0, for counters of the leased table.
+  storage::LeasePtr lease;
 };
 
 // What outlives a process.
@@ -47,7 +54,7 @@ class MemoryStore final : public engine::ReplicaStore {
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged,
                     Deadline deadline) override;
   absl::Status Flush(Deadline deadline) override;
-  void NoteServing(Shard /*shard*/) override {}
+  void NoteServing(Shard shard) override { timers_->NoteServing(shard); }
   absl::Status EraseRows(std::span<const Shard> shards, Deadline deadline) override;
   absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from,
                                               Deadline deadline) override;
@@ -71,6 +78,8 @@ class MemoryStore final : public engine::ReplicaStore {
 
  private:
   absl::Status UseDisk();
+  absl::Status Admit(const Increment& write, engine::LeaseJudge& judge,
+                     std::vector<std::string>& entries) const;
   void TakeNow(std::span<const storage::ReplicaStep> steps);
   void WriteBack();
 
@@ -78,6 +87,7 @@ class MemoryStore final : public engine::ReplicaStore {
   Disk& disk_;
   const bool syncs_;
   std::deque<engine::Replica> replicas_;
+  std::unique_ptr<engine::LeaseTimers> timers_;
   Counters counters_;
 };
 

@@ -25,9 +25,10 @@ Setup ChooseSetup(Scheduler& scheduler, const cluster::Safeguards& safeguards) {
 
 class Run {
  public:
-  Run(uint64_t seed, const cluster::Safeguards& safeguards, bool traces)
-      : scheduler_(seed, traces),
-        world_(scheduler_, ChooseSetup(scheduler_, safeguards)),
+  Run(uint64_t seed, const Scenario& scenario)
+      : with_jobs_(scenario.with_jobs),
+        scheduler_(seed, scenario.traces),
+        world_(scheduler_, ChooseSetup(scheduler_, scenario.safeguards)),
         workload_(world_) {}
 
   Result Finish() && {
@@ -36,6 +37,8 @@ class Run {
     result_.violations = workload_.violations;
     result_.writes = workload_.writes_acknowledged;
     result_.reads = workload_.reads;
+    result_.leased_writes = workload_.leased_writes;
+    result_.leases_lost = workload_.leases_lost;
     return result_;
   }
 
@@ -44,6 +47,9 @@ class Run {
     for (Machine& machine : world_.machines) world_.Boot(machine);
     for (size_t client = 0; client < Workload::kClients; ++client) {
       scheduler_.Start(nullptr, [this, client] { workload_.RunClient(client); });
+    }
+    for (size_t client = 0; with_jobs_ && client < 2; ++client) {
+      scheduler_.Start(nullptr, [this, client] { workload_.RunJobs(client); });
     }
     scheduler_.Start(nullptr, [this] {
       for (; !healing_; scheduler_.Sleep(scheduler_.Between(50ms, 1s))) Operate();
@@ -280,6 +286,7 @@ class Run {
     } while (!result_.stuck.empty() && scheduler_.now() < give_up);
   }
 
+  const bool with_jobs_;
   Scheduler scheduler_;
   World world_;
   Workload workload_;
@@ -294,8 +301,6 @@ class Run {
 
 }  // namespace
 
-Result Simulate(uint64_t seed, const cluster::Safeguards& safeguards, bool traces) {
-  return Run(seed, safeguards, traces).Finish();
-}
+Result Simulate(uint64_t seed, const Scenario& scenario) { return Run(seed, scenario).Finish(); }
 
 }  // namespace hotrow::simulation

@@ -15,13 +15,21 @@ struct Result {
   std::string stuck;  // Why the cluster did not become healthy at the end, if it did not.
   uint64_t writes = 0;
   uint64_t reads = 0;
+  uint64_t leased_writes = 0;
+  uint64_t leases_lost = 0;
   uint64_t map_version = 0;
   bool accepted_loss = false;
 };
 
+struct Scenario {
+  cluster::Safeguards safeguards;
+  bool with_jobs = false;  // That compete for a write lease.
+  bool traces = false;
+};
+
 // Runs a cluster of the real protocol code under clients, faults and an operator, then ends the
 // faults and checks what is left. The seed decides everything.
-Result Simulate(uint64_t seed, const cluster::Safeguards& safeguards, bool traces = false);
+Result Simulate(uint64_t seed, const Scenario& scenario);
 
 }  // namespace hotrow::simulation
 

@@ -21,14 +21,18 @@ TEST(Simulation, NoWriteIsLostOrDoubledAndNoReadIsStale) {
   const uint64_t seeds = traced != 0 ? 1 : FromEnvironment("HOTROW_SEEDS", 300);
   uint64_t writes = 0;
   uint64_t reads = 0;
+  uint64_t leased_writes = 0;
+  uint64_t leases_lost = 0;
   uint64_t accepted_loss = 0;
   for (uint64_t i = 1; i <= seeds; ++i) {
     const uint64_t seed = traced != 0 ? traced : i;
-    const Result result = Simulate(seed, {}, traced != 0);
+    const Result result = Simulate(seed, {.with_jobs = true, .traces = traced != 0});
     EXPECT_TRUE(result.violations.empty()) << "seed " << seed << ": " << result.violations.front();
     EXPECT_EQ(result.stuck, "") << "seed " << seed;
     writes += result.writes;
     reads += result.reads;
+    leased_writes += result.leased_writes;
+    leases_lost += result.leases_lost;
     accepted_loss += result.accepted_loss ? 1 : 0;
   }
   std::cout << seeds << " seeds, " << writes << " writes, " << reads << " reads; " << accepted_loss
@@ -37,12 +41,14 @@ TEST(Simulation, NoWriteIsLostOrDoubledAndNoReadIsStale) {
   // A cluster that is always down, or always forgiven, would pass all of the above.
   EXPECT_GT(writes, 100 * seeds);
   EXPECT_GT(reads, 100 * seeds);
+  EXPECT_GT(leased_writes, 10 * seeds);
+  EXPECT_GT(leases_lost, 2 * seeds);
   EXPECT_LT(accepted_loss, seeds / 3);
 }
 
 TEST(Simulation, ASeedAlwaysGivesTheSameRun) {
-  const Result first = Simulate(7, {});
-  const Result second = Simulate(7, {});
+  const Result first = Simulate(7, {.with_jobs = true});
+  const Result second = Simulate(7, {.with_jobs = true});
   EXPECT_EQ(std::tie(first.writes, first.reads, first.map_version),
             std::tie(second.writes, second.reads, second.map_version));
 }
@@ -52,7 +58,7 @@ bool FailsWithout(bool Safeguards::*safeguard) {
   Safeguards safeguards;
   safeguards.*safeguard = false;
   for (uint64_t seed = 1; seed <= kMostSeeds; ++seed) {
-    const Result result = Simulate(seed, safeguards);
+    const Result result = Simulate(seed, {safeguards});
     const auto seen_by_clients = [](const std::string& text) {
       return text.starts_with("a write");
     };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "common/key_hash.h"
 
 namespace hotrow::simulation {
@@ -38,6 +39,16 @@ void Workload::RunClient(size_t number) {
   --clients_running;
 }
 
+absl::Status Workload::Send(const Client& client, const std::string& node, const Increment& write) {
+  const auto apply = [write](Server& server) -> absl::StatusOr<bool> {
+    Increment received = write;
+    HOTROW_RETURN_IF_ERROR(server.node->Write(received, 3s));
+    return true;
+  };
+  return world_.Call<bool>(client.name, node, world_.scheduler.Between(20ms, 600ms), apply)
+      .status();
+}
+
 void Workload::Write(Client& client) {
   Scheduler& scheduler = world_.scheduler;
   client.id.oldest_unfinished = ++client.id.sequence;
@@ -56,13 +67,7 @@ void Workload::Write(Client& client) {
       shards.insert(Shard{ShardOf(key)});
     }
     write.shards.assign(shards.begin(), shards.end());
-    const auto done = world_.Call<bool>(client.name, primary, scheduler.Between(20ms, 600ms),
-                                        [write](Server& server) -> absl::StatusOr<bool> {
-                                          Increment received = write;
-                                          HOTROW_RETURN_IF_ERROR(server.node->Write(received, 3s));
-                                          return true;
-                                        });
-    if (!done.ok()) {
+    if (!Send(client, primary, write).ok()) {
       if (scheduler.Chance(0.02)) return;  // Its deadline has passed, and nobody knows the outcome.
       scheduler.Sleep(scheduler.Chance(0.03) ? scheduler.Between(0s, 8s) : 20ms);
       RefreshRoutes(client);
@@ -110,6 +115,67 @@ bool Workload::Read(Client& client, Key key) {
   return true;
 }
 
+void Workload::RunJobs(size_t number) {
+  Client client = {ClientName(number), {.client = {2, number}}};
+  while (!stopping) {
+    Increment unleased;
+    unleased.token = 0;
+    (world_.scheduler.Chance(0.5) ? RunAttempt(client) : SendLeased(client, unleased))
+        .IgnoreError();
+    world_.scheduler.Sleep(world_.scheduler.Between(0ms, 1s));
+  }
+}
+
+// A write under a lease may succeed only if nobody else has written since the lease was taken.
+absl::Status Workload::RunAttempt(Client& client) {
+  Scheduler& scheduler = world_.scheduler;
+  const uint64_t token = ++last_token_;
+  Increment take;
+  take.lease = std::make_shared<storage::LoggedLease>(storage::LoggedLease{
+      token, LeaseEnd::kNone, {scheduler.Chance(0.8) ? "a" : "b", "", 700ms}, {kLeasedGeneration}});
+  HOTROW_RETURN_IF_ERROR(SendLeased(client, take));
+  HOTROW_ASSIGN_OR_RETURN(float own, ReadLeased(client));
+  for (;; ++own) {
+    scheduler.Sleep(scheduler.Between(0ms, 200ms));
+    HOTROW_ASSIGN_OR_RETURN(const float before, ReadLeased(client));
+    Increment write;
+    write.token = token;
+    absl::Status status = SendLeased(client, write);
+    const bool unheard_of = absl::StrContains(status.message(), "ended long ago") &&
+                            last_token_ - token < engine::LeaseBook::kMostLost / 2;
+    if ((status.ok() ? before != own : unheard_of) && !counters_[kLeasedKey].forgiven) {
+      violations.push_back(
+          fmt::format("lease {} {}", token, status.ok() ? "let another write" : "went missing"));
+    }
+    ++(status.ok() ? leased_writes : leases_lost);
+    if (!status.ok()) return status;
+  }
+}
+
+absl::Status Workload::SendLeased(Client& client, Increment write) {
+  client.id.oldest_unfinished = ++client.id.sequence;
+  write.id = client.id;
+  write.shards = {Shard{ShardOf(kLeasedKey)}};
+  if (write.token) {
+    write.keys = {kLeasedKey};
+    ++counters_[kLeasedKey].begun;
+  }
+  for (; !stopping; RefreshRoutes(client)) {
+    absl::Status status = Send(client, PrimaryOf(client, kLeasedKey), write);
+    if (status.ok() && write.token) ++counters_[kLeasedKey].acknowledged;
+    if (status.ok() || absl::IsFailedPrecondition(status) || absl::IsAborted(status)) return status;
+    world_.scheduler.Sleep(20ms);
+  }
+  return absl::CancelledError("");
+}
+
+absl::StatusOr<float> Workload::ReadLeased(Client& client) {
+  for (; !stopping; world_.scheduler.Sleep(20ms)) {
+    if (Read(client, kLeasedKey)) return counters_[kLeasedKey].seen;
+  }
+  return absl::CancelledError("");
+}
+
 bool Workload::ReadAll() {
   constexpr int kMostTries = 50;
   Client client = {"judge"};
@@ -122,7 +188,7 @@ bool Workload::ReadAll() {
 }
 
 void Workload::ForgiveLoss(uint32_t shard) {
-  for (Key key = 0; key < kKeys; ++key) counters_[key].forgiven |= ShardOf(key) == shard;
+  for (Key key = 0; key < counters_.size(); ++key) counters_[key].forgiven |= ShardOf(key) == shard;
 }
 
 }  // namespace hotrow::simulation
