@@ -65,7 +65,7 @@ TEST_P(Meetings, InARowUnderOneNameStayApart) {
   }
 }
 
-// More than a frame holds, and more ranks than a server has turns for calls of any kind.
+// More than a frame holds, and more ranks than a server runs calls of one kind at once.
 TEST_P(Meetings, TakeLargePayloadsAndManyRanks) {
   for (const auto& meetings :
        {Everyone(21, kMaxMeetingPayloadBytes), Everyone(100, 0), Everyone(1, 3)}) {

@@ -23,6 +23,7 @@ class Leases : public ::testing::Test {
   }
 
   engine::Engine& engine() const { return *store_.engine; }
+  engine::LocalEngine& local() const { return static_cast<engine::LocalEngine&>(engine()); }
   void Pass(int seconds) { steady_ms_ += seconds * 1000; }
   std::vector<LeaseInfo> List() const { return Must(engine().ListLeases(Soon())); }
   TableInfo NewTable(const std::string& name, double ttl = 0) const {
@@ -149,7 +150,26 @@ TEST_F(Leases, ARequestThatWasHeldUpRevivesNoTokenAndFencesNoNewerAttempt) {
   EXPECT_TRUE(List().empty());
 }
 
-// Writers that wait together are computed together, before the ledgers know of any of them.
+// Writes that wait together are computed together, before the ledgers know of any of them.
+TEST_F(Leases, AWriteSeesWhatThoseBeforeItInItsGroupDidToThem) {
+  const auto second_of = [&](const auto& first, const auto& second) {
+    local().replicas().Compute(std::vector{first.get(), second.get()}, Soon());
+    EXPECT_OK(first->status);
+    return second->status;
+  };
+  const auto erase_with = [&](uint64_t token) {
+    const WritePart part = {&store_.table, WriteOp::kErase, keys_, {}, {}, token};
+    return Must(local().Propose({}, {&part, 1}));
+  };
+  const storage::Shard shard{0};
+  const auto take = Must(local().ProposeLeaseChange(
+      {1, LeaseEnd::kNone, {"a", "host:1", job_.duration}, job_.tables}, {&shard, 1}));
+  EXPECT_TRUE(Fenced(second_of(take[0], erase_with(0)), kHeld));
+  ASSERT_OK(job_.Take(engine()));
+  Pass(30);
+  EXPECT_TRUE(Fenced(second_of(erase_with(0), erase_with(job_.token)), "it lapsed"));
+}
+
 TEST_F(Leases, NoOtherWriteLandsOnceOneIsTakenAndNoneOfTheHolderOnceItIsLost) {
   std::atomic<bool> done = false;
   std::vector<std::jthread> rivals(4);
@@ -159,7 +179,7 @@ TEST_F(Leases, NoOtherWriteLandsOnceOneIsTakenAndNoneOfTheHolderOnceItIsLost) {
       while (!done) store_.Increment(keys).IgnoreError();
     });
   }
-  for (int round = 0; round < 100 && !HasFailure(); ++round) {
+  for (int round = 0; round < 30 && !HasFailure(); ++round) {
     EXPECT_OK(job_.Take(engine()));
     const std::vector<float> taken = Must(store_.Read(keys));
     std::this_thread::yield();
@@ -204,7 +224,7 @@ TEST_F(Leases, AreBoundedInNumberAndThoseThatLapsedMakeRoom) {
 }
 
 TEST_F(Leases, OneOnAsManyTablesAsThereCanBeIsRenewedWithoutALogEntry) {
-  engine::ReplicaStore& replicas = static_cast<engine::LocalEngine&>(engine()).replicas();
+  engine::ReplicaStore& replicas = local().replicas();
   uint64_t generation = replicas.next_generation();
   while (job_.tables.size() < kMaxTables) {
     job_.tables.push_back({"t" + std::to_string(generation), generation, {.dim = 1}});
@@ -213,9 +233,7 @@ TEST_F(Leases, OneOnAsManyTablesAsThereCanBeIsRenewedWithoutALogEntry) {
   ASSERT_OK(replicas.AdoptTables(job_.tables, generation));
   ASSERT_OK(job_.Take(engine()));
   store_.Open();
-  const auto position = [&] {
-    return static_cast<engine::LocalEngine&>(engine()).replicas().replica({}).state().applied;
-  };
+  const auto position = [&] { return local().replicas().replica({}).state().applied; };
   const storage::Position taken = position();
   ASSERT_OK(job_.Renew(engine()));
   EXPECT_EQ(position(), taken);

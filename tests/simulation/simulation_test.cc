@@ -91,5 +91,14 @@ TEST(Simulation, FailsIfRequestIdsStayBehind) {
   EXPECT_TRUE(FailsWithout(&Safeguards::copy_request_ids));
 }
 
+// They are copied with the request ids.
+TEST(Simulation, FailsIfWriteLeasesStayBehind) {
+  for (uint64_t seed = 1; seed <= 200; ++seed) {
+    const Result result = Simulate(seed, {{.copy_request_ids = false}, /*with_jobs=*/true});
+    if (!result.violations.empty() && result.violations.front().starts_with("lease")) return;
+  }
+  FAIL() << "no job noticed";
+}
+
 }  // namespace
 }  // namespace hotrow::simulation
