@@ -1,0 +1,20 @@
+# The trainer's tests. train_test runs them on the CPU and a real GPU, and emulated_train_test on
+# the emulator.
+
+hotrow_test_objects(train_suite
+  SOURCES ranks_test.cc recording.cc trainer_store_test.cc trainer_test.cc
+  LIBRARIES hotrow_train hotrow_service)
+
+hotrow_test(train_test
+  SOURCES ../cluster/private_network.cc ../cuda/devices.cc main.cc processes_test.cc
+          rank_process.cc reference_test.cc trainer_server_test.cc
+  LIBRARIES train_suite hotrow hotrow_process hotrow_service)
+add_dependencies(train_test hotrow_cli)
+if(HOTROW_NVCC)
+  target_sources(train_test PRIVATE gpu_trainer_test.cc)
+  target_link_libraries(train_test PRIVATE hotrow_cuda_runtime)
+endif()
+
+hotrow_test(emulated_train_test
+  SOURCES ../cuda/devices.cc gpu_trainer_test.cc
+  LIBRARIES train_suite hotrow_cuda_emulated)

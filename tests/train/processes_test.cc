@@ -1,0 +1,106 @@
+// Ranks that are processes: over Gloo on the CPU, and real NCCL on a GPU.
+
+#include <csignal>
+
+#include "tests/cluster/private_network.h"
+#include "tests/support/local_cluster.h"
+#include "tests/train/rank_process.h"
+#include "tests/train/recording.h"
+#include "tests/train/trained_tables.h"
+
+namespace hotrow::test {
+namespace {
+
+class RankProcessesTest : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (!IsSkipped() && !HasFailure()) server_.emplace(directory_.path());
+  }
+
+  RankProcesses::Options JobOf(uint32_t ranks) const {
+    return {.target = server_->target(), .device = on_cpu() ? "cpu" : "cuda", .ranks = ranks};
+  }
+
+  void ExpectBaselineFrom(uint32_t ranks) {
+    const uint64_t digest = RankProcesses(JobOf(ranks)).Finish();
+    ExpectBaseline(Must(Store::Open(server_->target())), digest);
+  }
+
+  void ExpectAnErrorAfter(int signal, double timeout_s) {
+    RankProcesses::Options options = JobOf(on_cpu() ? 3 : 2);
+    options.paced = true;
+    options.timeout_s = timeout_s;
+    RankProcesses job(options);
+    job.Advance();
+    job.Advance();
+    job.rank(1).Signal(signal);
+    while (job.rank(0).Running()) job.Advance();
+    for (uint32_t rank = 0; rank < options.ranks; rank += 2) {
+      EXPECT_EQ(job.rank(rank).Wait(), 1);
+      EXPECT_THAT(job.rank(rank).err(), ::testing::HasSubstr("this job cannot go on"));
+    }
+  }
+
+  const TempDir directory_;
+  std::optional<ServerProcess> server_;
+};
+HOTROW_TEST_ON(RankProcessesTest, AllDevices());
+
+TEST_P(RankProcessesTest, OneGivesTheBaseline) { ExpectBaselineFrom(1); }
+TEST_P(RankProcessesTest, TwoGiveTheBaseline) { ExpectBaselineFrom(2); }
+TEST_P(RankProcessesTest, ThreeGiveTheBaseline) { ExpectBaselineFrom(3); }
+
+// Gloo notices at once, or else the wait for it would run out. NCCL may need the deadline.
+TEST_P(RankProcessesTest, AKilledRankGivesTheOthersAnError) {
+  ExpectAnErrorAfter(SIGKILL, on_cpu() ? 120 : 20);
+}
+
+TEST_P(RankProcessesTest, AStoppedRankGivesTheOthersAnError) {
+  ExpectAnErrorAfter(SIGSTOP, on_cpu() ? 5 : 20);
+}
+
+TEST(TrainingAcrossHostsTest, RanksInNetworkNamespacesGiveTheBaseline) {
+  if (const auto obstacle = PrivateNetwork::Obstacle()) GTEST_SKIP() << *obstacle;
+  const PrivateNetwork network(4);
+  const std::vector<Host> hosts = network.hosts().nodes;
+  const TempDir directory;
+  const ServerProcess server(directory.path(), {}, hosts[3]);
+  const uint64_t digest =
+      RankProcesses({.target = server.target(), .ranks = 3, .hosts = hosts}).Finish();
+  ExpectBaseline(Must(Store::Open(server.target())), digest);
+}
+
+TEST(TrainingOnAClusterTest, AFailoverAndARebalanceChangeNoResult) {
+  const TempDir directory;
+  LocalCluster cluster(directory.path(), 3, {"--shards", "16", "--memory", "64MiB"});
+  cluster.AwaitHealthy();
+  const Store store = Must(Store::Open(cluster.target(), {.timeout = Seconds(120)}));
+  RankProcesses job({.target = cluster.target(), .ranks = 2, .cache_percent = 1, .paced = true});
+  for (int i = 0; i < 3; ++i) job.Advance();
+  cluster.node(0).Kill();
+  for (int i = 0; i < 2; ++i) job.Advance();
+  cluster.node(0).Start();
+  cluster.AddNode();
+  cluster.AwaitHealthy();
+
+  int overlaps = 0;
+  const auto go_on = [&](const RebalanceProgress& progress) {
+    if (!progress.unfinished.empty() && overlaps < 12) {
+      ++overlaps;
+      job.Advance();
+    }
+    return absl::OkStatus();
+  };
+  const RebalanceResult moved = Must(Must(store.GetCluster()).Rebalance({.progress = go_on}));
+  EXPECT_GT(moved.replicas_copied, 0);
+  EXPECT_GT(overlaps, 0);
+  const Table table = Must(store.GetTable("sgd"));
+  for (Key key = 0; key < 100; ++key) {
+    ASSERT_TRUE(Fails(table.Erase({&key, 1}), absl::StatusCode::kFailedPrecondition, "job"));
+  }
+  ExpectBaseline(store, job.Finish());
+}
+
+}  // namespace
+}  // namespace hotrow::test
