@@ -14,6 +14,7 @@ if(hiredis_FOUND)
     serving_hit_rate.cc
     serving_updates.cc
     ssd.cc
+    training.cc
     updater.cc
     workload.cc
   )

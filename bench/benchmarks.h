@@ -26,6 +26,9 @@ Results LookupsUnderUpdates(size_t shrink);
 Results HitRate(size_t shrink);
 Results Subscribers(size_t shrink);
 
+Results TrainingSteps(size_t shrink);
+Results PrefetchHiding(size_t shrink);
+
 }  // namespace hotrow::bench
 
 #endif  // HOTROW_BENCH_BENCHMARKS_H_

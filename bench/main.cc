@@ -17,7 +17,7 @@ struct Benchmark {
   Results (*run)(size_t shrink);
 };
 
-constexpr std::array<Benchmark, 12> kBenchmarks = {{
+constexpr std::array<Benchmark, 14> kBenchmarks = {{
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
@@ -30,6 +30,8 @@ constexpr std::array<Benchmark, 12> kBenchmarks = {{
     {"updates", LookupsUnderUpdates},
     {"hit-rate", HitRate},
     {"subscribers", Subscribers},
+    {"training", TrainingSteps},
+    {"prefetch", PrefetchHiding},
 }};
 
 int Run(const std::vector<std::string>& arguments) {

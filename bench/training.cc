@@ -1,0 +1,254 @@
+// The Trainer's step on the CPU, against a server in another process.
+
+#include <fmt/core.h>
+
+#include <deque>
+#include <future>
+
+#include "absl/container/flat_hash_map.h"
+#include "bench/benchmarks.h"
+#include "bench/serving.h"
+#include "common/row_ops.h"
+
+namespace hotrow::bench {
+namespace {
+
+constexpr size_t kKeysPerBag = 26;
+constexpr size_t kTrainedRowBytes = 2 * kRowBytes;  // With Adagrad's sums.
+constexpr size_t kCachedRowBytes = kTrainedRowBytes + 32;
+constexpr TableSpec kTrainedSpec = {.dim = kDim, .optimizer = Optimizer::kAdagrad, .lr = 0.05};
+
+// Batches that are played round and round, and one gradient for all, whose sums are exact.
+struct TrainingData {
+  explicit TrainingData(size_t shrink)
+      : rows(kServingRows / shrink),
+        bags(4096 / shrink),
+        steps(shrink == 1 ? 100 : 10),
+        gradient(bags * kDim) {
+    Zipf zipf(rows, 1);
+    batches.resize(steps, std::vector<Key>(bags * kKeysPerBag));
+    for (std::vector<Key>& keys : batches) {
+      for (Key& key : keys) key = KeyOfRow(zipf.NextRow());
+    }
+    for (size_t bag = 0; bag < bags; ++bag) offsets.push_back(bag * kKeysPerBag);
+    for (size_t i = 0; i < gradient.size(); ++i) {
+      gradient[i] = static_cast<float>(HashKey(i) % 17) / 16 - 0.5F;
+    }
+  }
+
+  double KeysPerSecond(double step_ms) const { return bags * kKeysPerBag / step_ms * 1000; }
+
+  const size_t rows;
+  const size_t bags;
+  const size_t steps;  // Of a round.
+  std::vector<std::vector<Key>> batches;
+  std::vector<int64_t> offsets;
+  std::vector<float> gradient;
+};
+
+// Training in one memory as it is usually written: a hash map, and a loop over the keys.
+class PlainTraining {
+ public:
+  explicit PlainTraining(const TrainingData& data) : data_(data), sums_(data.gradient.size()) {
+    rows_.reserve(data.rows * 2 * kDim);
+  }
+
+  // Returns the milliseconds of a step.
+  double PlayRound() {
+    const auto play = [&] {
+      for (const std::vector<Key>& keys : data_.batches) Step(keys);
+    };
+    return SecondsOf(play) * 1000 / data_.steps;
+  }
+
+  void CheckSameRows(const Table& table) {
+    const std::vector<Key>& keys = data_.batches[0];
+    const std::vector<float> stored = Checked(table.Lookup(keys));
+    for (size_t i = 0; i < keys.size(); ++i) {
+      if (std::equal(&stored[i * kDim], &stored[i * kDim] + kDim, RowOf(keys[i]))) continue;
+      throw std::runtime_error("wrong row for key " + std::to_string(keys[i]));
+    }
+  }
+
+ private:
+  float* RowOf(Key key) {
+    const auto [place, added] = places_.try_emplace(key, rows_.size());
+    if (added) {
+      rows_.resize(rows_.size() + 2 * kDim);
+      InitValues(kTrainedSpec, key, &rows_[place->second]);
+    }
+    return &rows_[place->second];
+  }
+
+  void Step(std::span<const Key> keys) {
+    std::ranges::fill(sums_, 0.0F);
+    touched_.clear();
+    gradients_.clear();
+    for (size_t i = 0; i < keys.size(); ++i) {
+      float* const row = RowOf(keys[i]);
+      const auto [place, added] = touched_.try_emplace(row, gradients_.size());
+      if (added) gradients_.resize(gradients_.size() + kDim);
+      const size_t bag = i / kKeysPerBag * kDim;
+      float* const total = &gradients_[place->second];
+      std::transform(row, row + kDim, &sums_[bag], &sums_[bag], std::plus<>());
+      std::transform(total, total + kDim, &data_.gradient[bag], total, std::plus<>());
+    }
+    for (const auto& [row, at] : touched_) {
+      StepRows(kTrainedSpec, kTrainedSpec.lr, 1, &gradients_[at], row);
+    }
+  }
+
+  const TrainingData& data_;
+  absl::flat_hash_map<Key, size_t> places_;
+  std::vector<float> rows_;
+  std::vector<float> sums_;
+  absl::flat_hash_map<float*, size_t> touched_;
+  std::vector<float> gradients_;
+};
+
+// For each step of a round.
+struct StepCosts {
+  double ms = 0;
+  double waiting_ms = 0;
+  double read_bytes = 0;
+  double written_bytes = 0;
+  double sent_bytes = 0;
+};
+
+// Stands for the model's other layers, and keeps a core busy.
+void DenseStep(double ms) {
+  const Clock::time_point start = Clock::now();
+  while (Milliseconds(Clock::now() - start) < ms) continue;
+}
+
+// Rank r begins r batches into the round.
+StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t depth,
+                    double dense_ms = 0) {
+  std::vector<float> sums(data.gradient.size());
+  std::deque<Batch> ahead;
+  const TrainerStats before = trainer.stats();
+  const double seconds = SecondsOf([&] {
+    for (size_t step = 0; step < data.steps; ++step, ahead.pop_front()) {
+      while (ahead.size() <= depth && step + ahead.size() < data.steps) {
+        const std::vector<Key>& keys =
+            data.batches[(step + ahead.size() + trainer.rank()) % data.steps];
+        ahead.push_back(trainer.Prefetch({{"", keys, Pooling::kSum, data.offsets}}));
+      }
+      Check(trainer.Forward(ahead.front(), {sums}));
+      DenseStep(dense_ms);
+      Check(trainer.Backward(ahead.front(), {data.gradient}));
+      Checked(trainer.Step());
+    }
+  });
+  const TrainerStats after = trainer.stats();
+  const auto steps = static_cast<double>(data.steps);
+  return {seconds * 1000 / steps, (after.waiting - before.waiting).count() * 1000 / steps,
+          (after.misses - before.misses) * kTrainedRowBytes / steps,
+          (after.written_rows - before.written_rows) * kTrainedRowBytes / steps,
+          (after.sent_bytes - before.sent_bytes) / steps};
+}
+
+StepCosts MedianOf(std::vector<StepCosts> rounds) {
+  std::ranges::sort(rounds, {}, &StepCosts::ms);
+  return rounds[rounds.size() / 2];
+}
+
+struct TrainedTable {
+  TrainedTable(const TrainingData& data, size_t percent)
+      : options({.cache_bytes = std::max(data.rows * kCachedRowBytes * percent / 100, 64 * kKiB),
+                 .device = "cpu",
+                 .threads = 1,
+                 .world_size = 1}) {}
+
+  Trainer NewTrainer() const { return Checked(store.CreateTrainer({table.name()}, options)); }
+
+  TrainerOptions options;
+  test::TempDir directory;
+  test::ServerProcess server{directory.path(), {"--memory", "4GiB"}};
+  Store store = Checked(Store::Open(server.target()));
+  Table table = Checked(store.CreateTable("t", kTrainedSpec));
+};
+
+constexpr int kTrainingRounds = 5;
+
+void RaceSteps(const TrainingData& data, size_t percent, Results& results) {
+  const TrainedTable trained(data, percent);
+  const Trainer trainer = trained.NewTrainer();
+  PlainTraining plain(data);
+  std::vector<StepCosts> rounds;
+  std::vector<double> plain_ms;
+  for (int round = 0; round <= kTrainingRounds; ++round) {
+    rounds.push_back(PlayRound(trainer, data, 2));
+    Check(trainer.Flush());
+    WaitUntilIdle(trained.store);
+    plain_ms.push_back(plain.PlayRound());
+  }
+  plain.CheckSameRows(trained.table);
+  const StepCosts step = MedianOf({rounds.begin() + 1, rounds.end()});
+  const std::string work = fmt::format("Training, {}% cached", percent);
+  results.comparisons.push_back(
+      {work, "absl::flat_hash_map, all in memory", data.KeysPerSecond(step.ms),
+       data.KeysPerSecond(Percentile({plain_ms.begin() + 1, plain_ms.end()}, 50)), std::nullopt,
+       fmt::format("{:.2f} ms a step", step.ms)});
+  results.measurements.insert(
+      results.measurements.end(),
+      {{work + ": share of the time spent waiting for rows", step.waiting_ms / step.ms},
+       {work + ": MB of rows read from the store in a step", step.read_bytes / 1e6},
+       {work + ": MB of rows written to the store in a step", step.written_bytes / 1e6}});
+}
+
+Measurement BytesBetweenRanks(const TrainingData& data) {
+  TrainedTable trained(data, 100);
+  const auto play = [&](uint32_t rank) {
+    TrainerOptions options = trained.options;
+    options.rank = rank;
+    options.world_size = 2;
+    return PlayRound(Checked(trained.store.CreateTrainer({"t"}, options)), data, 2).sent_bytes;
+  };
+  std::future<double> other = std::async(std::launch::async, play, 1);
+  const double bytes = (play(0) + other.get()) / 2;
+  const double plain = data.bags * kKeysPerBag / 2.0 * (sizeof(Key) + 2 * kRowBytes);
+  return {"Training on 2 ranks: MB that each sends to the other in a step", bytes / 1e6,
+          std::nullopt, fmt::format("without de-duplication it would be {:.2f}", plain / 1e6)};
+}
+
+}  // namespace
+
+Results TrainingSteps(size_t shrink) {
+  const TrainingData data(shrink);
+  Results results;
+  RaceSteps(data, 100, results);
+  RaceSteps(data, 10, results);
+  results.measurements.push_back(BytesBetweenRanks(data));
+  return results;
+}
+
+// What is hidden is the time that a step gets shorter by, so whatever prefetching takes from the
+// step's own work counts against it.
+Results PrefetchHiding(size_t shrink) {
+  const TrainingData data(shrink);
+  const TrainedTable trained(data, 10);
+  const Trainer trainer = trained.NewTrainer();
+  double dense_ms = 0;
+  for (int round = 0; round < 3; ++round) {
+    dense_ms = PlayRound(trainer, data, 0, dense_ms).waiting_ms;
+  }
+  std::vector<double> left;
+  std::vector<StepCosts> without;
+  std::vector<StepCosts> with;
+  for (int round = 0; round < 2 * kTrainingRounds - 1; ++round) {
+    without.push_back(PlayRound(trainer, data, 0, dense_ms));
+    with.push_back(PlayRound(trainer, data, 1, dense_ms));
+    left.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
+  }
+  const StepCosts slow = MedianOf(without);
+  const StepCosts fast = MedianOf(with);
+  const std::string note = fmt::format(
+      "with a dense step of {:.2f} ms, a step takes {:.2f} ms and waits {:.2f} without prefetch, "
+      "and takes {:.2f} and waits {:.2f} with it",
+      dense_ms, slow.ms, slow.waiting_ms, fast.ms, fast.waiting_ms);
+  return {.measurements = {
+              {"Share of the fetch that prefetch does not hide", Percentile(left, 50), 0.2, note}}};
+}
+
+}  // namespace hotrow::bench
