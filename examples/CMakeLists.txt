@@ -2,14 +2,16 @@ add_library(hotrow_recommender_parts STATIC
   recommender/console.cc
   recommender/local_server.cc
   recommender/model.cc
+  recommender/other_workers.cc
   recommender/ratings.cc
   recommender/ratings_file.cc
   recommender/records.cc
   recommender/reference.cc
   recommender/serving_client.cc
   recommender/snapshot.cc
-  recommender/update_delay.cc
   recommender/text_file.cc
+  recommender/update_delay.cc
+  recommender/worker.cc
 )
 target_link_libraries(hotrow_recommender_parts PUBLIC hotrow::hotrow)
 

@@ -1,11 +1,14 @@
 #include "examples/recommender/console.h"
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "examples/recommender/ratings_file.h"
 
 namespace recommender {
 namespace {
+
+constexpr uint32_t kMostWorkers = 32;
 
 int Fail(int exit_status, std::string_view message) {
   std::fputs(fmt::format("error: {}\n", message).c_str(), stderr);
@@ -22,10 +25,23 @@ int RunWithOptions(int argc, char** argv, absl::Status (*run)(const Options&)) {
       options.verify = true;
     } else if (word == "--data" && i + 1 < argc) {
       options.data = argv[++i];
+    } else if (word == "--async") {
+      options.async = true;
+    } else if (word == "--workers" && i + 1 < argc) {
+      if (!absl::SimpleAtoi(argv[++i], &options.workers) || options.workers < 1 ||
+          options.workers > kMostWorkers) {
+        return Fail(2, fmt::format("--workers is {}, but must be from 1 to {}",
+                                   hotrow::Quote(argv[i]), kMostWorkers));
+      }
     } else {
-      return Fail(2, fmt::format("cannot use {}: the options are --data FILE and --verify",
+      return Fail(2, fmt::format("cannot use {}: the options are --data FILE, --verify, "
+                                 "--workers N and --async",
                                  hotrow::Quote(word)));
     }
+  }
+  if (options.verify && options.async && options.workers > 1) {
+    return Fail(2,
+                "--verify needs a result that repeats, which several --async workers do not give");
   }
   if (const absl::Status status = run(options); !status.ok()) {
     return Fail(1, hotrow::Message(status));

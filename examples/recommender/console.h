@@ -18,6 +18,8 @@ namespace recommender {
 struct Options {
   std::optional<std::string> data;
   bool verify = false;
+  uint32_t workers = 1;
+  bool async = false;
 };
 
 // Calls `run` with the options of the command line, reports its error, and returns the exit status.

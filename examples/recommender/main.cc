@@ -1,4 +1,4 @@
-// Trains a recommender through a hotrow server while a second client serves it, and kills the
+// Trains a recommender through a hotrow server while another client serves it, and kills the
 // server twice on the way. scripts/demo builds and runs it; docs/demo.md explains its output.
 
 #include <algorithm>
@@ -9,49 +9,35 @@
 #include "examples/recommender/console.h"
 #include "examples/recommender/local_server.h"
 #include "examples/recommender/model.h"
+#include "examples/recommender/other_workers.h"
 #include "examples/recommender/reference.h"
 #include "examples/recommender/serving_client.h"
 #include "examples/recommender/snapshot.h"
 #include "examples/recommender/update_delay.h"
+#include "examples/recommender/worker.h"
 #include "hotrow/hotrow.h"
 
 namespace recommender {
 namespace {
 
-// A table needs no size and no list of keys: a key that was never written has its initial row.
-absl::StatusOr<hotrow::Table> CreateTable(const hotrow::Store& store, std::string_view name) {
-  return store.CreateTable(name, {.dim = kDim,
-                                  .seed = hotrow::TextKey(name),
-                                  .optimizer = hotrow::Optimizer::kAdagrad,
-                                  .lr = 0.1,
-                                  .initial_accumulator = 0.1});
-}
-
-// Looks rows up and pushes gradients back. The server applies Adagrad and keeps its state.
-absl::StatusOr<double> TrainEpoch(const Dataset& data, const hotrow::Table& users,
-                                  const hotrow::Table& items) {
-  double squared_error = 0;
-  for (const Batch& batch : data.training) {
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<float> user_rows, users.Lookup(batch.users));
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<float> item_rows, items.Lookup(batch.items));
-    const Fit fit = Evaluate(batch, user_rows, item_rows);
-    HOTROW_RETURN_IF_ERROR(users.Push(batch.users, fit.user_gradients));
-    HOTROW_RETURN_IF_ERROR(items.Push(batch.items, fit.item_gradients));
-    squared_error += fit.squared_error;
+absl::Status TrainQuietly(const Dataset& data, const WorkerOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(const Worker worker, Worker::Start(data, options));
+  for (int epoch = 1; epoch <= kEpochs; ++epoch) {
+    HOTROW_RETURN_IF_ERROR(worker.TrainEpoch().status());
   }
-  return Rmse(data, data.training, squared_error);
+  return worker.Finish();
 }
 
-// Kills the server in the middle of an epoch. TrainEpoch does not notice: the client retries, and
-// each push is applied exactly once. Returns the keys looked up or pushed per second.
-absl::StatusOr<double> Train(const Dataset& data, const hotrow::Table& users,
-                             const hotrow::Table& items, LocalServer& server) {
+// Kills the server in the middle of an epoch. The workers do not notice: their clients retry, and
+// each write is applied exactly once. Returns the rows and gradients that they handled per second.
+absl::StatusOr<double> Train(const Dataset& data, const Worker& worker, OtherWorkers& others,
+                             LocalServer& server) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&]() -> hotrow::Seconds {
     return std::chrono::steady_clock::now() - start;
   };
   for (int epoch = 1; epoch <= kEpochs; ++epoch) {
-    auto training = std::async(std::launch::async, [&] { return TrainEpoch(data, users, items); });
+    auto training = std::async(std::launch::async, [&] { return worker.TrainEpoch(); });
     if (epoch == kEpochs / 2 + 1) {
       training.wait_for(elapsed() / (epoch - 1) / 3);
       HOTROW_RETURN_IF_ERROR(server.KillAndRestart());
@@ -60,12 +46,14 @@ absl::StatusOr<double> Train(const Dataset& data, const hotrow::Table& users,
     HOTROW_ASSIGN_OR_RETURN(const double rmse, training.get());
     Say("  epoch {}/{}: training error {:.3f}", epoch, kEpochs, rmse);
   }
+  HOTROW_RETURN_IF_ERROR(worker.Finish());
+  HOTROW_RETURN_IF_ERROR(others.Wait());
   size_t keys = 0;
   for (const Batch& batch : data.training) keys += 2 * (batch.users.size() + batch.items.size());
   return kEpochs * keys / elapsed().count();
 }
 
-// Nothing is flushed first: a write that was acknowledged is safe. Returns the rows.
+// A write that was acknowledged is safe, also without a flush. Returns the rows.
 absl::StatusOr<Snapshot> SurviveKill(const hotrow::Store& store, LocalServer& server) {
   HOTROW_ASSIGN_OR_RETURN(const Snapshot before, TakeSnapshot(store));
   HOTROW_RETURN_IF_ERROR(server.KillAndRestart());
@@ -89,6 +77,15 @@ absl::Status Run(const Options& options) {
       hotrow::FormatSize(memory_bytes), data.users.size(), data.items.size(),
       hotrow::FormatSize(model_bytes));
 
+  // The workers' caches hold a quarter of the model between them.
+  const auto options_of = [&](uint32_t rank) -> WorkerOptions {
+    return {server.target(), rank, options.workers, options.async,
+            std::max(64 * hotrow::kKiB, model_bytes / 4 / options.workers)};
+  };
+  OtherWorkers others;
+  HOTROW_RETURN_IF_ERROR(others.Fork(
+      options.workers, [&](uint32_t rank) { return TrainQuietly(data, options_of(rank)); }));
+
   HOTROW_ASSIGN_OR_RETURN(const hotrow::Store store, hotrow::Store::Open(server.target()));
   HOTROW_ASSIGN_OR_RETURN(const hotrow::Table users, CreateTable(store, "users"));
   HOTROW_ASSIGN_OR_RETURN(const hotrow::Table items, CreateTable(store, "items"));
@@ -98,10 +95,13 @@ absl::Status Run(const Options& options) {
     HOTROW_ASSIGN_OR_RETURN(reference, TrainReference(data, users, items));
   }
 
-  Say("Training through the server, while a second client serves lookups");
+  Say("Training {}synchronously on {} worker{}, while another client serves lookups",
+      options.async ? "a" : "", options.workers, options.workers == 1 ? "" : "s");
   HOTROW_ASSIGN_OR_RETURN(const auto serving,
                           ServingClient::Start(server.target(), data, memory_bytes));
-  HOTROW_ASSIGN_OR_RETURN(const double trained_per_second, Train(data, users, items, server));
+  others.Begin();
+  HOTROW_ASSIGN_OR_RETURN(const Worker worker, Worker::Start(data, options_of(0)));
+  HOTROW_ASSIGN_OR_RETURN(const double trained_per_second, Train(data, worker, others, server));
   HOTROW_ASSIGN_OR_RETURN(const Snapshot rows, SurviveKill(store, server));
   if (options.verify) {
     const absl::StatusOr<double> difference = CompareSnapshots(reference, rows, 1e-5);
@@ -116,6 +116,10 @@ absl::Status Run(const Options& options) {
   Say("predicting the mean: {:.3f}", BaselineRmse(data));
   Say("hits: worker cache {}, host memory {}, SSD {}, unknown {}", served.cache.hits, hits.memory,
       hits.ssd, hits.unknown);
+  if (const std::optional<hotrow::TrainerStats> trained = worker.stats()) {
+    Say("trainer 0, on {}: {} hits, {} misses, {} rows written back", trained->device,
+        trained->hits, trained->misses, trained->written_rows);
+  }
   Say("keys/s: training {:.0f}, serving {:.0f}", trained_per_second, served.keys_per_second);
   Say("update delay: median {:.1f} ms, p99 {:.1f} ms; {} rows refreshed during training",
       1000 * delay.median.count(), 1000 * delay.p99.count(), served.cache.refreshed);

@@ -94,6 +94,21 @@ TEST_F(Demo, MeetsItsTargetOnMovieTweetings) {
   EXPECT_GT(NumberAfter(out, "SSD "), 0);
 }
 
+TEST_F(Demo, SynchronousWorkersAgreeWithTheReference) {
+  const std::string out = Output({"--verify", "--workers", "3", "--data", SmallFile()});
+  EXPECT_THAT(out, HasSubstr("Training synchronously on 3 workers"));
+  EXPECT_THAT(out, HasSubstr("agree with the reference"));
+  EXPECT_GT(NumberAfter(out, "misses, "), 0);
+}
+
+TEST_F(Demo, AsynchronousWorkersLearnToo) {
+  EXPECT_THAT(Output({"--verify", "--async", "--data", SmallFile()}),
+              HasSubstr("agree with the reference"));
+  const std::string out = Output({"--async", "--workers", "2"});
+  EXPECT_LT(NumberAfter(out, "held-out RMSE: "), 0.85 * NumberAfter(out, "the mean: "));
+  EXPECT_EQ(Start({"--async", "--workers", "2", "--verify"}).Wait(), 2);
+}
+
 TEST_F(Demo, LearnsAlikeOnAnyScale) {
   const double rmse = NumberAfter(Output({"--data", SmallFile(0.1)}), "held-out RMSE: ");
   EXPECT_NEAR(NumberAfter(Output({"--data", SmallFile(10)}), "held-out RMSE: "), 100 * rmse, 0.1);
@@ -102,7 +117,7 @@ TEST_F(Demo, LearnsAlikeOnAnyScale) {
 TEST_F(Demo, VerifyFailsWhenTheServerStepsWrongly) {
   // The second start is the one in mid-training.
   BeforeServerStart(2, "\"$hotrow\" table alter items --lr 0.101 --store \"$3\"");
-  Process demo = Start({"--verify", "--data", SmallFile()});
+  Process demo = Start({"--verify", "--async", "--data", SmallFile()});
   EXPECT_EQ(demo.Wait(), 1);
   EXPECT_THAT(demo.err(), HasSubstr("the reference disagrees: row "));
 }
@@ -124,7 +139,7 @@ TEST_F(Demo, FailsWhenTheServerDoesNotStart) {
 
 TEST_F(Demo, TakesItsServerAlongOnCtrlC) {
   BeforeServerStart(1, "true");
-  Process demo = Start({});
+  Process demo = Start({"--workers", "2"});
   while (demo.Running() && demo.out().find("Training") == std::string::npos) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
@@ -139,6 +154,7 @@ TEST_F(Demo, RefusesBadArgumentsBeforeItBuilds) {
   program_ = HOTROW_SOURCE_DIR "/scripts/demo";
   EXPECT_EQ(Start({"--veryfi"}).Wait(), 2);
   EXPECT_EQ(Start({"--data"}).Wait(), 2);
+  EXPECT_EQ(Start({"--workers", "0"}).Wait(), 2);
   Process demo = Start({"--data", files_ / "absent.csv"});
   EXPECT_EQ(demo.Wait(), 1);
   EXPECT_THAT(demo.err(), HasSubstr("there is no ratings file"));

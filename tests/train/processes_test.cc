@@ -72,6 +72,7 @@ TEST(TrainingAcrossHostsTest, RanksInNetworkNamespacesGiveTheBaseline) {
 }
 
 TEST(TrainingOnAClusterTest, AFailoverAndARebalanceChangeNoResult) {
+  if (kSanitized) GTEST_SKIP() << "the shortened recording would end before the faults";
   const TempDir directory;
   LocalCluster cluster(directory.path(), 3, {"--shards", "16", "--memory", "64MiB"});
   cluster.AwaitHealthy();

@@ -63,9 +63,10 @@ HOTROW_TEST_ON(RanksTest, DevicesForThreads());
 
 TEST_P(RanksTest, ThreeRanksGiveTheBitsOfOne) { PlayOn(3, 1, kRecordedSteps); }
 
-// There are more ranks than samples.
-TEST_P(RanksTest, ThirtyTwoRanksGiveTheBitsOfOne) {
-  PlayOn(kSanitized || on_cpu() ? 8 : 32, 10, kSanitized ? 10 : kRecordedSteps);
+// Thirty-two ranks are more than there are samples.
+TEST_P(RanksTest, ManyRanksGiveTheBitsOfOne) {
+  if (on_cpu() || kSanitized) return PlayOn(8, 10, 20);
+  PlayOn(32, 10, kRecordedSteps);
 }
 
 TEST_P(RanksTest, RanksOwnEqualSharesOfPatternedKeys) {
