@@ -14,16 +14,30 @@ DistinctKeys::DistinctKeys(std::span<const Key> batch) : numbers_(batch.size()) 
   std::vector<uint32_t> table(std::bit_ceil(2 * batch.size() + 1));
   const uint64_t salt = HashKey(reinterpret_cast<uintptr_t>(table.data()));
   const size_t mask = table.size() - 1;
-  keys_.reserve(batch.size());
-  for (size_t i = 0; i < batch.size(); ++i) {
-    size_t cell = HashKey(batch[i] ^ salt) & mask;
-    while (table[cell] != 0 && keys_[table[cell] - 1] != batch[i]) cell = (cell + 1) & mask;
-    if (table[cell] == 0) {
-      keys_.push_back(batch[i]);
-      table[cell] = static_cast<uint32_t>(keys_.size());
+  keys_.resize(batch.size());
+  uint32_t count = 0;
+  constexpr size_t kBlock = 64;
+  size_t cells[kBlock];
+  for (size_t first = 0; first < batch.size(); first += kBlock) {
+    const std::span<const Key> block = batch.subspan(first, std::min(kBlock, batch.size() - first));
+    for (size_t i = 0; i < block.size(); ++i) {
+      __builtin_prefetch(&table[cells[i] = HashKey(block[i] ^ salt) & mask]);
     }
-    numbers_[i] = table[cell] - 1;
+    // Whether a key is new cannot be predicted, so that takes no branch: each is put down as the
+    // next new one, where an empty cell finds it.
+    for (size_t i = 0; i < block.size(); ++i) {
+      keys_[count] = block[i];
+      for (size_t cell = cells[i];; cell = (cell + 1) & mask) {
+        const uint32_t number = std::min(table[cell] - 1, count);
+        if (keys_[number] != block[i]) continue;
+        table[cell] = number + 1;
+        numbers_[first + i] = number;
+        count += static_cast<uint32_t>(number == count);
+        break;
+      }
+    }
   }
+  keys_.resize(count);
 }
 
 std::vector<float> DistinctKeys::LastRows(std::span<const float> rows, size_t floats) const {
