@@ -119,11 +119,14 @@ constexpr size_t kAhead = 16;
 // Sets each key's hash, its version, and its index entry or 0.
 HWY_INLINE void FindEntries(const Probe& p, const Key* keys, size_t count, KeyHash* hashes,
                             uint32_t* versions, uint64_t* entries) {
+  // Both buckets must be of one segment, since an entry may change sides when that is rebuilt.
+  const Segment* segments[kBlockKeys];
   const Bucket* buckets[kBlockKeys];
   for (size_t i = 0; i < count; ++i) {
     const KeyHash hash = hashes[i] = KeyHash::Of(p.table, keys[i]);
     versions[i] = VersionOf(p, hash);
     const Segment& segment = p.index->SegmentOf(hash);
+    segments[i] = &segment;
     buckets[i] = &segment.At(hash.bucket(segment.buckets));
     if (i < kAhead) __builtin_prefetch(buckets[i]);
   }
@@ -137,7 +140,7 @@ HWY_INLINE void FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
   }
   for (size_t n = 0; n < unmatched_count; ++n) {
     const KeyHash hash = hashes[unmatched[n]];
-    const Segment& segment = p.index->SegmentOf(hash);
+    const Segment& segment = *segments[unmatched[n]];
     buckets[n] = &segment.At(segment.OtherBucket(hash.bucket(segment.buckets), hash.digest()));
     __builtin_prefetch(buckets[n]);
   }

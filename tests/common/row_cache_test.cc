@@ -288,6 +288,43 @@ TEST(HostCache, ALookupMissesARowThatIsThereOnlyIfItSaysSo) {
   EXPECT_EQ(unexplained, 0);
 }
 
+// The newest keys came to a crowded index, so many are in their second bucket until it is rebuilt.
+TEST(HostCache, ALookupMissesNoRowBecauseTheIndexGrows) {
+  constexpr size_t kStep = 256;
+  constexpr Key kKeys = 32 * kStep;
+  const std::vector<float> zeros(kStep);
+  size_t unexplained = 0;
+  for (int round = 0; round < 20; ++round) {
+    const auto cache = Must(RowCache::Create(kMiB));
+    const auto table = Must(cache->AddTable(1));
+    std::atomic<Key> stored = 0;
+    std::atomic<Key> reached = 0;
+    std::vector<Key> missed;
+    std::thread reader([&] {
+      std::vector<float> rows(kStep);
+      stored.wait(0);
+      for (Key end = stored; end < kKeys; end = stored) {
+        if (reached.exchange(end) != end) reached.notify_one();
+        std::vector<size_t> misses;
+        bool gave_up = false;
+        cache->Lookup(*table, KeysFrom(end - kStep, kStep), 1, rows.data(), misses,
+                      {.gave_up = &gave_up});
+        for (size_t i = 0; !gave_up && i < misses.size(); ++i)
+          missed.push_back(end - kStep + misses[i]);
+      }
+    });
+    for (Key first = 0; first < kKeys; first += kStep) {
+      cache->Put(*table, KeysFrom(first, kStep), zeros.data(), RowCache::WhenFull::kSkip);
+      stored = first + kStep;
+      stored.notify_one();
+      reached.wait(0);
+    }
+    reader.join();
+    unexplained += cache->Holds(*table, missed).size();
+  }
+  EXPECT_EQ(unexplained, 0);
+}
+
 TEST(HostCache, WorksAbove4GiB) {
   if (kSanitized || ProcBytes("/proc/meminfo", "MemAvailable") < 8 * kGiB) {
     GTEST_SKIP() << "needs 8 GiB of free memory and no sanitizer";
