@@ -78,6 +78,8 @@ class CacheUpdater {
   uint64_t CountRows();
 
  private:
+  friend class CacheUpdaterPeer;  // A test, which stops a lookup between Note and HandOn.
+
   struct Fill {
     uint64_t number = 0;
     Start start;

@@ -11,7 +11,7 @@ endfunction()
 
 hotrow_test_objects(cache_suite
   SOURCES cache_device_test.cc cache_test.cc device_driver.cc feed_faults_test.cc feed_test.cc
-          serving_load.cc serving_test.cc stopped_update_test.cc stress_test.cc
+          late_fill_test.cc serving_load.cc serving_test.cc stopped_update_test.cc stress_test.cc
           warm_start_test.cc
   LIBRARIES hotrow_client hotrow_process hotrow_service)
 
