@@ -42,7 +42,7 @@ std::vector<ChangePage> PiecesOf(const ChangePage& page) {
 }  // namespace
 
 Subscription::Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound,
-                           Freshness& freshness, Apply apply)
+                           Freshness& freshness, Apply apply, std::function<void()> on_silence)
     : session_(session),
       tables_(std::move(tables)),
       // Two polls and their reads must fit in the bound, or a busy store would let every row
@@ -50,7 +50,8 @@ Subscription::Subscription(Session& session, std::vector<TableInfo> tables, Seco
       wait_(Clamped(bound / 3, {}, kLongestWait)),
       time_to_apply_(Clamped((bound - 2 * wait_) / 3, Seconds(0.01), kPollGrace)),
       freshness_(freshness),
-      apply_(std::move(apply)) {
+      apply_(std::move(apply)),
+      on_silence_(std::move(on_silence)) {
   const MutexLock lock(mutex_);
   threads_.emplace_back([this] { KeepGroups(); });
   const Deadline patience = Deadline::After(std::chrono::seconds(2));
@@ -175,7 +176,10 @@ std::vector<FeedCursor> Subscription::Poll(const std::vector<FeedCursor>& cursor
   const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
   const absl::StatusOr<ChangePage> page =
       call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
-  if (!page.ok() || page->shards != freshness_.shards()) return {};
+  if (!page.ok() || page->shards != freshness_.shards()) {
+    on_silence_();
+    return {};
+  }
   const Session::Call applying = call->Within(time_to_apply_);
   for (const ChangePage& piece : PiecesOf(*page)) {
     GiveWay();

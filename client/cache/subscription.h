@@ -21,9 +21,9 @@ class Subscription {
 
   // Returns when every shard is followed, or that has failed once, or after two seconds. The
   // references must outlive this. Shards are confirmed at least every `bound`, if the store is
-  // well.
+  // well. `on_silence` is called after each poll that brings no page, from several threads.
   Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound, Freshness& freshness,
-               Apply apply);
+               Apply apply, std::function<void()> on_silence);
   // Waits for the polls under way.
   ~Subscription();
 
@@ -53,6 +53,7 @@ class Subscription {
   const Deadline::Clock::duration time_to_apply_;  // For the reads of one page.
   Freshness& freshness_;
   const Apply apply_;
+  const std::function<void()> on_silence_;
 
   Mutex mutex_;
   CondVar changed_;

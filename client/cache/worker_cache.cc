@@ -108,14 +108,16 @@ WorkerCache::~WorkerCache() {
 
 void WorkerCache::Subscribe() {
   if (options_.max_staleness < kShortestFollowedBound) return;
-  subscription_ =
-      std::make_unique<Subscription>(*session_, tables_, options_.max_staleness, freshness_,
-                                     [this](const ChangePage& page, const Session::Call& call) {
-                                       for (size_t table = 0; table < tables_.size(); ++table) {
-                                         dropped_[table] = page.tables[table].dropped;
-                                       }
-                                       keeper_.Refresh(page, call);
-                                     });
+  subscription_ = std::make_unique<Subscription>(
+      *session_, tables_, options_.max_staleness, freshness_,
+      [this](const ChangePage& page, const Session::Call& call) {
+        for (size_t table = 0; table < tables_.size(); ++table) {
+          dropped_[table] = page.tables[table].dropped;
+        }
+        keeper_.Refresh(page, call);
+      },
+      // In an outage no fetch succeeds either, so nothing else would lift a veil.
+      [this] { updater_.CatchUp(); });
 }
 
 absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,

@@ -239,6 +239,23 @@ TEST_P(StoppedUpdateTest, AnExpiredRowStaysHiddenWhenTheFeedComesBack) {
   EXPECT_EQ(Rows({7})[0], 2);
 }
 
+TEST_P(StoppedUpdateTest, RowsThatWereHandedOverOrHiddenAreServedInAnOutage) {
+  Open();
+  Rows({7});
+  feed_fails_ = true;
+  Key uncached = 100;
+  AwaitTrue("the outage", [&] { return Rows({uncached++}, Misses::kFetchOrMask)[0] == 0; });
+  // The last fetches that are answered. A lookup does not store what is handed over behind it.
+  StopAt(device_.before_admit, [&] { LookUp({8}); });
+  version_ = 2;
+  device_.gives_up = true;
+  EXPECT_THAT(Rows({7, 9}), ::testing::Each(2));
+  Resume();
+  EXPECT_TRUE(Eventually([&] {
+    return Rows({7, 8, 9}, Misses::kFetchOrMask) == std::vector<float>{2, 1, 2};
+  }));
+}
+
 TEST_P(StoppedUpdateTest, OfTwoRowsThatOneLargeLookupFetchedTheOlderIsNeverServed) {
   store_.read = [&](const ReadPart& part, Deadline) {
     part.rows[0] = version_.fetch_add(1);
