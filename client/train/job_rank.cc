@@ -9,6 +9,14 @@ Turn NextTurn(const TrainRequest& request) {
   return {request.stream, Deadline::After(request.timeout)};
 }
 
+// A read gives up after the store's time-out, which may be shorter than the call's.
+absl::Status KeepReading(Deadline deadline, absl::FunctionRef<absl::Status()> read) {
+  for (;;) {
+    absl::Status status = read();
+    if (!absl::IsDeadlineExceeded(status) || deadline.expired()) return status;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobRank>> JobRank::Start(Session& session,
@@ -73,7 +81,10 @@ absl::Status JobRank::AgreeAndCarryOut(TrainRequest& request) {
     if (!agreed.ok()) {
       return call == TrainCall::kClose ? CloseAlone(request, agreed.status()) : agreed.status();
     }
-    HOTROW_RETURN_IF_ERROR(CarryOut(*agreed, request, turn));
+    // Ranks that came at different times must have like deadlines, or while one still waits for
+    // the store, another would take it for stalled.
+    HOTROW_RETURN_IF_ERROR(
+        CarryOut(*agreed, request, group_.size() == 1 ? turn : NextTurn(request)));
     if (agreed->intent.call == call) return absl::OkStatus();
     if (finished_) {
       return Error(absl::StatusCode::kAborted, "rank {} closed the job without joining",
@@ -163,11 +174,13 @@ absl::Status JobRank::AwaitRows(const CallBatches& batches, bool train, Deadline
   std::vector<std::shared_ptr<Claim>> claims;
   for (const std::shared_ptr<HeldClaim>& held : batches.by_rank) {
     if (held == nullptr) continue;
-    HOTROW_RETURN_IF_ERROR(pipeline_.AwaitAdmission(*held->claim(), deadline));
+    HOTROW_RETURN_IF_ERROR(KeepReading(deadline, [&] { return held->AwaitAdmission(deadline); }));
+    HOTROW_RETURN_IF_ERROR(held->claim()->status);
     claims.push_back(held->claim());
   }
   if (train || reads_under_lease_) return absl::OkStatus();
-  return pipeline_.Await([this, claims](Deadline by) { return rows_->Read(claims, by); }, deadline);
+  const auto read = [this, claims](Deadline by) { return rows_->Read(claims, by); };
+  return KeepReading(deadline, [&] { return pipeline_.Await(read, deadline); });
 }
 
 absl::Status JobRank::TakeLease(const Turn& turn) {
@@ -187,7 +200,9 @@ absl::Status JobRank::TakeLease(const Turn& turn) {
     if (!Decoder(tokens[0]).Read(lease_)) return group_.BreakOn(Garbled(0));
   }
   const auto begin = [this, lease = lease_](Deadline by) { return rows_->BeginLease(lease, by); };
-  HOTROW_RETURN_IF_ERROR(group_.Settle(pipeline_.Await(begin, OwnShareOf(turn.deadline)), turn));
+  const Deadline deadline = OwnShareOf(turn.deadline);
+  HOTROW_RETURN_IF_ERROR(
+      group_.Settle(KeepReading(deadline, [&] { return pipeline_.Await(begin, deadline); }), turn));
   reads_under_lease_ = true;
   return absl::OkStatus();
 }
@@ -256,17 +271,18 @@ absl::Status JobRank::Flush(const TrainRequest& request) {
 }
 
 absl::Status JobRank::Release(const TrainRequest& request) {
-  if (lease_ == 0) return absl::OkStatus();
   HOTROW_RETURN_IF_ERROR(Flush(request));
-  lease_ = 0;
   reads_under_lease_ = false;
   const Turn turn = NextTurn(request);
   const auto end = [this](Deadline /*by*/) {
     rows_->EndLease();
     return absl::OkStatus();
   };
-  absl::Status status = pipeline_.Await(end, OwnShareOf(turn.deadline));
-  if (keeper_ != nullptr) status.Update(std::exchange(keeper_, {})->End(OwnShareOf(turn.deadline)));
+  absl::Status status;
+  if (std::exchange(lease_, 0) != 0) status = pipeline_.Await(end, OwnShareOf(turn.deadline));
+  // The keeper stays until the store has heard, so that a call which failed can be repeated.
+  if (keeper_ != nullptr) status.Update(keeper_->End(OwnShareOf(turn.deadline)));
+  if (status.ok()) keeper_.reset();
   return group_.Settle(status, turn);
 }
 

@@ -13,14 +13,25 @@ bool ReadShare(Decoder& in, size_t tables, KeyShare& share) {
 
 }  // namespace
 
+absl::Status HeldClaim::AwaitAdmission(Deadline deadline) {
+  const auto& admission = claim_->admission;
+  const auto over = [&] { return admission.wait_for(Seconds(0)) == std::future_status::ready; };
+  if (over() && !admission.get().ok()) pipeline_.Admit({claim_});
+  const absl::Status status = pipeline_.AwaitAdmission(*claim_, deadline);
+  return over() ? admission.get() : status;
+}
+
 void LiveBatches::Add(uint64_t number, std::span<const Feature> features,
                       const absl::Status& status, StreamHandle stream) {
   OwnBatch& batch = *(own_[number] = std::make_shared<OwnBatch>());
   batch.number = number;
   batch.status = status.ok() ? Load(features, stream, batch) : status;
   if (!alone() || !batch.status.ok()) return;
-  const auto find_keys = [loaded = batch.device](Deadline deadline) {
-    return loaded->Deduplicate(deadline);
+  // An admission may be repeated, but Deduplicate may not.
+  const auto find_keys = [loaded = batch.device,
+                          found = std::optional<absl::StatusOr<Distinct>>()](Deadline by) mutable {
+    if (!found) found.emplace(loaded->Deduplicate(by));
+    return *found;
   };
   pipeline_.Admit({Hold(0, number, {find_keys})});
 }

@@ -38,6 +38,10 @@ class HeldClaim {
 
   const std::shared_ptr<Claim>& claim() const { return claim_; }
 
+  // Asks again if the last admission failed, as in an outage that may be over. Once this succeeds,
+  // the claim has its own status.
+  absl::Status AwaitAdmission(Deadline deadline);
+
  private:
   RowPipeline& pipeline_;
   std::shared_ptr<Claim> claim_;

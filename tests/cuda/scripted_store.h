@@ -25,7 +25,7 @@ struct StoreScript {
       internal::WorkerCache::OpenDevice open_device = internal::ChooseDevice);
 };
 
-class ScriptedStore final : public Backend {
+class ScriptedStore : public Backend {
  public:
   explicit ScriptedStore(const StoreScript& script) : script_(script) {}
 

@@ -1,6 +1,5 @@
 // Ranks that are threads of this process: over Gloo on the CPU, and NCCL's code on the emulator.
 
-#include <future>
 #include <latch>
 #include <limits>
 
@@ -10,23 +9,14 @@
 namespace hotrow::test {
 namespace {
 
-// Real NCCL takes two ranks on one GPU only from different processes.
 std::vector<std::string> DevicesForThreads() {
   std::vector<std::string> devices = AllDevices();
-  std::erase(devices, "gpu");
+  std::erase_if(devices, std::not_fn(RanksMayBeThreads));
   return devices;
 }
 
 class RanksTest : public TrainTest {
  protected:
-  static void OnEachRank(uint32_t ranks, const std::function<void(uint32_t)>& body) {
-    std::vector<std::future<void>> threads;
-    for (uint32_t rank = 0; rank < ranks; ++rank) {
-      threads.push_back(std::async(std::launch::async, body, rank));
-    }
-    for (std::future<void>& thread : threads) thread.get();
-  }
-
   // Runs `body` on each rank of a job, and closes it.
   void RunJob(uint32_t ranks, const std::function<void(const Trainer&)>& body,
               const TrainerOptions& options = {}, const std::vector<std::string>& tables = {"t"}) {

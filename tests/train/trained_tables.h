@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <future>
 #include <map>
 #include <string>
 #include <vector>
@@ -69,6 +71,17 @@ inline Batch Backpropagate(const Trainer& trainer, const Table& table, const Key
 inline void CountUp(const Trainer& trainer, const Table& table, const Keys& keys) {
   Backpropagate(trainer, table, keys, -1);
   Must(trainer.Step());
+}
+
+// Real NCCL takes two ranks on one GPU only from different processes.
+inline bool RanksMayBeThreads(const std::string& device) { return device != "gpu"; }
+
+inline void OnEachRank(uint32_t ranks, const std::function<void(uint32_t)>& body) {
+  std::vector<std::future<void>> threads;
+  for (uint32_t rank = 0; rank < ranks; ++rank) {
+    threads.push_back(std::async(std::launch::async, body, rank));
+  }
+  for (std::future<void>& thread : threads) thread.get();
 }
 
 // A directory with the table "t", of dim 2, that counts.

@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <latch>
+
 #include "tests/support/eventually.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
@@ -46,6 +48,59 @@ TEST_F(TrainerServerTest, AnOutageFailsCallsAtTheirDeadlineAndLosesNothing) {
   EXPECT_EQ(Must(table_.Lookup(keys)), Floats(100 * 64, 3));
 }
 
+TEST_F(TrainerServerTest, AnOutageLongerThanTheStoresTimeOutSpoilsNoBatch) {
+  const Store hasty = Must(Store::Open(server_.target(), {.timeout = Seconds(0.3)}));
+  const Trainer trainer =
+      Must(hasty.CreateTrainer({"t"}, {.device = "cpu", .timeout = Seconds(60)}));
+  const auto outage = [&] {
+    server_.process().Stop();
+    return std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(Seconds(0.7));
+      server_.process().Signal(SIGCONT);
+    });
+  };
+  ASSERT_OK(table_.Assign(Keys{1, 2, 3}, Floats(3 * 64, 7)));
+  Floats row(64);
+  std::future<void> over = outage();
+  EXPECT_OK(trainer.Evaluate(trainer.Prefetch({{"t", Keys{1}}}), {row}));
+  over.get();
+
+  CountUp(trainer, table_, {1});
+  over = outage();
+  EXPECT_OK(trainer.Forward(trainer.Prefetch({{"t", Keys{2}}}), {row}));
+  over.get();
+
+  over = outage();
+  const Batch early = trainer.Prefetch({{"t", Keys{3, 1}}});
+  over.get();
+  Floats wanted(64, 7);
+  wanted.resize(128, 8);
+  EXPECT_EQ(ForwardOf(trainer, early, 128), wanted);
+  EXPECT_OK(trainer.Close());
+}
+
+TEST_F(TrainerServerTest, AnOutageEndsNoJobThoughOneRankComesLateToTheCall) {
+  const Keys keys = Sequence(0, 30);
+  std::latch stopped(1);
+  OnEachRank(2, [&](uint32_t rank) {
+    const Trainer trainer = NewTrainer({.rank = rank, .world_size = 2});
+    CountUp(trainer, table_, {});
+    if (rank == 1) {
+      server_.process().Stop();
+      stopped.count_down();
+      std::this_thread::sleep_for(Seconds(1));
+    }
+    stopped.wait();
+    const Batch batch = trainer.Prefetch({{"t", keys}});
+    Floats rows(keys.size() * 64);
+    EXPECT_TRUE(Fails(trainer.Forward(batch, {rows}, {Seconds(2)}),
+                      absl::StatusCode::kDeadlineExceeded, "the store"));
+    if (rank == 1) server_.process().Signal(SIGCONT);
+    EXPECT_OK(trainer.Forward(batch, {rows}));
+    EXPECT_OK(trainer.Close());
+  });
+}
+
 TEST_F(TrainerServerTest, AnEvictedRowIsReadBackBeforeTheStoreHasIt) {
   const Trainer trainer = NewTrainer({.cache_bytes = 64 * kKiB, .publish_interval = {}});
   const Keys evicted = Sequence(0, 300);
@@ -68,7 +123,7 @@ TEST_F(TrainerServerTest, TheLeaseIsRenewedAndItsLossIsNoticedWithoutAWrite) {
   ASSERT_OK(trainer.Forward(trainer.Prefetch({}), {}));
   std::this_thread::sleep_for(Seconds(2.5));
   EXPECT_TRUE(Fails(table_.Erase(Keys{1}), absl::StatusCode::kFailedPrecondition, "nightly"));
-  Process breaker({HotrowProgram(), "lease", "break", "t", "--store", server_.target()});
+  Process breaker({HotrowProgram(), "lease", "break", "--table", "t", "--store", server_.target()});
   ASSERT_EQ(breaker.Wait(), 0) << breaker.err();
   ASSERT_TRUE(Eventually([&] { return !trainer.Step().ok(); }));
   EXPECT_TRUE(Fails(trainer.Step(), absl::StatusCode::kFailedPrecondition, "lost its write lease"));

@@ -1,5 +1,7 @@
 // A lone rank and its store: the lease, publishing and closing.
 
+#include "client/train/trainer_core.h"
+#include "tests/cuda/scripted_store.h"
 #include "tests/support/eventually.h"
 #include "tests/train/trained_tables.h"
 
@@ -72,6 +74,49 @@ TEST_P(TrainerStoreTest, ClosingTheStoreOrLettingGoSavesTheRows) {
   const Store again = Must(Store::Open(directory_.path()));
   EXPECT_EQ(StoredRows(Must(again.GetTable("t"))), (StoredRowMap{{1, {2, 2}}}));
   EXPECT_THAT(Must(again.ListLeases()), ::testing::IsEmpty());
+}
+
+// Misses the first request to end a lease.
+class ForgetfulLeaseStore final : public ScriptedStore {
+ public:
+  ForgetfulLeaseStore(const StoreScript& script, bool& leased)
+      : ScriptedStore(script), leased_(leased) {}
+
+  absl::StatusOr<TableInfo> GetTable(std::string_view name, Deadline) override {
+    return TableInfo{.name = std::string(name), .spec = CounterSpec(2)};
+  }
+  absl::Status Flush(Deadline) override { return absl::OkStatus(); }
+  absl::Status RenewLease(std::span<const TableInfo>, uint64_t, Deadline) override {
+    return absl::OkStatus();
+  }
+  absl::StatusOr<uint64_t> TakeLease(std::span<const TableInfo>, const LeaseTerms&,
+                                     Deadline) override {
+    leased_ = true;
+    return 1;
+  }
+  absl::Status EndLease(std::span<const TableInfo>, uint64_t, Deadline) override {
+    if (!std::exchange(asked_, true)) return absl::DeadlineExceededError("no answer");
+    leased_ = false;
+    return absl::OkStatus();
+  }
+
+ private:
+  bool& leased_;
+  bool asked_ = false;
+};
+
+TEST_P(TrainerStoreTest, AReleaseThatFailedAtItsVeryEndCanBeRepeated) {
+  using internal::TrainCall;
+  const StoreScript script;
+  bool leased = false;
+  const auto session = std::make_shared<internal::Session>(
+      std::make_unique<ForgetfulLeaseStore>(script, leased), false, Seconds(60));
+  const auto trainer = Must(internal::TrainerCore::Create(session, {"t"}, OnDevice()));
+  ASSERT_OK(trainer->Forward(TrainCall::kForward, trainer->Prefetch({}, nullptr), {}, {}));
+  EXPECT_TRUE(Fails(trainer->Plain(TrainCall::kRelease, {}, {}),
+                    absl::StatusCode::kDeadlineExceeded, "no answer"));
+  ASSERT_OK(trainer->Plain(TrainCall::kRelease, {}, {}));
+  EXPECT_FALSE(leased);
 }
 
 }  // namespace
