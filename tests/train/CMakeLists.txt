@@ -2,7 +2,7 @@
 # the emulator.
 
 hotrow_test_objects(train_suite
-  SOURCES ranks_test.cc recording.cc trainer_store_test.cc trainer_test.cc
+  SOURCES random_calls_test.cc ranks_test.cc recording.cc trainer_store_test.cc trainer_test.cc
   LIBRARIES hotrow_train hotrow_service)
 
 hotrow_test(train_test
