@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <ctime>
 #include <deque>
 #include <future>
 
@@ -115,15 +116,22 @@ struct StepCosts {
   double sent_bytes = 0;
 };
 
-// Stands for the model's other layers, and keeps a core busy.
-void DenseStep(double ms) {
-  const Clock::time_point start = Clock::now();
-  while (Milliseconds(Clock::now() - start) < ms) continue;
-}
+// Stands for the model's other layers. On a GPU they leave the host's cores free, and on the CPU
+// they keep one busy.
+struct DenseStep {
+  void Run() const {
+    const auto end = Clock::now() + std::chrono::ceil<Clock::duration>(Seconds(ms / 1000));
+    if (!busy) return SleepExactlyUntil(end);
+    while (Clock::now() < end) continue;
+  }
+
+  bool busy = true;
+  double ms = 0;
+};
 
 // Rank r begins r batches into the round.
 StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t depth,
-                    double dense_ms = 0) {
+                    const DenseStep& dense = {}) {
   std::vector<float> sums(data.gradient.size());
   std::deque<Batch> ahead;
   const TrainerStats before = trainer.stats();
@@ -135,7 +143,7 @@ StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t dep
         ahead.push_back(trainer.Prefetch({{"", keys, Pooling::kSum, data.offsets}}));
       }
       Check(trainer.Forward(ahead.front(), {sums}));
-      DenseStep(dense_ms);
+      dense.Run();
       Check(trainer.Backward(ahead.front(), {data.gradient}));
       Checked(trainer.Step());
     }
@@ -177,12 +185,11 @@ void RaceSteps(const TrainingData& data, size_t percent, Results& results) {
   PlainTraining plain(data);
   std::vector<StepCosts> rounds;
   std::vector<double> plain_ms;
-  for (int round = 0; round <= kTrainingRounds; ++round) {
+  // They do not take turns, since the trainer's writing would go on into the peer's.
+  for (int round = 0; round <= kTrainingRounds; ++round) plain_ms.push_back(plain.PlayRound());
+  for (int round = 0; round <= kTrainingRounds; ++round)
     rounds.push_back(PlayRound(trainer, data, 2));
-    Check(trainer.Flush());
-    WaitUntilIdle(trained.store);
-    plain_ms.push_back(plain.PlayRound());
-  }
+  Check(trainer.Flush());
   plain.CheckSameRows(trained.table);
   const StepCosts step = MedianOf({rounds.begin() + 1, rounds.end()});
   const std::string work = fmt::format("Training, {}% cached", percent);
@@ -212,6 +219,38 @@ Measurement BytesBetweenRanks(const TrainingData& data) {
           std::nullopt, fmt::format("without de-duplication it would be {:.2f}", plain / 1e6)};
 }
 
+// What is hidden is the time that a step gets shorter by, so whatever prefetching takes from the
+// step's own work counts against it.
+Measurement UnhiddenFetch(TrainedTable& trained, const Trainer& trainer, const TrainingData& data,
+                          bool busy) {
+  DenseStep dense = {busy};
+  for (int round = 0; round < 2; ++round) dense.ms = PlayRound(trainer, data, 0, dense).waiting_ms;
+  const auto cpu_seconds = [&] {
+    return static_cast<double>(std::clock()) / CLOCKS_PER_SEC +
+           trained.server.process().CpuSeconds();
+  };
+  std::vector<double> left;
+  std::vector<double> cores;
+  std::vector<StepCosts> without;
+  std::vector<StepCosts> with;
+  for (int round = 0; round < kTrainingRounds; ++round) {
+    without.push_back(PlayRound(trainer, data, 0, dense));
+    const double before = cpu_seconds();
+    with.push_back(PlayRound(trainer, data, 2, dense));
+    cores.push_back((cpu_seconds() - before) * 1000 / (with.back().ms * data.steps));
+    left.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
+  }
+  const StepCosts slow = MedianOf(without);
+  const StepCosts fast = MedianOf(with);
+  return {fmt::format("Share of the fetch that prefetch does not hide, dense step {}",
+                      busy ? "on a core" : "off the host"),
+          Percentile(left, 50), 0.2,
+          fmt::format("with a dense step of {:.2f} ms, a step takes {:.2f} ms and waits {:.2f} "
+                      "without prefetch; with it {:.2f} and {:.2f}, and {:.2f} cores are busy",
+                      dense.ms, slow.ms, slow.waiting_ms, fast.ms, fast.waiting_ms,
+                      Percentile(cores, 50))};
+}
+
 }  // namespace
 
 Results TrainingSteps(size_t shrink) {
@@ -223,32 +262,13 @@ Results TrainingSteps(size_t shrink) {
   return results;
 }
 
-// What is hidden is the time that a step gets shorter by, so whatever prefetching takes from the
-// step's own work counts against it.
 Results PrefetchHiding(size_t shrink) {
   const TrainingData data(shrink);
-  const TrainedTable trained(data, 10);
+  TrainedTable trained(data, 10);
   const Trainer trainer = trained.NewTrainer();
-  double dense_ms = 0;
-  for (int round = 0; round < 3; ++round) {
-    dense_ms = PlayRound(trainer, data, 0, dense_ms).waiting_ms;
-  }
-  std::vector<double> left;
-  std::vector<StepCosts> without;
-  std::vector<StepCosts> with;
-  for (int round = 0; round < 2 * kTrainingRounds - 1; ++round) {
-    without.push_back(PlayRound(trainer, data, 0, dense_ms));
-    with.push_back(PlayRound(trainer, data, 1, dense_ms));
-    left.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
-  }
-  const StepCosts slow = MedianOf(without);
-  const StepCosts fast = MedianOf(with);
-  const std::string note = fmt::format(
-      "with a dense step of {:.2f} ms, a step takes {:.2f} ms and waits {:.2f} without prefetch, "
-      "and takes {:.2f} and waits {:.2f} with it",
-      dense_ms, slow.ms, slow.waiting_ms, fast.ms, fast.waiting_ms);
-  return {.measurements = {
-              {"Share of the fetch that prefetch does not hide", Percentile(left, 50), 0.2, note}}};
+  PlayRound(trainer, data, 0);
+  return {.measurements = {UnhiddenFetch(trained, trainer, data, /*busy=*/false),
+                           UnhiddenFetch(trained, trainer, data, /*busy=*/true)}};
 }
 
 }  // namespace hotrow::bench

@@ -1,5 +1,7 @@
 #include "common/write_checks.h"
 
+#include <algorithm>
+
 #include <cmath>
 
 #include "common/status.h"
@@ -70,13 +72,17 @@ absl::Status CheckState(const TableInfo& table, std::span<const Key> keys, const
       spec.optimizer == Optimizer::kAdam || spec.optimizer == Optimizer::kFtrl;
   const size_t floats = spec.state_dim();
   for (size_t i = 0; i < keys.size(); ++i) {
-    for (size_t column = starts_signed ? spec.dim : 0; column < floats; ++column) {
-      if (state[i * stride + column] >= 0) continue;
-      return Invalid(
-          "table {}: the optimizer state of key {} has {} in column {}, which cannot "
-          "be negative",
-          Quote(table.name), keys[i], state[i * stride + column], column);
-    }
+    const float* const row = state + i * stride;
+    const std::span<const float> unsigned_part(row + (starts_signed ? spec.dim : 0), row + floats);
+    const auto is_wrong = [](float value) { return !(value >= 0); };
+    // A count, unlike a search, is vectorised.
+    uint32_t wrong = 0;
+    for (const float value : unsigned_part) wrong += static_cast<uint32_t>(is_wrong(value));
+    if (wrong == 0) continue;
+    const float* const found = &*std::ranges::find_if(unsigned_part, is_wrong);
+    return Invalid(
+        "table {}: the optimizer state of key {} has {} in column {}, which cannot be negative",
+        Quote(table.name), keys[i], *found, found - row);
   }
   return absl::OkStatus();
 }

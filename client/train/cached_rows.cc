@@ -122,6 +122,8 @@ void CachedRows::Unpin(const std::shared_ptr<Claim>& claim) {
 }
 
 absl::Status CachedRows::Place(std::span<const RowId> added, Deadline deadline) {
+  // What is evicted below is not among the missing rows, and so need not be indexed.
+  if (!added.empty()) writer_.IndexUnacknowledged();
   // An unpinned row's last step may still be queued.
   HOTROW_RETURN_IF_ERROR(used_->Precede(device_.side_stream()));
   HOTROW_RETURN_IF_ERROR(
@@ -154,14 +156,14 @@ void CachedRows::Drop(RowId id) {
 
 absl::Status CachedRows::Fill(std::span<const RowId> ids, Deadline deadline) {
   if (ids.empty()) return absl::OkStatus();
-  const bool any_in_flight = writer_.Collect() != 0;
+
   std::vector<float*> rows(ids.size());
   std::vector<RowRun> from_writer;
   listed_.Clear();
   for (size_t i = 0; i < ids.size(); ++i) {
     const RowDirectory::Entry& entry = directory_[ids[i]];
     rows[i] = AddressOf(ids[i]);
-    if (float* const copy = any_in_flight ? writer_.Find(entry.table, entry.key) : nullptr) {
+    if (float* const copy = writer_.Find(entry.table, entry.key)) {
       from_writer.push_back({{&rows[i], 1}, FullRowFloats(tables_[entry.table].spec), copy});
       continue;
     }
@@ -197,6 +199,7 @@ absl::Status CachedRows::Read(std::span<const std::shared_ptr<Claim>> claims, De
   }
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  writer_.IndexUnacknowledged();
   HOTROW_RETURN_IF_ERROR(used_->Precede(device_.side_stream()));
   return Fill(ids, deadline);
 }

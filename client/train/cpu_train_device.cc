@@ -50,7 +50,8 @@ class CpuTrainDevice final : public TrainDevice {
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory /*memory*/, size_t floats) override {
     const size_t bytes = floats * sizeof(float);
     if (bytes < kMiB) return std::make_unique<HeapBuffer>(bytes);
-    HOTROW_ASSIGN_OR_RETURN(MappedMemory memory, MappedMemory::Create(bytes));
+    // A page of rows falls just short of a power of two, and would miss its last huge page.
+    HOTROW_ASSIGN_OR_RETURN(MappedMemory memory, MappedMemory::Create(RoundUp(bytes, 256 * kKiB)));
     return std::make_unique<MappedBuffer>(std::move(memory));
   }
 

@@ -106,6 +106,11 @@ RowId RowDirectory::NextVictim() {
   HOTROW_CHECK(pinned_bytes_ < bytes_);
   for (;;) {
     hand_ = hand_ + 1 < end_ ? hand_ + 1 : 1;
+    // Remove will need the chain of a row that is to be a victim.
+    constexpr RowId kAhead = 24;
+    if (end_ - hand_ > kAhead && entries_[hand_ + kAhead].uses == 0) {
+      __builtin_prefetch(&HeadOf(entries_[hand_ + kAhead].table, entries_[hand_ + kAhead].key));
+    }
     Entry& entry = entries_[hand_];
     if (!entry.live || entry.pins != 0) continue;
     if (entry.uses == 0) return hand_;

@@ -17,8 +17,9 @@ RowSlots::RowSlots(TrainDevice& device, std::span<const TableInfo> tables, uint6
     size_of_table_.push_back(same - sizes_.begin());
     if (same == sizes_.end()) sizes_.push_back({.stride = stride});
   }
-  const uint64_t bytes =
+  uint64_t bytes =
       std::bit_floor(std::clamp<uint64_t>(budget_bytes / 32 / sizes_.size(), 8 * kKiB, 64 * kMiB));
+  if (bytes == kMiB) bytes *= 2;  // A huge page.
   for (SlotSize& size : sizes_) {
     size.per_page = std::max<uint64_t>(1, bytes / sizeof(float) / size.stride);
     slack_bytes_ += size.page_bytes();

@@ -66,9 +66,6 @@ absl::Status RowWriter::Ship(uint64_t lease) {
   parcel->rows.Arrange(parcel->buffer->data());
   absl::Status gathered = device_.Gather(parcel->rows.runs(), device_.side_stream());
   if (gathered.ok()) gathered = parcel->gathered->Set(device_.side_stream());
-  ForEachCopy(parcel->rows, [&](uint32_t table, Key key, float* copy) {
-    unacknowledged_[{table, key}] = copy;
-  });
   const MutexLock lock(mutex_);
   failure_.Update(gathered);
   queue_.push_back(parcel.get());
@@ -83,14 +80,27 @@ size_t RowWriter::Collect() {
     return queue_.size();
   }();
   for (; shipped_.size() > queued; shipped_.pop_front()) {
-    ForEachCopy(shipped_.front()->rows, [&](uint32_t table, Key key, const float* copy) {
-      const auto newest = unacknowledged_.find({table, key});
-      if (newest->second == copy) unacknowledged_.erase(newest);
-    });
-    shipped_.front()->rows.Clear();
+    Parcel& parcel = *shipped_.front();
+    if (std::exchange(parcel.indexed, false)) {
+      ForEachCopy(parcel.rows, [&](uint32_t table, Key key, const float* copy) {
+        const auto newest = unacknowledged_.find({table, key});
+        if (newest->second == copy) unacknowledged_.erase(newest);
+      });
+    }
+    parcel.rows.Clear();
     spare_.push_back(std::move(shipped_.front()));
   }
   return queued;
+}
+
+void RowWriter::IndexUnacknowledged() {
+  Collect();
+  for (const std::unique_ptr<Parcel>& parcel : shipped_) {
+    if (std::exchange(parcel->indexed, true)) continue;
+    ForEachCopy(parcel->rows, [&](uint32_t table, Key key, float* copy) {
+      unacknowledged_[{table, key}] = copy;
+    });
+  }
 }
 
 absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {

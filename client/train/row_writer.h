@@ -47,10 +47,13 @@ class RowWriter {
   // Gathers the open parcel's rows, if there is one, on the side stream, and queues it.
   absl::Status Ship(uint64_t lease);
 
-  // How many parcels the store has yet to acknowledge. Find then knows the rows of only those.
+  // How many parcels the store has yet to acknowledge.
   size_t Collect();
-  // The newest shipped copy of a row that the store may not have yet, in staging memory, or null.
+  // Lets Find know the rows of those parcels. When the store keeps up, there are none to index.
+  void IndexUnacknowledged();
+  // The newest indexed copy of a row, in staging memory, or null if the store has acknowledged it.
   float* Find(uint32_t table, Key key) const {
+    if (unacknowledged_.empty()) return nullptr;
     const auto found = unacknowledged_.find({table, key});
     return found == unacknowledged_.end() ? nullptr : found->second;
   }
@@ -63,6 +66,7 @@ class RowWriter {
     std::unique_ptr<Buffer> buffer;
     std::unique_ptr<Marker> gathered;
     uint64_t lease = 0;
+    bool indexed = false;
   };
 
   absl::Status AwaitAtMost(size_t parcels, Deadline deadline);

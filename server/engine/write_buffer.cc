@@ -56,6 +56,13 @@ void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const 
     table.shards_.resize(shards_);
     index_bytes_ += shards_ * sizeof(Rows::Index);
   }
+  // A row is copied some keys after its place was found, and has been prefetched meanwhile.
+  constexpr uint32_t kLineFloats = 16;
+  constexpr uint32_t kPrefetchedFloats = 8 * kLineFloats;
+  float* places[kAhead];
+  const auto copy = [&](size_t i) {
+    memcpy(places[i % kAhead], rows + i * row_floats, row_floats * sizeof(float));
+  };
   for (size_t i = 0; i < keys.size(); ++i) {
     if (i + kAhead < keys.size()) {
       const uint64_t coming = HashKey(keys[i + kAhead]);
@@ -74,8 +81,15 @@ void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const 
       used_floats_ += row_floats;
       HOTROW_CHECK(used_floats_ * sizeof(float) <= memory_.size());
     }
-    memcpy(base + entry->second.offset, rows + i * row_floats, row_floats * sizeof(float));
+    float* const row = base + entry->second.offset;
+    for (size_t at = 0; at < std::min(row_floats, kPrefetchedFloats); at += kLineFloats) {
+      __builtin_prefetch(row + at, 1);
+    }
+    if (i >= kAhead) copy(i - kAhead);
+    places[i % kAhead] = row;
   }
+  for (size_t i = keys.size() - std::min(keys.size(), kAhead); rows && i < keys.size(); ++i)
+    copy(i);
 
   // Memory kept from a round of wide rows gives way to the index of a round of narrow ones.
   resident_bytes_ = std::max(resident_bytes_, used_floats_ * sizeof(float));
