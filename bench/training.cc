@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <deque>
+#include <fstream>
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
@@ -111,6 +112,7 @@ class PlainTraining {
 struct StepCosts {
   double ms = 0;
   double waiting_ms = 0;
+  double runnable_ms = 0;  // In which the caller could have run, but had no core.
   double read_bytes = 0;
   double written_bytes = 0;
   double sent_bytes = 0;
@@ -129,12 +131,20 @@ struct DenseStep {
   double ms = 0;
 };
 
+double RunnableMilliseconds() {
+  double running_ns = 0;
+  double runnable_ns = 0;
+  std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns;
+  return runnable_ns / 1e6;
+}
+
 // Rank r begins r batches into the round.
 StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t depth,
                     const DenseStep& dense = {}) {
   std::vector<float> sums(data.gradient.size());
   std::deque<Batch> ahead;
   const TrainerStats before = trainer.stats();
+  const double runnable_before = RunnableMilliseconds();
   const double seconds = SecondsOf([&] {
     for (size_t step = 0; step < data.steps; ++step, ahead.pop_front()) {
       while (ahead.size() <= depth && step + ahead.size() < data.steps) {
@@ -150,7 +160,9 @@ StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t dep
   });
   const TrainerStats after = trainer.stats();
   const auto steps = static_cast<double>(data.steps);
-  return {seconds * 1000 / steps, (after.waiting - before.waiting).count() * 1000 / steps,
+  return {seconds * 1000 / steps,
+          (after.waiting - before.waiting).count() * 1000 / steps,
+          (RunnableMilliseconds() - runnable_before) / steps,
           (after.misses - before.misses) * kTrainedRowBytes / steps,
           (after.written_rows - before.written_rows) * kTrainedRowBytes / steps,
           (after.sent_bytes - before.sent_bytes) / steps};
@@ -219,17 +231,19 @@ Measurement BytesBetweenRanks(const TrainingData& data) {
           std::nullopt, fmt::format("without de-duplication it would be {:.2f}", plain / 1e6)};
 }
 
-// What is hidden is the time that a step gets shorter by, so whatever prefetching takes from the
-// step's own work counts against it.
-Measurement UnhiddenFetch(TrainedTable& trained, const Trainer& trainer, const TrainingData& data,
-                          bool busy) {
+// The fetch is what a step waits for without prefetch. What is left of it is measured twice: as the
+// wait with prefetch, and from the whole step's time, where the cores that prefetching takes from
+// the step's own work count against it.
+void MeasureHiding(TrainedTable& trained, const Trainer& trainer, const TrainingData& data,
+                   bool busy, Results& results) {
   DenseStep dense = {busy};
   for (int round = 0; round < 2; ++round) dense.ms = PlayRound(trainer, data, 0, dense).waiting_ms;
   const auto cpu_seconds = [&] {
     return static_cast<double>(std::clock()) / CLOCKS_PER_SEC +
            trained.server.process().CpuSeconds();
   };
-  std::vector<double> left;
+  std::vector<double> left_in_wait;
+  std::vector<double> left_in_step;
   std::vector<double> cores;
   std::vector<StepCosts> without;
   std::vector<StepCosts> with;
@@ -238,17 +252,23 @@ Measurement UnhiddenFetch(TrainedTable& trained, const Trainer& trainer, const T
     const double before = cpu_seconds();
     with.push_back(PlayRound(trainer, data, 2, dense));
     cores.push_back((cpu_seconds() - before) * 1000 / (with.back().ms * data.steps));
-    left.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
+    left_in_wait.push_back(with.back().waiting_ms / without.back().waiting_ms);
+    left_in_step.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
   }
-  const StepCosts slow = MedianOf(without);
-  const StepCosts fast = MedianOf(with);
-  return {fmt::format("Share of the fetch that prefetch does not hide, dense step {}",
-                      busy ? "on a core" : "off the host"),
-          Percentile(left, 50), 0.2,
-          fmt::format("with a dense step of {:.2f} ms, a step takes {:.2f} ms and waits {:.2f} "
-                      "without prefetch; with it {:.2f} and {:.2f}, and {:.2f} cores are busy",
-                      dense.ms, slow.ms, slow.waiting_ms, fast.ms, fast.waiting_ms,
-                      Percentile(cores, 50))};
+  const auto describe = [](const StepCosts& step) {
+    return fmt::format("{:.2f} ms, of which it waits {:.2f} for rows and {:.2f} for a core",
+                       step.ms, step.waiting_ms, step.runnable_ms);
+  };
+  const std::string what = fmt::format("Prefetch, dense step {}: share of the fetch",
+                                       busy ? "on a core" : "off the host");
+  results.measurements.push_back(
+      {what + " still waited for", Percentile(left_in_wait, 50), 0.2,
+       fmt::format("with a dense step of {:.2f} ms and no prefetch, a step takes {}", dense.ms,
+                   describe(MedianOf(without)))});
+  results.measurements.push_back(
+      {what + " left in the step's time", Percentile(left_in_step, 50), 0.2,
+       fmt::format("with prefetch it takes {}; trainer and server keep {:.2f} cores busy",
+                   describe(MedianOf(with)), Percentile(cores, 50))});
 }
 
 }  // namespace
@@ -267,8 +287,9 @@ Results PrefetchHiding(size_t shrink) {
   TrainedTable trained(data, 10);
   const Trainer trainer = trained.NewTrainer();
   PlayRound(trainer, data, 0);
-  return {.measurements = {UnhiddenFetch(trained, trainer, data, /*busy=*/false),
-                           UnhiddenFetch(trained, trainer, data, /*busy=*/true)}};
+  Results results;
+  for (const bool busy : {false, true}) MeasureHiding(trained, trainer, data, busy, results);
+  return results;
 }
 
 }  // namespace hotrow::bench

@@ -41,7 +41,7 @@ CachedRows::CachedRows(Session& session, TrainDevice& device, std::span<const Ta
       directory_(DirectoryFor(slots_, tables.size(), budget_bytes)),
       listed_(tables),
       writer_(session, device, tables,
-              std::clamp<uint64_t>(budget_bytes / 64 / kRequestBytes, 8, 256)) {}
+              std::clamp<uint64_t>(budget_bytes / 64 / kRequestBytes, 12, 256)) {}
 
 absl::Status CachedRows::Use(StreamHandle stream, absl::FunctionRef<absl::Status()> work) {
   const MutexLock lock(use_mutex_);
@@ -138,8 +138,7 @@ absl::Status CachedRows::EvictDownTo(uint64_t bytes, Deadline deadline) {
   while (directory_.bytes() > std::max(bytes, directory_.pinned_bytes())) {
     const RowId id = directory_.NextVictim();
     const RowDirectory::Entry& victim = directory_[id];
-    while (directory_.IsDirty(id) &&
-           !(writer_.is_open() && writer_.Add(victim.table, victim.key, AddressOf(id)))) {
+    while (directory_.IsDirty(id) && !writer_.Add(victim.table, victim.key, AddressOf(id))) {
       HOTROW_RETURN_IF_ERROR(writer_.Ship(lease_));
       HOTROW_RETURN_IF_ERROR(writer_.Open(deadline));
     }
@@ -260,7 +259,7 @@ absl::Status CachedRows::MoveRetiredRows() {
 absl::StatusOr<std::optional<RowId>> CachedRows::Publish(RowId from, Deadline deadline) {
   HOTROW_RETURN_IF_ERROR(failure());
   // Evictions, which a batch waits for, should find the writer's queue short.
-  if (writer_.Collect() >= 2) return from;
+  if (writer_.Collect() != 0) return from;
   return ShipDirty(from, deadline);
 }
 

@@ -19,11 +19,9 @@ void ForEachCopy(const RowList& rows, const Visit& visit) {
 
 RowWriter::RowWriter(Session& session, TrainDevice& device, std::span<const TableInfo> tables,
                      size_t most_parcels)
-    : session_(session),
-      device_(device),
-      tables_(tables),
-      most_parcels_(most_parcels),
-      thread_([this] { Run(); }) {}
+    : session_(session), device_(device), tables_(tables), most_parcels_(most_parcels / kLanes) {
+  for (Lane& lane : lanes_) lane.thread = std::thread([this, &lane] { Run(lane); });
+}
 
 RowWriter::~RowWriter() {
   {
@@ -31,7 +29,7 @@ RowWriter::~RowWriter() {
     stopping_ = true;
     changed_.NotifyAll();
   }
-  thread_.join();
+  for (Lane& lane : lanes_) lane.thread.join();
 }
 
 absl::Status RowWriter::failure() const {
@@ -47,66 +45,90 @@ void RowWriter::Fail(const absl::Status& why) {
 
 absl::Status RowWriter::Open(Deadline deadline) {
   HOTROW_RETURN_IF_ERROR(AwaitAtMost(most_parcels_ - 1, deadline));
-  if (spare_.empty()) {
-    Parcel parcel = {RowList(tables_)};
-    HOTROW_ASSIGN_OR_RETURN(parcel.buffer,
-                            device_.Allocate(Memory::kStaging, RowList::kBufferFloats));
-    HOTROW_ASSIGN_OR_RETURN(parcel.gathered, device_.NewMarker());
-    spare_.push_back(std::make_unique<Parcel>(std::move(parcel)));
+  for (Lane& lane : lanes_) {
+    if (lane.open != nullptr) continue;
+    HOTROW_ASSIGN_OR_RETURN(lane.open, TakeSpare());
   }
-  open_ = std::move(spare_.back());
-  spare_.pop_back();
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::unique_ptr<RowWriter::Parcel>> RowWriter::TakeSpare() {
+  std::unique_ptr<Parcel> parcel;
+  if (!spare_.empty()) {
+    parcel = std::move(spare_.back());
+    spare_.pop_back();
+    return parcel;
+  }
+  parcel = std::make_unique<Parcel>(Parcel{RowList(tables_)});
+  HOTROW_ASSIGN_OR_RETURN(parcel->buffer,
+                          device_.Allocate(Memory::kStaging, RowList::kBufferFloats));
+  HOTROW_ASSIGN_OR_RETURN(parcel->gathered, device_.NewMarker());
+  return parcel;
+}
+
+void RowWriter::Recycle(std::unique_ptr<Parcel> parcel) {
+  if (std::exchange(parcel->indexed, false)) {
+    ForEachCopy(parcel->rows, [&](uint32_t table, Key key, const float* copy) {
+      const auto newest = unacknowledged_.find({table, key});
+      if (newest->second == copy) unacknowledged_.erase(newest);
+    });
+  }
+  parcel->rows.Clear();
+  spare_.push_back(std::move(parcel));
+}
+
 absl::Status RowWriter::Ship(uint64_t lease) {
-  if (open_ == nullptr) return absl::OkStatus();
-  std::unique_ptr<Parcel> parcel = std::move(open_);
-  parcel->lease = lease;
-  parcel->rows.Arrange(parcel->buffer->data());
-  absl::Status gathered = device_.Gather(parcel->rows.runs(), device_.side_stream());
-  if (gathered.ok()) gathered = parcel->gathered->Set(device_.side_stream());
-  const MutexLock lock(mutex_);
-  failure_.Update(gathered);
-  queue_.push_back(parcel.get());
-  shipped_.push_back(std::move(parcel));
-  changed_.NotifyAll();
-  return failure_;
+  for (Lane& lane : lanes_) {
+    std::unique_ptr<Parcel> parcel = std::move(lane.open);
+    if (parcel == nullptr) continue;
+    if (parcel->rows.empty()) {
+      Recycle(std::move(parcel));
+      continue;
+    }
+    parcel->lease = lease;
+    parcel->rows.Arrange(parcel->buffer->data());
+    absl::Status gathered = device_.Gather(parcel->rows.runs(), device_.side_stream());
+    if (gathered.ok()) gathered = parcel->gathered->Set(device_.side_stream());
+    const MutexLock lock(mutex_);
+    failure_.Update(gathered);
+    lane.queue.push_back(parcel.get());
+    lane.shipped.push_back(std::move(parcel));
+    changed_.NotifyAll();
+  }
+  return failure();
 }
 
 size_t RowWriter::Collect() {
-  const size_t queued = [&] {
-    const MutexLock lock(mutex_);
-    return queue_.size();
-  }();
-  for (; shipped_.size() > queued; shipped_.pop_front()) {
-    Parcel& parcel = *shipped_.front();
-    if (std::exchange(parcel.indexed, false)) {
-      ForEachCopy(parcel.rows, [&](uint32_t table, Key key, const float* copy) {
-        const auto newest = unacknowledged_.find({table, key});
-        if (newest->second == copy) unacknowledged_.erase(newest);
-      });
+  size_t most = 0;
+  for (Lane& lane : lanes_) {
+    const size_t queued = [&] {
+      const MutexLock lock(mutex_);
+      return lane.queue.size();
+    }();
+    for (; lane.shipped.size() > queued; lane.shipped.pop_front()) {
+      Recycle(std::move(lane.shipped.front()));
     }
-    parcel.rows.Clear();
-    spare_.push_back(std::move(shipped_.front()));
+    most = std::max(most, queued);
   }
-  return queued;
+  return most;
 }
 
 void RowWriter::IndexUnacknowledged() {
   Collect();
-  for (const std::unique_ptr<Parcel>& parcel : shipped_) {
-    if (std::exchange(parcel->indexed, true)) continue;
-    ForEachCopy(parcel->rows, [&](uint32_t table, Key key, float* copy) {
-      unacknowledged_[{table, key}] = copy;
-    });
+  for (const Lane& lane : lanes_) {
+    for (const std::unique_ptr<Parcel>& parcel : lane.shipped) {
+      if (std::exchange(parcel->indexed, true)) continue;
+      ForEachCopy(parcel->rows, [&](uint32_t table, Key key, float* copy) {
+        unacknowledged_[{table, key}] = copy;
+      });
+    }
   }
 }
 
 absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {
-  {
+  for (const Lane& lane : lanes_) {
     const MutexLock lock(mutex_);
-    while (failure_.ok() && queue_.size() > parcels) {
+    while (failure_.ok() && lane.queue.size() > parcels) {
       if (changed_.WaitUntil(mutex_, deadline)) continue;
       return Error(absl::StatusCode::kDeadlineExceeded,
                    "the deadline passed before the store took the changed rows, which are kept{}{}",
@@ -118,22 +140,22 @@ absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {
   return absl::OkStatus();
 }
 
-void RowWriter::Run() {
+void RowWriter::Run(Lane& lane) {
   device_.AdoptThread();
   const MutexLock lock(mutex_);
   while (!stopping_) {
-    if (queue_.empty() || !failure_.ok()) {
+    if (lane.queue.empty() || !failure_.ok()) {
       changed_.Wait(mutex_);
       continue;
     }
-    const Parcel& parcel = *queue_.front();
+    const Parcel& parcel = *lane.queue.front();
     mutex_.Unlock();
     absl::Status status = Send(parcel);
     mutex_.Lock();
     last_attempt_ = std::move(status);
     if (last_attempt_.ok()) {
       written_rows_ += parcel.rows.size();
-      queue_.pop_front();
+      lane.queue.pop_front();
     } else if (IsFinal(last_attempt_)) {
       failure_ = Annotate(last_attempt_, "the trainer can no longer write its rows");
     } else if (!stopping_) {

@@ -1,6 +1,7 @@
 #ifndef HOTROW_CLIENT_TRAIN_ROW_WRITER_H_
 #define HOTROW_CLIENT_TRAIN_ROW_WRITER_H_
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <memory>
@@ -23,8 +24,9 @@ inline bool IsFinal(const absl::Status& status) {
 }
 
 // Writes a trainer's dirty rows to the store in the background. It copies them out of the cache in
-// parcels of one request each, and sends those one at a time, so a key's rows arrive in order. A
-// parcel is sent again for as long as the store is out, and its rows can be read meanwhile.
+// parcels of one request each. A key always takes the same one of a few lanes, and each lane sends
+// one parcel at a time, so a key's rows arrive in order. A parcel is sent again for as long as the
+// store is out, and its rows can be read meanwhile.
 //
 // One thread calls it, except for the first three functions.
 class RowWriter {
@@ -39,15 +41,19 @@ class RowWriter {
   void Fail(const absl::Status& why);
   uint64_t written_rows() const { return written_rows_; }
 
-  // Starts a parcel, and waits for an earlier one to be acknowledged if there are too many.
+  // Starts a parcel in each lane, and waits for earlier ones to be acknowledged if there are too
+  // many.
   absl::Status Open(Deadline deadline);
-  bool is_open() const { return open_ != nullptr; }
-  // Returns false if the open parcel is full.
-  bool Add(uint32_t table, Key key, float* row) { return open_->rows.Add(table, key, row); }
-  // Gathers the open parcel's rows, if there is one, on the side stream, and queues it.
+  // Returns false if the row's parcel is full or not open.
+  bool Add(uint32_t table, Key key, float* row) {
+    // The hash's high bits choose the rank and the shard.
+    Parcel* const parcel = lanes_[HashKey(key) % kLanes].open.get();
+    return parcel != nullptr && parcel->rows.Add(table, key, row);
+  }
+  // Gathers the open parcels' rows on the side stream, and queues them.
   absl::Status Ship(uint64_t lease);
 
-  // How many parcels the store has yet to acknowledge.
+  // How many parcels the store has yet to acknowledge, in the lane that has most.
   size_t Collect();
   // Lets Find know the rows of those parcels. When the store keeps up, there are none to index.
   void IndexUnacknowledged();
@@ -69,28 +75,38 @@ class RowWriter {
     bool indexed = false;
   };
 
+  // With two, one request is on the wire or being checked while the store commits another.
+  static constexpr size_t kLanes = 2;
+
+  struct Lane {
+    std::unique_ptr<Parcel> open;
+    std::deque<std::unique_ptr<Parcel>> shipped;  // Oldest first. It ends with those of `queue`.
+    std::deque<const Parcel*> queue;              // Guarded by `mutex_`.
+    std::thread thread;
+  };
+
+  absl::StatusOr<std::unique_ptr<Parcel>> TakeSpare();
+  void Recycle(std::unique_ptr<Parcel> parcel);
   absl::Status AwaitAtMost(size_t parcels, Deadline deadline);
-  void Run();
+  void Run(Lane& lane);
   absl::Status Send(const Parcel& parcel);
 
   Session& session_;
   TrainDevice& device_;
   const std::span<const TableInfo> tables_;
-  const size_t most_parcels_;
+  const size_t most_parcels_;  // In a lane.
 
-  std::unique_ptr<Parcel> open_;
-  std::deque<std::unique_ptr<Parcel>> shipped_;  // Oldest first. It ends with those of `queue_`.
+  std::array<Lane, kLanes> lanes_;
   std::vector<std::unique_ptr<Parcel>> spare_;
   absl::flat_hash_map<std::pair<uint32_t, Key>, float*> unacknowledged_;
 
   mutable Mutex mutex_;
   CondVar changed_;
-  std::deque<const Parcel*> queue_ ABSL_GUARDED_BY(mutex_);
+
   absl::Status last_attempt_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<uint64_t> written_rows_{0};
-  std::thread thread_;
 };
 
 }  // namespace hotrow::internal

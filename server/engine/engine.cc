@@ -113,7 +113,9 @@ class DirectoryEngine final : public LocalEngine {
   }
 
   absl::Status Read(std::span<const ReadPart> parts, Deadline deadline) override {
-    NoteLookup();
+    // Full rows are for a trainer, which reads ahead and would lose more by slower writes.
+    const auto is_lookup = [](const ReadPart& part) { return part.columns != Columns::kFullRow; };
+    if (std::ranges::any_of(parts, is_lookup)) NoteLookup();
     TierHits hits;
     for (const ReadPart& part : parts) {
       HOTROW_ASSIGN_OR_RETURN(const TablePtr table, tables_->Resolve(*part.table));
