@@ -1,5 +1,7 @@
 #include "client/cache/bag_checks.h"
 
+#include <algorithm>
+
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -20,6 +22,23 @@ absl::Status CheckBags(const TableLookup& lookup) {
     return lookup.offsets.empty() ? absl::OkStatus() : refuse("has offsets, but no pooling");
   }
   if (lookup.offsets.empty() && keys != 0) return refuse("is pooled, but has no offsets");
+  return absl::OkStatus();
+}
+
+absl::Status CheckOffsets(const TableLookup& lookup) {
+  const std::span<const int64_t> offsets = lookup.offsets;
+  if (!offsets.empty() && offsets[0] != 0) {
+    return Invalid("the offsets for table {} start at {}, but must start at 0", Quote(lookup.table),
+                   offsets[0]);
+  }
+  if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
+    return Invalid("the offsets for table {} fall from {} to {} at bag {}", Quote(lookup.table),
+                   *(fall - 1), *fall, fall - offsets.begin());
+  }
+  if (!offsets.empty() && static_cast<size_t>(offsets.back()) > lookup.keys.size()) {
+    return Invalid("the offsets for table {} reach {}, but there are only {} keys",
+                   Quote(lookup.table), offsets.back(), lookup.keys.size());
+  }
   return absl::OkStatus();
 }
 

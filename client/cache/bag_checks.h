@@ -20,6 +20,9 @@ inline TableLookup LookupOf(const Feature& feature) {
 // of the arrays, which may be on a GPU.
 absl::Status CheckBags(const TableLookup& lookup);
 
+// Checks the offsets of a pooled lookup, which must be in host memory.
+absl::Status CheckOffsets(const TableLookup& lookup);
+
 }  // namespace hotrow::internal
 
 #endif  // HOTROW_CLIENT_CACHE_BAG_CHECKS_H_

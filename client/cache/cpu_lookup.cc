@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/cache/bag_checks.h"
 #include "client/cache/bags.h"
 #include "client/cache/passes.h"
 #include "common/duplicates.h"

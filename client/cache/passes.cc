@@ -17,23 +17,6 @@ size_t Fitting(size_t wanted, size_t room, size_t each) {
 
 }  // namespace
 
-absl::Status CheckOffsets(const TableLookup& lookup) {
-  const std::span<const int64_t> offsets = lookup.offsets;
-  if (!offsets.empty() && offsets[0] != 0) {
-    return Invalid("the offsets for table {} start at {}, but must start at 0", Quote(lookup.table),
-                   offsets[0]);
-  }
-  if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
-    return Invalid("the offsets for table {} fall from {} to {} at bag {}", Quote(lookup.table),
-                   *(fall - 1), *fall, fall - offsets.begin());
-  }
-  if (!offsets.empty() && static_cast<size_t>(offsets.back()) > lookup.keys.size()) {
-    return Invalid("the offsets for table {} reach {}, but there are only {} keys",
-                   Quote(lookup.table), offsets.back(), lookup.keys.size());
-  }
-  return absl::OkStatus();
-}
-
 Scratch Passes::Next(PerPart<Slice>& slices) {
   slices.clear();
   next_.at = {};

@@ -16,9 +16,6 @@ namespace hotrow::internal {
 template <typename Item>
 using PerPart = absl::InlinedVector<Item, 4>;
 
-// Checks the offsets of a pooled lookup, which must be in host memory.
-absl::Status CheckOffsets(const TableLookup& lookup);
-
 // Amounts of a device's scratch memory, or places in it. Those of words are multiples of 4, which
 // keeps 16-byte accesses aligned.
 struct Scratch {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cache/bag_checks.h"
 #include "client/cache/passes.h"
 #include "client/cache/warm_start.h"
 #include "common/give_way.h"
@@ -44,17 +45,12 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
   if (!lookup.found.empty() && lookup.found.size() != keys) {
     return refuse(fmt::format("has {} keys, but a found mask of {}", keys, lookup.found.size()));
   }
-  if (!lookup.weights.empty() && lookup.pooling != Pooling::kSum)
-    return refuse("has weights, which need sum pooling");
-  if (!lookup.weights.empty() && lookup.weights.size() != keys) {
-    return refuse(fmt::format("has {} keys, but {} weights", keys, lookup.weights.size()));
-  }
+  HOTROW_RETURN_IF_ERROR(CheckBags(lookup));
   if (lookup.pooling == Pooling::kNone) {
-    if (!lookup.offsets.empty()) return refuse("has offsets, but no pooling");
     return CheckShape(table, "rows", table.spec.dim, keys, lookup.rows.size());
   }
   const size_t bags = lookup.offsets.size();
-  if (bags == 0 && keys != 0) return refuse("is pooled, but has no offsets");
+
   if (lookup.rows.size() == bags * table.spec.dim) return absl::OkStatus();
   return refuse(fmt::format("has {} bags of dim {}, but room for {} values", bags, table.spec.dim,
                             lookup.rows.size()));
@@ -160,9 +156,10 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
                                                        const StampFloor& floor) const {
   HOTROW_ASSIGN_OR_RETURN(const uint32_t table, FindTable(lookup.table));
   const TableInfo& info = tables_[table];
-  HOTROW_RETURN_IF_ERROR(CheckLookup(info, lookup));
+
   CacheDevice::Part part = {lookup, table, floor};
   part.table = info.name;
+  HOTROW_RETURN_IF_ERROR(CheckLookup(info, part));
   part.floor.Raise(updater_.expired_below(table));
   return part;
 }

@@ -1,6 +1,6 @@
 #include "client/cuda/caller_memory.h"
 
-#include "client/cache/passes.h"
+#include "client/cache/bag_checks.h"
 #include "client/cuda/runtime.h"
 #include "common/status.h"
 

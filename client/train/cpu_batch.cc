@@ -5,7 +5,6 @@
 
 #include "absl/container/fixed_array.h"
 #include "client/cache/bag_checks.h"
-#include "client/cache/passes.h"
 #include "client/train/cpu_sums.h"
 #include "common/duplicates.h"
 #include "common/row_ops.h"

@@ -23,8 +23,9 @@ namespace hotrow::row_cache::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// The bucket's first entry with this digest, or 0.
-HWY_INLINE uint64_t MatchBucket(const Bucket& bucket, uint32_t digest) {
+// The bucket's first entry with this digest, or 0. Sets `raced` if that entry changed meanwhile,
+// since it may have been another key's, with ours behind it.
+HWY_INLINE uint64_t MatchBucket(const Bucket& bucket, uint32_t digest, uint64_t& raced) {
   constexpr size_t kWords = sizeof(Bucket) / sizeof(uint64_t);
   const hn::CappedTag<uint64_t, kWords> d;
   const auto* const words = reinterpret_cast<const uint64_t*>(&bucket);
@@ -39,8 +40,9 @@ HWY_INLINE uint64_t MatchBucket(const Bucket& bucket, uint32_t digest) {
   const auto word = static_cast<size_t>(std::countr_zero(matches | 1U << Bucket::kEntries));
   const uint64_t entry = __atomic_load_n(words + word, __ATOMIC_RELAXED);
   // The writer may have moved another key's entry here since, and our version says nothing of that.
-  const uint64_t usable = static_cast<uint64_t>(word < Bucket::kEntries) &
-                          static_cast<uint64_t>(DigestOf(entry) == digest);
+  const auto matched = static_cast<uint64_t>(word < Bucket::kEntries);
+  const uint64_t usable = matched & static_cast<uint64_t>(DigestOf(entry) == digest);
+  raced |= matched ^ usable;
   return entry & -usable;
 }
 
@@ -116,8 +118,8 @@ HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
 constexpr size_t kBlockKeys = 256;
 constexpr size_t kAhead = 16;
 
-// Sets each key's hash, its version, and its index entry or 0.
-HWY_INLINE void FindEntries(const Probe& p, const Key* keys, size_t count, KeyHash* hashes,
+// Sets each key's hash, its version, and its index entry or 0. Returns false if a 0 may be wrong.
+HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHash* hashes,
                             uint32_t* versions, uint64_t* entries) {
   // Both buckets must be of one segment, since an entry may change sides when that is rebuilt.
   const Segment* segments[kBlockKeys];
@@ -130,11 +132,12 @@ HWY_INLINE void FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
     buckets[i] = &segment.At(hash.bucket(segment.buckets));
     if (i < kAhead) __builtin_prefetch(buckets[i]);
   }
+  uint64_t raced = 0;
   uint16_t unmatched[kBlockKeys];
   size_t unmatched_count = 0;
   for (size_t i = 0; i < count; ++i) {
     if (i + kAhead < count) __builtin_prefetch(buckets[i + kAhead]);
-    entries[i] = MatchBucket(*buckets[i], hashes[i].digest());
+    entries[i] = MatchBucket(*buckets[i], hashes[i].digest(), raced);
     unmatched[unmatched_count] = static_cast<uint16_t>(i);
     unmatched_count += entries[i] == 0 ? 1 : 0;
   }
@@ -145,8 +148,9 @@ HWY_INLINE void FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
     __builtin_prefetch(buckets[n]);
   }
   for (size_t n = 0; n < unmatched_count; ++n) {
-    entries[unmatched[n]] = MatchBucket(*buckets[n], hashes[unmatched[n]].digest());
+    entries[unmatched[n]] = MatchBucket(*buckets[n], hashes[unmatched[n]].digest(), raced);
   }
+  return raced == 0;
 }
 
 HWY_INLINE void PrefetchSlot(const Probe& p, uint64_t entry) {
@@ -167,8 +171,8 @@ void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<si
   for (size_t first = begin; first < end; first += kBlockKeys) {
     const size_t count = std::min(kBlockKeys, end - first);
     const uint64_t moves = p.index->moves();
-    FindEntries(p, p.keys + first, count, hashes, versions, entries);
-    const bool has_moved = MayHaveMoved(p, moves);
+    const bool has_moved =
+        !FindEntries(p, p.keys + first, count, hashes, versions, entries) || MayHaveMoved(p, moves);
     for (size_t i = 0; i < std::min(kAhead, count); ++i) PrefetchSlot(p, entries[i]);
     for (size_t i = 0; i < count; ++i) {
       if (i + kAhead < count) PrefetchSlot(p, entries[i + kAhead]);

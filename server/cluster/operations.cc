@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "common/codec.h"
 #include "common/status.h"
 #include "server/cluster/backup.h"
 #include "server/cluster/decisions.h"
 #include "server/cluster/diagnosis.h"
 #include "server/cluster/recovery.h"
-#include "server/storage/codec.h"
 
 namespace hotrow::cluster {
 namespace {
@@ -230,7 +230,7 @@ absl::Status Operations::RemoveNode(std::string_view name) {
 absl::StatusOr<VerifiedStretch> Operations::Verify(uint32_t index, std::string_view from) {
   const MutexLock lock(node_.mutex);
   engine::RowCursor cursor;
-  if (index >= node_.shards.size() || (!from.empty() && !storage::Decoder(from).Read(cursor))) {
+  if (index >= node_.shards.size() || (!from.empty() && !Decoder(from).Read(cursor))) {
     return Invalid("there is no such place in shard {}", index);
   }
   if (!node_.joined) return node_.etcd_problem;
@@ -261,8 +261,7 @@ absl::StatusOr<VerifiedStretch> Operations::Verify(uint32_t index, std::string_v
       result.mismatches.push_back({index, node_.self.node, member.node, *table});
     }
   }
-  if (stretch.next && result.mismatches.empty())
-    result.next = std::string(storage::BytesOf(*stretch.next));
+  if (stretch.next && result.mismatches.empty()) result.next = std::string(BytesOf(*stretch.next));
   return result;
 }
 

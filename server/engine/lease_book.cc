@@ -29,7 +29,7 @@ std::string HowItWasLost(const storage::LoggedLease* lost) {
 
 }  // namespace
 
-LeaseBook::Ptr LeaseBook::Decode(storage::Decoder& decoder) {
+LeaseBook::Ptr LeaseBook::Decode(Decoder& decoder) {
   auto book = std::make_shared<LeaseBook>();
   uint64_t count = 0;
   if (!decoder.Read(book->forgotten_through_) || !decoder.Read(count)) return nullptr;
@@ -42,8 +42,8 @@ LeaseBook::Ptr LeaseBook::Decode(storage::Decoder& decoder) {
 }
 
 void LeaseBook::Encode(std::string& bytes) const {
-  bytes += storage::BytesOf(forgotten_through_);
-  bytes += storage::BytesOf(uint64_t{held_.size() + lost_.size()});
+  bytes += BytesOf(forgotten_through_);
+  bytes += BytesOf(uint64_t{held_.size() + lost_.size()});
   for (const auto* leases : {&held_, &lost_}) {
     for (const storage::LeasePtr& lease : *leases) AppendLease(*lease, bytes);
   }

@@ -22,7 +22,7 @@ class LeaseBook {
   static constexpr size_t kMostLost = 16;
 
   // Null if the bytes do not begin with one.
-  static Ptr Decode(storage::Decoder& decoder);
+  static Ptr Decode(Decoder& decoder);
   void Encode(std::string& bytes) const;
 
   // The book after a lease has been taken or lost.

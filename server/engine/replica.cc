@@ -1,7 +1,7 @@
 #include "server/engine/replica.h"
 
+#include "common/codec.h"
 #include "common/status.h"
-#include "server/storage/codec.h"
 
 namespace hotrow::engine {
 namespace {
@@ -24,7 +24,7 @@ absl::Status ApplyAllRows(std::span<const storage::LoggedWrite> writes, Replica:
 }  // namespace
 
 absl::Status Replica::Decode(std::string_view bytes) {
-  storage::Decoder decoder(bytes);
+  Decoder decoder(bytes);
   StoredReplica stored{};
   std::span<const char> writes;
   if (!decoder.Read(stored) || !decoder.View(stored.pending_bytes, writes) ||
@@ -46,7 +46,7 @@ absl::Status Replica::Decode(std::string_view bytes) {
 std::string Replica::Encode() const {
   const Pending pending = pending_.value_or(Pending{});
   const std::string_view writes = storage::ViewOf(pending.writes);
-  std::string bytes(storage::BytesOf(StoredReplica{condition_, pending.position, writes.size()}));
+  std::string bytes(BytesOf(StoredReplica{condition_, pending.position, writes.size()}));
   return bytes.append(writes).append(ledger_.Encode());
 }
 

@@ -2,17 +2,15 @@
 
 #include <algorithm>
 
+#include "common/codec.h"
 #include "common/status.h"
 #include "server/engine/engine_options.h"
-#include "server/storage/codec.h"
 
 namespace hotrow::engine {
 
-using storage::BytesOf;
-
 absl::StatusOr<ShardLedger> ShardLedger::Decode(std::string_view bytes) {
   ShardLedger ledger;
-  storage::Decoder decoder(bytes);
+  Decoder decoder(bytes);
   bool whole = decoder.Read(ledger.position_) && decoder.Read(ledger.expired_through_ms_);
   ledger.leases_ = LeaseBook::Decode(decoder);
   whole &= ledger.leases_ != nullptr;
@@ -36,7 +34,7 @@ std::string ShardLedger::Encode() const {
     bytes += BytesOf(id);
     bytes += BytesOf(client.oldest_unfinished);
     bytes += BytesOf(uint64_t{client.applied.size()});
-    storage::AppendArray<uint64_t>(client.applied, bytes);
+    AppendArray<uint64_t>(client.applied, bytes);
   }
   return bytes;
 }

@@ -1,9 +1,9 @@
 #include "server/engine/write_back.h"
 
+#include "common/codec.h"
 #include "common/give_way.h"
 #include "common/logging.h"
 #include "common/status.h"
-#include "server/storage/codec.h"
 
 namespace hotrow::engine {
 namespace {
@@ -31,7 +31,7 @@ absl::Status AddShardRows(const WriteBuffer::Rows& rows, storage::Shard shard, u
       value.emplace(reinterpret_cast<const char*>(entries[i].row), row_bytes);
     }
     if (value && entries[i].time != storage::kUntimed) {
-      value = timed_row.assign(*value).append(storage::BytesOf(entries[i].time));
+      value = timed_row.assign(*value).append(BytesOf(entries[i].time));
     }
     HOTROW_RETURN_IF_ERROR(add(RowKey(shard, generation, entries[i].hash), value));
   }
@@ -55,7 +55,7 @@ WriteBack::~WriteBack() {
 absl::StatusOr<uint64_t> WriteBack::ReadLogPosition(storage::RowStore& ssd) {
   HOTROW_ASSIGN_OR_RETURN(const auto stored, ssd.GetState(RowKey::ForLogPosition()));
   uint64_t next_record = 1;
-  if (!stored || storage::Decoder(*stored).Read(next_record)) return next_record;
+  if (!stored || Decoder(*stored).Read(next_record)) return next_record;
   return absl::DataLossError("the stored log position is corrupt");
 }
 
@@ -152,7 +152,7 @@ absl::Status WriteBack::Write(const Job& job) {
       }
     }
     if (file + 1 < files) return absl::OkStatus();
-    return add(RowKey::ForLogPosition(), storage::BytesOf(job.next_record));
+    return add(RowKey::ForLogPosition(), BytesOf(job.next_record));
   }));
   tiers_.Thaw();
   log_.Trim(job.next_record);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/codec.h"
 #include "server/cluster/map_json.h"
-#include "server/storage/codec.h"
 #include "thrift/conversions.h"
 
 namespace hotrow::service {
@@ -20,7 +20,7 @@ absl::Status UnpackAll(const std::string& bytes, std::vector<T>& values) {
 
 template <typename T>
 absl::Status UnpackOne(const std::string& bytes, T& value) {
-  if (bytes.size() == sizeof value && storage::Decoder(bytes).Read(value)) return absl::OkStatus();
+  if (bytes.size() == sizeof value && Decoder(bytes).Read(value)) return absl::OkStatus();
   return Invalid("malformed message: a packed field has {} bytes, not {}", bytes.size(),
                  sizeof value);
 }
@@ -71,7 +71,7 @@ void PutBody(const cluster::Append& append, peer::Request& out) {
   out.entries.reserve(append.entries.size());
   for (const cluster::Append::Entry& entry : append.entries) {
     peer::Entry& packed = out.entries.emplace_back();
-    packed.record = storage::BytesOf(entry.record);
+    packed.record = BytesOf(entry.record);
     packed.base = Packed(entry.base);
     packed.position = Packed(entry.position);
     packed.writes = storage::ViewOf(entry.writes);
@@ -80,7 +80,7 @@ void PutBody(const cluster::Append& append, peer::Request& out) {
 
 void PutBody(const cluster::Copy& copy, peer::Request& out) {
   out.__isset.copy = true;
-  out.copy.record = storage::BytesOf(copy.record);
+  out.copy.record = BytesOf(copy.record);
   out.copy.kind = static_cast<int8_t>(copy.kind);
   out.copy.run = static_cast<int64_t>(copy.run);
   out.copy.session = static_cast<int64_t>(copy.session);
@@ -91,9 +91,9 @@ void PutBody(const cluster::Copy& copy, peer::Request& out) {
 
 void PutBody(const cluster::Digest& digest, peer::Request& out) {
   out.__isset.digest = true;
-  out.digest.record = storage::BytesOf(digest.record);
+  out.digest.record = BytesOf(digest.record);
   out.digest.position = Packed(digest.position);
-  out.digest.cursor = storage::BytesOf(digest.from);
+  out.digest.cursor = BytesOf(digest.from);
 }
 
 void PutBody(const cluster::Survey& survey, peer::Request& out) {
@@ -116,7 +116,7 @@ void PutBody(const cluster::AppendReply& reply, peer::Reply& out) {
 
 void PutBody(const cluster::CopyReply& reply, peer::Reply& out) {
   out.__isset.copy = true;
-  out.copy.replica = storage::BytesOf(reply.replica);
+  out.copy.replica = BytesOf(reply.replica);
   out.copy.run = static_cast<int64_t>(reply.run);
 }
 

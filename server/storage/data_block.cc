@@ -4,7 +4,7 @@
 
 #include "server/storage/data_block.h"
 
-#include "server/storage/codec.h"
+#include "common/codec.h"
 #include "server/storage/directory.h"
 
 namespace hotrow::storage {

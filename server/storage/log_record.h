@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/codec.h"
 #include "common/training_backend.h"
-#include "server/storage/codec.h"
 #include "server/storage/position.h"
 
 namespace hotrow::storage {

@@ -2,9 +2,9 @@
 
 #include <charconv>
 
+#include "common/codec.h"
 #include "common/status.h"
 #include "server/storage/catalog_file.h"
-#include "server/storage/codec.h"
 
 namespace hotrow::storage {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/storage/replica_step.h"
 
-#include "server/storage/codec.h"
+#include "common/codec.h"
 
 namespace hotrow::storage {
 namespace {

@@ -5,9 +5,9 @@
 #include <bit>
 #include <charconv>
 
+#include "common/codec.h"
 #include "common/key_hash.h"
 #include "common/status.h"
-#include "server/storage/codec.h"
 #include "server/storage/data_block.h"
 
 namespace hotrow::storage {

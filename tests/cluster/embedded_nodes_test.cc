@@ -5,9 +5,9 @@
 #include <thrift/protocol/TBinaryProtocol.h>
 #include <thrift/transport/TBufferTransports.h>
 
+#include "common/codec.h"
 #include "server/cluster/map_json.h"
 #include "server/service/peer_conversions.h"
-#include "server/storage/codec.h"
 #include "server/storage/log_record.h"
 #include "tests/cluster/cluster_checks.h"
 #include "tests/cluster/counting_load.h"
@@ -100,7 +100,7 @@ class PeerMessages {
     peer::Request request = WithEntry("");
     request.entries.push_back(request.entries[0]);
     ExpectRefusal(request, "malformed");
-    request.entries[1].record = storage::BytesOf(kNoSuchShard);
+    request.entries[1].record = BytesOf(kNoSuchShard);
     ExpectRefusal(request, "malformed");
     request.entries[1].record = "short";
     ExpectRefusal(request, "malformed");

@@ -3,10 +3,10 @@
 #include <bit>
 #include <filesystem>
 
+#include "common/codec.h"
 #include "common/key_hash.h"
 #include "hotrow/write_outcome.h"
 #include "server/engine/engine.h"
-#include "server/storage/codec.h"
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/embedded_nodes.h"
 #include "tests/cluster/mirrored_table.h"
@@ -31,7 +31,7 @@ void FalsifyRow(const std::string& directory, const TableInfo& table, float valu
   std::string writes;
   Must(replicas.ReadKeys(table.generation, FirstKeys(1), writes, deadline));
   const auto bits = std::bit_cast<uint32_t>(value);
-  writes.replace(writes.rfind(storage::BytesOf(bits)), sizeof bits, storage::BytesOf(bits ^ 1));
+  writes.replace(writes.rfind(BytesOf(bits)), sizeof bits, BytesOf(bits ^ 1));
   const std::string ledger = replicas.replica(shard).EncodeLedger();
   take(storage::StepKind::kFill, writes);
   take(storage::StepKind::kSettle, ledger);

@@ -93,6 +93,20 @@ TEST_P(FeedTest, AnEraseAndADropReachTheCache) {
   EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(cache.Lookup(key, row)); }));
 }
 
+TEST_P(FeedTest, AHeldRowThatExpiresBecomesTheInitialOne) {
+  const Table table = Must(writer_store_->CreateTable("expiring", {.dim = 2, .ttl = 3600}));
+  const std::vector<Key> keys = KeyRange(0, 20);
+  const std::vector<float> initial = Must(table.Lookup(keys));
+  ASSERT_OK(table.Assign(keys, std::vector<float>(initial.size(), 7)));
+  const Cache cache = CacheOf({"expiring"});
+  ASSERT_TRUE(Eventually([&] { return MissesOf(cache, table, keys) == 0; }));
+
+  ASSERT_OK(writer_store_->AlterTable("expiring", {.ttl = 0.1}));
+  std::vector<float> rows(initial.size());
+  EXPECT_TRUE(Eventually([&] { return cache.Lookup(keys, rows).ok() && rows == initial; }));
+  EXPECT_EQ(Must(table.Count()), 0U);
+}
+
 TEST_P(FeedTest, InAnOutageLookupsFailOnceTheBoundHasPassed) {
   const std::vector<Key> keys = KeyRange(0, 50);
   Write(keys, 1);

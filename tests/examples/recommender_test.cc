@@ -78,9 +78,11 @@ TEST_F(Demo, LearnsGeneratedRatingsThroughEveryTier) {
   const std::string out = Output({"--verify"});
   EXPECT_THAT(out, HasSubstr("Generated"));
   EXPECT_THAT(out, HasSubstr("nothing was lost"));
+  EXPECT_THAT(out, HasSubstr("update delay: median "));
   EXPECT_THAT(out, HasSubstr("agree with the reference"));
   EXPECT_LT(NumberAfter(out, "held-out RMSE: "), 0.85 * NumberAfter(out, "the mean: "));
-  for (const char* figure : {"worker cache ", "host memory ", "SSD ", "unknown ", "serving "}) {
+  for (const char* figure :
+       {"worker cache ", "host memory ", "SSD ", "unknown ", "serving ", "ms; "}) {
     EXPECT_GT(NumberAfter(out, figure), 0) << figure;
   }
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cache/passes.h"
+#include "client/cache/bag_checks.h"
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/train/batch_memory.h"
 #include "client/cuda/train/copy_kernels.h"
