@@ -131,7 +131,9 @@ absl::Status CachedRows::Place(std::span<const RowId> added, Deadline deadline) 
   for (const RowId id : added) {
     HOTROW_ASSIGN_OR_RETURN(directory_[id].slot, slots_.Take(directory_[id].table));
   }
-  return lease_ == 0 ? absl::OkStatus() : Fill(added, deadline);
+  if (lease_ == 0) return absl::OkStatus();
+  // A large batch goes on while the store answers, as a failed admission must start again.
+  return Fill(added, deadline, Deadline::After(Deadline::Clock::duration::max()));
 }
 
 absl::Status CachedRows::EvictDownTo(uint64_t bytes, Deadline deadline) {
@@ -153,7 +155,7 @@ void CachedRows::Drop(RowId id) {
   directory_.Remove(id);
 }
 
-absl::Status CachedRows::Fill(std::span<const RowId> ids, Deadline deadline) {
+absl::Status CachedRows::Fill(std::span<const RowId> ids, Deadline deadline, Deadline reads_end) {
   if (ids.empty()) return absl::OkStatus();
 
   std::vector<float*> rows(ids.size());
@@ -167,16 +169,16 @@ absl::Status CachedRows::Fill(std::span<const RowId> ids, Deadline deadline) {
       continue;
     }
     while (!listed_.Add(entry.table, entry.key, rows[i])) {
-      HOTROW_RETURN_IF_ERROR(ReadListed(deadline));
+      HOTROW_RETURN_IF_ERROR(ReadListed(deadline, reads_end));
     }
   }
-  if (!listed_.empty()) HOTROW_RETURN_IF_ERROR(ReadListed(deadline));
+  if (!listed_.empty()) HOTROW_RETURN_IF_ERROR(ReadListed(deadline, reads_end));
   HOTROW_RETURN_IF_ERROR(device_.Scatter(from_writer, device_.side_stream()));
   HOTROW_RETURN_IF_ERROR(side_end_->Set(device_.side_stream()));
   return side_end_->Wait(deadline);
 }
 
-absl::Status CachedRows::ReadListed(Deadline deadline) {
+absl::Status CachedRows::ReadListed(Deadline deadline, Deadline reads_end) {
   // The last scatter must have left the staging buffer.
   HOTROW_RETURN_IF_ERROR(side_end_->Wait(deadline));
   listed_.Arrange(staging_->data());
@@ -185,7 +187,7 @@ absl::Status CachedRows::ReadListed(Deadline deadline) {
     parts.push_back({&tables_[section.table], Columns::kFullRow, section.keys, section.run.packed});
   }
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
-  HOTROW_RETURN_IF_ERROR(call.backend().Read(parts, call.deadline()));
+  HOTROW_RETURN_IF_ERROR(call.backend().Read(parts, call.Within(reads_end.remaining()).deadline()));
   HOTROW_RETURN_IF_ERROR(device_.Scatter(listed_.runs(), device_.side_stream()));
   listed_.Clear();
   return side_end_->Set(device_.side_stream());
@@ -200,7 +202,7 @@ absl::Status CachedRows::Read(std::span<const std::shared_ptr<Claim>> claims, De
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   writer_.IndexUnacknowledged();
   HOTROW_RETURN_IF_ERROR(used_->Precede(device_.side_stream()));
-  return Fill(ids, deadline);
+  return Fill(ids, deadline, deadline);
 }
 
 absl::Status CachedRows::BeginLease(uint64_t lease, Deadline deadline) {

@@ -77,8 +77,9 @@ class CachedRows {
   absl::Status Place(std::span<const RowId> added, Deadline deadline);
   absl::Status EvictDownTo(uint64_t bytes, Deadline deadline);
   void Drop(RowId id);
-  absl::Status Fill(std::span<const RowId> ids, Deadline deadline);
-  absl::Status ReadListed(Deadline deadline);
+  // Each request has the store's time-out, and ends by `reads_end` at the latest.
+  absl::Status Fill(std::span<const RowId> ids, Deadline deadline, Deadline reads_end);
+  absl::Status ReadListed(Deadline deadline, Deadline reads_end);
   absl::Status Compact();
   absl::Status MoveRetiredRows();
   absl::StatusOr<std::optional<RowId>> ShipDirty(RowId from, Deadline deadline);

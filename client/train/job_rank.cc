@@ -296,11 +296,13 @@ absl::Status JobRank::Close(const TrainRequest& request) {
 // If the ranks cannot close together, each still saves its rows. The lease is then left to lapse,
 // since others may be writing under it.
 absl::Status JobRank::CloseAlone(const TrainRequest& request, const absl::Status& why) {
-  finished_ = WriteRows(request, /*together=*/false).ok() || !rows_->failure().ok();
+  const absl::Status written = WriteRows(request, /*together=*/false);
+  finished_ = written.ok() || !rows_->failure().ok();
   if (finished_ && group_.size() == 1 && keeper_ != nullptr) {
     keeper_->End(NextTurn(request).deadline).IgnoreError();
   }
-  return why;
+  if (finished_) return why;
+  return Annotate(written, fmt::format("{}; the trainer stays open", Message(why)));
 }
 
 }  // namespace hotrow::internal

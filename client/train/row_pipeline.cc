@@ -58,9 +58,9 @@ void RowPipeline::Unpin(std::shared_ptr<Claim> claim) {
 
 absl::Status RowPipeline::AwaitAdmission(const Claim& claim, Deadline deadline) {
   const PipelineClock::time_point start = PipelineClock::now();
-  const absl::Status status = AwaitJob(claim.admission, deadline);
+  absl::Status status = AwaitJob(claim.admission, deadline);
   waiting_ += (PipelineClock::now() - start).count();
-  return status.ok() ? claim.status : status;
+  return status;
 }
 
 absl::Status RowPipeline::Await(std::function<absl::Status(Deadline)> job, Deadline deadline) {
