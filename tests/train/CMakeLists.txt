@@ -17,4 +17,4 @@ endif()
 
 hotrow_test(emulated_train_test
   SOURCES ../cuda/devices.cc gpu_trainer_test.cc
-  LIBRARIES train_suite hotrow_cuda_emulated)
+  LIBRARIES train_suite hotrow_train hotrow_cuda_emulated)
