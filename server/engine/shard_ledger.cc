@@ -7,13 +7,24 @@
 #include "server/engine/engine_options.h"
 
 namespace hotrow::engine {
+namespace {
+
+// It stands where the first client's time of issue would, and an id of that time has always
+// expired.
+constexpr uint64_t kLeasesFollow = 0;
+
+}  // namespace
 
 absl::StatusOr<ShardLedger> ShardLedger::Decode(std::string_view bytes) {
   ShardLedger ledger;
   Decoder decoder(bytes);
   bool whole = decoder.Read(ledger.position_) && decoder.Read(ledger.expired_through_ms_);
-  ledger.leases_ = LeaseBook::Decode(decoder);
-  whole &= ledger.leases_ != nullptr;
+  uint64_t mark = 0;
+  if (Decoder ahead = decoder; whole && ahead.Read(mark) && mark == kLeasesFollow) {
+    decoder = ahead;
+    ledger.leases_ = LeaseBook::Decode(decoder);
+    whole = ledger.leases_ != nullptr;
+  }
   while (whole && !decoder.done()) {
     ClientId id;
     Client client;
@@ -29,7 +40,10 @@ absl::StatusOr<ShardLedger> ShardLedger::Decode(std::string_view bytes) {
 std::string ShardLedger::Encode() const {
   std::string bytes(BytesOf(position_));
   bytes += BytesOf(expired_through_ms_);
-  leases_->Encode(bytes);
+  if (leases_->highest_token() != 0) {
+    bytes += BytesOf(kLeasesFollow);
+    leases_->Encode(bytes);
+  }
   for (const auto& [id, client] : clients_) {
     bytes += BytesOf(id);
     bytes += BytesOf(client.oldest_unfinished);
@@ -53,7 +67,8 @@ absl::StatusOr<bool> ShardLedger::HasApplied(const RequestId& id) const {
   const Client& client = found->second;
   if (id.sequence < client.oldest_unfinished) return GivenUpError();
   if (std::binary_search(client.applied.begin(), client.applied.end(), id.sequence)) return true;
-  if (client.applied.size() >= kMaxUnfinishedPerClient &&
+  // The one that the others are waiting for is let in.
+  if (client.applied.size() >= kMaxUnfinishedPerClient && id.sequence != client.oldest_unfinished &&
       id.oldest_unfinished <= client.applied.front()) {
     return Error(absl::StatusCode::kUnavailable,
                  "the client has made {} writes since one that it has not finished",

@@ -61,13 +61,14 @@ absl::Status WriteComputer::DropAppliedShards(PreparedWrite& write) const {
   return absl::OkStatus();
 }
 
-// A client names them in every write, but a shard need hear of each only once.
+// A client names them in every write, but a shard need hear of each only once. One below its own
+// oldest_unfinished stands for all before it too, which may still come even if it has been applied.
 void WriteComputer::DropKnownGivenUp(PreparedWrite& write) const {
   std::erase_if(write.given_up, [&](const RequestId& id) {
     for (size_t shard = 0; shard < replicas_.size(); ++shard) {
-      if (write.touches_shard[shard] && !replicas_[shard].ledger().HasApplied(id).value_or(true)) {
-        return false;
-      }
+      if (!write.touches_shard[shard]) continue;
+      const absl::StatusOr<bool> applied = replicas_[shard].ledger().HasApplied(id);
+      if (applied.ok() && (!*applied || id.sequence < id.oldest_unfinished)) return false;
     }
     return true;
   });

@@ -1,6 +1,7 @@
 #include <latch>
 #include <thread>
 
+#include "common/codec.h"
 #include "common/key_hash.h"
 #include "server/engine/shard_ledger.h"
 #include "tests/server/engine_fixture.h"
@@ -71,6 +72,41 @@ TEST_F(RequestIds, ARequestThatItsClientGaveUpOnCannotLandLater) {
   EXPECT_TRUE(Fails(store_.Increment(keys_, {client_, 1, 1}), absl::StatusCode::kFailedPrecondition,
                     "given up"));
   ExpectCounts(1);
+}
+
+TEST_F(RequestIds, OneGivenUpUnderAnOldIdCannotLandEvenIfALaterOneOfThoseDid) {
+  const ClientId next = store_.engine->IssueClientId();
+  ASSERT_OK(store_.Increment(keys_, {client_, 2, 1}));
+  const RequestId last_given_up = {client_, 2, 3};
+  const WritePart erase = {&store_.table, WriteOp::kErase, keys_};
+  ASSERT_OK(store_.engine->WriteOnce({{next, 3, 3}, {&last_given_up, 1}}, {&erase, 1}, Soon()));
+  EXPECT_TRUE(Fails(store_.Increment(keys_, {client_, 1, 1}), absl::StatusCode::kFailedPrecondition,
+                    "given up"));
+  ExpectCounts(0);
+}
+
+TEST_F(RequestIds, TooManyBehindAnUnfinishedOneWaitForItButDoNotKeepItOut) {
+  const std::vector<Key> key = {1};
+  uint64_t sequence = 2;
+  for (size_t i = 0; i < engine::ShardLedger::kMaxUnfinishedPerClient; ++i) {
+    ASSERT_OK(store_.Increment(key, {client_, sequence++, 1}));
+  }
+  EXPECT_TRUE(Fails(store_.Increment(key, {client_, sequence, 1}), absl::StatusCode::kUnavailable,
+                    "has not finished"));
+  EXPECT_OK(store_.Increment(key, {client_, 1, 1}));
+  EXPECT_OK(store_.Increment(key, {client_, sequence, sequence}));
+}
+
+TEST(ShardLedger, OneWithoutLeasesHasNoFieldsForThem) {
+  const std::vector<uint64_t> fields = {1, 9, 0, /*client:*/ 5, 6, 3, /*applied:*/ 1, 4};
+  for (const size_t count : {size_t{3}, fields.size()}) {
+    std::string bytes;
+    AppendArray<uint64_t>(std::span(fields).first(count), bytes);
+    const absl::StatusOr<engine::ShardLedger> ledger = engine::ShardLedger::Decode(bytes);
+    ASSERT_OK(ledger);
+    EXPECT_EQ(Must(ledger->HasApplied({{5, 6}, 4, 3})), count == fields.size());
+    EXPECT_EQ(ledger->Encode(), bytes);
+  }
 }
 
 TEST_F(RequestIds, AnExpiredClientIsRefusedForGoodEvenIfTheClockGoesBack) {
