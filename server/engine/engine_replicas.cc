@@ -75,7 +75,7 @@ class EngineReplicas final : public ReplicaStore {
   std::vector<std::string> Compute(std::span<Proposal* const> group, Deadline deadline) override {
     const uint64_t now_ms = parts_.wall_clock_ms();
     WriteComputer computer(parts_.committer.replicas(), parts_.tiers, parts_.pool,
-                           parts_.lease_timers, now_ms);
+                           LeaseJudge(parts_.committer.replicas(), parts_.lease_timers), now_ms);
     std::vector<std::string> entries(shards());
     for (Proposal* const proposal : group) {
       const absl::StatusOr<ComputedWrite> write =

@@ -23,7 +23,7 @@ absl::Status LeaseJudge::AdmitRows(const TableInfo& table, uint64_t token,
     const storage::LoggedLease* const holder = book.HolderOf(table.generation);
     if (holder == nullptr) continue;
     if (!HasLapsed(shard, *holder)) return LeaseRefusal(table, holder->terms);
-    AddLoss(shard, holder->token, LeaseEnd::kLapsed, {}, events);
+    AddLapse(shard, holder->token, events);
   }
   return absl::OkStatus();
 }
@@ -109,6 +109,16 @@ absl::Status LeaseJudge::MakeWay(uint32_t shard, const storage::LoggedLease& lea
   return Error(absl::StatusCode::kResourceExhausted,
                "the store has its limit of {} write leases: `hotrow lease list` shows them",
                LeaseBook::kMostHeld);
+}
+
+// What is left in other shards would let the holder write there, and come to life at a restart.
+void LeaseJudge::AddLapse(uint32_t shard, uint64_t token, std::vector<LeaseEvent>& events) const {
+  if (!is_lone_) return AddLoss(shard, token, LeaseEnd::kLapsed, {}, events);
+  if (std::ranges::count(events, token, [](const auto& e) { return e.lease->token; }) != 0) return;
+  for (uint32_t other = 0; other < replicas_.size(); ++other) {
+    if (BookOf(other).FindHeld(token) != nullptr)
+      AddLoss(other, token, LeaseEnd::kLapsed, {}, events);
+  }
 }
 
 void LeaseJudge::AddLoss(uint32_t shard, uint64_t token, LeaseEnd end, const LeaseTerms& successor,

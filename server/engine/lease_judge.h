@@ -20,9 +20,10 @@ struct LeaseEvent {
 // same entry. Not thread-safe.
 class LeaseJudge {
  public:
-  // The references must outlive this.
-  LeaseJudge(const std::deque<Replica>& replicas, LeaseTimers& timers)
-      : replicas_(replicas), timers_(timers) {}
+  // The references must outlive this. A lone node can log an event in any shard, and a node of a
+  // cluster only in those of the write.
+  LeaseJudge(const std::deque<Replica>& replicas, LeaseTimers& timers, bool is_lone = false)
+      : replicas_(replicas), timers_(timers), is_lone_(is_lone) {}
 
   // For a write to the table by the holder of `token`, or with 0 by anybody else.
   absl::Status AdmitRows(const TableInfo& table, uint64_t token, const std::vector<bool>& shards,
@@ -39,11 +40,13 @@ class LeaseJudge {
   bool HasLapsed(uint32_t shard, const storage::LoggedLease& lease) const;
   absl::Status MakeWay(uint32_t shard, const storage::LoggedLease& lease,
                        std::span<const TablePtr> tables, std::vector<LeaseEvent>& events) const;
+  void AddLapse(uint32_t shard, uint64_t token, std::vector<LeaseEvent>& events) const;
   void AddLoss(uint32_t shard, uint64_t token, LeaseEnd end, const LeaseTerms& successor,
                std::vector<LeaseEvent>& events) const;
 
   const std::deque<Replica>& replicas_;
   LeaseTimers& timers_;
+  const bool is_lone_;
   std::map<uint32_t, LeaseBook::Ptr> changed_;  // By shard.
 };
 

@@ -26,11 +26,11 @@ class WriteComputer {
  public:
   // The references, and the writes, must outlive this, and this its results.
   WriteComputer(const std::deque<Replica>& replicas, Tiers& tiers, ThreadPool& pool,
-                LeaseTimers& timers, uint64_t wall_clock_ms)
+                LeaseJudge judge, uint64_t wall_clock_ms)
       : replicas_(replicas),
         tiers_(tiers),
         pool_(pool),
-        judge_(replicas, timers),
+        judge_(std::move(judge)),
         now_(WriteTimeAt(wall_clock_ms)) {}
 
   // Leaves out the shards that have applied the write before, and so has no parts for a retry that

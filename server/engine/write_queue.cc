@@ -98,7 +98,8 @@ std::vector<WriteQueue::Waiter*> WriteQueue::TakeGroup() {
 
 void WriteQueue::CommitGroup(std::span<Waiter* const> group) {
   const uint64_t now_ms = wall_clock_ms_();
-  WriteComputer computer(committer_.replicas(), tiers_, pool_, timers_, now_ms);
+  WriteComputer computer(committer_.replicas(), tiers_, pool_,
+                         LeaseJudge(committer_.replicas(), timers_, /*is_lone=*/true), now_ms);
   RecordBuilder builder(committer_.replicas(), epoch_, record_);
   std::vector<Waiter*> in_record;
   for (Waiter* const waiter : group) {

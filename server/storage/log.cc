@@ -104,6 +104,13 @@ absl::Status Log::Recover(uint64_t first_wanted,
 }
 
 absl::Status Log::Append(std::string& record) {
+  // Rows are bounded, but not what each of thousands of shards must be told beside them.
+  if (record.size() - kRecordHeaderBytes > kMaxRecordBytes) {
+    return Invalid(
+        "the write needs a log record of more than {}, since it ends many lapsed leases or follows "
+        "many writes that timed out: write fewer keys and tables at once",
+        FormatSize(kMaxRecordBytes));
+  }
   absl::Status status = WriteRecord(record);
   if (!status.ok()) file_.reset();
   const MutexLock lock(mutex_);

@@ -97,6 +97,16 @@ TEST_F(Leases, OneThatLapsedGoesOnUnlessAnotherWriterCameFirst) {
   EXPECT_EQ(Must(store_.Read(keys_))[7], 2);
 }
 
+TEST_F(Leases, OneThatAWriteEndedInOneShardIsVoidInAllAndNoRestartRevivesIt) {
+  ASSERT_OK(job_.Take(engine()));
+  Pass(30);
+  ASSERT_OK(store_.Increment(KeyRange(7, 1)));
+  for (Key key = 0; key < 4; ++key) EXPECT_TRUE(Fenced(job_.Write(engine(), {key}), "it lapsed"));
+  store_.Open();
+  EXPECT_TRUE(List().empty());
+  EXPECT_OK(store_.Increment(keys_));
+}
+
 TEST_F(Leases, AnotherJobTakesOneThatLapsed) {
   LeasedJob next = {"b", job_.tables};
   ASSERT_OK(job_.Take(engine()));

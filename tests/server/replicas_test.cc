@@ -49,10 +49,11 @@ class StepStore {
 
   // Entries, on top of what is applied, that add 1 to the keys or erase them.
   std::vector<ReplicaStep> Compute(std::span<const Key> keys, uint64_t epoch = 1,
-                                   const RequestId& id = {}, WriteOp op = WriteOp::kPush) const {
+                                   const engine::WriteOrigin& origin = {},
+                                   WriteOp op = WriteOp::kPush) const {
     const std::vector<float> gradients(op == WriteOp::kPush ? keys.size() * kDim : 0, -1);
     const WritePart part = {&table, op, keys, gradients};
-    const auto proposal = Must(engine->Propose({id}, {&part, 1}));
+    const auto proposal = Must(engine->Propose(origin, {&part, 1}));
     engine::Proposal* const group = proposal.get();
     std::vector<std::string> writes = replicas().Compute({&group, 1}, Soon());
     std::vector<ReplicaStep> steps;
@@ -175,7 +176,7 @@ TEST(Replicas, ARandomHistoryIsReplayedExactlyUnderASmallerBudget) {
 TEST(Replicas, ACopyBringsRowsAndRequestIdsAndIsKnownToBeUnfinishedUntilThen) {
   StepStore from;
   from.Write(from.Compute(KeyRange(0, 30000)));
-  from.Write(from.Compute(KeyRange(7, 1), 1, {from.engine->IssueClientId(), 1, 1}));
+  from.Write(from.Compute(KeyRange(7, 1), 1, {{from.engine->IssueClientId(), 1, 1}}));
   StepStore to;
   const auto copy_rows = [&] {
     size_t stretches = 0;
@@ -232,13 +233,27 @@ TEST(Replicas, AnErasedShardIsGoneFromEveryTierAndCanBeFilledAgain) {
 TEST(Replicas, ARetryComesToNoEntry) {
   StepStore store(4);
   const RequestId id = {store.engine->IssueClientId(), 1, 1};
-  std::vector<ReplicaStep> steps = store.Compute(KeyRange(0, 100), 1, id);
+  std::vector<ReplicaStep> steps = store.Compute(KeyRange(0, 100), 1, {id});
   ASSERT_EQ(steps.size(), 4);
   steps.pop_back();
   store.Write(steps);
-  const std::vector<ReplicaStep> rest = store.Compute(KeyRange(0, 100), 1, id);
+  const std::vector<ReplicaStep> rest = store.Compute(KeyRange(0, 100), 1, {id});
   ASSERT_EQ(rest.size(), 1);
   EXPECT_EQ(rest[0].shard, Shard{3});
+}
+
+// Each shard's entry names all the requests that were given up.
+TEST(Replicas, EntriesThatOutgrowALogRecordAreRefused) {
+  StepStore store(4096);
+  const ClientId client = store.engine->IssueClientId();
+  std::vector<RequestId> given_up;
+  for (uint64_t sequence = 2; sequence < 250; ++sequence) given_up.push_back({client, sequence, 1});
+  const std::vector<Key> keys = KeyRange(0, 5000);
+  const std::vector<ReplicaStep> steps = store.Compute(keys, 1, {{client, 250, 1}, given_up});
+  EXPECT_TRUE(Fails(store.replicas().Take(steps, /*logged=*/true, Soon()),
+                    absl::StatusCode::kInvalidArgument, "log record"));
+  store.Write(store.Compute(KeyRange(0, 1)));
+  EXPECT_EQ(store.LookUp(keys), (CountsByKey{{0, 1}}));
 }
 
 TEST(ChangeHistory, KnowsTheKeysSinceARecentPositionAndNoOther) {
