@@ -288,7 +288,7 @@ class DirectoryEngine final : public LocalEngine {
   uint32_t shards_ = 0;
   std::vector<storage::Shard> all_shards_;
   uint64_t epoch_ = 0;
-  MeetingRoom meeting_room_;
+  MeetingRoom meeting_room_{options_.memory_bytes};
 
   // Each uses those before it.
   std::unique_ptr<storage::DirectoryLock> lock_;

@@ -57,7 +57,7 @@ std::string Gathering::Obstacle() const {
 
 void Gathering::Add(const MeetingQuestion& question, Time now) {
   const std::string_view payload = question.payload.value_or("");
-  const bool too_large = payload_bytes_ + payload.size() > kMostPayloadBytes;
+  const bool too_large = payload_bytes_ + payload.size() > most_payload_bytes_;
   const Rank& rank = ranks_[question.ticket] = {
       .number = question.rank,
       .world_size = question.world_size,
@@ -140,8 +140,10 @@ absl::Status Gathering::FindConflict() const {
           rank.number);
     }
     if (rank.too_large) {
-      return Error(absl::StatusCode::kResourceExhausted, "together the ranks bring more than {}",
-                   FormatSize(kMostPayloadBytes));
+      return Error(absl::StatusCode::kResourceExhausted,
+                   "together the ranks bring more than {}, which is all that the store's memory "
+                   "budget allows a meeting",
+                   FormatSize(most_payload_bytes_));
     }
   }
   return absl::OkStatus();

@@ -21,7 +21,8 @@ class Gathering {
 
   // A rank that has not asked for this long is struck off.
   static constexpr auto kPatience = std::chrono::seconds(2);
-  static constexpr size_t kMostPayloadBytes = 16 * kMiB;
+
+  explicit Gathering(size_t most_payload_bytes) : most_payload_bytes_(most_payload_bytes) {}
 
   // What listing the question's rank adds to memory_bytes, at most.
   static size_t BytesFor(const MeetingQuestion& question);
@@ -61,6 +62,7 @@ class Gathering {
   void NoteChange();
   absl::Status FindConflict() const;
 
+  size_t most_payload_bytes_;
   std::map<uint64_t, Rank> ranks_;  // By ticket.
   std::set<uint32_t> struck_off_;
   size_t payload_bytes_ = 0;

@@ -1,8 +1,14 @@
 #include "server/engine/meeting_room.h"
 
+#include <algorithm>
+
 #include "common/status.h"
 
 namespace hotrow::engine {
+
+// It is not taken from the budget, so it must be a small part of what a server may use beyond that.
+MeetingRoom::MeetingRoom(uint64_t budget_bytes)
+    : most_bytes_(std::clamp<uint64_t>(budget_bytes / 64, 2 * kMiB, 32 * kMiB)) {}
 
 absl::StatusOr<MeetingAnswer> MeetingRoom::Ask(const MeetingQuestion& question, Deadline deadline) {
   // Less than a client waits before it suspects the node.
@@ -46,13 +52,13 @@ absl::StatusOr<MeetingAnswer> MeetingRoom::Ask(const MeetingQuestion& question, 
 }
 
 bool MeetingRoom::List(const MeetingQuestion& question, Time now) {
-  constexpr size_t kMostBytes = 2 * Gathering::kMostPayloadBytes;
   if (GatheringOf(question) != nullptr) return true;
-  while (memory_bytes_ + Gathering::BytesFor(question) > kMostBytes) {
+  while (memory_bytes_ + Gathering::BytesFor(question) > most_bytes_) {
     if (results_.empty() || now - results_.front().asked < Gathering::kPatience) return false;
     ForgetOldestResult();
   }
-  Gathering& gathering = gatherings_[std::string(question.name)];
+  Gathering& gathering =
+      gatherings_.try_emplace(std::string(question.name), most_bytes_ / 2).first->second;
   memory_bytes_ -= gathering.memory_bytes();
   gathering.Add(question, now);
   memory_bytes_ += gathering.memory_bytes();

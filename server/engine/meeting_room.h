@@ -18,6 +18,8 @@ namespace hotrow::engine {
 // and for retries. Thread-safe.
 class MeetingRoom {
  public:
+  explicit MeetingRoom(uint64_t budget_bytes);
+
   absl::StatusOr<MeetingAnswer> Ask(const MeetingQuestion& question, Deadline deadline);
 
  private:
@@ -40,6 +42,8 @@ class MeetingRoom {
   void Conclude(std::string_view name, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Tidy(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ForgetOldestResult() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const size_t most_bytes_;
 
   Mutex mutex_;
   CondVar news_;

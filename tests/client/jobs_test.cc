@@ -19,9 +19,13 @@ std::unique_ptr<Backend> BackendAt(const std::string& address) {
 class Meetings : public ::testing::TestWithParam<std::string> {
  protected:
   Meetings() {
-    if (GetParam() == "Remote") server_ = StartServer(directory_);
+    if (GetParam() == "Remote") {
+      server_ = Must(
+          service::Server::Start({.engine = {.directory = directory_.path(), .memory_bytes = kGiB},
+                                  .listen = {"127.0.0.1", 0}}));
+    }
     backend_ = server_ ? BackendAt(server_->address().ToString())
-                       : Must(internal::OpenEmbedded(directory_.path(), {.memory_bytes = kMiB}));
+                       : Must(internal::OpenEmbedded(directory_.path(), {.memory_bytes = kGiB}));
   }
 
   std::vector<absl::StatusOr<Payloads>> MeetAll(const std::vector<Meeting>& meetings,
@@ -85,8 +89,8 @@ TEST_P(Meetings, EveryRankHearsOfAConflictAndTheNameCanBeUsedAgain) {
   }
   EXPECT_TRUE(Fails(backend_->Meet({"job", 2, 3}, Deadline::After(std::chrono::milliseconds(500))),
                     absl::StatusCode::kDeadlineExceeded, "HOTROW_JOB"));
-  for (const auto& result : MeetAll(Everyone(65, kMaxMeetingPayloadBytes))) {
-    EXPECT_TRUE(Fails(result, absl::StatusCode::kResourceExhausted, "more than 16"));
+  for (const auto& result : MeetAll(Everyone(33, kMaxMeetingPayloadBytes))) {
+    EXPECT_TRUE(Fails(result, absl::StatusCode::kResourceExhausted, "more than 8"));
   }
   for (const auto& result : MeetAll(Everyone(3, 1))) EXPECT_OK(result);
 }

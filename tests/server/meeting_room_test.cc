@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "tests/server/engine_fixture.h"
 #include "tests/support/leased_job.h"
 
 namespace hotrow::test {
@@ -36,7 +37,7 @@ absl::StatusOr<Payloads> AskUntilOver(engine::MeetingRoom& room, Asker& last, As
 }
 
 TEST(MeetingRoom, ARankThatDiedIsNotCountedInTheNextAttempt) {
-  engine::MeetingRoom room;
+  engine::MeetingRoom room(kMiB);
   ASSERT_OK(AskerOf(0, "dead").Ask(room));
   Asker second = AskerOf(1, "b");
   for (int i = 0; i < 5; ++i) EXPECT_EQ(Must(second.Ask(room)).state, MeetingState::kGathering);
@@ -45,7 +46,7 @@ TEST(MeetingRoom, ARankThatDiedIsNotCountedInTheNextAttempt) {
 }
 
 TEST(MeetingRoom, ARetryGetsTheSameAnswerAfterTheNextMeetingHasBegun) {
-  engine::MeetingRoom room;
+  engine::MeetingRoom room(kMiB);
   Asker first = AskerOf(0, "a");
   Asker second = AskerOf(1, "b");
   ASSERT_OK(AskUntilOver(room, first, second));
@@ -58,25 +59,32 @@ TEST(MeetingRoom, ARetryGetsTheSameAnswerAfterTheNextMeetingHasBegun) {
 TEST(MeetingRoom, ARankWhoseAnswerWasLostWithTheServerIsNotMixedIntoTheNextMeeting) {
   Asker fast = AskerOf(0, "a");
   Asker slow = AskerOf(1, "b");
-  engine::MeetingRoom lost;
+  engine::MeetingRoom lost(kMiB);
   ASSERT_OK(AskUntilOver(lost, fast, slow));
   Asker next = AskerOf(0, "next");
   next.question.earlier_roll_call = fast.question.roll_call;
-  engine::MeetingRoom restarted;
+  engine::MeetingRoom restarted(kMiB);
   EXPECT_TRUE(Fails(AskUntilOver(restarted, slow, next), absl::StatusCode::kAborted,
                     "rank 1 missed the end"));
 }
 
-TEST(MeetingRoom, TakesNoMoreRanksOnceItsMemoryIsFull) {
-  engine::MeetingRoom room;
+TEST(MeetingRoom, TakesNoMoreRanksThanItsShareOfTheBudgetHolds) {
   const std::string payload(kMaxMeetingPayloadBytes, 'x');
-  size_t listed = 0;
-  for (int i = 0; i < 200; ++i) {
-    const std::string name = std::to_string(i);
-    const MeetingAnswer answer = Must(room.Ask({name, 0, 2, RandomTicket(), payload}, InAMinute()));
-    listed += answer.state == MeetingState::kGathering ? 1 : 0;
+  for (const auto& [budget, share] : {std::pair(kMiB, 2 * kMiB), std::pair(256 * kMiB, 4 * kMiB),
+                                      std::pair(4 * kGiB, 32 * kMiB)}) {
+    const TempDir directory;
+    CounterStore store(directory.path());
+    store.options.memory_bytes = budget;
+    store.Open();
+    size_t listed = 0;
+    for (int i = 0; i < 200; ++i) {
+      const std::string name = std::to_string(i);
+      const MeetingAnswer answer =
+          Must(store.engine->AskMeeting({name, 0, 2, RandomTicket(), payload}, InAMinute()));
+      listed += answer.state == MeetingState::kGathering ? 1 : 0;
+    }
+    EXPECT_EQ(listed, share / payload.size() - 1) << budget;
   }
-  EXPECT_THAT(listed, ::testing::AllOf(::testing::Ge(120U), ::testing::Le(128U)));
 }
 
 }  // namespace
