@@ -116,6 +116,7 @@ struct StepCosts {
   double read_bytes = 0;
   double written_bytes = 0;
   double sent_bytes = 0;
+  double dense_ms = 0;
 };
 
 // Stands for the model's other layers. On a GPU they leave the host's cores free, and on the CPU
@@ -165,7 +166,8 @@ StepCosts PlayRound(const Trainer& trainer, const TrainingData& data, size_t dep
           (RunnableMilliseconds() - runnable_before) / steps,
           (after.misses - before.misses) * kTrainedRowBytes / steps,
           (after.written_rows - before.written_rows) * kTrainedRowBytes / steps,
-          (after.sent_bytes - before.sent_bytes) / steps};
+          (after.sent_bytes - before.sent_bytes) / steps,
+          dense.ms};
 }
 
 StepCosts MedianOf(std::vector<StepCosts> rounds) {
@@ -237,7 +239,7 @@ Measurement BytesBetweenRanks(const TrainingData& data) {
 void MeasureHiding(TrainedTable& trained, const Trainer& trainer, const TrainingData& data,
                    bool busy, Results& results) {
   DenseStep dense = {busy};
-  for (int round = 0; round < 2; ++round) dense.ms = PlayRound(trainer, data, 0, dense).waiting_ms;
+  dense.ms = PlayRound(trainer, data, 0).waiting_ms;
   const auto cpu_seconds = [&] {
     return static_cast<double>(std::clock()) / CLOCKS_PER_SEC +
            trained.server.process().CpuSeconds();
@@ -249,22 +251,22 @@ void MeasureHiding(TrainedTable& trained, const Trainer& trainer, const Training
   std::vector<StepCosts> with;
   for (int round = 0; round < kTrainingRounds; ++round) {
     without.push_back(PlayRound(trainer, data, 0, dense));
+    dense.ms = without.back().waiting_ms;  // The fetch varies with the machine and the store.
     const double before = cpu_seconds();
     with.push_back(PlayRound(trainer, data, 2, dense));
     cores.push_back((cpu_seconds() - before) * 1000 / (with.back().ms * data.steps));
     left_in_wait.push_back(with.back().waiting_ms / without.back().waiting_ms);
-    left_in_step.push_back(1 - (without.back().ms - with.back().ms) / without.back().waiting_ms);
+    const double own_ms = without.back().ms - without.back().dense_ms - without.back().waiting_ms;
+    left_in_step.push_back((with.back().ms - dense.ms - own_ms) / without.back().waiting_ms);
   }
   const auto describe = [](const StepCosts& step) {
-    return fmt::format("{:.2f} ms, of which it waits {:.2f} for rows and {:.2f} for a core",
-                       step.ms, step.waiting_ms, step.runnable_ms);
+    return fmt::format("{:.2f} ms: {:.2f} dense, {:.2f} waiting for rows, {:.2f} without a core",
+                       step.ms, step.dense_ms, step.waiting_ms, step.runnable_ms);
   };
   const std::string what = fmt::format("Prefetch, dense step {}: share of the fetch",
                                        busy ? "on a core" : "off the host");
-  results.measurements.push_back(
-      {what + " still waited for", Percentile(left_in_wait, 50), 0.2,
-       fmt::format("with a dense step of {:.2f} ms and no prefetch, a step takes {}", dense.ms,
-                   describe(MedianOf(without)))});
+  results.measurements.push_back({what + " still waited for", Percentile(left_in_wait, 50), 0.2,
+                                  "without prefetch a step takes " + describe(MedianOf(without))});
   results.measurements.push_back(
       {what + " left in the step's time", Percentile(left_in_step, 50), 0.2,
        fmt::format("with prefetch it takes {}; trainer and server keep {:.2f} cores busy",
