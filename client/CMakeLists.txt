@@ -38,12 +38,10 @@ add_library(hotrow_client STATIC
   store.cc
   table.cc
   table_writes.cc
-  train/gloo_communicator.cc
-  train/gloo_network.cc
 )
 target_link_libraries(hotrow_client
   PUBLIC hotrow_cache_device
-  PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash ${GLOO_LIBRARY})
+  PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash)
 
 add_subdirectory(train)
 

@@ -17,6 +17,7 @@ add_library(hotrow_engine STATIC
   engine/record_builder.cc
   engine/replica.cc
   engine/shard_ledger.cc
+  engine/store_directory.cc
   engine/table_changes.cc
   engine/table_registry.cc
   engine/table_scan.cc

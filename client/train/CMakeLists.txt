@@ -6,6 +6,8 @@ add_library(hotrow_train STATIC
   cpu_batch.cc
   cpu_sums.cc
   cpu_train_device.cc
+  gloo_communicator.cc
+  gloo_network.cc
   job_rank.cc
   job_setup.cc
   key_routes.cc
@@ -20,7 +22,7 @@ add_library(hotrow_train STATIC
   trainer.cc
   trainer_core.cc
 )
-target_link_libraries(hotrow_train PUBLIC hotrow_client PRIVATE PkgConfig::hwy)
+target_link_libraries(hotrow_train PUBLIC hotrow_client PRIVATE PkgConfig::hwy ${GLOO_LIBRARY})
 
 # Highway includes this file into itself.
 set_source_files_properties(cpu_sums.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

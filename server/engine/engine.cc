@@ -1,7 +1,6 @@
 #include "server/engine/engine.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <random>
 
 #include "common/give_way.h"
@@ -12,53 +11,17 @@
 #include "server/engine/expirer.h"
 #include "server/engine/meeting_room.h"
 #include "server/engine/reclaimer.h"
+#include "server/engine/store_directory.h"
 #include "server/engine/table_scan.h"
 #include "server/engine/write_queue.h"
 
 namespace hotrow::engine {
 namespace {
 
-constexpr std::string_view kRowsDirectory = "rows";
-constexpr std::string_view kLogDirectory = "log";
-
 template <typename Clock>
 uint64_t ClockMs() {
   const auto now = Clock::now().time_since_epoch();
   return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
-}
-
-// One name for one directory, since that is what keeps two stores of one process apart.
-absl::StatusOr<std::string> CanonicalPath(const std::string& path) {
-  std::error_code error;
-  std::filesystem::path canonical = std::filesystem::absolute(path, error);
-  if (!error) canonical = std::filesystem::weakly_canonical(canonical, error);
-  if (error) return Invalid("cannot use directory {}: {}", Quote(path), error.message());
-  return (canonical.has_filename() ? canonical : canonical.parent_path()).string();
-}
-
-absl::StatusOr<storage::Catalog> ReadOrCreateCatalog(const storage::Directory& directory,
-                                                     const EngineOptions& options) {
-  HOTROW_ASSIGN_OR_RETURN(std::optional<storage::Catalog> stored, ReadCatalog(directory));
-  if (stored) {
-    if (options.shards.value_or(stored->shards) == stored->shards) return *std::move(stored);
-    return Error(
-        absl::StatusCode::kFailedPrecondition,
-        "the store in {} has {} shards, not {}: the number is fixed when a store is created",
-        Quote(directory.path()), stored->shards, *options.shards);
-  }
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> names, directory.List());
-  for (const std::string& name : names) {
-    if (name != kRowsDirectory && name != kLogDirectory) continue;
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "directory {} has {} but no CATALOG: it is not a store, or its catalog is lost",
-                 Quote(directory.path()), Quote(name));
-  }
-  // Generations start from the clock, so that a client of a store that was wiped and made anew does
-  // not find another table under its old number.
-  const storage::Catalog catalog = {.shards = options.shards.value_or(options.shards_if_new),
-                                    .next_generation = options.wall_clock_ms() * 1000 + 1};
-  HOTROW_RETURN_IF_ERROR(WriteCatalog(directory, catalog));
-  return catalog;
 }
 
 absl::StatusOr<TableInfo> InfoOf(const absl::StatusOr<TablePtr>& table) {
