@@ -83,7 +83,7 @@ absl::StatusOr<TableInfo> Store::AlterTable(std::string_view name, const TableCh
 absl::Status Store::DropTable(std::string_view name, const CallOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   HOTROW_ASSIGN_OR_RETURN(const TableInfo info, FindTable(call, name));
-  const absl::Status status = call.backend().DropTable(info, call.deadline());
+  absl::Status status = call.backend().DropTable(info, call.deadline());
   if (absl::IsFailedPrecondition(status) && OutcomeOf(status) == WriteOutcome::kNotApplied)
     return status;
   for (const auto& listener : session_->Listeners()) listener->OnDrop(info.generation);

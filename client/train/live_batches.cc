@@ -118,7 +118,7 @@ absl::Status LiveBatches::HearNews(std::span<Decoder> by_rank) {
       round.push_back(Hold(rank, number, {find_keys}));
     }
     if (round.empty()) return absl::OkStatus();
-    pipeline_.Admit(std::move(round));
+    pipeline_.Admit(round);
   }
 }
 

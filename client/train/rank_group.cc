@@ -57,7 +57,8 @@ absl::StatusOr<std::vector<std::string>> RankGroup::Exchange(std::vector<std::st
     if (length > kLongestMessage) return BreakOn(Garbled(rank));
     messages[rank] = in.substr(rank * kCellBytes + sizeof length, std::min(length, kCellText));
     sizes[rank] = length - messages[rank].size();
-    out[rank] = std::string_view(by_rank[rank]).substr(std::min(by_rank[rank].size(), kCellText));
+    out[rank] = by_rank[rank];
+    out[rank].remove_prefix(std::min(out[rank].size(), kCellText));
     any_rest = any_rest || sizes[rank] != 0 || !out[rank].empty();
   }
   if (!any_rest) return messages;

@@ -32,7 +32,7 @@ RowPipeline::~RowPipeline() {
   thread_.join();
 }
 
-void RowPipeline::Admit(std::vector<std::shared_ptr<Claim>> claims) {
+void RowPipeline::Admit(const std::vector<std::shared_ptr<Claim>>& claims) {
   const std::shared_future<absl::Status> admission = Queue([this, claims](Deadline deadline) {
     const PipelineClock::time_point start = PipelineClock::now();
     absl::Status status = rows_.Admit(claims, deadline);

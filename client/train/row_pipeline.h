@@ -24,7 +24,7 @@ class RowPipeline {
   ~RowPipeline();  // Abandons the jobs that have not started.
 
   // These return at once.
-  void Admit(std::vector<std::shared_ptr<Claim>> claims);
+  void Admit(const std::vector<std::shared_ptr<Claim>>& claims);
   void MarkStepped(std::shared_ptr<Claim> claim);
   void Unpin(std::shared_ptr<Claim> claim);
 

@@ -193,6 +193,7 @@ class DirectoryEngine final : public LocalEngine {
       const LeaseChange& change, std::span<const storage::Shard> shards) override {
     HOTROW_ASSIGN_OR_RETURN(auto writes, PrepareLeaseChange(change, shards, *tables_, shards_));
     std::vector<std::unique_ptr<Proposal>> proposals;
+    proposals.reserve(writes.size());
     for (PreparedWrite& write : writes) proposals.push_back(ProposalOf(std::move(write)));
     return proposals;
   }

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "server/engine/engine_options.h"
-#include "server/storage/catalog.h"
+#include "server/storage/catalog_file.h"
 #include "server/storage/directory.h"
 
 // Finding a store's directory, or making a store of it.

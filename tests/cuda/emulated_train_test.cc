@@ -215,9 +215,9 @@ void RunRanks(uint32_t world_size,
 
 // A word each way between every two of three ranks.
 absl::Status Greet(Communicator& link, internal::Buffer& words, Deadline deadline) {
-  std::vector<Transfer> by_rank;
+  std::vector<Transfer> by_rank(3);
   for (int peer = 0; peer < 3; ++peer)
-    by_rank.push_back({words.data(), 4, words.data() + 1 + peer, 4});
+    by_rank[peer] = {words.data(), 4, words.data() + 1 + peer, 4};
   return link.AllToAll(by_rank, nullptr, deadline);
 }
 
