@@ -19,6 +19,9 @@ Machine& TheMachine() {
   return *machine;
 }
 
+// Made before any thread is, since ThreadSanitizer is not shown the guard of the variable above.
+[[maybe_unused]] const Machine& machine_from_the_start = TheMachine();
+
 }  // namespace
 
 Call::Call() : machine_(TheMachine()), lock_(machine_.mutex) {}
