@@ -182,8 +182,8 @@ TEST_F(Leases, AWriteSeesWhatThoseBeforeItInItsGroupDidToThem) {
 
 TEST_F(Leases, NoOtherWriteLandsOnceOneIsTakenAndNoneOfTheHolderOnceItIsLost) {
   std::atomic<bool> done = false;
-  std::vector<std::jthread> rivals(4);
   const std::vector<Key> keys = KeyRange(0, 8);
+  std::vector<std::jthread> rivals(4);
   for (std::jthread& rival : rivals) {
     rival = std::jthread([&] {
       while (!done) store_.Increment(keys).IgnoreError();
