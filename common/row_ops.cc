@@ -4,9 +4,9 @@
 #include "common/row_ops.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "absl/container/fixed_array.h"
+#include "common/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/row_ops.cc"
@@ -39,13 +39,16 @@ void InitValuesImpl(const TableSpec& spec, Key key, float* HWY_RESTRICT values) 
 
 HWY_INLINE float SumOfSquares(const StepConstants& c, size_t dim, const float* g, const float* w) {
   float lanes[rm::kSumLanes] = {};
-  for (size_t start = 0; start < dim; start += rm::kSumLanes) {
-    const size_t width = std::min<size_t>(rm::kSumLanes, dim - start);
+  const auto add = [&](size_t start, size_t width) {
     for (size_t lane = 0; lane < width; ++lane) {
       const float gradient = rm::Decayed(c, g[start + lane], w[start + lane]);
       lanes[lane] += gradient * gradient;
     }
-  }
+  };
+  const size_t whole = dim / rm::kSumLanes * rm::kSumLanes;
+  for (size_t start = 0; start < whole; start += rm::kSumLanes) add(start, rm::kSumLanes);
+  add(whole, dim - whole);
+#pragma GCC unroll 5
   for (size_t half = rm::kSumLanes / 2; half > 0; half /= 2) {
     for (size_t lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
   }
@@ -95,6 +98,37 @@ void StepRowsImpl(const TableSpec& spec, const StepConstants constants, size_t c
   }
 }
 
+HWY_INLINE bool AllFinite(const float* values, size_t count) {
+  // Only the largest exponent carries into the sign.
+  uint32_t carries = 0;
+  for (size_t i = 0; i < count; ++i) carries |= (rc::BitsOf(values[i]) & 0x7f800000U) + 0x00800000U;
+  return carries >> 31 == 0;
+}
+
+size_t StepScatteredImpl(const TableSpec& spec, double lr, std::span<const Key> keys,
+                         const float* gradients, std::span<float* const> rows) {
+  constexpr size_t kAhead = 8;
+  const StepConstants constants = ConstantsOf(spec, lr);
+  const size_t dim = spec.dim;
+  const size_t floats = FullRowFloats(spec);
+  absl::FixedArray<float, 1024> before(floats);
+  size_t unstorable = keys.size();
+  for (size_t i = 0; i < keys.size(); ++i, gradients += dim) {
+    if (i + kAhead < rows.size()) PrefetchRow(rows[i + kAhead], floats);
+    float* const row = rows[i];
+    std::copy_n(row, floats, before.data());
+    if (spec.dtype == Dtype::kFp32) {
+      StepRow(spec.optimizer, constants, dim, gradients, row, row + dim);
+      if (AllFinite(row, floats)) continue;
+    } else if (!StepFullRows(spec, lr, keys.subspan(i, 1), gradients, row)) {
+      continue;
+    }
+    std::copy_n(before.data(), floats, row);
+    unstorable = i;
+  }
+  return unstorable;
+}
+
 // Packed words are declared as floats, so their halves are reached through a type that may alias.
 using Half __attribute__((may_alias)) = uint16_t;
 
@@ -104,7 +138,7 @@ HWY_INLINE void StepHalves(const TableSpec& spec, const StepConstants& c, std::s
   const uint32_t dim = spec.dim;
   const size_t words = ValueWords(spec);
   const size_t stride = FullRowFloats(spec);
-  std::vector<float> unpacked(dim);
+  absl::FixedArray<float, 512> unpacked(dim);
   float* HWY_RESTRICT const w = unpacked.data();
   for (size_t row = 0; row < keys.size(); ++row, rows += stride, gradients += dim) {
     Half* HWY_RESTRICT const halves = reinterpret_cast<Half*>(rows);
@@ -137,6 +171,7 @@ namespace hotrow {
 
 HWY_EXPORT(InitValuesImpl);
 HWY_EXPORT(StepRowsImpl);
+HWY_EXPORT(StepScatteredImpl);
 HWY_EXPORT(StepHalvesImpl);
 HWY_EXPORT(TargetNameImpl);
 
@@ -196,6 +231,12 @@ std::optional<size_t> StepFullRows(const TableSpec& spec, double lr, std::span<c
     if (FindNonFinite({rows + row * stride + words, stride - words})) return row;
   }
   return bad;
+}
+
+std::optional<size_t> StepScatteredRows(const TableSpec& spec, double lr, std::span<const Key> keys,
+                                        const float* gradients, std::span<float* const> rows) {
+  const size_t bad = HWY_DYNAMIC_DISPATCH(StepScatteredImpl)(spec, lr, keys, gradients, rows);
+  return bad < keys.size() ? std::optional(bad) : std::nullopt;
 }
 
 std::string_view VectorTarget() { return HWY_DYNAMIC_DISPATCH(TargetNameImpl)(); }

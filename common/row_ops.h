@@ -52,6 +52,12 @@ void StepRows(const TableSpec& spec, double lr, size_t count, const float* gradi
 std::optional<size_t> StepFullRows(const TableSpec& spec, double lr, std::span<const Key> keys,
                                    const float* gradients, float* rows);
 
+// The same where the rows lie apart. One that could then not be stored is left as it was, and the
+// position of the last such is returned. If there are more `rows` than keys, the next few of them
+// begin to load for the next call.
+std::optional<size_t> StepScatteredRows(const TableSpec& spec, double lr, std::span<const Key> keys,
+                                        const float* gradients, std::span<float* const> rows);
+
 // The position of the first NaN or infinity.
 std::optional<size_t> FindNonFinite(std::span<const float> values);
 

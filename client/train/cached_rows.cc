@@ -82,15 +82,7 @@ absl::Status CachedRows::Admit(std::span<const std::shared_ptr<Claim>> claims, D
   }
   HOTROW_RETURN_IF_ERROR(directory_.Reserve(keys));
   std::vector<RowId> added;
-  for (const std::shared_ptr<Claim>& claim : claims) {
-    claim->ids.resize(claim->keys.keys.size());
-    for (uint32_t table = 0, begin = 0; table < claim->keys.table_ends.size(); ++table) {
-      const uint32_t end = claim->keys.table_ends[table];
-      directory_.Pin(table, claim->keys.keys.subspan(begin, end - begin), claim->ids.data() + begin,
-                     added);
-      begin = end;
-    }
-  }
+  for (const std::shared_ptr<Claim>& claim : claims) Pin(*claim, added);
   absl::Status status = Place(added, deadline);
   for (const std::shared_ptr<Claim>& claim : claims) {
     if (status.ok()) {
@@ -111,9 +103,25 @@ absl::Status CachedRows::Admit(std::span<const std::shared_ptr<Claim>> claims, D
   return status;
 }
 
+void CachedRows::Pin(Claim& claim, std::vector<RowId>& added) {
+  const size_t count = claim.keys.keys.size();
+  claim.ids.resize(count);
+  claim.rows.assign(count, nullptr);
+  std::vector<uint32_t> slots(count);
+  for (uint32_t table = 0, i = 0; table < claim.keys.table_ends.size(); ++table) {
+    const uint32_t end = claim.keys.table_ends[table];
+    directory_.Pin(table, claim.keys.keys.subspan(i, end - i), claim.ids.data() + i,
+                   slots.data() + i, added);
+    for (; i < end; ++i) {
+      if (slots[i] != RowDirectory::kNoSlot) claim.rows[i] = slots_.Address(table, slots[i]);
+    }
+  }
+}
+
 void CachedRows::Resolve(Claim& claim) {
-  claim.rows.resize(claim.ids.size());
-  for (size_t i = 0; i < claim.ids.size(); ++i) claim.rows[i] = AddressOf(claim.ids[i]);
+  for (size_t i = 0; i < claim.ids.size(); ++i) {
+    if (claim.rows[i] == nullptr) claim.rows[i] = AddressOf(claim.ids[i]);
+  }
 }
 
 void CachedRows::Unpin(const std::shared_ptr<Claim>& claim) {
@@ -253,7 +261,10 @@ absl::Status CachedRows::MoveRetiredRows() {
     HOTROW_ASSIGN_OR_RETURN(entry.slot, slots_.Take(entry.table));
     targets.Add(entry.table, entry.key, AddressOf(id));
   }
-  for (const std::shared_ptr<Claim>& claim : claims_) Resolve(*claim);
+  for (const std::shared_ptr<Claim>& claim : claims_) {
+    std::ranges::fill(claim->rows, nullptr);
+    Resolve(*claim);
+  }
   HOTROW_RETURN_IF_ERROR(move());
   return side_end_->Set(device_.side_stream());
 }

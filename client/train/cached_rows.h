@@ -73,6 +73,9 @@ class CachedRows {
              uint64_t budget_bytes);
 
   float* AddressOf(RowId id) { return slots_.Address(directory_[id].table, directory_[id].slot); }
+  // Gives the claim the addresses of the rows that have slots, and Resolve then those that are
+  // null.
+  void Pin(Claim& claim, std::vector<RowId>& added);
   void Resolve(Claim& claim);
   absl::Status Place(std::span<const RowId> added, Deadline deadline);
   absl::Status EvictDownTo(uint64_t bytes, Deadline deadline);

@@ -7,6 +7,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/train/cpu_sums.h"
 #include "common/duplicates.h"
+#include "common/prefetch.h"
 #include "common/row_ops.h"
 #include "common/status.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 // Floats that one task of the thread pool adds up, about.
 constexpr size_t kTaskFloats = 256 * 1024;
-// Rows are stepped in blocks that stay in the first-level cache.
+// Gradients are summed for blocks of rows, in room that stays in the first-level cache.
 constexpr size_t kBlockFloats = 2048;
 constexpr size_t kMostBlockRows = 16;
 
@@ -73,6 +74,7 @@ class CpuBatch final : public DeviceBatch {
     uses_.resize(count + 1);
     uses_[count] = keys_.size();
     sources_.resize(keys_.size());
+    earlier_uses_.resize(keys_.size());
     use_weights_.resize(weights_.empty() ? 0 : keys_.size());
     ForEach(groups_.size(), [&](size_t i) { ListUses(groups_[i]); });
     PlanTasks();
@@ -139,9 +141,8 @@ class CpuBatch final : public DeviceBatch {
       const CpuTask& task = key_tasks_[i];
       const Group& group = groups_[task.owner];
       const size_t dim = DimOf(group);
-      const size_t full = FullRowFloats(context_.tables[group.table]);
-      const uint32_t block = std::clamp<size_t>(kBlockFloats / full, 1, kMostBlockRows);
-      absl::FixedArray<float, 2 * kBlockFloats> scratch(block * (dim + full));
+      const uint32_t block = std::clamp<size_t>(kBlockFloats / dim, 1, kMostBlockRows);
+      absl::FixedArray<float, kBlockFloats> scratch(block * dim);
       float* const sums = scratch.data();
       for (uint32_t begin = task.begin; begin < task.end; begin += block) {
         const uint32_t end = std::min(begin + block, task.end);
@@ -149,8 +150,12 @@ class CpuBatch final : public DeviceBatch {
         if (divisor != 1) {
           std::for_each_n(sums, (end - begin) * dim, [&](float& sum) { sum /= divisor; });
         }
-        StepBlock(group.table, lrs[group.table], rows.first(task.end), begin, end, sums,
-                  sums + block * dim);
+        const std::optional<size_t> unstorable =
+            StepScatteredRows(context_.tables[group.table], lrs[group.table],
+                              {&distinct_[begin], end - begin}, sums, rows.subspan(begin));
+        if (!unstorable) continue;
+        const MutexLock lock(context_.mutex);
+        context_.faults.unstorable = {group.table, distinct_[begin + *unstorable]};
       }
     });
     return absl::OkStatus();
@@ -227,14 +232,17 @@ class CpuBatch final : public DeviceBatch {
     const std::span<const uint32_t> numbers = group.distinct->numbers();
     const std::span<const Key> keys = group.distinct->keys();
     std::ranges::copy(keys, distinct_.begin() + group.first_distinct);
-    std::vector<uint32_t> next(keys.size());
     uint32_t* const firsts = first_positions_.data() + group.first_distinct;
-    for (uint32_t i = group.keys; i-- > 0;) {
-      ++next[numbers[i]];
-      firsts[numbers[i]] = group.first_key + i;
+    uint32_t* const starts = uses_.data() + group.first_distinct;
+    uint32_t* const earlier = earlier_uses_.data() + group.first_key;
+    const uint32_t first_key = group.first_key;
+    std::fill_n(starts, keys.size(), 0);
+    for (uint32_t i = 0; i < numbers.size(); ++i) earlier[i] = starts[numbers[i]]++;
+    for (uint32_t i = 0, seen = 0; seen < keys.size(); ++i) {
+      firsts[seen] = first_key + i;
+      seen += static_cast<uint32_t>(earlier[i] == 0);
     }
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), group.first_key);
-    std::ranges::copy(next, uses_.begin() + group.first_distinct);
+    std::exclusive_scan(starts, starts + keys.size(), starts, first_key);
 
     const size_t dim = DimOf(group);
     const uint32_t index = parts_[group.first_part].group;
@@ -245,7 +253,8 @@ class CpuBatch final : public DeviceBatch {
       for (uint32_t bag = 0; bag < part.bags; ++bag) {
         const uint64_t source = part.gradient_at + bag * dim;
         for (uint32_t i = bounds[bag], end = bounds[bag + 1]; i < end; ++i) {
-          const uint32_t use = next[numbers[part.first_key + i]]++;
+          const size_t position = size_t{part.first_key} + i;
+          const uint32_t use = starts[numbers[position]] + earlier[position];
           sources_[use] = source;
           if (group.weighted) use_weights_[use] = weights != nullptr ? weights[i] : 1;
         }
@@ -310,30 +319,8 @@ class CpuBatch final : public DeviceBatch {
 
   void AddUses(const Group& group, uint32_t begin, uint32_t end, const float* kept,
                float* sums) const {
-    AddGradients({&uses_[begin], end - begin + size_t{1}}, kept, sources_.data(),
+    AddGradients({&uses_[begin], end - begin + size_t{1}}, kept, sources_,
                  group.weighted ? use_weights_.data() : nullptr, DimOf(group), sums);
-  }
-
-  // Steps copies of rows [begin, end), so that one which cannot be stored stays as it was.
-  void StepBlock(uint32_t table, double lr, std::span<float* const> rows, uint32_t begin,
-                 uint32_t end, const float* sums, float* copies) {
-    const TableSpec& spec = context_.tables[table];
-    const size_t full = FullRowFloats(spec);
-    const uint32_t count = end - begin;
-    for (uint32_t i = 0; i < count; ++i) {
-      if (end + i < rows.size()) PrefetchRow(rows[end + i], full);
-      std::copy_n(rows[begin + i], full, copies + i * full);
-    }
-    if (!StepFullRows(spec, lr, {&distinct_[begin], count}, sums, copies)) {
-      for (uint32_t i = 0; i < count; ++i) std::copy_n(copies + i * full, full, rows[begin + i]);
-    } else if (count == 1) {
-      const MutexLock lock(context_.mutex);
-      context_.faults.unstorable = {table, distinct_[begin]};
-    } else {
-      for (uint32_t i = 0; i < count; ++i) {
-        StepBlock(table, lr, rows, begin + i, begin + i + 1, sums + size_t{i} * spec.dim, copies);
-      }
-    }
   }
 
   CpuContext& context_;
@@ -351,6 +338,7 @@ class CpuBatch final : public DeviceBatch {
   std::vector<uint32_t> uses_;
   std::vector<uint64_t> sources_;  // Where a kept gradient begins.
   std::vector<float> use_weights_;
+  std::vector<uint32_t> earlier_uses_;  // Of the key at each position.
 
   std::vector<CpuTask> bag_tasks_;
   std::vector<CpuTask> key_tasks_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "client/train/train_device.h"
+#include "common/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "client/train/cpu_sums.cc"
@@ -16,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace hotrow::internal::HWY_NAMESPACE {
 
 constexpr size_t kLanes = 8;
-constexpr uint32_t kTermsAhead = 16;
+constexpr uint32_t kTermsAhead = 24;
 
 struct Vector {
   using Type __attribute__((vector_size(kLanes * sizeof(float)), aligned(4), may_alias)) = float;
@@ -30,6 +31,7 @@ struct BagTerms {
 
   float* const* rows;
   const uint32_t* numbers;
+  uint32_t count;
 };
 
 struct GradientTerms {
@@ -37,13 +39,13 @@ struct GradientTerms {
 
   const float* gradients;
   const uint64_t* sources;
+  uint32_t count;
 };
 
-// Terms [begin, end), of which those before `last` may be looked ahead to.
+// Terms [begin, end).
 struct Range {
   uint32_t begin;
   uint32_t end;
-  uint32_t last;
   bool continues;  // Whether its sum is added to what is there.
 };
 
@@ -56,7 +58,7 @@ HWY_INLINE size_t AddTiles(const Terms& terms, const float* weights, const Range
   for (; column + kWidth <= dim; column += kWidth) {
     T totals[kCount] = {};
     for (uint32_t i = range.begin; i < range.end; ++i) {
-      PrefetchRow(terms.row(std::min(i + kTermsAhead, range.last - 1)) + column, kWidth);
+      PrefetchRow(terms.row(std::min(i + kTermsAhead, terms.count - 1)) + column, kWidth);
       const T* const row = reinterpret_cast<const T*>(terms.row(i) + column);
 #pragma GCC unroll 8
       for (size_t j = 0; j < kCount; ++j) totals[j] += kWeighted ? weights[i] * row[j] : row[j];
@@ -72,7 +74,7 @@ template <bool kWeighted, typename Terms>
 HWY_INLINE void AddRanges(std::span<const uint32_t> bounds, const Terms terms, const float* weights,
                           uint32_t piece, size_t dim, float* sum) {
   for (size_t i = 0; i + 1 < bounds.size(); ++i, sum += dim) {
-    Range range = {.begin = bounds[i], .last = bounds.back()};
+    Range range = {.begin = bounds[i]};
     do {
       range.end = range.begin + std::min(piece, bounds[i + 1] - range.begin);
       size_t column = AddTiles<Vector, 8, kWeighted>(terms, weights, range, 0, dim, sum);
@@ -89,14 +91,15 @@ HWY_INLINE void AddRanges(std::span<const uint32_t> bounds, const Terms terms, c
 
 void AddBagsImpl(std::span<const uint32_t> bounds, float* const* rows, const uint32_t* numbers,
                  const float* weights, size_t dim, float* sums) {
-  const BagTerms terms = {rows, numbers};
+  const BagTerms terms = {rows, numbers, bounds.back()};
   if (weights != nullptr) return AddRanges<true>(bounds, terms, weights, UINT32_MAX, dim, sums);
   AddRanges<false>(bounds, terms, weights, UINT32_MAX, dim, sums);
 }
 
 void AddGradientsImpl(std::span<const uint32_t> bounds, const float* gradients,
-                      const uint64_t* sources, const float* weights, size_t dim, float* sums) {
-  const GradientTerms terms = {gradients, sources};
+                      std::span<const uint64_t> sources, const float* weights, size_t dim,
+                      float* sums) {
+  const GradientTerms terms = {gradients, sources.data(), static_cast<uint32_t>(sources.size())};
   if (weights != nullptr) return AddRanges<true>(bounds, terms, weights, kSumPiece, dim, sums);
   AddRanges<false>(bounds, terms, weights, kSumPiece, dim, sums);
 }
@@ -115,8 +118,9 @@ void AddBags(std::span<const uint32_t> bounds, float* const* rows, const uint32_
   HWY_DYNAMIC_DISPATCH(AddBagsImpl)(bounds, rows, numbers, weights, dim, sums);
 }
 
-void AddGradients(std::span<const uint32_t> bounds, const float* gradients, const uint64_t* sources,
-                  const float* weights, size_t dim, float* sums) {
+void AddGradients(std::span<const uint32_t> bounds, const float* gradients,
+                  std::span<const uint64_t> sources, const float* weights, size_t dim,
+                  float* sums) {
   HWY_DYNAMIC_DISPATCH(AddGradientsImpl)(bounds, gradients, sources, weights, dim, sums);
 }
 

@@ -17,15 +17,8 @@ void AddBags(std::span<const uint32_t> bounds, float* const* rows, const uint32_
 
 // Term i is the row that begins at gradients[sources[i]], and ranges are added in pieces of
 // kSumPiece.
-void AddGradients(std::span<const uint32_t> bounds, const float* gradients, const uint64_t* sources,
-                  const float* weights, size_t dim, float* sums);
-
-// Starts to load the first cache lines of a row of `floats`.
-inline void PrefetchRow(const float* row, size_t floats) {
-  constexpr size_t kLineFloats = 16;
-  constexpr size_t kMostFloats = 16 * kLineFloats;
-  for (size_t i = 0; i < floats && i < kMostFloats; i += kLineFloats) __builtin_prefetch(row + i);
-}
+void AddGradients(std::span<const uint32_t> bounds, const float* gradients,
+                  std::span<const uint64_t> sources, const float* weights, size_t dim, float* sums);
 
 }  // namespace hotrow::internal
 

@@ -3,10 +3,11 @@
 #include <new>
 
 #include "client/train/cpu_batch.h"
-#include "client/train/cpu_sums.h"
+
 #include "client/train/gloo_communicator.h"
 #include "client/train/train_device.h"
 #include "common/mapped_memory.h"
+#include "common/prefetch.h"
 #include "common/status.h"
 
 namespace hotrow::internal {

@@ -53,33 +53,34 @@ absl::Status RowDirectory::Rehash(size_t heads) {
   return absl::OkStatus();
 }
 
-void RowDirectory::Pin(uint32_t table, std::span<const Key> keys, RowId* ids,
+void RowDirectory::Pin(uint32_t table, std::span<const Key> keys, RowId* ids, uint32_t* slots,
                        std::vector<RowId>& added) {
-  // Each pass over a block loads what the one before it prefetched.
-  constexpr size_t kBlock = 64;
-  RowId* heads[kBlock];
-  for (; !keys.empty(); ids += kBlock) {
-    const size_t count = std::min(kBlock, keys.size());
-    for (size_t i = 0; i < count; ++i) __builtin_prefetch(heads[i] = &HeadOf(table, keys[i]));
-    for (size_t i = 0; i < count; ++i) __builtin_prefetch(&entries_[ids[i] = *heads[i]]);
-    for (size_t i = 0; i < count; ++i) {
-      const Entry& first = entries_[ids[i]];
-      __builtin_prefetch(&entries_[first.next & -static_cast<RowId>(first.key != keys[i])]);
+  // A key's head, first entry and second entry are each prefetched this many keys before the next.
+  constexpr size_t kStep = 16;
+  constexpr size_t kRing = 4 * kStep;
+  RowId* heads[kRing];
+  for (size_t n = 0; n < keys.size() + 3 * kStep; ++n) {
+    if (n < keys.size()) __builtin_prefetch(heads[n % kRing] = &HeadOf(table, keys[n]));
+    if (const size_t i = n - kStep; i < keys.size()) Prefetch(*heads[i % kRing]);
+    if (const size_t i = n - 2 * kStep; i < keys.size()) {
+      const Entry& first = entries_[*heads[i % kRing]];
+      Prefetch(first.next & -static_cast<RowId>(first.key != keys[i]));
     }
-    for (size_t i = 0; i < count; ++i) {
-      RowId id = *heads[i];
+    if (const size_t i = n - 3 * kStep; i < keys.size()) {
+      RowId& head = *heads[i % kRing];
+      RowId id = head;
       while (id != 0 && (entries_[id].key != keys[i] || entries_[id].table != table)) {
         id = entries_[id].next;
       }
       if (id == 0) {
-        added.push_back(id = Add(table, keys[i], *heads[i]));
+        added.push_back(id = Add(table, keys[i], head));
       } else {
         entries_[id].uses = std::min<uint8_t>(entries_[id].uses + 1, kMostRowUses);
       }
       pinned_bytes_ += static_cast<uint64_t>(entries_[id].pins++ == 0) * row_bytes_[table];
       ids[i] = id;
+      slots[i] = entries_[id].slot;
     }
-    keys = keys.subspan(count);
   }
 }
 
@@ -96,8 +97,10 @@ RowId RowDirectory::Add(uint32_t table, Key key, RowId& head) {
 }
 
 void RowDirectory::Unpin(std::span<const RowId> ids) {
-  for (const RowId id : ids) {
-    Entry& entry = entries_[id];
+  constexpr size_t kAhead = 32;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kAhead < ids.size()) __builtin_prefetch(&entries_[ids[i + kAhead]].pins);
+    Entry& entry = entries_[ids[i]];
     pinned_bytes_ -= static_cast<uint64_t>(--entry.pins == 0) * row_bytes_[entry.table];
   }
 }

@@ -49,9 +49,10 @@ class RowDirectory {
   // Makes room for `count` more rows. Invalidates references to entries.
   absl::Status Reserve(size_t count);
 
-  // Pins each key's row once more and gives its id. Rows that were not there are added without a
-  // slot, and appended to `added`. There must be room for all of them.
-  void Pin(uint32_t table, std::span<const Key> keys, RowId* ids, std::vector<RowId>& added);
+  // Pins each key's row once more and gives its id and slot. Rows that were not there are added
+  // without a slot, and appended to `added`. There must be room for all of them.
+  void Pin(uint32_t table, std::span<const Key> keys, RowId* ids, uint32_t* slots,
+           std::vector<RowId>& added);
   void Unpin(std::span<const RowId> ids);
 
   // An unpinned row that is little used. There must be one.
@@ -68,6 +69,11 @@ class RowDirectory {
  private:
   RowId& HeadOf(uint32_t table, Key key) const {
     return heads_[HashKey(key + salt_ * (table + 1)) & head_mask_];
+  }
+  // An entry may lie on two cache lines.
+  void Prefetch(RowId id) const {
+    __builtin_prefetch(&entries_[id].key);
+    __builtin_prefetch(&entries_[id].live);
   }
   absl::Status Rehash(size_t heads);
   RowId Add(uint32_t table, Key key, RowId& head);

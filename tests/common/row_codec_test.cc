@@ -71,6 +71,29 @@ TEST(Golden, RoundedSteps) {
               ElementsAre(0xbd7bbd09, 0xbd20bd91, rc::BitsOf(20)));
 }
 
+TEST(ScatteredRows, TakeTheSameStepOrAreLeftAsTheyWere) {
+  const std::vector<Key> keys = {7, 8, 9};
+  for (const Dtype dtype : {Dtype::kFp32, Dtype::kFp16, Dtype::kBf16}) {
+    for (const Optimizer optimizer :
+         {Optimizer::kSgd, Optimizer::kAdagrad, Optimizer::kRowwiseAdagrad, Optimizer::kAdam,
+          Optimizer::kFtrl}) {
+      for (const uint32_t dim : {1, 64, 77}) {
+        const TableSpec spec = {.dim = dim, .dtype = dtype, .optimizer = optimizer, .lr = 4};
+        Row first = SteppedRow(spec, 7, 2);
+        Row second = SteppedRow(spec, 8, 2);
+        Row third = SteppedRow(spec, 9, 2);
+        Row gradients(keys.size() * dim, 0.3F);
+        gradients[2 * dim - 1] = 3e38F;
+        const std::vector<float*> rows = {first.data(), second.data(), third.data()};
+        EXPECT_EQ(StepScatteredRows(spec, spec.lr, keys, gradients.data(), rows), 1);
+        EXPECT_EQ(WordsOf(first), WordsOf(SteppedRow(spec, 7, 3)));
+        EXPECT_EQ(WordsOf(second), WordsOf(SteppedRow(spec, 8, 2)));
+        EXPECT_EQ(WordsOf(third), WordsOf(SteppedRow(spec, 9, 3)));
+      }
+    }
+  }
+}
+
 struct HalfFormat {
   Dtype dtype;
   uint32_t infinity;
