@@ -1,16 +1,49 @@
 #include "client/embedded.h"
 
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "common/fork.h"
 #include "server/engine/engine.h"
 
 namespace hotrow::internal {
+namespace {
+
+// RocksDB keeps threads for the life of the process that first used it. A forked child has their
+// bookkeeping but not the threads, so there its work never runs, and its static destructors hang.
+bool RocksDbIsTheParents() {
+  static const uint64_t first_use = ForkDepth();
+  return first_use != ForkDepth();
+}
+
+// Exit handlers run newest first, so this one is registered once RocksDB has made its statics.
+void SpareChildrenItsDestructors() {
+  const auto leave = [](int status, void* /*unused*/) {
+    if (!RocksDbIsTheParents()) return;
+    std::fflush(nullptr);
+    _exit(status);
+  };
+  [[maybe_unused]] static const int registered = on_exit(leave, nullptr);
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory,
                                                       const StoreOptions& options) {
-  return engine::Engine::Open({.directory = std::string(directory),
-                               .memory_bytes = options.memory_bytes,
-                               .durability = options.durability,
-                               .threads = options.threads,
-                               .embedded = true});
+  if (RocksDbIsTheParents()) {
+    return absl::FailedPreconditionError(
+        "this process was forked from one that had opened a store on a directory, and cannot open "
+        "one too: start it afresh (\"spawn\" in Python's multiprocessing), or run `hotrow serve`");
+  }
+  auto engine = engine::Engine::Open({.directory = std::string(directory),
+                                      .memory_bytes = options.memory_bytes,
+                                      .durability = options.durability,
+                                      .threads = options.threads,
+                                      .embedded = true});
+  if (engine.ok()) SpareChildrenItsDestructors();
+  return engine;
 }
 
 }  // namespace hotrow::internal
