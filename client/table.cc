@@ -118,28 +118,35 @@ absl::StatusOr<uint64_t> Table::Count(const CallOptions& options) const {
 
 absl::Status Table::Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                          const ScanOptions& options) const {
-  const Columns columns = options.state ? Columns::kFullRow : Columns::kValues;
-  // The call ends before each visit, which may then use or close the store as it likes.
-  const auto read_page = [&](uint64_t first_hash) -> absl::StatusOr<ScanPage> {
-    HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
-    return call.backend().Scan(*info_, columns, first_hash, call.deadline());
-  };
-  std::vector<float> rows;
-  std::vector<float> state;
-  for (std::optional<uint64_t> next_hash = 0; next_hash;) {
-    HOTROW_ASSIGN_OR_RETURN(ScanPage page, read_page(*next_hash));
-    next_hash = page.next_hash;
-    if (page.keys.empty()) continue;
-    if (options.state || info_->spec.dtype != Dtype::kFp32) {
-      rows.resize(page.keys.size() * dim());
-      state.resize(options.state ? page.keys.size() * state_dim() : 0);
-      Unpack(info_->spec, columns, page.keys.size(), page.rows.data(), rows.data(), state.data());
-    } else {
-      rows = std::move(page.rows);
-    }
-    HOTROW_RETURN_IF_ERROR(visit({page.keys, rows, state}));
+  // No call is open during a visit, which may then use or close the store as it likes.
+  for (ScanCursor cursor;;) {
+    HOTROW_ASSIGN_OR_RETURN(const bool more, ScanNext(cursor, options));
+    if (!more) return absl::OkStatus();
+    HOTROW_RETURN_IF_ERROR(visit({cursor.keys, cursor.rows, cursor.state}));
   }
-  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Table::ScanNext(ScanCursor& cursor, const ScanOptions& options) const {
+  const Columns columns = options.state ? Columns::kFullRow : Columns::kValues;
+  while (cursor.position) {
+    HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
+    HOTROW_ASSIGN_OR_RETURN(
+        ScanPage page, call.backend().Scan(*info_, columns, *cursor.position, call.deadline()));
+    cursor.position = page.next_hash;
+    if (page.keys.empty()) continue;
+    cursor.keys = std::move(page.keys);
+    const size_t count = cursor.keys.size();
+    cursor.state.resize(options.state ? count * state_dim() : 0);
+    if (options.state || info_->spec.dtype != Dtype::kFp32) {
+      cursor.rows.resize(count * dim());
+      Unpack(info_->spec, columns, count, page.rows.data(), cursor.rows.data(),
+             cursor.state.data());
+    } else {
+      cursor.rows = std::move(page.rows);
+    }
+    return true;
+  }
+  return false;
 }
 
 absl::StatusOr<Cache> Table::CreateCache(const CacheOptions& options) const {

@@ -35,7 +35,7 @@ int ConnectSocket(const UniqueFd& fd, Endpoint& endpoint, Deadline deadline) {
   if (!fd.valid()) return errno;
   if (connect(fd.get(), endpoint.get(), endpoint.length) != 0 && errno != EINPROGRESS) return errno;
   pollfd event = {fd.get(), POLLOUT};
-  while (poll(&event, 1, deadline.remaining_ms()) <= 0) {
+  while (poll(&event, 1, deadline.next_check().remaining_ms()) <= 0) {
     if (deadline.expired()) return ETIMEDOUT;
   }
   int error = 0;
@@ -58,7 +58,7 @@ absl::StatusOr<std::vector<Endpoint>> ResolveAddress(const Address& address, Dea
   std::packaged_task lookup([address] { return GetEndpoints(address, 0); });
   auto result = lookup.get_future();
   std::thread thread(std::move(lookup));
-  if (result.wait_until(deadline.when()) == std::future_status::ready) {
+  if (deadline.Await(result)) {
     thread.join();
     return result.get();
   }

@@ -49,9 +49,9 @@ class CondVar {
   // Returns false if the deadline has passed.
   bool WaitUntil(Mutex& mutex, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::unique_lock lock(mutex.mutex_, std::adopt_lock);
-    const std::cv_status status = condition_.wait_until(lock, deadline.when());
+    const std::cv_status status = condition_.wait_until(lock, deadline.next_check().when());
     lock.release();
-    return status == std::cv_status::no_timeout;
+    return status == std::cv_status::no_timeout || !deadline.expired();
   }
 
   void NotifyOne() { condition_.notify_one(); }

@@ -200,7 +200,10 @@ void FramedSocket::WaitFor(int16_t events) {
   while (!deadline_.expired()) {
     constexpr int kAskEveryMs = 250;
     const int patience_ms = std::min(deadline_.remaining_ms(), gives_up_ ? kAskEveryMs : INT_MAX);
-    if (poll(&event, 1, patience_ms) > 0) return;
+    const Deadline patience = Deadline::After(std::chrono::milliseconds(patience_ms));
+    do {
+      if (poll(&event, 1, patience.next_check().remaining_ms()) > 0) return;
+    } while (!patience.expired());
     if (gives_up_ && gives_up_()) break;
   }
   throw TTransportException(TTransportException::TIMED_OUT, "the peer did not answer in time");

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_split.h"
 #include "client/train/gloo_network.h"
+#include "client/train/nudger.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -142,6 +143,7 @@ class GlooCommunicator final : public Communicator {
   // By rank, once there has been a transfer with it: a buffer that spans all of memory, so that it
   // serves for every array and an offset is an address.
   std::vector<std::unique_ptr<Window>> windows_;
+  Nudger nudger_;
 };
 
 absl::StatusOr<RankCard> GlooCommunicator::Listen(std::string_view store_host, Deadline deadline) {
@@ -181,7 +183,7 @@ absl::Status GlooCommunicator::Connect(const std::vector<RankCard>& cards, Deadl
   } catch (const std::system_error& error) {
     return Error(absl::StatusCode::kResourceExhausted, "cannot start a thread: {}", error.what());
   }
-  if (connected.wait_until(deadline.when()) == std::future_status::ready) return connected.get();
+  if (deadline.Await(connected)) return connected.get();
   const uint32_t silent = peer;
   if (silent == cards.size()) return connected.get();
   for (uint32_t open = silent; open < cards.size(); ++open) {
@@ -257,18 +259,28 @@ void GlooCommunicator::Post(uint32_t peer, const Transfer& transfer) {
 }
 
 void GlooCommunicator::Await(uint32_t peer, const Transfer& transfer, Deadline deadline) {
+  Window* const window = windows_[peer].get();
+  if (window == nullptr) return;
+  // A wait that times out ends the connection, whereas one that is aborted just returns false.
+  const auto nudging = nudger_.While([window] {
+    window->abortWaitRecv();
+    window->abortWaitSend();
+  });
   const auto await = [&](const auto& wait) {
-    const auto left = [&] { return std::chrono::milliseconds(deadline.remaining_ms()); };
+    const auto until_done = [&] {
+      while (!wait(std::chrono::milliseconds(deadline.remaining_ms()))) {
+        if (deadline.expired()) throw std::runtime_error("interrupted");
+      }
+    };
     try {
-      wait(left());
+      until_done();
     } catch (const std::exception&) {
       // If the transfer was complete before the peer hung up, a second wait succeeds.
-      wait(left());
+      until_done();
     }
   };
-  Window* const window = windows_[peer].get();
-  if (transfer.receive_bytes != 0) await([&](auto timeout) { window->waitRecv(timeout); });
-  if (transfer.send_bytes != 0) await([&](auto timeout) { window->waitSend(timeout); });
+  if (transfer.receive_bytes != 0) await([&](auto timeout) { return window->waitRecv(timeout); });
+  if (transfer.send_bytes != 0) await([&](auto timeout) { return window->waitSend(timeout); });
 }
 
 // Destroying a pair, unlike closing it, lets the kernel deliver what has been sent.

@@ -8,7 +8,7 @@ namespace {
 using PipelineClock = Deadline::Clock;
 
 absl::Status AwaitJob(const std::shared_future<absl::Status>& job, Deadline deadline) {
-  if (job.wait_until(deadline.when()) == std::future_status::ready) return job.get();
+  if (deadline.Await(job)) return job.get();
   return absl::DeadlineExceededError(
       "the deadline passed while waiting for the store to give or take rows");
 }

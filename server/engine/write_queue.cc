@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/status.h"
+#include "hotrow/interrupt.h"
 #include "server/engine/group_limits.h"
 #include "server/engine/record_builder.h"
 #include "server/engine/write_computer.h"
@@ -25,6 +26,7 @@ absl::Status WriteQueue::Write(PreparedWrite& write, Deadline deadline) {
   self.status = committer_.MakeRoom(deadline);
   size_t served = 1;
   if (self.status.ok()) {
+    const InterruptScope uninterrupted(nullptr);  // The group has other callers' writes.
     const std::vector<Waiter*> group = TakeGroup();
     CommitGroup(group);
     served = group.size();

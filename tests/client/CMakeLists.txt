@@ -7,6 +7,7 @@ hotrow_test(client_test
     dtypes_test.cc
     fill_guard_test.cc
     gloo_test.cc
+    interrupt_test.cc
     jobs_test.cc
     late_writes_test.cc
     memory_test.cc

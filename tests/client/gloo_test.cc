@@ -10,6 +10,7 @@
 #include "client/train/gloo_communicator.h"
 #include "client/train/gloo_network.h"
 #include "common/status.h"
+#include "hotrow/interrupt.h"
 #include "tests/support/status_matchers.h"
 
 namespace hotrow::test {
@@ -131,6 +132,32 @@ TEST_F(GlooTest, AStalledRankIsNamedAtTheDeadline) {
     std::string in(8, '\0');
     EXPECT_TRUE(Fails(Swap(link, rank, "", in, Deadline::After(std::chrono::milliseconds(200))),
                       absl::StatusCode::kDeadlineExceeded, "waiting for rank 1"));
+    failed.count_down();
+  });
+}
+
+TEST_F(GlooTest, ALongWaitSurvivesQuestionsAboutAnInterruptAndEndsAtOne) {
+  std::latch asked_twice(1);
+  std::latch failed(1);
+  RunRanks(2, [&](uint32_t rank, Link link) {
+    ASSERT_OK(link.status());
+    std::string in(rank == 0 ? 4 : 0, '\0');
+    if (rank == 1) {
+      asked_twice.wait();
+      EXPECT_OK(Swap(link, rank, "late", in, Within(3600)));
+      return failed.wait();
+    }
+    int questions = 0;
+    bool stop = false;
+    const InterruptScope scope([&] {
+      if (++questions == 2) asked_twice.count_down();
+      return stop;
+    });
+    EXPECT_OK(Swap(link, rank, "", in, Within(3600)));
+    EXPECT_EQ(in, "late");
+    stop = true;
+    EXPECT_TRUE(Fails(Swap(link, rank, "", in, Within(3600)), absl::StatusCode::kDeadlineExceeded,
+                      "waiting for rank 1"));
     failed.count_down();
   });
 }

@@ -10,6 +10,7 @@
 #include "client/cuda/train/nccl_api.h"
 #include "client/cuda/train/stream_call.h"
 #include "common/status.h"
+#include "hotrow/interrupt.h"
 
 namespace hotrow::gpu::train {
 namespace {
@@ -136,6 +137,7 @@ class NcclCommunicator final : public internal::Communicator {
   }
 
   void Abort() {
+    const InterruptScope uninterrupted(nullptr);
     Release(nccl_.comm_abort);
     const Deadline deadline = Deadline::After(kAbortTime);
     // Until the abort is over, NCCL may yet put a group on the stream.

@@ -8,6 +8,7 @@
 #include "hotrow/cluster.h"
 #include "hotrow/cluster_status.h"
 #include "hotrow/durability.h"
+#include "hotrow/interrupt.h"
 #include "hotrow/key.h"
 #include "hotrow/lease.h"
 #include "hotrow/size.h"

@@ -39,6 +39,16 @@ struct ScanBatch {
   std::span<const float> state;
 };
 
+// A scan that its caller drives. See Table::ScanNext.
+struct ScanCursor {
+  // The last batch, which the caller may move away.
+  std::vector<Key> keys;
+  std::vector<float> rows;
+  std::vector<float> state;
+
+  std::optional<uint64_t> position = 0;  // Unset at the end.
+};
+
 // One embedding table of a Store.
 //
 // `rows` and `gradients` hold dim() floats per key, and `state` holds state_dim(), row after row,
@@ -89,6 +99,10 @@ class Table {
   // A row that exists throughout is visited exactly once, whatever is written meanwhile.
   absl::Status Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                     const ScanOptions& options = {}) const;
+
+  // Puts the next batch of such a scan in `cursor`, or returns false if there is none. A call that
+  // fails can be repeated.
+  absl::StatusOr<bool> ScanNext(ScanCursor& cursor, const ScanOptions& options = {}) const;
 
   absl::StatusOr<Cache> CreateCache(const CacheOptions& options = {}) const;
 
