@@ -1,4 +1,17 @@
-# Third-party libraries, all from the distribution. scripts/lib/setup.sh names their packages.
+# Third-party libraries, all from the distribution.
+
+# Whoever builds through pip has run no script that installs them, and sees only this output.
+find_program(THRIFT_COMPILER thrift)
+# RocksDB's own pkg-config and CMake files ask for its compression libraries' development files,
+# which a dynamic link does not need.
+find_library(ROCKSDB_LIBRARY rocksdb)
+find_library(GLOO_LIBRARY gloo)
+if(NOT THRIFT_COMPILER OR NOT ROCKSDB_LIBRARY OR NOT GLOO_LIBRARY)
+  file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/debian-packages.txt packages)
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "hotrow needs Thrift, RocksDB, Gloo and other libraries. "
+                      "On Debian or Ubuntu:\n  sudo apt-get install ${packages}")
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -8,12 +21,6 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
-find_program(THRIFT_COMPILER thrift REQUIRED)
-
-# RocksDB's own pkg-config and CMake files ask for its compression libraries' development files,
-# which a dynamic link does not need.
-find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
-find_library(GLOO_LIBRARY gloo REQUIRED)
 
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl>=7.80)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)

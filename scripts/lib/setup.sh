@@ -3,12 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
-build_packages=(
-  g++ cmake ninja-build ccache pkg-config
-  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libhwy-dev
-  librocksdb-dev libspdlog-dev libthrift-dev libtomlplusplus-dev liburing-dev libxxhash-dev
-  nlohmann-json3-dev thrift-compiler
-)
+mapfile -t build_packages <"$root/cmake/debian-packages.txt"
 # shellcheck disable=SC2034  # Used by the scripts that source this file.
 test_packages=(libboost-context-dev libgmock-dev libgtest-dev)
 
@@ -66,6 +61,25 @@ need_etcd() {
     rm -rf "$work"
   fi
   export PATH=$peers/bin:$PATH
+}
+
+# need_python: makes build/venv, with torch and the tools, unless it is up to date. It takes 6 GB.
+need_python() {
+  local venv=$root/build/venv requirements=$root/tests/python/requirements.txt
+  python=$venv/bin/python
+  # shellcheck disable=SC2034  # Used by the scripts that source this file.
+  python_options=(-DHOTROW_PYTHON=ON "-DPython_EXECUTABLE=$python")
+  ! cmp -s "$requirements" "$venv/requirements.txt" || return 0
+  need_python_headers
+  say "Installing torch and the Python tools into build/venv/"
+  python3 -m venv "$venv"
+  "$python" -m pip install -q --no-compile -r "$requirements" >&2
+  cp "$requirements" "$venv/"
+}
+
+need_python_headers() {
+  python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+    2>/dev/null || install_packages python3-dev python3-venv
 }
 
 # configure DIR [CMAKE_OPTION...]: prepares the build folder DIR, relative to the repository.

@@ -1,0 +1,49 @@
+"""A parameter server for embedding tables that are too large for a GPU.
+
+Start at `hotrow.open`. The modules for PyTorch are in `hotrow.torch`.
+"""
+
+from hotrow import _native
+from hotrow._cache import Cache
+from hotrow._cluster import Cluster
+from hotrow._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
+from hotrow._inputs import Bags
+from hotrow._keys import hash_keys
+from hotrow._store import Store, open
+from hotrow._table import Table
+from hotrow._trainer import Batch, Trainer
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "AlreadyExistsError",
+    "Bags",
+    "Batch",
+    "Cache",
+    "Cluster",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "ResourceExhaustedError",
+    "Store",
+    "Table",
+    "Trainer",
+    "UnavailableError",
+    "hash_keys",
+    "open",
+]

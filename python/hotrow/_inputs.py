@@ -1,0 +1,89 @@
+"""What caches and trainers look up: keys, or bags of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from hotrow._arrays import ArrayLike, Place, Shape, check_shape
+from hotrow._errors import InvalidArgumentError
+from hotrow._native import Array
+
+#: A table's name, a pooling, and the keys, offsets and weights.
+NativeFeature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
+#: Keys or `Bags` by table, or pairs of a table and those, which may name a table many times.
+Inputs: TypeAlias = Mapping[str, ArrayLike] | Iterable[tuple[str, ArrayLike]]
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Keys whose rows are pooled, bag by bag. An empty bag gives zeros.
+
+    Attributes:
+        keys: The keys of all bags, one after the other.
+        offsets: Where each bag starts, from 0. The last one has the rest of the keys.
+        mode: How a bag's rows are combined.
+        weights: With "sum", a factor for each key.
+    """
+
+    keys: ArrayLike
+    offsets: ArrayLike
+    mode: Literal["sum", "mean"] = "sum"
+    weights: ArrayLike | None = None
+
+
+class Input:
+    """One table's keys or bags, ready for the library, and the shape of their rows."""
+
+    __slots__ = ("dim", "feature", "keys", "leading")
+
+    def __init__(self, table: str, value: ArrayLike, dims: Mapping[str, int], place: Place) -> None:
+        if not isinstance(table, str) or table not in dims:
+            raise InvalidArgumentError(f"{table!r} is not one of the tables {sorted(dims)[:20]}")
+        self.dim = dims[table]
+        self.keys = value.keys if isinstance(value, Bags) else value
+        keys = place.integers(self.keys)
+        self.feature: NativeFeature = (table, "none", keys, None, None)
+        self.leading: Shape = keys.shape
+        if isinstance(value, Bags):
+            offsets = place.integers(value.offsets, "offsets")
+            if len(offsets.shape) != 1:
+                raise InvalidArgumentError(f"offsets must be 1-D, but have shape {offsets.shape}")
+            weights = None if value.weights is None else place.floats(value.weights, "weights")
+            if weights is not None and weights.size != keys.size:
+                raise InvalidArgumentError(
+                    f"there are {keys.size} keys, but {weights.size} weights"
+                )
+            self.feature = (table, value.mode, keys, offsets, weights)
+            self.leading = offsets.shape
+
+    def new_rows(self, place: Place) -> ArrayLike:
+        """Room for its rows."""
+        return place.empty((*self.leading, self.dim), "float32", self.keys)
+
+    def checked(self, array: Array, name: str) -> Array:
+        """`array`, if it has the shape of its rows."""
+        check_shape(array, name, self.leading, self.dim, f'table "{self.feature[0]}" has dim')
+        return array
+
+
+def inputs_of(inputs: Inputs, dims: Mapping[str, int], place: Place) -> list[Input]:
+    """Each of `inputs`, in order."""
+    pairs = inputs.items() if isinstance(inputs, Mapping) else inputs
+    listed = list(pairs) if isinstance(pairs, Iterable) else [pairs]
+    if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in listed):
+        raise InvalidArgumentError("give a dict of keys by table, or a list of (table, keys)")
+    return [Input(table, value, dims, place) for table, value in listed]
+
+
+def in_order_of(arrays: ArrayLike, inputs: list[Input], name: str) -> list[ArrayLike]:
+    """One array for each of `inputs`, from a dict by table or a list."""
+    tables = [each.feature[0] for each in inputs]
+    if isinstance(arrays, Mapping) and len(arrays) == len(tables) and set(arrays) == set(tables):
+        return [arrays[table] for table in tables]
+    if isinstance(arrays, (list, tuple)) and len(arrays) == len(tables):
+        return list(arrays)
+    raise InvalidArgumentError(
+        f"{name} must be a dict or a list with an array for each of {tables}"
+    )

@@ -1,0 +1,203 @@
+"""Training through a worker's cache, for any framework. `hotrow.torch` wraps it for PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any
+
+from hotrow import _native
+from hotrow._arrays import ArrayLike, Place, deliver
+from hotrow._errors import InvalidArgumentError
+from hotrow._inputs import Input, Inputs, in_order_of, inputs_of
+
+
+class Batch:
+    """Inputs on their way through a `Trainer`. Their rows stay cached for as long as this lives."""
+
+    def __init__(self, native: _native.Batch, inputs: list[Input], by_table: bool) -> None:
+        self._native = native
+        self._inputs = inputs
+        self._by_table = by_table
+
+
+class Trainer:
+    """Trains tables of any size through a cache, alone or as one rank of a synchronous job.
+
+    `Store.trainer` makes one. All calls but `prefetch` and `stats` are collective: every rank makes
+    them in the same order. Arrays, `timeout` and `stream` are as for `Cache.lookup`.
+
+    Attributes:
+        device: "cpu" or "cuda:N".
+        rank: This process's, from 0.
+        world_size: The number of ranks.
+    """
+
+    def __init__(self, store: object, native: _native.Trainer, dims: dict[str, int]) -> None:
+        self._store = store  # For as long as that lives, it closes its trainers at exit.
+        self._native = native
+        self._dims = dims
+        self.device: str = native.stats()["device"]
+        self.rank = native.rank
+        self.world_size = native.world_size
+
+    def __repr__(self) -> str:
+        return f"<hotrow.Trainer, rank {self.rank} of {self.world_size}, on {self.device}>"
+
+    def __enter__(self) -> Trainer:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def prefetch(self, inputs: Inputs, *, stream: int | None = None) -> Batch:
+        """Copies the inputs and starts to fetch their rows.
+
+        Call it for coming batches before the `forward` of the current one.
+
+        Args:
+            inputs: A dict of keys or `Bags` by table, or a list of pairs of those. Rows and
+                gradients are then a dict or a list likewise.
+            stream: The cudaStream_t to work on.
+        """
+        place = Place(self.device, stream)
+        ready = inputs_of(inputs, self._dims, place)
+        native = self._native.prefetch([each.feature for each in ready], place.stream)
+        return Batch(native, ready, isinstance(inputs, Mapping))
+
+    def forward(
+        self,
+        batch: Batch,
+        *,
+        out: ArrayLike | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> Any:
+        """Returns the batch's rows as of the last step. The first takes the write lease."""
+        return self._rows(self._native.forward, batch, out, timeout, stream)
+
+    def evaluate(
+        self,
+        batch: Batch,
+        *,
+        out: ArrayLike | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> Any:
+        """As `forward`, but it takes no lease, and `backward` cannot follow."""
+        return self._rows(self._native.evaluate, batch, out, timeout, stream)
+
+    def backward(
+        self,
+        batch: Batch,
+        gradients: ArrayLike,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Copies the gradients of a `forward`'s rows, for the next step."""
+        place = Place(self.device, stream)
+        inputs = _checked(batch)._inputs
+        arrays = [
+            each.checked(place.floats(array, "gradients"), "gradients")
+            for each, array in zip(inputs, in_order_of(gradients, inputs, "gradients"), strict=True)
+        ]
+        self._native.backward(batch._native, arrays, timeout, place.stream)
+
+    def step(
+        self,
+        lr: float | Mapping[str, float] | None = None,
+        *,
+        loss_scale: float | None = None,
+        skip: bool = False,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> bool:
+        """Takes one optimizer step on each row that has a gradient. Returns false if skipped.
+
+        Args:
+            lr: For this step only, for all tables or by table. None: each table's own.
+            loss_scale: Gradients are divided by this, and a NaN or an infinity in one, on any rank,
+                makes all skip the step. Without it such a gradient is an error.
+            skip: True on any rank makes all discard their gradients.
+            timeout: In seconds. None: the trainer's.
+            stream: The cudaStream_t to work on.
+        """
+        one, by_table = (None, dict(lr)) if isinstance(lr, Mapping) else (lr, {})
+        on = Place(self.device, stream).stream
+        return self._native.step(one, by_table, loss_scale, bool(skip), timeout, on)
+
+    def all_reduce(
+        self, values: ArrayLike, *, timeout: float | None = None, stream: int | None = None
+    ) -> None:
+        """Replaces float32 `values` with their mean over the ranks, or sum, like gradients."""
+        place = Place(self.device, stream)
+        self._native.all_reduce(place.output(values, "values"), timeout, place.stream)
+
+    def join(
+        self,
+        dense_weights: ArrayLike | None = None,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """For a rank with no more batches: takes part in the others' calls until all have joined.
+
+        Then float32 `dense_weights` become those of a rank that joined last.
+        """
+        place = Place(self.device, stream)
+        weights = None if dense_weights is None else place.output(dense_weights, "dense_weights")
+        self._native.join(weights, timeout, place.stream)
+
+    def flush(self, *, timeout: float | None = None) -> None:
+        """Returns when the store holds every step of every rank, safe from power loss."""
+        self._native.flush(timeout)
+
+    def release(self, *, timeout: float | None = None) -> None:
+        """Flushes and gives up the write lease until the next `forward`."""
+        self._native.release(timeout)
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """Flushes, gives up the write lease and makes later calls fail."""
+        self._native.close(timeout)
+
+    def stats(self) -> dict[str, Any]:
+        """This rank's `steps`, `hits`, `misses`, `rows`, seconds `waiting` for rows, and more."""
+        return self._native.stats()
+
+    def _rows(
+        self,
+        call: Callable[[_native.Batch, list[_native.Array], object, object], None],
+        batch: Batch,
+        out: ArrayLike | None,
+        timeout: float | None,
+        stream: int | None,
+    ) -> Any:
+        place = Place(self.device, stream)
+        inputs = _checked(batch)._inputs
+        rows = (
+            [each.new_rows(place) for each in inputs]
+            if out is None
+            else in_order_of(out, inputs, "out")
+        )
+        pairs = list(zip(inputs, rows, strict=True))
+        targets = [each.checked(place.output(array), "out") for each, array in pairs]
+        call(batch._native, targets, timeout, place.stream)
+        if out is None:
+            rows = [deliver(array, each.keys) for each, array in pairs]
+        if not batch._by_table:
+            return rows
+        return {each.feature[0]: array for each, array in zip(inputs, rows, strict=True)}
+
+
+def _checked(batch: object) -> Batch:
+    if not isinstance(batch, Batch):
+        raise InvalidArgumentError(
+            f"batch is a {type(batch).__name__}, but must come from prefetch"
+        )
+    return batch

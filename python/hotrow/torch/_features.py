@@ -1,0 +1,197 @@
+"""A module's input in one form, whatever form the user gave it in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from hotrow._arrays import ArrayLike, Place, check_integer_tensor, host_integers
+from hotrow._errors import InvalidArgumentError
+from hotrow._inputs import NativeFeature
+
+
+def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
+    """`value` as an int64 tensor with the same bits."""
+    if not isinstance(value, torch.Tensor):
+        array = host_integers(value, name).view(np.int64)
+        return torch.from_numpy(array if array.flags.writeable else array.copy())
+    if value.dtype == torch.int64:
+        return value
+    check_integer_tensor(value, name)
+    return value.view(torch.int64) if value.dtype == torch.uint64 else value.long()
+
+
+def check_offsets(offsets: torch.Tensor, keys: int) -> None:
+    """For offsets that torch will use, which does not check them all. It waits for their GPU."""
+    bounds = torch.cat([offsets.cpu(), torch.tensor([keys])])
+    if bounds[0] != 0 or (bounds.diff() < 0).any():
+        raise InvalidArgumentError(
+            f"offsets must start at 0, never fall, and not exceed the {keys} keys"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Any number of features, with their keys, offsets and weights each in one flat tensor.
+
+    Attributes:
+        tables: Each feature's, or None for one that is passed over.
+        modes: Each feature's pooling: "none", "sum", "mean" or "max".
+        keys: int64.
+        key_counts: How many of them each feature has.
+        offsets: int64, and from 0 for each feature. None if nothing is pooled.
+        bag_counts: How many of them each feature has.
+        weights: A factor for each key, if any.
+    """
+
+    tables: list[str | None]
+    modes: list[str]
+    keys: torch.Tensor
+    key_counts: list[int]
+    offsets: torch.Tensor | None
+    bag_counts: list[int]
+    weights: torch.Tensor | None = None
+
+    @staticmethod
+    def unpooled(table: str, keys: torch.Tensor) -> Features:
+        """One feature with a row for each key."""
+        return Features([table], ["none"], keys.reshape(-1), [keys.numel()], None, [0])
+
+    def row_count(self, index: int) -> int:
+        """The rows that a feature gets."""
+        return (self.key_counts if self.modes[index] == "none" else self.bag_counts)[index]
+
+    def for_library(self) -> Features:
+        """These, or if the library cannot pool them, their keys alone. `pool` then does that."""
+        learns_weights = (
+            self.weights is not None and self.weights.requires_grad and torch.is_grad_enabled()
+        )
+        if not learns_weights and "max" not in self.modes:
+            return self
+        return replace(self, modes=["none"] * len(self.modes), offsets=None, weights=None)
+
+    def pool(self, rows: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Pools each feature's rows with torch's own operators."""
+        assert self.offsets is not None
+        offsets = self.offsets.split_with_sizes(self.bag_counts)
+        weights = None if self.weights is None else self.weights.split_with_sizes(self.key_counts)
+        pooled = dict(rows)
+        for index, own in rows.items():
+            if self.modes[index] == "none":
+                continue
+            check_offsets(offsets[index], len(own))
+            pooled[index] = F.embedding_bag(
+                torch.arange(len(own), device=own.device),
+                own,
+                offsets[index].to(own.device),
+                mode=self.modes[index],
+                per_sample_weights=None if weights is None else weights[index].to(own),
+            )
+        return pooled
+
+    def native(self, chosen: list[int], place: Place, where: torch.device) -> list[NativeFeature]:
+        """The chosen features for the library, which will put their rows in memory of `where`."""
+        nothing = [None] * len(self.tables)
+        # The library reads offsets on a GPU only for rows that stay there.
+        own_offsets = (
+            self.offsets.cpu() if self.offsets is not None and where.type == "cpu" else self.offsets
+        )
+        keys = place.integers(self.keys).split(self.key_counts)
+        offsets = (
+            nothing
+            if own_offsets is None
+            else place.integers(own_offsets, "offsets").split(self.bag_counts)
+        )
+        weights = (
+            nothing
+            if self.weights is None
+            else place.floats(self.weights, "weights").split(self.key_counts)
+        )
+        return [
+            (self.tables[i] or "", "none", keys[i], None, None)
+            if self.modes[i] == "none"
+            else (self.tables[i] or "", self.modes[i], keys[i], offsets[i], weights[i])
+            for i in chosen
+        ]
+
+    def copy(self) -> Features:
+        """One that the user cannot change."""
+        offsets = None if self.offsets is None else self.offsets.clone()
+        weights = None if self.weights is None else self.weights.detach().clone()
+        return replace(self, keys=self.keys.clone(), offsets=offsets, weights=weights)
+
+    def has_keys_of(self, other: Features) -> bool:
+        """Whether the keys are equal, however they are pooled."""
+        return _equal(self.keys, other.keys)
+
+    def is_pooled_as(self, other: Features) -> bool:
+        """Whether all but the keys is equal."""
+        return (
+            (self.tables, self.modes, self.key_counts)
+            == (other.tables, other.modes, other.key_counts)
+            and (self.offsets is None or self.bag_counts == other.bag_counts)
+            and _equal(self.offsets, other.offsets)
+            and _equal(self.weights, other.weights)
+        )
+
+
+def _equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(a.to(b.device), b)
+
+
+def bags_of(
+    table: str,
+    mode: str,
+    keys: ArrayLike,
+    offsets: ArrayLike | None,
+    weights: ArrayLike | None,
+    include_last_offset: bool = False,
+) -> Features:
+    """One pooled feature, from the arguments of `torch.nn.EmbeddingBag.forward`."""
+    keys = integer_tensor(keys, "keys")
+    if weights is not None:
+        weights = torch.as_tensor(weights)
+        if mode != "sum":
+            raise InvalidArgumentError(f'per_sample_weights need mode "sum", but it is "{mode}"')
+        if weights.shape != keys.shape:
+            raise InvalidArgumentError(
+                f"the keys have shape {tuple(keys.shape)}, but their weights {tuple(weights.shape)}"
+            )
+        weights = weights.reshape(-1)
+    if keys.dim() == 2 and offsets is None:
+        starts = torch.arange(len(keys), device=keys.device) * keys.shape[1]
+        keys = keys.reshape(-1)
+    elif keys.dim() == 1 and offsets is not None:
+        starts = integer_tensor(offsets, "offsets")
+        if starts.dim() != 1:
+            raise InvalidArgumentError(f"offsets must be 1-D, but have shape {tuple(starts.shape)}")
+        if include_last_offset:
+            if len(starts) == 0 or (starts.is_cpu and starts[-1] != len(keys)):
+                raise InvalidArgumentError(
+                    f"with include_last_offset, offsets must end at the {len(keys)} keys"
+                )
+            starts = starts[:-1]
+    else:
+        raise InvalidArgumentError(
+            "give 1-D keys with offsets, or 2-D keys with a bag in each row and no offsets; these "
+            f"are {keys.dim()}-D, {'without' if offsets is None else 'with'} offsets"
+        )
+    return Features([table], [mode], keys, [len(keys)], starts, [len(starts)], weights)
+
+
+def without_key(bags: Features, key: int) -> Features:
+    """The one feature of `bags`, less every use of `key`."""
+    assert bags.offsets is not None
+    check_offsets(bags.offsets, len(bags.keys))
+    kept = bags.keys != key
+    kept_before = F.pad(kept.cumsum(0), (1, 0))
+    keys = bags.keys[kept]
+    weights = None if bags.weights is None else bags.weights[kept]
+    return replace(
+        bags, keys=keys, key_counts=[len(keys)], offsets=kept_before[bags.offsets], weights=weights
+    )

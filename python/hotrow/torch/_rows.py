@@ -1,0 +1,226 @@
+"""Where a module's rows come from: a trainer once it has trained, and otherwise a serving cache."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from hotrow import _native
+from hotrow._arrays import Place
+from hotrow._cache import Cache
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
+from hotrow._store import Store
+from hotrow._table import Table
+from hotrow.torch._ahead import Lookahead
+from hotrow.torch._features import Features
+from hotrow.torch._options import FOR_CACHE, FOR_TRAINER, Options, check_names
+from hotrow.torch._training import Training
+
+_CPU = torch.device("cpu")
+_LEAST_CACHE_BYTES = 64 << 10
+
+# A table has one writer, so modules of the same table must share it.
+_trainings: weakref.WeakKeyDictionary[Store, weakref.WeakValueDictionary[str, Training]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class Rows:
+    """The tables of one module. The trainer and the cache are made when first needed.
+
+    Attributes:
+        tables: By name.
+        trained: The names of those that learn.
+    """
+
+    def __init__(self, tables: Sequence[Table], options: Options) -> None:
+        check_names(options)
+        for table in tables:
+            if not isinstance(table, Table):
+                raise InvalidArgumentError(
+                    f"a module takes a hotrow.Table, from store.create_table(), not {table!r:.60}"
+                )
+            if table.store.target != tables[0].store.target:
+                raise InvalidArgumentError(
+                    f"a module's tables must be in one store, "
+                    f"not in {tables[0].store.target} and {table.store.target}"
+                )
+        self._store = tables[0].store
+        self._options: dict[str, Any] = dict(options)
+        self._bytes = _native.bytes_of(options.get("cache_size", "256MiB"), "cache_size")
+        self.device = str(options.get("device", "auto"))
+        self.tables = {table.name: table for table in tables}
+        frozen = options.get("freeze", False)
+        self.trained = {
+            name for name, t in self.tables.items() if t.info["optimizer"] and not frozen
+        }
+        self._training: Training | None = None
+        self._ahead = Lookahead()
+        self._cache: Cache | None = None
+        self._cache_lock = threading.Lock()
+
+    def __reduce__(self) -> NoReturn:
+        raise FailedPreconditionError(
+            "a hotrow module cannot be pickled or copied, as its rows are in the store: save the "
+            "model's state_dict(), and make the module again from its tables"
+        )
+
+    @property
+    def training(self) -> Training | None:
+        """The job that the module is part of, if any."""
+        return None if self._training is None or self._training.closed else self._training
+
+    def prefetch(
+        self, features: Features, keys_only: bool, train: bool, result: torch.device
+    ) -> None:
+        """Starts to fetch rows for a coming `lookup`, if that will be through a trainer."""
+        training = self._job(train, result)
+        if training is not None:
+            self._ahead.add(features.for_library(), keys_only, self._starter(training, result))
+
+    def lookup(
+        self, features: Features, train: bool, result: torch.device
+    ) -> dict[int, torch.Tensor]:
+        """The rows of each feature that has a table, by its index, on the device `result`."""
+        training = self._job(train, result)
+        plain = features.for_library()
+        rows = {} if training is None else self._from_trainer(training, plain, train, result)
+        rest = [i for i, table in enumerate(plain.tables) if table is not None and i not in rows]
+        if rest:
+            rows |= self._from_cache(self._serving_cache(result), plain, rest, result)
+        return rows if plain is features else features.pool(rows)
+
+    def stats(self) -> dict[str, Any]:
+        """The trainer's, or else the cache's, or else nothing."""
+        if self.training is not None:
+            return self.training.trainer.stats()
+        return {} if self._cache is None else self._cache.stats()
+
+    def close(self) -> None:
+        """Ends the job, and frees the memory."""
+        if self.training is not None:
+            self.training.close()
+        self._training = self._cache = None
+        self._ahead = Lookahead()
+
+    def _from_trainer(
+        self, training: Training, features: Features, train: bool, result: torch.device
+    ) -> dict[int, torch.Tensor]:
+        trainer = training.trainer
+        batch = self._ahead.take(features, self._starter(training, result))
+        chosen = self._trained_among(features)
+        place = Place(trainer.device)
+        rows = self._new_rows(features, chosen, _memory_for(trainer.device, result))
+        call = trainer._native.forward if train else trainer._native.evaluate
+        call(batch, [place.output(tensor) for tensor in rows], None, place.stream)
+        return dict(
+            zip(chosen, _moved(training.track(batch, rows) if train else rows, result), strict=True)
+        )
+
+    def _from_cache(
+        self, cache: Cache, features: Features, chosen: list[int], result: torch.device
+    ) -> dict[int, torch.Tensor]:
+        place = Place(cache.device)
+        where = _memory_for(cache.device, result)
+        rows = self._new_rows(features, chosen, where)
+        targets = [place.output(tensor) for tensor in rows]
+        inputs = features.native(chosen, place, where)
+        timeout = self._options.get("timeout")
+        cache._native.lookup(inputs, targets, [], "initial", "fetch", timeout, place.stream)
+        return dict(zip(chosen, _moved(rows, result), strict=True))
+
+    def _trained_among(self, features: Features) -> list[int]:
+        return [index for index, table in enumerate(features.tables) if table in self.trained]
+
+    def _new_rows(
+        self, features: Features, chosen: list[int], where: torch.device
+    ) -> list[torch.Tensor]:
+        shapes = (
+            (features.row_count(i), self.tables[features.tables[i] or ""].dim) for i in chosen
+        )
+        return [torch.empty(shape, dtype=torch.float32, device=where) for shape in shapes]
+
+    def _starter(
+        self, training: Training, result: torch.device
+    ) -> Callable[[Features], _native.Batch]:
+        trainer = training.trainer
+
+        def start(features: Features) -> _native.Batch:
+            place = Place(trainer.device)
+            where = _memory_for(trainer.device, result)
+            inputs = features.native(self._trained_among(features), place, where)
+            return trainer._native.prefetch(inputs, place.stream)
+
+        return start
+
+    def _share_of_budget(self, tables: int) -> int:
+        share = self._bytes * tables // len(self.tables)
+        return max(share, min(self._bytes, _LEAST_CACHE_BYTES))
+
+    def _job(self, train: bool, result: torch.device) -> Training | None:
+        if self.training is None and train and self.trained:
+            self._cache = None
+            self._ahead = Lookahead()
+            self._training = self._shared_job() or self._new_job(result)
+        return self.training
+
+    def _shared_job(self) -> Training | None:
+        known = _trainings.get(self._store) or weakref.WeakValueDictionary()
+        jobs = {name: job for name in self.trained if (job := known.get(name)) and not job.closed}
+        if not jobs:
+            return None
+        if len(jobs) == len(self.trained) and len(set(jobs.values())) == 1:
+            return next(iter(jobs.values()))
+        raise FailedPreconditionError(
+            f'table "{min(jobs)}" is being trained by another module, which lacks some of this '
+            "one's tables: close() that one, or put the features of both in one "
+            "EmbeddingBagCollection"
+        )
+
+    def _new_job(self, result: torch.device) -> Training:
+        options: dict[str, Any] = {"threads": torch.get_num_threads()}
+        if dist.is_available() and dist.is_initialized() and "world_size" not in self._options:
+            options |= {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
+        options |= {name: self._options[name] for name in FOR_TRAINER if name in self._options}
+        tables = [self.tables[name] for name in sorted(self.trained)]
+        with _as_current(result):
+            trainer = self._store.trainer(
+                tables, self._share_of_budget(len(tables)), device=self.device, **options
+            )
+        training = Training(trainer)
+        known = _trainings.setdefault(self._store, weakref.WeakValueDictionary())
+        known.update(dict.fromkeys(self.trained, training))
+        return training
+
+    def _serving_cache(self, result: torch.device) -> Cache:
+        elsewhere = self.trained if self.training is not None else set()
+        with self._cache_lock:
+            if self._cache is None or len(self._cache._dims) != len(self.tables) - len(elsewhere):
+                self._cache = None
+                tables = [table for name, table in self.tables.items() if name not in elsewhere]
+                options = {name: self._options[name] for name in FOR_CACHE if name in self._options}
+                with _as_current(result):
+                    self._cache = self._store.cache(
+                        tables, self._share_of_budget(len(tables)), device=self.device, **options
+                    )
+            return self._cache
+
+
+def _as_current(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Makes "auto" and "cuda" choose the GPU that the results are for."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+
+
+def _memory_for(library: str, result: torch.device) -> torch.device:
+    """Where a cache on `library` is to write rows that end up on `result`."""
+    return torch.device(library) if result.type == "cuda" else _CPU
+
+
+def _moved(rows: Sequence[torch.Tensor], result: torch.device) -> Sequence[torch.Tensor]:
+    return rows if not rows or rows[0].device == result else [tensor.to(result) for tensor in rows]

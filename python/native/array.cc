@@ -1,0 +1,111 @@
+#include "python/native/array.h"
+
+#include <fmt/core.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "hotrow/key.h"
+#include "python/native/arguments.h"
+#include "python/native/bindings.h"
+
+namespace hotrow::python {
+namespace {
+
+template <typename... Constraints>
+nb::ndarray<nb::ro> Import(nb::handle source) {
+  nb::ndarray<nb::c_contig, Constraints...> array;
+  nb::try_cast(source, array, /*convert=*/false);
+  return nb::ndarray<nb::ro>(array);
+}
+
+// Signed and unsigned spellings of the same bits are the same key.
+nb::dlpack::dtype Signed(nb::dlpack::dtype dtype) {
+  return dtype == nb::dtype<uint64_t>() ? nb::dtype<int64_t>() : dtype;
+}
+
+nb::object HashKeys(const nb::list& texts) {
+  std::vector<Key> keys;
+  keys.reserve(texts.size());
+  for (const nb::handle text : texts) {
+    if (nb::isinstance<nb::bytes>(text)) {
+      const auto bytes = nb::borrow<nb::bytes>(text);
+      keys.push_back(TextKey({bytes.c_str(), bytes.size()}));
+      continue;
+    }
+    Py_ssize_t size = 0;
+    const char* const utf8 = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+    if (utf8 == nullptr) {
+      PyErr_Clear();
+      RefuseArgument(text, fmt::format("text key {}", keys.size()), "bytes or a valid string");
+    }
+    keys.push_back(TextKey({utf8, static_cast<size_t>(size)}));
+  }
+  const size_t count = keys.size();
+  return ToNumPy<int64_t>(std::move(keys), {count});
+}
+
+}  // namespace
+
+Array::Array(nb::handle source, std::string name, bool writable)
+    : whole_(writable ? Import<>(source) : Import<nb::ro>(source)),
+      name_(std::move(name)),
+      writable_(writable) {
+  if (!whole_.is_valid()) {
+    RaiseInvalid(
+        fmt::format("{} must be a {}C-contiguous array", name_, writable ? "writable, " : ""));
+  }
+  size_ = whole_.size();
+  const int device = whole_.device_type();
+  if (!on_gpu() && device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
+    RaiseInvalid(fmt::format("{} must be in host or CUDA memory", name_));
+  }
+}
+
+nb::tuple Array::shape() const {
+  nb::list sizes;
+  for (size_t axis = 0; axis < whole_.ndim(); ++axis) sizes.append(whole_.shape(axis));
+  return nb::tuple(sizes);
+}
+
+std::vector<Array> Array::Split(const std::vector<size_t>& sizes) const {
+  std::vector<Array> parts(sizes.size(), *this);
+  size_t taken = 0;
+  for (size_t i = 0; i < sizes.size(); taken += sizes[i++]) {
+    if (sizes[i] > size_ - taken) break;
+    parts[i].first_ += taken;
+    parts[i].size_ = sizes[i];
+    if (i + 1 == sizes.size() && taken + sizes[i] == size_) return parts;
+  }
+  RaiseInvalid(
+      fmt::format("there are {} {}, but the lengths add up to another number", size_, name_));
+}
+
+void Array::CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) const {
+  const bool is_flags = dtype == nb::dtype<uint8_t>() && whole_.dtype() == nb::dtype<bool>();
+  if (Signed(whole_.dtype()) != Signed(dtype) && !is_flags) {
+    RaiseInvalid(fmt::format("{} must be {}", name_,
+                             dtype.bits == 64   ? "int64 or uint64"
+                             : dtype.bits == 32 ? "float32"
+                                                : "bool"));
+  }
+  if (writes && !writable_) RaiseInvalid(fmt::format("{} must be writable", name_));
+  if (on_gpu() && !gpu_allowed) {
+    RaiseInvalid(fmt::format(
+        "{} must be in host memory: only a cache or a trainer on a GPU takes GPU arrays", name_));
+  }
+  if (reinterpret_cast<uintptr_t>(whole_.data()) % whole_.itemsize() != 0) {
+    RaiseInvalid(fmt::format("{} must be aligned to {} bytes", name_, whole_.itemsize()));
+  }
+}
+
+void BindArrays(nb::module_& module) {
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<nb::handle, std::string, bool>())
+      .def_prop_ro("size", &Array::size)
+      .def_prop_ro("shape", &Array::shape)
+
+      .def("split", &Array::Split);
+  module.def("hash_keys", HashKeys);
+}
+
+}  // namespace hotrow::python

@@ -1,0 +1,92 @@
+#include "hotrow/trainer.h"
+
+#include "python/native/arguments.h"
+#include "python/native/bindings.h"
+#include "python/native/features.h"
+#include "python/native/reports.h"
+
+namespace hotrow::python {
+namespace {
+
+using HeldTrainer = const OnDevice<Trainer>&;
+
+OnDevice<Trainer> CreateTrainer(const Held<Store>& store, Argument tables, const nb::dict& given) {
+  const std::vector<std::string> names = TextsOf(tables, "a table's name");
+  const TrainerOptions options = {
+      .cache_bytes = BytesOf(given["cache_size"], "cache_size"),
+      .device = TextOf(given["device"], "device"),
+      .threads = CountOf(given["threads"], "threads"),
+      .publish_interval = Optional(SecondsOf, given["publish_interval"], "publish_interval"),
+      .rank = Optional(CountOf, given["rank"], "rank"),
+      .world_size = Optional(CountOf, given["world_size"], "world_size"),
+      .average_gradients = nb::cast<bool>(given["average_gradients"]),
+      .job = Optional(TextOf, given["job"], "job").value_or(""),
+      .lease_duration = SecondsOf(given["lease_duration"], "lease_duration"),
+      .timeout = TimeoutOf(given["timeout"])};
+  return OnDevice(Call([&] { return store->CreateTrainer(names, options); }));
+}
+
+Held<Batch> Prefetch(HeldTrainer trainer, const nb::list& features, Argument stream) {
+  const Features inputs(features, trainer.gpu);
+  const TrainCallOptions options = {.stream = StreamOf(stream)};
+  Batch batch;
+  WithoutGil([&] { batch = trainer.held->Prefetch(inputs.get(), options); });
+  return Held(std::move(batch));
+}
+
+// Forward, Evaluate or Backward.
+template <typename Float, auto kMethod>
+void WithBatch(HeldTrainer trainer, const Held<Batch>& batch, const nb::list& arrays,
+               Argument timeout, Argument stream) {
+  const auto spans = SpansOf<Float>(arrays, trainer.gpu);
+  const TrainCallOptions options = {TimeoutOf(timeout), StreamOf(stream)};
+  Call([&] { return ((*trainer.held).*kMethod)(*batch, spans, options); });
+}
+
+// AllReduce or Join.
+template <auto kMethod>
+void WithValues(HeldTrainer trainer, const Array* values, Argument timeout, Argument stream) {
+  const auto span = SpanOrEmpty<float>(values, trainer.gpu);
+  const TrainCallOptions options = {TimeoutOf(timeout), StreamOf(stream)};
+  Call([&] { return ((*trainer.held).*kMethod)(span, options); });
+}
+
+template <auto kMethod>
+nb::object WithTrainerTimeout(HeldTrainer trainer, Argument timeout) {
+  return WithTimeout<Trainer, kMethod>(trainer.held, timeout);
+}
+
+bool Step(HeldTrainer trainer, Argument lr, const nb::dict& table_lrs, Argument loss_scale,
+          bool skip, Argument timeout, Argument stream) {
+  StepOptions options = {.lr = Optional(NumberOf, lr, "lr"),
+                         .loss_scale = Optional(NumberOf, loss_scale, "loss_scale"),
+                         .skip = skip,
+                         .timeout = TimeoutOf(timeout),
+                         .stream = StreamOf(stream)};
+  for (const auto [table, rate] : table_lrs)
+    options.table_lrs[TextOf(table, "a table's name")] = NumberOf(rate, "lr");
+  return Call([&] { return trainer.held->Step(options); }) == StepOutcome::kApplied;
+}
+
+}  // namespace
+
+void BindTrainer(nb::module_& module) {
+  const nb::class_<Held<Batch>> batch(module, "Batch");
+  nb::class_<OnDevice<Trainer>> trainer(module, "Trainer");
+  DefineFunction(module, "create_trainer", CreateTrainer);
+  trainer.def_prop_ro("rank", [](HeldTrainer self) { return self.held->rank(); });
+  trainer.def_prop_ro("world_size", [](HeldTrainer self) { return self.held->world_size(); });
+  Define(trainer, "prefetch", Prefetch);
+  Define(trainer, "forward", WithBatch<float, &Trainer::Forward>);
+  Define(trainer, "evaluate", WithBatch<float, &Trainer::Evaluate>);
+  Define(trainer, "backward", WithBatch<const float, &Trainer::Backward>);
+  Define(trainer, "step", Step);
+  Define(trainer, "all_reduce", WithValues<&Trainer::AllReduce>);
+  Define(trainer, "join", WithValues<&Trainer::Join>);
+  Define(trainer, "flush", WithTrainerTimeout<&Trainer::Flush>);
+  Define(trainer, "release", WithTrainerTimeout<&Trainer::Release>);
+  Define(trainer, "close", WithTrainerTimeout<&Trainer::Close>);
+  Define(trainer, "stats", StatsOf<Trainer>);
+}
+
+}  // namespace hotrow::python
