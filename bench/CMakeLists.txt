@@ -22,6 +22,16 @@ if(hiredis_FOUND)
     hotrow hotrow_service hotrow_process absl::flat_hash_set absl::random_distributions
     PkgConfig::hiredis nlohmann_json::nlohmann_json)
   add_dependencies(hotrow_bench hotrow_cli)
+  if(HOTROW_PYTHON)
+    add_library(native_lookups MODULE python/native_lookups.cc)
+    target_link_libraries(native_lookups PRIVATE hotrow)
+    target_link_options(native_lookups PRIVATE LINKER:--exclude-libs=ALL)
+    add_dependencies(hotrow_bench hotrow_python native_lookups)
+    target_sources(hotrow_bench PRIVATE from_python.cc)
+    target_compile_definitions(hotrow_bench PRIVATE
+      HOTROW_PYTHON="${Python_EXECUTABLE}" HOTROW_NATIVE_LOOKUPS="$<TARGET_FILE:native_lookups>"
+      HOTROW_SOURCE_DIR="${PROJECT_SOURCE_DIR}" HOTROW_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  endif()
   if(HOTROW_TESTS)
     add_test(NAME Benchmarks.RunAndCheckTheirRows COMMAND hotrow_bench --smoke)
   endif()

@@ -29,6 +29,10 @@ Results Subscribers(size_t shrink);
 Results TrainingSteps(size_t shrink);
 Results PrefetchHiding(size_t shrink);
 
+// Only in a build with HOTROW_PYTHON.
+Results TorchSteps(size_t shrink);
+Results PythonLookup(size_t shrink);
+
 }  // namespace hotrow::bench
 
 #endif  // HOTROW_BENCH_BENCHMARKS_H_

@@ -17,7 +17,7 @@ struct Benchmark {
   Results (*run)(size_t shrink);
 };
 
-constexpr std::array<Benchmark, 14> kBenchmarks = {{
+constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
@@ -32,7 +32,11 @@ constexpr std::array<Benchmark, 14> kBenchmarks = {{
     {"subscribers", Subscribers},
     {"training", TrainingSteps},
     {"prefetch", PrefetchHiding},
-}};
+#ifdef HOTROW_PYTHON
+    {"torch", TorchSteps},
+    {"python", PythonLookup},
+#endif
+});
 
 int Run(const std::vector<std::string>& arguments) {
   if (!arguments.empty() && arguments[0] == Updater::kFlag) {

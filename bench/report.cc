@@ -29,7 +29,7 @@ std::string AsTable(const Results& results) {
   std::string notes;
   for (const Comparison& c : results.comparisons) {
     const std::string verdict = c.target_ratio
-                                    ? fmt::format("{}x {}", *c.target_ratio,
+                                    ? fmt::format("{:.3g}x {}", *c.target_ratio,
                                                   c.ratio() >= *c.target_ratio ? "met" : "MISSED")
                                     : "";
     table += fmt::format(kRow, c.work, c.peer, fmt::format("{:.3f}", c.hotrow_keys_per_s / 1e6),

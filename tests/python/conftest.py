@@ -1,0 +1,31 @@
+import pytest
+
+import hotrow
+from processes import Server
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path / "server") as running:
+        yield running
+
+
+@pytest.fixture
+def store(tmp_path):
+    with hotrow.open(tmp_path / "store", memory="16MiB") as opened:
+        yield opened
+
+
+@pytest.fixture(params=["embedded", "remote"])
+def either_store(request):
+    if request.param == "embedded":
+        yield request.getfixturevalue("store")
+    else:
+        with hotrow.open(request.getfixturevalue("server").target) as opened:
+            yield opened
+
+
+@pytest.fixture
+def counters(store):
+    """Pushing -1 adds 1."""
+    return store.create_table("counters", dim=2, init="zeros", optimizer="sgd", lr=1)

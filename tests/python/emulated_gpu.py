@@ -1,0 +1,105 @@
+"""GPU arrays and streams. These tests run on the build of the package that has the CUDA emulator.
+
+torch cannot use the emulator, so here its tensors are on the host while the cache is on the GPU.
+"""
+
+import importlib.util
+
+import numpy as np
+import pytest
+import torch
+
+import hotrow
+import hotrow.torch
+from twins import DIM, ROWS, loss_of, random_bags
+
+spec = importlib.util.spec_from_file_location("_emulator", hotrow._native.__file__)
+emulator = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(emulator)
+
+
+class GpuArray:
+    """Filled on a stream that, like all of the emulator's, runs as late as it may."""
+
+    def __init__(self, values, stream):
+        self.host, self.stream = np.array(values), stream
+        self.memory = emulator.allocate(self.host)
+        emulator.copy(self.memory, self.host, stream)
+        self.asked_for = []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        self.asked_for.append(stream)
+        return self.memory.__dlpack__()
+
+    def read(self):
+        emulator.copy(self.host, self.memory, self.stream)
+        emulator.synchronize(self.stream)
+        return self.host.tolist()
+
+
+@pytest.fixture
+def stream():
+    return emulator.new_stream()
+
+
+def test_a_lookup_works_in_place_on_the_callers_stream(counters, stream):
+    counters.assign([1, 2], [[1, 10], [2, 20]])
+    cache = counters.cache("1MiB", device="cuda")
+    assert cache.device == "cuda:0"
+    keys, out = GpuArray([2, 1, 3], stream), GpuArray(np.ones((3, 2), np.float32), stream)
+    for _ in range(2):
+        assert cache.lookup(keys, out=out, stream=stream) is out
+        assert out.read() == [[2, 20], [1, 10], [0, 0]]
+    assert keys.asked_for == out.asked_for == [stream] * 2
+    assert cache.lookup(keys, stream=stream).tolist() == out.read()
+
+    pooled = GpuArray(np.ones((2, 2), np.float32), stream)
+    cache.lookup(hotrow.Bags(keys, GpuArray([0, 2], stream)), out=pooled, stream=stream)
+    assert pooled.read() == [[3, 30], [0, 0]]
+
+
+def test_a_step_takes_gpu_arrays(store, counters, stream):
+    with store.trainer([counters], "1MiB", device="cuda") as trainer:
+        keys, rows = GpuArray([4, 7, 7], stream), GpuArray(np.ones((3, 2), np.float32), stream)
+        for expected in ([0, 0, 0], [-1, -2, -2]):
+            batch = trainer.prefetch({"counters": keys}, stream=stream)
+            trainer.forward(batch, out=[rows], stream=stream)
+            assert [row[0] for row in rows.read()] == expected
+            gradients = GpuArray(np.ones((3, 2), np.float32), stream)
+            trainer.backward(batch, [gradients], stream=stream)
+            trainer.step(stream=stream)
+            emulator.synchronize(stream)
+    assert counters.lookup([4, 7])[:, 0].tolist() == [-2, -4]
+
+
+def test_gpu_arrays_are_refused_where_they_would_be_misread(counters, stream):
+    keys, narrow = GpuArray([1], stream), GpuArray(np.ones(2, np.int32), stream)
+    for source in (counters, counters.cache("1MiB", device="cpu")):
+        with pytest.raises(hotrow.InvalidArgumentError, match="host memory"):
+            source.lookup(keys)
+    with pytest.raises(hotrow.InvalidArgumentError, match="int64"):
+        counters.cache("1MiB", device="cuda").lookup(narrow, stream=stream)
+    emulator.synchronize(stream)
+
+
+def test_a_model_trained_on_either_device_serves_on_the_other(store):
+    served = []
+    for trains_on, serves_on in (("cuda:0", "cpu"), ("cpu", "cuda:0")):
+        table = store.create_table(trains_on[:3], dim=DIM, optimizer="rowwise_adagrad")
+        bag = hotrow.torch.EmbeddingBag(table, "sum", device=trains_on, cache_size="1MiB")
+        for seed in range(5):
+            loss_of(bag(*random_bags(seed))).backward()
+            bag.step()
+        trained = bag.eval()(*random_bags(9))
+        assert bag.stats()["device"] == trains_on
+        bag.close()
+
+        serving = hotrow.torch.EmbeddingBag(table, "sum", device=serves_on, cache_size="1MiB")
+        serving.load_state_dict(bag.state_dict())
+        assert torch.equal(serving.eval()(*random_bags(9)), trained)
+        assert serving.stats()["device"] == serves_on
+        served.append(table.lookup(range(ROWS)))
+    assert (served[0] == served[1]).all()

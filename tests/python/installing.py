@@ -1,0 +1,114 @@
+"""Installs the package as users do. These tests take minutes, and need the wheel in dist/."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from processes import ROOT, free_port, run
+
+pytestmark = pytest.mark.timeout(3600)
+
+# The oldest that we support, which has the old C++ ABI, and the one that the other tests use.
+OLD_TORCH = "torch==2.5.1"
+NEW_TORCH = re.search(
+    r"^torch==.*", (ROOT / "tests/python/requirements.txt").read_text(), re.MULTILINE
+)[0]
+
+# Both Gloos at work in one process.
+BESIDE_TORCH = """
+import {first}, {second}
+import sys, threading, hotrow.torch, torch.distributed as dist
+dist.init_process_group("gloo", init_method="tcp://127.0.0.1:{port}", rank=0, world_size=1)
+store = hotrow.open("store-{first}")
+table = store.create_table("t", dim=1, init="zeros", optimizer="sgd", lr=1)
+
+def other():
+    with store.trainer([table], rank=1, world_size=2, device="cpu") as trainer:
+        trainer.join()
+
+thread = threading.Thread(target=other)
+thread.start()
+bag = hotrow.torch.EmbeddingBag(table, "sum", rank=0, world_size=2, device="cpu")
+bag(torch.arange(8).view(2, 4)).sum().backward()
+dist.all_reduce(torch.ones(1))
+bag.step()
+bag.join()
+bag.close()
+thread.join()
+dist.destroy_process_group()
+print(set(table.lookup(range(8))[:, 0].tolist()), hotrow.__file__.startswith(sys.prefix))
+"""
+
+
+class Environment:
+    def __init__(self, folder, torch):
+        self.folder = Path(folder)
+        self.bin = self.folder / "venv/bin"
+        self.variables = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+        shutil.copytree(ROOT / "examples/python", self.folder / "examples")
+        run(sys.executable, "-m", "venv", self.folder / "venv")
+        self.install(torch)
+
+    def run(self, program, *arguments, **options):
+        return run(self.bin / program, *arguments, cwd=self.folder, env=self.variables, **options)
+
+    def install(self, *arguments):
+        self.run("pip", "install", "-q", "--no-compile", *arguments, timeout=3000)
+
+    def check_the_click_example(self):
+        launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        for command in (["python"], ["torchrun", *launcher]):
+            out = self.run(*command, "examples/train_clicks.py")
+            assert float(re.search(r"held-out loss: ([\d.]+)", out)[1]) < 0.5
+
+
+@pytest.fixture(scope="module", params=[OLD_TORCH, NEW_TORCH])
+def environment(request):
+    with tempfile.TemporaryDirectory() as folder:
+        yield Environment(folder, request.param)
+
+
+def test_the_wheel_works_beside_torch_with_its_own_libraries(environment):
+    (wheel,) = (ROOT / "dist").glob("hotrow-*manylinux*.whl")
+    environment.install(wheel)
+    packages = next((environment.folder / "venv").glob("lib/*/site-packages"))
+    assert (packages / "hotrow/py.typed").exists()
+    assert (packages / "hotrow/_native.pyi").exists()
+    for file in (*packages.glob("hotrow/_native*.so"), packages / "hotrow.scripts/hotrow"):
+        libraries = [
+            line
+            for line in run("ldd", file).splitlines()
+            if re.search("rocksdb|thrift|gloo|absl|uring", line)
+        ]
+        assert libraries
+        assert [line for line in libraries if "hotrow.libs" not in line] == []
+
+    environment.check_the_click_example()
+    for first, second in (("hotrow", "torch"), ("torch", "hotrow")):
+        script = BESIDE_TORCH.format(first=first, second=second, port=free_port())
+        assert environment.run("python", "-c", script) == "{-0.5} True\n"
+
+
+@pytest.mark.parametrize("environment", [NEW_TORCH], indirect=True)
+def test_pip_installs_it_from_git(environment):
+    # A repository of the files as they are now, committed or not.
+    source = environment.folder / "source"
+    for name in run(
+        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT
+    ).split("\0"):
+        if (ROOT / name).is_file():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, source / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
+        run("git", *command, cwd=source)
+
+    environment.run("pip", "uninstall", "-y", "hotrow")
+    environment.install(f"git+file://{source}")
+    assert environment.run("hotrow", "--version").startswith("hotrow")
+    environment.check_the_click_example()

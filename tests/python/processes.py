@@ -1,0 +1,80 @@
+"""Real servers and scripts for the tests. The `hotrow` command and etcd come from the PATH."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, directory, *flags):
+        command = ["hotrow", "serve", "--data-dir", directory, "--listen", "127.0.0.1:0"]
+        self.process = subprocess.Popen(
+            [*command, "--memory", "64MiB", *flags], stdout=subprocess.PIPE, text=True
+        )
+        self.target = self.process.stdout.readline().split()[-1]
+
+    def stall(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+
+def start_script(source, *arguments, **options):
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def run(*command, timeout=280, **options):
+    """Returns the output of a command that must succeed."""
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+        **options,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_script(source, *arguments, **options):
+    return run(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
+
+
+def torchrun(script, *arguments, **options):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return run(*launcher, *address, script, *arguments, **options)
