@@ -1,10 +1,7 @@
 // Lookups from a server on this machine, without a worker cache.
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <hiredis/hiredis.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include <cstring>
 #include <iostream>
@@ -12,6 +9,7 @@
 #include <thread>
 
 #include "bench/benchmarks.h"
+#include "bench/loopback_pair.h"
 #include "bench/workload.h"
 #include "common/endpoint.h"
 #include "common/mapped_memory.h"
@@ -95,37 +93,28 @@ class BareTcp {
   BareTcp(size_t rows, size_t batch) : rows_(Checked(MappedMemory::Create(rows * kRowBytes))) {
     auto* const stored = reinterpret_cast<float*>(rows_.data());
     for (size_t row = 0; row < rows; ++row) MakeRow(KeyOfRow(row), 0, stored + row * kDim);
-    const service::Listener listener = Checked(service::Listener::Open({"127.0.0.1", 0}));
-    client_ = Checked(ConnectTo(listener.address, Deadline::After(std::chrono::seconds(10))));
-    server_ = UniqueFd(accept(listener.socket.get(), nullptr, nullptr));
-    const int on = 1;
-    for (const int fd : {client_.get(), server_.get()}) {
-      fcntl(fd, F_SETFL, 0);
-      setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    }
     thread_ = std::thread([this, stored, batch] {
       std::vector<Key> keys(batch);
       std::vector<float> reply(batch * kDim);
-      while (recv(server_.get(), keys.data(), batch * sizeof(Key), MSG_WAITALL) > 0) {
+      while (recv(ends_.server.get(), keys.data(), batch * sizeof(Key), MSG_WAITALL) > 0) {
         GatherRows(stored, keys, reply);
-        send(server_.get(), reply.data(), batch * kRowBytes, MSG_NOSIGNAL);
+        send(ends_.server.get(), reply.data(), batch * kRowBytes, MSG_NOSIGNAL);
       }
     });
   }
   ~BareTcp() {
-    shutdown(client_.get(), SHUT_RDWR);
+    shutdown(ends_.client.get(), SHUT_RDWR);
     thread_.join();
   }
 
   void Lookup(std::span<const Key> keys, std::span<float> rows) const {
-    send(client_.get(), keys.data(), keys.size_bytes(), MSG_NOSIGNAL);
-    recv(client_.get(), rows.data(), rows.size_bytes(), MSG_WAITALL);
+    send(ends_.client.get(), keys.data(), keys.size_bytes(), MSG_NOSIGNAL);
+    recv(ends_.client.get(), rows.data(), rows.size_bytes(), MSG_WAITALL);
   }
 
  private:
   const MappedMemory rows_;
-  UniqueFd client_;
-  UniqueFd server_;
+  const LoopbackPair ends_;
   std::thread thread_;
 };
 

@@ -1,15 +1,21 @@
 // The Trainer's step on the CPU, against a server in another process.
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <ctime>
 #include <deque>
 #include <fstream>
 #include <future>
+#include <valarray>
 
 #include "absl/container/flat_hash_map.h"
 #include "bench/benchmarks.h"
+#include "bench/loopback_pair.h"
 #include "bench/serving.h"
+#include "common/mapped_memory.h"
+#include "common/prefetch.h"
 #include "common/row_ops.h"
 
 namespace hotrow::bench {
@@ -233,44 +239,121 @@ Measurement BytesBetweenRanks(const TrainingData& data) {
           std::nullopt, fmt::format("without de-duplication it would be {:.2f}", plain / 1e6)};
 }
 
+double CpuMilliseconds(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
+}
+
+// The least that it takes to swap a cache's rows with a server's: one thread copies rows at known
+// positions through loopback TCP, and overwrites a file with those that go to the server.
+class BareSwap {
+ public:
+  explicit BareSwap(size_t rows)
+      : cache_(Checked(MappedMemory::Create(rows / 10 * kTrainedRowBytes))),
+        table_(Checked(MappedMemory::Create(rows * kTrainedRowBytes))),
+        log_(open((directory_.path() + "/log").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)) {
+    for (const MappedMemory* memory : {&cache_, &table_}) memset(memory->data(), 1, memory->size());
+  }
+
+  // Returns the CPU time of swapping that many bytes each way.
+  double Milliseconds(double bytes) {
+    const double before = CpuMilliseconds(CLOCK_THREAD_CPUTIME_ID);
+    for (size_t at = 0; at < static_cast<size_t>(bytes); at += piece_.size()) {
+      Move(cache_, table_);
+      Moved(pwrite(log_.get(), piece_.data(), piece_.size(), static_cast<off_t>(at)));
+      Move(table_, cache_);
+    }
+    return CpuMilliseconds(CLOCK_THREAD_CPUTIME_ID) - before;
+  }
+
+ private:
+  static constexpr size_t kPieceRows = 120;  // They fit a socket's buffer.
+
+  void Moved(ssize_t bytes) const {
+    if (bytes != std::ssize(piece_)) throw std::runtime_error("a bare transfer fell short");
+  }
+
+  void Move(const MappedMemory& from, const MappedMemory& to) {
+    VisitRows(from, [](float* row, std::byte* copy) { memcpy(copy, row, kTrainedRowBytes); });
+    Moved(send(ends_.client.get(), piece_.data(), piece_.size(), MSG_NOSIGNAL));
+    Moved(recv(ends_.server.get(), piece_.data(), piece_.size(), MSG_WAITALL));
+    VisitRows(to, [](float* row, std::byte* copy) { memcpy(row, copy, kTrainedRowBytes); });
+  }
+
+  template <typename Visit>
+  void VisitRows(const MappedMemory& memory, const Visit& visit) {
+    constexpr size_t kAhead = 8;
+    const auto row = [&](uint64_t draw) {
+      const size_t number = ShardOfHash(HashKey(draw), memory.size() / kTrainedRowBytes);
+      return reinterpret_cast<float*>(memory.data() + number * kTrainedRowBytes);
+    };
+    for (size_t i = 0; i < kPieceRows; ++i, ++draws_) {
+      if (i + kAhead < kPieceRows) PrefetchRow(row(draws_ + kAhead), 2 * kDim);
+      visit(row(draws_), &piece_[i * kTrainedRowBytes]);
+    }
+  }
+
+  const MappedMemory cache_;
+  const MappedMemory table_;
+  const test::TempDir directory_;
+  const UniqueFd log_;
+  const LoopbackPair ends_;
+  std::vector<std::byte> piece_ = std::vector<std::byte>(kPieceRows * kTrainedRowBytes);
+  uint64_t draws_ = 0;
+};
+
 // The fetch is what a step waits for without prefetch. What is left of it is measured twice: as the
 // wait with prefetch, and from the whole step's time, where the cores that prefetching takes from
 // the step's own work count against it.
 void MeasureHiding(TrainedTable& trained, const Trainer& trainer, const TrainingData& data,
                    bool busy, Results& results) {
+  constexpr double kMostLeft = 0.2;
   DenseStep dense = {busy};
   dense.ms = PlayRound(trainer, data, 0).waiting_ms;
-  const auto cpu_seconds = [&] {
-    return static_cast<double>(std::clock()) / CLOCKS_PER_SEC +
-           trained.server.process().CpuSeconds();
+  // Of the caller, the trainer's other threads and the server, for each step of a round.
+  const auto cpu_ms = [&] {
+    const double caller = CpuMilliseconds(CLOCK_THREAD_CPUTIME_ID);
+    const std::valarray<double> all = {caller, CpuMilliseconds(CLOCK_PROCESS_CPUTIME_ID) - caller,
+                                       trained.server.process().CpuSeconds() * 1000};
+    return std::valarray<double>(all / static_cast<double>(data.steps));
   };
   std::vector<double> left_in_wait;
   std::vector<double> left_in_step;
-  std::vector<double> cores;
+  std::vector<double> allowed_ms;
+  std::valarray<double> used_ms(3);
   std::vector<StepCosts> without;
   std::vector<StepCosts> with;
   for (int round = 0; round < kTrainingRounds; ++round) {
     without.push_back(PlayRound(trainer, data, 0, dense));
     dense.ms = without.back().waiting_ms;  // The fetch varies with the machine and the store.
-    const double before = cpu_seconds();
+    used_ms -= cpu_ms();
     with.push_back(PlayRound(trainer, data, 2, dense));
-    cores.push_back((cpu_seconds() - before) * 1000 / (with.back().ms * data.steps));
+    used_ms += cpu_ms();
     left_in_wait.push_back(with.back().waiting_ms / without.back().waiting_ms);
     const double own_ms = without.back().ms - without.back().dense_ms - without.back().waiting_ms;
     left_in_step.push_back((with.back().ms - dense.ms - own_ms) / without.back().waiting_ms);
+    allowed_ms.push_back(dense.ms + own_ms + kMostLeft * without.back().waiting_ms);
   }
+  used_ms /= kTrainingRounds;
   const auto describe = [](const StepCosts& step) {
     return fmt::format("{:.2f} ms: {:.2f} dense, {:.2f} waiting for rows, {:.2f} without a core",
                        step.ms, step.dense_ms, step.waiting_ms, step.runnable_ms);
   };
-  const std::string what = fmt::format("Prefetch, dense step {}: share of the fetch",
-                                       busy ? "on a core" : "off the host");
-  results.measurements.push_back({what + " still waited for", Percentile(left_in_wait, 50), 0.2,
+  const std::string setting =
+      busy ? "Prefetch, dense step on a core" : "Prefetch, dense step off the host";
+  const std::string what = setting + ": share of the fetch";
+  results.measurements.push_back({what + " still waited for", Percentile(left_in_wait, 50),
+                                  kMostLeft,
                                   "without prefetch a step takes " + describe(MedianOf(without))});
   results.measurements.push_back(
-      {what + " left in the step's time", Percentile(left_in_step, 50), 0.2,
-       fmt::format("with prefetch it takes {}; trainer and server keep {:.2f} cores busy",
-                   describe(MedianOf(with)), Percentile(cores, 50))});
+      {what + " left in the step's time", Percentile(left_in_step, 50), kMostLeft,
+       fmt::format("with prefetch it takes {}; the target allows {:.2f} ms",
+                   describe(MedianOf(with)), Percentile(allowed_ms, 50))});
+  results.measurements.push_back(
+      {setting + ": ms of CPU time in a step", used_ms.sum(), std::nullopt,
+       fmt::format("the caller {:.2f}, the trainer's other threads {:.2f}, the server {:.2f}",
+                   used_ms[0], used_ms[1], used_ms[2])});
 }
 
 }  // namespace
@@ -291,6 +374,15 @@ Results PrefetchHiding(size_t shrink) {
   PlayRound(trainer, data, 0);
   Results results;
   for (const bool busy : {false, true}) MeasureHiding(trained, trainer, data, busy, results);
+
+  const double bytes = PlayRound(trainer, data, 0).read_bytes;
+  Check(trainer.Close());
+  BareSwap bare(data.rows);
+  std::vector<double> bare_ms(data.steps);
+  for (double& ms : bare_ms) ms = bare.Milliseconds(bytes);
+  results.measurements.push_back({"Prefetch: ms of CPU time to move a step's rows and no more",
+                                  Percentile(bare_ms, 50), std::nullopt,
+                                  "copies at known positions, loopback TCP and a file"});
   return results;
 }
 

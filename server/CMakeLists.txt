@@ -40,6 +40,7 @@ add_library(hotrow_engine STATIC
   storage/replica_step.cc
   storage/rocksdb_options.cc
   storage/row_store.cc
+  storage/spent_file.cc
   storage/table_json.cc
 )
 target_link_libraries(hotrow_engine

@@ -21,3 +21,7 @@ set_source_files_properties(${generated_sources} PROPERTIES
                             COMPILE_OPTIONS "-w;-O1" SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(hotrow_wire SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(hotrow_wire PUBLIC hotrow_common PkgConfig::thrift)
+
+target_sources(hotrow_wire PRIVATE unfilled_string.cc)
+set_source_files_properties(unfilled_string.cc PROPERTIES
+                            COMPILE_OPTIONS -std=c++2b SKIP_UNITY_BUILD_INCLUSION ON)

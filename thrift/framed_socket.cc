@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/status.h"
+#include "thrift/unfilled_string.h"
 
 namespace hotrow::wire {
 namespace {
@@ -218,13 +219,35 @@ void DirectProtocol::ReadInto(std::span<const std::span<std::byte>> targets,
 }
 
 uint32_t DirectProtocol::readBinary_virt(std::string& bytes) {
-  if (!targets_) return readBinary(bytes);
   int32_t size = 0;
   const uint32_t header = readI32(size);
+  if (!targets_) {
+    if (size < static_cast<int32_t>(kLargeFieldBytes) || size > string_limit_) {
+      return header + readStringBody(bytes, size);
+    }
+    ResizeUnfilled(bytes, size);
+    return header + trans_->readAll(reinterpret_cast<uint8_t*>(bytes.data()), size);
+  }
   if (targets_->empty() || size != std::ssize(targets_->front())) ThrowWrongSize();
   auto* const target = reinterpret_cast<uint8_t*>(targets_->front().data());
   targets_ = targets_->subspan(1);
   return header + trans_->readAll(target, size);
+}
+
+void DirectProtocol::WriteFrom(std::span<const Source> sources, absl::FunctionRef<void()> write) {
+  sources_ = sources;
+  const absl::Cleanup forget = [this] { sources_ = {}; };
+  write();
+}
+
+uint32_t DirectProtocol::writeBinary_virt(const std::string& bytes) {
+  if (sources_.empty() || sources_.front().field != &bytes) return writeBinary(bytes);
+  const std::span<const std::byte> source = sources_.front().bytes;
+  sources_ = sources_.subspan(1);
+  const uint32_t header = writeI32(static_cast<int32_t>(source.size()));
+  if (!source.empty())
+    trans_->write(reinterpret_cast<const uint8_t*>(source.data()), source.size());
+  return header + source.size();
 }
 
 Channel::Channel(UniqueFd fd)

@@ -93,7 +93,8 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   std::vector<Piece> large_output_;
 };
 
-// Thrift's strict binary protocol, which can also read binary fields into the caller's memory.
+// Thrift's strict binary protocol, which can also read binary fields into the caller's memory and
+// write them from there.
 class DirectProtocol final : public apache::thrift::protocol::TBinaryProtocolT<FramedSocket> {
  public:
   using TBinaryProtocolT::TBinaryProtocolT;
@@ -102,10 +103,20 @@ class DirectProtocol final : public apache::thrift::protocol::TBinaryProtocolT<F
   // empty. Throws unless the message has exactly these fields, of exactly these sizes.
   void ReadInto(std::span<const std::span<std::byte>> targets, absl::FunctionRef<void()> read);
 
+  // The bytes that are sent in place of a field's.
+  struct Source {
+    const std::string* field;
+    std::span<const std::byte> bytes;
+  };
+  // Calls `write`, which must write and flush a message that has these fields in this order.
+  void WriteFrom(std::span<const Source> sources, absl::FunctionRef<void()> write);
+
   uint32_t readBinary_virt(std::string& bytes) override;
+  uint32_t writeBinary_virt(const std::string& bytes) override;
 
  private:
   std::optional<std::span<const std::span<std::byte>>> targets_;
+  std::span<const Source> sources_;
 };
 
 // A socket with the binary protocol on it.

@@ -6,6 +6,7 @@
 #include "hotrow/write_outcome.h"
 #include "thrift/conversions.h"
 #include "thrift/framed_socket.h"
+#include "thrift/unfilled_string.h"
 
 namespace hotrow::internal {
 namespace {
@@ -25,7 +26,7 @@ template <typename T>
 void Gather(std::span<const T> values, size_t width, std::span<const uint32_t> indexes,
             std::string& bytes) {
   const size_t row_bytes = width * sizeof(T);
-  bytes.resize(indexes.size() * row_bytes);
+  wire::ResizeUnfilled(bytes, indexes.size() * row_bytes);
   if (row_bytes == 0) return;
   char* to = bytes.data();
   for (const uint32_t index : indexes) {
@@ -128,13 +129,18 @@ void ReceiveReadRuns(std::span<const ReadPart> parts, Runs runs, wire::HotrowCli
   }
 }
 
-void PackWholeWrite(std::span<const WritePart> parts, std::vector<wire::WritePart>& request) {
-  request.resize(parts.size());
+void SendWholeWrite(std::span<const WritePart> parts, const wire::RequestId& id,
+                    wire::HotrowClient& client, const wire::Call& call) {
+  std::vector<wire::WritePart> request(parts.size());
+  std::vector<wire::DirectProtocol::Source> sources;
   for (size_t i = 0; i < parts.size(); ++i) {
     DescribePart(parts[i], request[i]);
-    wire::Pack(parts[i].keys, request[i].keys);
-    wire::Pack(parts[i].rows, request[i].rows);
+    sources.push_back({&request[i].keys, std::as_bytes(parts[i].keys)});
+    sources.push_back({&request[i].rows, std::as_bytes(parts[i].rows)});
   }
+  static_cast<wire::DirectProtocol&>(*client.getOutputProtocol()).WriteFrom(sources, [&] {
+    client.send_writeRows(call, id, request);
+  });
 }
 
 void PackWriteRuns(std::span<const WritePart> parts, Runs runs,
@@ -204,11 +210,9 @@ absl::Status RowWrite::WithOutcome(const absl::Status& status) const {
 }
 
 absl::Status RowWrite::SendWhole(const wire::RequestId& id, Deadline deadline) {
-  std::vector<wire::WritePart> request;
-  PackWholeWrite(parts_, request);
   return caller_.Call(
       {.send = [&](wire::HotrowClient& client,
-                   const wire::Call& call) { client.send_writeRows(call, id, request); },
+                   const wire::Call& call) { SendWholeWrite(parts_, id, client, call); },
        .receive = [](wire::HotrowClient& client) { client.recv_writeRows(); },
        .changes_store = true,
        .needs_lone_server = HasKeys(parts_)},
@@ -218,11 +222,8 @@ absl::Status RowWrite::SendWhole(const wire::RequestId& id, Deadline deadline) {
 absl::Status RowWrite::SendSplit(const wire::RequestId& id, KeySplit& split, Deadline deadline) {
   std::vector<wire::WritePart> request;  // Each piece has left before the next is packed.
   const auto send = [&](size_t piece, wire::HotrowClient& client, const wire::Call& call) {
-    if (split.whole()) {
-      PackWholeWrite(parts_, request);
-    } else {
-      PackWriteRuns(parts_, split.RunsOf(piece), request);
-    }
+    if (split.whole()) return SendWholeWrite(parts_, id, client, call);
+    PackWriteRuns(parts_, split.RunsOf(piece), request);
     client.send_writeRows(call, id, request);
   };
   return caller_.CallPrimaries(

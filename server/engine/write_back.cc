@@ -105,6 +105,7 @@ void WriteBack::Run() {
     const Job& job = *job_;
     mutex_.Unlock();
     const absl::Status status = Write(job);
+    if (!status.ok()) spent_log_.Release();  // The disk may be full.
     mutex_.Lock();
 
     if (!status.ok() && problem_.ok()) LogWarning(Message(status));
@@ -115,11 +116,25 @@ void WriteBack::Run() {
     if (status.ok()) {
       job_.reset();
       ++jobs_finished_;
+      ReturnLogSpace();
       continue;
     }
     const Deadline retry = Deadline::After(kRetryInterval);
     while (!stopping_ && !retry_now_ && changed_.WaitUntil(mutex_, retry)) {
     }
+  }
+}
+
+// The next write-back goes on with it. A log that grows slowly has no use for it.
+void WriteBack::ReturnLogSpace() {
+  constexpr auto kPoll = std::chrono::milliseconds(20);
+  const Deadline end = Deadline::After(std::chrono::seconds(8));
+  while (spent_log_.held() && !stopping_ && !job_) {
+    mutex_.Unlock();
+    spent_log_.Shrink(log_.bytes() - trimmed_log_bytes_);
+    if (end.expired()) spent_log_.Release();
+    mutex_.Lock();
+    if (!stopping_ && !job_) changed_.WaitUntil(mutex_, Deadline::After(kPoll));
   }
 }
 
@@ -145,17 +160,20 @@ absl::Status WriteBack::Write(const Job& job) {
   const auto first_shard = [&](size_t file) { return job.ledgers.size() * file / files; };
   HOTROW_RETURN_IF_ERROR(ssd_.Ingest(files, [&](size_t file, storage::RowStore::Add add) {
     for (size_t index = first_shard(file); index < first_shard(file + 1); ++index) {
+      if (file == 0) spent_log_.Shrink(log_.bytes() - trimmed_log_bytes_);
       const storage::Shard shard{static_cast<uint32_t>(index)};
       HOTROW_RETURN_IF_ERROR(add(RowKey::ForShardState(shard), job.ledgers[index]));
       for (const auto& [generation, rows] : tables) {
         HOTROW_RETURN_IF_ERROR(AddShardRows(*rows, shard, generation, add));
       }
     }
+    if (file == 0) spent_log_.Release();
     if (file + 1 < files) return absl::OkStatus();
     return add(RowKey::ForLogPosition(), BytesOf(job.next_record));
   }));
   tiers_.Thaw();
-  log_.Trim(job.next_record);
+  log_.Trim(job.next_record, spent_log_);
+  trimmed_log_bytes_ = log_.bytes();
   return absl::OkStatus();
 }
 

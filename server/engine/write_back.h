@@ -45,12 +45,17 @@ class WriteBack {
 
  private:
   void Run();
+  void ReturnLogSpace() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AwaitCompaction() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Write(const Job& job);
 
   Tiers& tiers_;
   storage::RowStore& ssd_;
   storage::Log& log_;
+
+  // The thread's, or that of the helper which builds its first file.
+  storage::SpentFile spent_log_;
+  uint64_t trimmed_log_bytes_ = 0;
 
   mutable Mutex mutex_;
   CondVar changed_;

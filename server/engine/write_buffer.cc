@@ -1,13 +1,38 @@
 #include "server/engine/write_buffer.h"
 
 #include <algorithm>
-#include <cstring>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "common/key_hash.h"
+#include "common/prefetch.h"
 #include "common/status_macros.h"
 #include "server/storage/log_segment.h"
 
 namespace hotrow::engine {
+namespace {
+
+constexpr uint32_t kLineFloats = 16;
+
+// Copies whole cache lines without first reading those that they replace, which halves the traffic
+// to memory. Other threads may read them after EndStreaming.
+void StreamLines(const float* from, size_t floats, float* to) {
+#if defined(__SSE2__) && !defined(__SANITIZE_THREAD__)
+  for (size_t i = 0; i < floats; i += 4) _mm_stream_ps(to + i, _mm_loadu_ps(from + i));
+#else
+  std::copy_n(from, floats, to);
+#endif
+}
+
+void EndStreaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+}  // namespace
 
 std::optional<WriteBuffer::Entry> WriteBuffer::Rows::Find(uint64_t hash) const {
   const Index& index = shards_[ShardOfHash(hash, shards_.size())];
@@ -43,7 +68,6 @@ absl::StatusOr<std::unique_ptr<WriteBuffer>> WriteBuffer::Create(size_t capacity
 
 void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const Key> keys,
                       const float* rows, const storage::WriteTime* times) {
-  constexpr size_t kAhead = 8;
   // All of a table's indexes double at about the same time. Charging each key for an index that
   // has just done so keeps that from overshooting the capacity.
   constexpr size_t kIndexBytesPerKey = 40;
@@ -56,40 +80,45 @@ void WriteBuffer::Put(uint64_t generation, uint32_t row_floats, std::span<const 
     table.shards_.resize(shards_);
     index_bytes_ += shards_ * sizeof(Rows::Index);
   }
-  // A row is copied some keys after its place was found, and has been prefetched meanwhile.
-  constexpr uint32_t kLineFloats = 16;
-  constexpr uint32_t kPrefetchedFloats = 8 * kLineFloats;
-  float* places[kAhead];
-  const auto copy = [&](size_t i) {
-    memcpy(places[i % kAhead], rows + i * row_floats, row_floats * sizeof(float));
-  };
-  for (size_t i = 0; i < keys.size(); ++i) {
-    if (i + kAhead < keys.size()) {
-      const uint64_t coming = HashKey(keys[i + kAhead]);
-      table.shards_[ShardOfHash(coming, shards_)].prefetch(coming);
+  const bool whole_lines = row_floats % kLineFloats == 0;
+  if (whole_lines && rows != nullptr) used_floats_ = RoundUp(used_floats_, kLineFloats);
+  // Each pass over a block loads what the one before it prefetched.
+  constexpr size_t kBlock = 32;
+  uint64_t hashes[kBlock];
+  float* places[kBlock];
+  for (size_t first = 0; first < keys.size(); first += kBlock) {
+    const size_t count = std::min(kBlock, keys.size() - first);
+    for (size_t i = 0; i < count; ++i) {
+      hashes[i] = HashKey(keys[first + i]);
+      table.shards_[ShardOfHash(hashes[i], shards_)].prefetch(hashes[i]);
     }
-    const uint64_t hash = HashKey(keys[i]);
-    const auto [entry, inserted] = table.shards_[ShardOfHash(hash, shards_)].try_emplace(hash);
-    if (inserted) index_bytes_ += kIndexBytesPerKey;
-    entry->second.time = times != nullptr ? times[i] : storage::kUntimed;
-    if (rows == nullptr) {
-      entry->second.offset = Rows::kErased;
-      continue;
+    for (size_t i = 0; i < count; ++i) {
+      const auto [entry, inserted] =
+          table.shards_[ShardOfHash(hashes[i], shards_)].try_emplace(hashes[i]);
+      if (inserted) index_bytes_ += kIndexBytesPerKey;
+      entry->second.time = times != nullptr ? times[first + i] : storage::kUntimed;
+      if (rows == nullptr) {
+        entry->second.offset = Rows::kErased;
+        continue;
+      }
+      if (entry->second.offset == Rows::kErased) {
+        entry->second.offset = static_cast<uint32_t>(used_floats_);
+        used_floats_ += row_floats;
+        HOTROW_CHECK(used_floats_ * sizeof(float) <= memory_.size());
+      }
+      places[i] = base + entry->second.offset;
+      if (!whole_lines) PrefetchRow(places[i], row_floats);
     }
-    if (entry->second.offset == Rows::kErased) {
-      entry->second.offset = static_cast<uint32_t>(used_floats_);
-      used_floats_ += row_floats;
-      HOTROW_CHECK(used_floats_ * sizeof(float) <= memory_.size());
+    for (size_t i = 0; i < count && rows != nullptr; ++i) {
+      const float* const row = rows + (first + i) * row_floats;
+      if (whole_lines) {
+        StreamLines(row, row_floats, places[i]);
+      } else {
+        std::copy_n(row, row_floats, places[i]);
+      }
     }
-    float* const row = base + entry->second.offset;
-    for (size_t at = 0; at < std::min(row_floats, kPrefetchedFloats); at += kLineFloats) {
-      __builtin_prefetch(row + at, 1);
-    }
-    if (i >= kAhead) copy(i - kAhead);
-    places[i % kAhead] = row;
   }
-  for (size_t i = keys.size() - std::min(keys.size(), kAhead); rows && i < keys.size(); ++i)
-    copy(i);
+  EndStreaming();
 
   // Memory kept from a round of wide rows gives way to the index of a round of narrow ones.
   resident_bytes_ = std::max(resident_bytes_, used_floats_ * sizeof(float));

@@ -6,6 +6,7 @@
 #include "common/version.h"
 #include "thrift/cluster_conversions.h"
 #include "thrift/training_conversions.h"
+#include "thrift/unfilled_string.h"
 
 namespace hotrow::service {
 namespace {
@@ -117,7 +118,8 @@ void Handler::readRows(std::vector<wire::ReadResult>& reply, const wire::Call& c
   reply.resize(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
     const size_t keys = reads[i].keys.size();
-    reply[i].rows.resize(keys * FloatsOf(reads[i].columns, tables[i].spec) * sizeof(float));
+    wire::ResizeUnfilled(reply[i].rows,
+                         keys * FloatsOf(reads[i].columns, tables[i].spec) * sizeof(float));
     reads[i].rows = reinterpret_cast<float*>(reply[i].rows.data());
     if (!parts[i].want_found) continue;
     reply[i].found.resize(keys);

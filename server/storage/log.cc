@@ -155,18 +155,19 @@ absl::Status Log::StartSegment() {
   return absl::OkStatus();
 }
 
-void Log::Trim(uint64_t first_needed) {
+void Log::Trim(uint64_t first_needed, SpentFile& spent) {
   for (;;) {
-    uint64_t oldest = 0;
+    std::pair<uint64_t, uint64_t> oldest;
     {
       const MutexLock lock(mutex_);
       if (segment_bytes_.size() < 2 || std::next(segment_bytes_.begin())->first > first_needed) {
         return;
       }
-      oldest = segment_bytes_.extract(segment_bytes_.begin()).key();
+      oldest = *segment_bytes_.begin();
+      segment_bytes_.erase(oldest.first);
     }
     // A file that stays is deleted by the next recovery.
-    const absl::Status status = directory_.Delete(SegmentName(oldest));
+    const absl::Status status = spent.Delete(directory_, SegmentName(oldest.first), oldest.second);
     if (!status.ok()) LogWarning(Message(status));
   }
 }

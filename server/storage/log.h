@@ -12,6 +12,7 @@
 #include "common/mutex.h"
 #include "server/storage/directory.h"
 #include "server/storage/log_segment.h"
+#include "server/storage/spent_file.h"
 
 namespace hotrow::storage {
 
@@ -44,8 +45,8 @@ class Log {
   // Ends the current file, so that its records can be trimmed. If that fails, Append tries again.
   void Rotate();
 
-  // Deletes the files that hold only records below `first_needed`.
-  void Trim(uint64_t first_needed);
+  // Deletes the files that hold only records below `first_needed`. `spent` may hold on to the last.
+  void Trim(uint64_t first_needed, SpentFile& spent);
 
   uint64_t bytes() const;
   // Why the last append failed, if it did and no new file could be started since.

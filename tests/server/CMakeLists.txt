@@ -11,6 +11,8 @@ hotrow_test(server_test
     replicas_test.cc
     request_ids_test.cc
     simulated_disk.cc
+    spent_file_test.cc
     table_files_test.cc
     tiers_test.cc
+    write_buffer_test.cc
   LIBRARIES hotrow hotrow_service)
