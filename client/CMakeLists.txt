@@ -9,6 +9,7 @@ add_subdirectory(cuda)
 add_library(hotrow_client STATIC
   cache/cache.cc
   cache/cache_updater.cc
+  cache/cached_tables.cc
   cache/choose_device.cc
   cache/cpu_device.cc
   cache/cpu_lookup.cc
@@ -23,18 +24,21 @@ add_library(hotrow_client STATIC
   cache/worker_cache.cc
   cluster.cc
   embedded.cc
+  followed_table.cc
   remote/caller.cc
   remote/change_calls.cc
   remote/connection_pool.cc
   remote/exchange.cc
   remote/key_split.cc
   remote/remote_backend.cc
+  remote/remote_catalog.cc
   remote/remote_cluster.cc
   remote/request_ids.cc
   remote/router.cc
   remote/row_calls.cc
   remote/training_calls.cc
   session.cc
+  staging.cc
   store.cc
   table.cc
   table_writes.cc

@@ -14,7 +14,8 @@
 
 namespace hotrow::internal {
 
-// Hears of the writes made through a session, before the calls that made them return.
+// Hears of the writes made through a session, before the calls that made them return. A table is
+// given by its FirstGenerationOf, and OnDrop also tells of one that has been replaced.
 class WriteListener {
  public:
   virtual ~WriteListener() = default;

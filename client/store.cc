@@ -7,6 +7,7 @@
 #include "client/remote/remote_backend.h"
 #include "client/session.h"
 #include "common/address.h"
+#include "common/catalog.h"
 #include "common/status.h"
 #include "common/version.h"
 #include "hotrow/write_outcome.h"
@@ -86,7 +87,7 @@ absl::Status Store::DropTable(std::string_view name, const CallOptions& options)
   absl::Status status = call.backend().DropTable(info, call.deadline());
   if (absl::IsFailedPrecondition(status) && OutcomeOf(status) == WriteOutcome::kNotApplied)
     return status;
-  for (const auto& listener : session_->Listeners()) listener->OnDrop(info.generation);
+  for (const auto& listener : session_->Listeners()) listener->OnDrop(FirstGenerationOf(info));
   return StateIfUnknown(status);
 }
 

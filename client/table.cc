@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cache/worker_cache.h"
+#include "client/followed_table.h"
 #include "client/session.h"
 #include "client/table_writes.h"
 #include "common/status.h"
@@ -53,16 +54,20 @@ absl::Status ReadAndUnpack(const internal::Session::Call& call, const TableInfo&
 }  // namespace
 
 Table::Table(std::shared_ptr<internal::Session> session, TableInfo info)
-    : session_(std::move(session)), info_(std::make_shared<const TableInfo>(std::move(info))) {}
+    : session_(std::move(session)),
+      table_(std::make_shared<internal::FollowedTable>(std::move(info))),
+      info_(&table_->first()) {}
 
 absl::Status Table::Lookup(std::span<const Key> keys, std::span<float> rows,
                            const CallOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "rows", dim(), keys.size(), rows.size()));
-  if (info_->spec.dtype != Dtype::kFp32) {
-    return ReadAndUnpack(call, *info_, Columns::kValues, keys, rows.data(), nullptr);
-  }
-  return ReadOnePart(call, {info_.get(), Columns::kValues, keys, rows.data()});
+  return table_->With(call, [&](const TableInfo& table) {
+    if (table.spec.dtype != Dtype::kFp32) {
+      return ReadAndUnpack(call, table, Columns::kValues, keys, rows.data(), nullptr);
+    }
+    return ReadOnePart(call, {&table, Columns::kValues, keys, rows.data()});
+  });
 }
 
 absl::StatusOr<std::vector<float>> Table::Lookup(std::span<const Key> keys,
@@ -77,52 +82,61 @@ absl::Status Table::LookupWithState(std::span<const Key> keys, std::span<float> 
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "rows", dim(), keys.size(), rows.size()));
   HOTROW_RETURN_IF_ERROR(CheckShape(*info_, "states", state_dim(), keys.size(), state.size()));
-  return ReadAndUnpack(call, *info_, Columns::kFullRow, keys, rows.data(), state.data());
+  return table_->With(call, [&](const TableInfo& table) {
+    return ReadAndUnpack(call, table, Columns::kFullRow, keys, rows.data(), state.data());
+  });
 }
 
 absl::StatusOr<std::vector<uint8_t>> Table::Contains(std::span<const Key> keys,
                                                      const CallOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
   std::vector<uint8_t> found(keys.size());
-  HOTROW_RETURN_IF_ERROR(
-      ReadOnePart(call, {info_.get(), Columns::kNone, keys, nullptr, found.data()}));
+  HOTROW_RETURN_IF_ERROR(table_->With(call, [&](const TableInfo& table) {
+    return ReadOnePart(call, {&table, Columns::kNone, keys, nullptr, found.data()});
+  }));
   return found;
 }
 
 absl::Status Table::Assign(std::span<const Key> keys, std::span<const float> rows,
                            const CallOptions& options) const {
-  return WriteTable(*session_, {info_.get(), WriteOp::kAssign, keys, rows}, {}, options.timeout);
+  return WriteTable(*session_, *table_, {info_, WriteOp::kAssign, keys, rows}, {}, options.timeout);
 }
 
 absl::Status Table::AssignWithState(std::span<const Key> keys, std::span<const float> rows,
                                     std::span<const float> state,
                                     const CallOptions& options) const {
-  return WriteTable(*session_, {info_.get(), WriteOp::kAssignFullRow, keys, rows}, state,
+  return WriteTable(*session_, *table_, {info_, WriteOp::kAssignFullRow, keys, rows}, state,
                     options.timeout);
 }
 
 absl::Status Table::Push(std::span<const Key> keys, std::span<const float> gradients,
                          const PushOptions& options) const {
-  return WriteTable(*session_, {info_.get(), WriteOp::kPush, keys, gradients, options.lr}, {},
+  return WriteTable(*session_, *table_, {info_, WriteOp::kPush, keys, gradients, options.lr}, {},
                     options.timeout);
 }
 
 absl::Status Table::Erase(std::span<const Key> keys, const CallOptions& options) const {
-  return WriteTable(*session_, {info_.get(), WriteOp::kErase, keys}, {}, options.timeout);
+  return WriteTable(*session_, *table_, {info_, WriteOp::kErase, keys}, {}, options.timeout);
 }
 
 absl::StatusOr<uint64_t> Table::Count(const CallOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
-  return call.backend().Count(*info_, call.deadline());
+  return table_->With(
+      call, [&](const TableInfo& table) { return call.backend().Count(table, call.deadline()); });
 }
 
 absl::Status Table::Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                          const ScanOptions& options) const {
   const Columns columns = options.state ? Columns::kFullRow : Columns::kValues;
+  const TableInfo* scanned = nullptr;
   // The call ends before each visit, which may then use or close the store as it likes.
   const auto read_page = [&](uint64_t first_hash) -> absl::StatusOr<ScanPage> {
     HOTROW_ASSIGN_OR_RETURN(const auto call, session_->Begin(options.timeout));
-    return call.backend().Scan(*info_, columns, first_hash, call.deadline());
+    const auto read = [&](const TableInfo& table) {
+      scanned = &table;
+      return call.backend().Scan(table, columns, first_hash, call.deadline());
+    };
+    return scanned == nullptr ? table_->With(call, read) : read(*scanned);
   };
   std::vector<float> rows;
   std::vector<float> state;
@@ -144,7 +158,8 @@ absl::Status Table::Scan(const std::function<absl::Status(const ScanBatch&)>& vi
 
 absl::StatusOr<Cache> Table::CreateCache(const CacheOptions& options) const {
   HOTROW_RETURN_IF_ERROR(Lookup({}, std::span<float>()));  // The table must still be there.
-  HOTROW_ASSIGN_OR_RETURN(auto cache, internal::WorkerCache::Create(session_, {*info_}, options));
+  HOTROW_ASSIGN_OR_RETURN(auto cache,
+                          internal::WorkerCache::Create(session_, {table_->now()}, options));
   return Cache(std::move(cache));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/catalog.h"
 #include "common/duplicates.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -109,22 +110,31 @@ absl::Status Send(const Session::Call& call, const WritePart& write, std::span<c
   });
 }
 
-absl::Status CheckAndSend(Session& session, const WritePart& write, std::span<const float> state,
-                          std::optional<Seconds> timeout) {
+absl::Status CheckAndSend(Session& session, FollowedTable* followed, WritePart write,
+                          std::span<const float> state, std::optional<Seconds> timeout) {
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(timeout));
   HOTROW_RETURN_IF_ERROR(CheckCall(write, state));
-  absl::Status status = Send(call, write, state);
-  for (const auto& listener : session.Listeners()) {
-    listener->OnWrite(write.table->generation, write.keys);
-  }
-  return status;
+  const auto send = [&](const TableInfo& table) {
+    write.table = &table;
+    absl::Status status = Send(call, write, state);
+    for (const auto& listener : session.Listeners())
+      listener->OnWrite(FirstGenerationOf(table), write.keys);
+    return status;
+  };
+  // What has reached a table that was replaced is gone with it, so the whole call goes again.
+  return followed != nullptr ? followed->With(call, send) : send(*write.table);
 }
 
 }  // namespace
 
 absl::Status WriteTable(Session& session, const WritePart& write, std::span<const float> state,
                         std::optional<Seconds> timeout) {
-  return StateOutcome(CheckAndSend(session, write, state, timeout));
+  return StateOutcome(CheckAndSend(session, nullptr, write, state, timeout));
+}
+
+absl::Status WriteTable(Session& session, FollowedTable& table, const WritePart& write,
+                        std::span<const float> state, std::optional<Seconds> timeout) {
+  return StateOutcome(CheckAndSend(session, &table, write, state, timeout));
 }
 
 }  // namespace hotrow::internal

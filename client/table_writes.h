@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "client/followed_table.h"
 #include "client/session.h"
 #include "common/backend.h"
 
@@ -16,6 +17,10 @@ namespace hotrow::internal {
 // `state` is their optimizer state.
 absl::Status WriteTable(Session& session, const WritePart& write, std::span<const float> state,
                         std::optional<Seconds> timeout);
+
+// The same, to whichever table has taken the place of the write's.
+absl::Status WriteTable(Session& session, FollowedTable& table, const WritePart& write,
+                        std::span<const float> state, std::optional<Seconds> timeout);
 
 }  // namespace hotrow::internal
 

@@ -1,5 +1,6 @@
 add_library(hotrow_common STATIC
   address.cc
+  catalog.cc
   duplicates.cc
   durability.cc
   endpoint.cc

@@ -124,6 +124,9 @@ struct Meeting {
   std::string payload;
 };
 
+class CatalogBackend;
+class CheckpointBackend;
+
 // A store as the client library sees it: the engine in this process, or a server.
 //
 // Thread-safe, except that Close must be the last call and run alone. A table is identified by its
@@ -195,6 +198,10 @@ class Backend {
   }
   // A node's host, or empty for a directory.
   virtual std::string ServerHost() const { return {}; }
+
+  // Each lives as long as the backend, and is null only in a test's.
+  virtual CatalogBackend* catalog() { return nullptr; }
+  virtual CheckpointBackend* checkpoints() { return nullptr; }
 
   virtual absl::Status Flush(Deadline deadline) = 0;
   virtual absl::StatusOr<StoreStatus> GetStatus(Deadline deadline) = 0;

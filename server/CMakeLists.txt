@@ -1,4 +1,5 @@
 add_library(hotrow_engine STATIC
+  engine/catalog_changes.cc
   engine/change_history.cc
   engine/change_pages.cc
   engine/committer.cc
@@ -8,6 +9,7 @@ add_library(hotrow_engine STATIC
   engine/expirer.cc
   engine/gathering.cc
   engine/housekeeper.cc
+  engine/janitor.cc
   engine/lease_book.cc
   engine/lease_judge.cc
   engine/lease_timers.cc
@@ -35,6 +37,7 @@ add_library(hotrow_engine STATIC
   storage/log.cc
   storage/log_record.cc
   storage/log_segment.cc
+  storage/notes_json.cc
   storage/page_blocks.cc
   storage/parallel_reads.cc
   storage/replica_step.cc
@@ -51,6 +54,7 @@ add_subdirectory(cluster)
 add_library(hotrow_service STATIC
   service/connection.cc
   service/handler.cc
+  service/handler_catalog.cc
   service/listener.cc
   service/peer_conversions.cc
   service/peer_transport.cc

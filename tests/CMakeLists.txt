@@ -13,6 +13,7 @@ function(hotrow_test name)
 endfunction()
 
 add_subdirectory(emulator)
+add_subdirectory(checkpoint)
 add_subdirectory(cli)
 add_subdirectory(client)
 add_subdirectory(cluster)

@@ -14,7 +14,8 @@ add_custom_command(
 add_custom_target(hotrow_wire_generated DEPENDS ${generated_sources})
 
 add_library(hotrow_wire STATIC
-  cluster_conversions.cc conversions.cc framed_socket.cc spinner.cc training_conversions.cc
+  catalog_conversions.cc checkpoint_conversions.cc cluster_conversions.cc conversions.cc
+  framed_socket.cc spinner.cc training_conversions.cc
   ${generated_sources})
 add_dependencies(hotrow_wire hotrow_wire_generated)
 set_source_files_properties(${generated_sources} PROPERTIES

@@ -79,6 +79,7 @@ Table ToWire(const TableInfo& info) {
   table.name = info.name;
   table.generation = static_cast<int64_t>(info.generation);
   table.spec = ToWire(info.spec);
+  table.first_generation = static_cast<int64_t>(info.first_generation);
   return table;
 }
 
@@ -86,7 +87,8 @@ absl::StatusOr<TableInfo> FromWire(const Table& table) {
   HOTROW_RETURN_IF_ERROR(ValidateTableName(table.name));
   HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, SpecFromWire(table.spec));
   HOTROW_RETURN_IF_ERROR(ValidateTableSpec(spec));
-  return TableInfo{table.name, static_cast<uint64_t>(table.generation), spec};
+  return TableInfo{table.name, static_cast<uint64_t>(table.generation), spec,
+                   static_cast<uint64_t>(table.first_generation)};
 }
 
 TableRef RefTo(const TableInfo& info) {

@@ -23,6 +23,7 @@ struct Table {
   1: string name
   2: i64 generation
   3: map<string, string> spec  // As in docs/tables.md, such as "dim": "64".
+  4: i64 first_generation      // Of the tables whose place it has taken, or 0.
 }
 
 struct TableRef {
@@ -140,6 +141,86 @@ struct MeetingAnswer {
   2: i64 roll_call
   3: string obstacle
   4: list<MeetingPayload> payloads  // From first_rank on, as many as fit a reply.
+}
+
+// From here to CatalogChange, the fields are those of common/catalog.h. Lists of generations are
+// packed 64-bit integers.
+
+struct ModelVersion {
+  1: i64 number
+  2: i64 published_ms
+  3: map<string, TableRef> tables
+  4: map<string, string> metadata
+}
+
+struct Model {
+  1: string name
+  2: i64 revision
+  3: i64 ticket
+  4: i64 live
+  5: i64 last_number
+  6: list<ModelVersion> versions
+}
+
+struct UnfinishedJob {
+  1: i64 token
+  2: string job
+  3: binary generations
+}
+
+// Each kind uses some of the fields.
+struct CatalogChange {
+  1: i8 kind  // 0 to 3 begin, renew, commit and abort a stage, 4 sets a model, 5 notes a job.
+  2: i64 stage
+  3: i64 lifetime_ms
+  4: list<Table> tables
+  5: binary staged
+  6: binary replaced
+  7: bool despite_models
+  8: optional Model model
+  9: optional UnfinishedJob job
+  10: bool takes_over
+}
+
+// From here to LoadedRows, the fields are those of common/checkpoint_backend.h.
+
+struct CheckpointPiece {
+  1: i64 first_hash
+  2: i64 last_hash
+  3: i64 rows
+  4: binary files  // An id and a size for each, as packed 64-bit integers.
+}
+
+struct CheckpointSite {
+  1: string node
+  2: string path
+  3: i64 directory_id
+  4: bool sees_draft
+  5: i32 shards
+  6: i32 shards_held
+  7: i64 free_bytes
+}
+
+struct CheckpointName {
+  1: string name
+}
+
+struct CheckpointChange {
+  1: i8 kind
+  2: i64 draft
+  3: string name
+  4: i32 page
+  5: binary bytes
+}
+
+struct SavedPiece {
+  1: CheckpointPiece piece
+  2: i64 written_bytes
+}
+
+struct LoadedRows {
+  1: i64 rows
+  2: i64 last_hash
 }
 
 struct TableStatus {
@@ -311,6 +392,20 @@ service Hotrow {
   // For the primary of the shard that ShardOfMeeting gives.
   MeetingAnswer askMeeting(1: Call call, 2: MeetingQuestion question, 3: i32 first_rank)
       throws (1: Failure failure)
+
+  list<Table> changeCatalog(1: Call call, 2: CatalogChange change) throws (1: Failure failure)
+  list<Model> listModels(1: Call call, 2: string name, 3: bool latest) throws (1: Failure failure)
+  list<UnfinishedJob> listUnfinishedJobs(1: Call call) throws (1: Failure failure)
+
+  // These four work on the checkpoint directory of the node that is asked.
+  CheckpointSite surveySite(1: Call call, 2: i64 draft) throws (1: Failure failure)
+  list<CheckpointName> listCheckpoints(1: Call call, 2: string after) throws (1: Failure failure)
+  binary readManifestPage(1: Call call, 2: string name, 3: i32 page) throws (1: Failure failure)
+  void changeCheckpoint(1: Call call, 2: CheckpointChange change) throws (1: Failure failure)
+  SavedPiece savePiece(1: Call call, 2: i64 draft, 3: TableRef table, 4: CheckpointPiece piece,
+                       5: string earlier) throws (1: Failure failure)
+  LoadedRows loadPiece(1: Call call, 2: string checkpoint, 3: CheckpointPiece piece,
+                       4: i32 row_floats, 5: TableRef table) throws (1: Failure failure)
 
   void flushRows(1: Call call) throws (1: Failure failure)
   StoreStatus getStatus(1: Call call) throws (1: Failure failure)

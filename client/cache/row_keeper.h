@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cache/cache_updater.h"
+#include "client/cache/cached_tables.h"
 #include "client/session.h"
 
 namespace hotrow::internal {
@@ -18,7 +19,7 @@ class RowKeeper {
   using Demand = CacheDevice::Demand;
 
   // All three must outlive it.
-  RowKeeper(std::span<const TableInfo> tables, CacheUpdater& updater, const Freshness& freshness)
+  RowKeeper(const CachedTables& tables, CacheUpdater& updater, const Freshness& freshness)
       : tables_(tables), updater_(updater), freshness_(freshness) {}
 
   // Fills a lookup's batches, none of them empty, with one read, and keeps what it may.
@@ -54,7 +55,7 @@ class RowKeeper {
   absl::Status Load(std::vector<std::vector<Key>>& keys, Demand demand, bool are_held,
                     const Session::Call& call);
 
-  const std::span<const TableInfo> tables_;
+  const CachedTables& tables_;
   CacheUpdater& updater_;
   const Freshness& freshness_;
   std::atomic<uint64_t> refreshed_{0};

@@ -41,10 +41,10 @@ std::vector<ChangePage> PiecesOf(const ChangePage& page) {
 
 }  // namespace
 
-Subscription::Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound,
+Subscription::Subscription(Session& session, const CachedTables& tables, Seconds bound,
                            Freshness& freshness, Apply apply, std::function<void()> on_silence)
     : session_(session),
-      tables_(std::move(tables)),
+      tables_(tables),
       // Two polls and their reads must fit in the bound, or a busy store would let every row
       // expire.
       wait_(Clamped(bound / 3, {}, kLongestWait)),
@@ -174,11 +174,16 @@ std::vector<FeedCursor> Subscription::Poll(const std::vector<FeedCursor>& cursor
   const absl::StatusOr<Session::Call> call = session_.Begin(wait_ + kPollGrace);
   if (!call.ok()) return {};
   const auto sent = static_cast<Freshness::Stamp>(freshness_.NowMs());
-  const absl::StatusOr<ChangePage> page =
-      call->backend().PollChanges({tables_, cursors, wait_}, call->deadline());
+  ChangePoll poll = {.cursors = cursors, .wait = wait_};
+  for (size_t table = 0; table < tables_.size(); ++table) poll.tables.push_back(tables_[table]);
+  absl::StatusOr<ChangePage> page = call->backend().PollChanges(poll, call->deadline());
   if (!page.ok() || page->shards != freshness_.shards()) {
     on_silence_();
     return {};
+  }
+  // The cursors have passed over the changes to a table that the cache has switched to meanwhile.
+  for (size_t table = 0; table < tables_.size(); ++table) {
+    page->tables[table].dropped |= tables_[table].generation != poll.tables[table].generation;
   }
   const Session::Call applying = call->Within(time_to_apply_);
   for (const ChangePage& piece : PiecesOf(*page)) {

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "client/cache/cached_tables.h"
 #include "client/cache/freshness.h"
 #include "client/session.h"
 
@@ -22,7 +23,7 @@ class Subscription {
   // Returns when every shard is followed, or that has failed once, or after two seconds. The
   // references must outlive this. Shards are confirmed at least every `bound`, if the store is
   // well. `on_silence` is called after each poll that brings no page, from several threads.
-  Subscription(Session& session, std::vector<TableInfo> tables, Seconds bound, Freshness& freshness,
+  Subscription(Session& session, const CachedTables& tables, Seconds bound, Freshness& freshness,
                Apply apply, std::function<void()> on_silence);
   // Waits for the polls under way.
   ~Subscription();
@@ -48,7 +49,7 @@ class Subscription {
                  std::span<const FeedCursor> answers) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Session& session_;
-  const std::vector<TableInfo> tables_;
+  const CachedTables& tables_;
   const Deadline::Clock::duration wait_;           // For a change, in a poll.
   const Deadline::Clock::duration time_to_apply_;  // For the reads of one page.
   Freshness& freshness_;

@@ -5,6 +5,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/cache/passes.h"
 #include "client/cache/warm_start.h"
+#include "common/catalog.h"
 #include "common/give_way.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -90,8 +91,8 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       freshness_(1000 * options.max_staleness.count(),
                  1000 * options.outage_staleness.value_or(options.max_staleness).count()),
       updater_(tables_.size(), *device_, freshness_, options.size_bytes),
-      keeper_(tables_, updater_, freshness_),
-      dropped_(tables_.size()),
+      current_(tables_, updater_),
+      keeper_(current_, updater_, freshness_),
       miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
                                               freshness_, tally_)) {}
 
@@ -105,10 +106,12 @@ WorkerCache::~WorkerCache() {
 void WorkerCache::Subscribe() {
   if (options_.max_staleness < kShortestFollowedBound) return;
   subscription_ = std::make_unique<Subscription>(
-      *session_, tables_, options_.max_staleness, freshness_,
+      *session_, current_, options_.max_staleness, freshness_,
       [this](const ChangePage& page, const Session::Call& call) {
         for (size_t table = 0; table < tables_.size(); ++table) {
-          dropped_[table] = page.tables[table].dropped;
+          if (!page.tables[table].dropped || current_.is_lost(table)) continue;
+          current_.CatchUp(call).IgnoreError();  // The next page says the same.
+          break;
         }
         keeper_.Refresh(page, call);
       },
@@ -121,12 +124,26 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   HOTROW_RETURN_IF_ERROR(CheckProcess());
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   NoteLookup();
+  for (;;) {
+    const uint64_t switches = current_.switches();
+    bool found_gone = false;
+    const absl::StatusOr<LookupCounts> counts = LookUpOnce(lookups, options, call, found_gone);
+    if (found_gone) HOTROW_RETURN_IF_ERROR(current_.CatchUp(call));
+    if (current_.switches() != switches) continue;
+    if (counts.ok()) tally_.Add(*counts);
+    return counts.status();
+  }
+}
+
+absl::StatusOr<LookupCounts> WorkerCache::LookUpOnce(std::span<const TableLookup> lookups,
+                                                     const CacheLookupOptions& options,
+                                                     const Session::Call& call, bool& found_gone) {
   CacheUpdater::View view = updater_.BeginLookup();
   PerPart<CacheDevice::Part> parts(lookups.size());
   for (size_t i = 0; i < lookups.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], view.floor));
     // Other lookups hear this from the store, when they fetch.
-    if (options.misses == Misses::kAsync && dropped_[parts[i].index]) {
+    if (options.misses == Misses::kAsync && current_.is_lost(parts[i].index)) {
       return Error(absl::StatusCode::kNotFound, "table {} has been dropped", Quote(parts[i].table));
     }
   }
@@ -147,9 +164,9 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
       .stream = options.stream,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
-  HOTROW_ASSIGN_OR_RETURN(const LookupCounts counts, device_->Lookup(query, fetch));
-  tally_.Add(counts);
-  return absl::OkStatus();
+  absl::StatusOr<LookupCounts> counts = device_->Lookup(query, fetch);
+  found_gone = absl::IsNotFound(counts.status());
+  return counts;
 }
 
 absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup,
@@ -171,7 +188,15 @@ absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {
 
 absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const CallOptions& options) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
-  return PreloadKeys(path, tables_, keeper_, *session_, options.timeout);
+  for (;;) {
+    const uint64_t switches = current_.switches();
+    absl::StatusOr<uint64_t> loaded =
+        PreloadKeys(path, tables_, keeper_, *session_, options.timeout);
+    if (!absl::IsNotFound(loaded.status())) return loaded;
+    HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
+    current_.CatchUp(call).IgnoreError();
+    if (current_.switches() == switches) return loaded;
+  }
 }
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
@@ -219,7 +244,7 @@ absl::StatusOr<uint32_t> WorkerCache::FindTable(std::string_view name) const {
 
 std::optional<uint32_t> WorkerCache::FindGeneration(uint64_t generation) const {
   for (uint32_t table = 0; table < tables_.size(); ++table) {
-    if (tables_[table].generation == generation) return table;
+    if (FirstGenerationOf(tables_[table]) == generation) return table;
   }
   return std::nullopt;
 }

@@ -41,6 +41,10 @@ class WorkerCache final : public WriteListener {
   WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo> tables,
               const CacheOptions& options, ChosenDevice chosen);
 
+  // Sets `found_gone` if the store no longer has one of the tables.
+  absl::StatusOr<LookupCounts> LookUpOnce(std::span<const TableLookup> lookups,
+                                          const CacheLookupOptions& options,
+                                          const Session::Call& call, bool& found_gone);
   absl::Status CheckProcess() const;
   absl::StatusOr<uint32_t> FindTable(std::string_view name) const;
   std::optional<uint32_t> FindGeneration(uint64_t generation) const;
@@ -50,7 +54,7 @@ class WorkerCache final : public WriteListener {
   void Subscribe();
 
   const std::shared_ptr<Session> session_;
-  const std::vector<TableInfo> tables_;  // Sorted by name.
+  const std::vector<TableInfo> tables_;  // Sorted by name, and as they were at first.
   const CacheOptions options_;
   const uint64_t fork_depth_ = ForkDepth();
   const std::string device_name_;
@@ -58,8 +62,8 @@ class WorkerCache final : public WriteListener {
   std::unique_ptr<CacheDevice> device_;
   Freshness freshness_;
   mutable CacheUpdater updater_;
+  CachedTables current_;
   RowKeeper keeper_;
-  std::vector<std::atomic<bool>> dropped_;  // By table, as the feed last said.
   Tally tally_;
 
   // Last, since their threads use the rest, and the feed's may report to the queue.

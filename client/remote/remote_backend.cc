@@ -5,12 +5,13 @@
 #include "absl/strings/str_split.h"
 #include "client/remote/caller.h"
 #include "client/remote/change_calls.h"
+#include "client/remote/remote_catalog.h"
 #include "client/remote/remote_cluster.h"
 #include "client/remote/request_ids.h"
 #include "client/remote/row_calls.h"
 #include "client/remote/training_calls.h"
 #include "common/key_hash.h"
-#include "thrift/conversions.h"
+#include "thrift/catalog_conversions.h"
 
 namespace hotrow::internal {
 namespace {
@@ -72,11 +73,7 @@ class ThriftBackend final : public RemoteBackend {
         caller_.Call({[](Client& client, const wire::Call& call) { client.send_listTables(call); },
                       [&](Client& client) { client.recv_listTables(tables); }},
                      deadline));
-    std::vector<TableInfo> infos;
-    for (const wire::Table& table : tables) {
-      HOTROW_ASSIGN_OR_RETURN(infos.emplace_back(), wire::FromWire(table));
-    }
-    return infos;
+    return wire::FromWire(tables);
   }
 
   absl::Status DropTable(const TableInfo& table, Deadline deadline) override {
@@ -218,6 +215,8 @@ class ThriftBackend final : public RemoteBackend {
         .host;
   }
 
+  CatalogBackend* catalog() override { return &catalog_; }
+
   absl::Status Flush(Deadline deadline) override {
     const auto send = [](Client& client, const wire::Call& call) { client.send_flushRows(call); };
     const auto receive = [](Client& client) { client.recv_flushRows(); };
@@ -266,6 +265,7 @@ class ThriftBackend final : public RemoteBackend {
 
   mutable Caller caller_;
   RemoteCluster cluster_{caller_};
+  RemoteCatalog catalog_{caller_};
   PerProcess<RequestIds> ids_;
 };
 

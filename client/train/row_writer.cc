@@ -1,5 +1,6 @@
 #include "client/train/row_writer.h"
 
+#include "common/catalog.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -178,7 +179,8 @@ absl::Status RowWriter::Send(const Parcel& parcel) {
   }
   absl::Status status = call.backend().Write(parts, call.deadline());
   for (const auto& listener : session_.Listeners()) {
-    for (const WritePart& part : parts) listener->OnWrite(part.table->generation, part.keys);
+    for (const WritePart& part : parts)
+      listener->OnWrite(FirstGenerationOf(*part.table), part.keys);
   }
   return status;
 }

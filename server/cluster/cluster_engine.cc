@@ -8,12 +8,14 @@
 #include "common/status.h"
 #include "server/cluster/node.h"
 #include "server/cluster/unopened_directory.h"
+#include "server/engine/janitor.h"
 #include "server/engine/table_changes.h"
 #include "server/storage/log.h"
 
 namespace hotrow::cluster {
 namespace {
 
+using engine::CatalogDraft;
 using Tables = std::vector<TableInfo>;
 
 std::vector<Shard> ShardsRead(std::span<const ReadPart> parts, uint32_t count) {
@@ -57,6 +59,9 @@ class NodeEngine final : public ClusterEngine {
                               [this](engine::Proposal& sweep, Deadline deadline) {
                                 return node_->Write(sweep, deadline.remaining());
                               });
+        janitor_ = std::make_unique<engine::Janitor>(engine::Janitor::Chores{
+            [this] { return local_->replicas().catalog_notes(); },
+            [this](engine::CatalogEdit edit) { return node_->EditTables(edit); }});
         return absl::OkStatus();
       }
       if (!absl::IsFailedPrecondition(node.status()) || directory.had_store()) return node.status();
@@ -70,10 +75,11 @@ class NodeEngine final : public ClusterEngine {
                                         Deadline /*deadline*/) override {
     TableInfo table;
     HOTROW_RETURN_IF_ERROR(
-        node_->EditTables([&](Tables& tables, uint64_t& next_generation) -> absl::StatusOr<bool> {
-          const size_t before = tables.size();
-          HOTROW_ASSIGN_OR_RETURN(table, engine::AddTable(name, spec, tables, next_generation));
-          return tables.size() != before;
+        node_->EditTables([&](const CatalogDraft& catalog) -> absl::StatusOr<bool> {
+          const size_t before = catalog.tables.size();
+          HOTROW_ASSIGN_OR_RETURN(
+              table, engine::AddTable(name, spec, catalog.tables, catalog.next_generation));
+          return catalog.tables.size() != before;
         }));
     return table;
   }
@@ -82,19 +88,37 @@ class NodeEngine final : public ClusterEngine {
                                        Deadline /*deadline*/) override {
     TableInfo altered;
     HOTROW_RETURN_IF_ERROR(
-        node_->EditTables([&](Tables& tables, uint64_t&) -> absl::StatusOr<bool> {
-          HOTROW_ASSIGN_OR_RETURN(altered, engine::ChangeTable(table, change, tables));
+        node_->EditTables([&](const CatalogDraft& catalog) -> absl::StatusOr<bool> {
+          HOTROW_ASSIGN_OR_RETURN(altered, engine::ChangeTable(table, change, catalog.tables));
           return true;
         }));
     return altered;
   }
 
   absl::Status DropTable(const TableInfo& table, Deadline /*deadline*/) override {
-    return node_->EditTables(
-        [&](Tables& tables, uint64_t& next_generation) -> absl::StatusOr<bool> {
-          if (table.generation >= next_generation) return NotHeardOf(table);
-          return engine::RemoveTable(table.generation, tables);
-        });
+    return node_->EditTables([&](const CatalogDraft& catalog) -> absl::StatusOr<bool> {
+      if (table.generation >= catalog.next_generation) return NotHeardOf(table);
+      return engine::RemoveTable(table.generation, catalog);
+    });
+  }
+
+  absl::StatusOr<Tables> ChangeCatalog(const CatalogChange& change,
+                                       Deadline /*deadline*/) override {
+    Tables result;
+    HOTROW_RETURN_IF_ERROR(node_->EditTables(
+        [&](const CatalogDraft& catalog) { return engine::ApplyChange(change, catalog, result); }));
+    return result;
+  }
+
+  absl::StatusOr<std::vector<ModelRecord>> ListModels(std::string_view name, bool latest,
+                                                      Deadline deadline) override {
+    HOTROW_RETURN_IF_ERROR(latest ? node_->RefreshTables() : node_->Map().status());
+    return local_->ListModels(name, latest, deadline);
+  }
+
+  absl::StatusOr<std::vector<UnfinishedJob>> ListUnfinishedJobs(Deadline deadline) override {
+    HOTROW_RETURN_IF_ERROR(node_->RefreshTables());
+    return local_->ListUnfinishedJobs(deadline);
   }
 
   absl::StatusOr<TableInfo> GetTable(std::string_view name, Deadline deadline) override {
@@ -254,6 +278,7 @@ class NodeEngine final : public ClusterEngine {
   void Stop() override {
     node_->Stop();
     local_->StopExpiring();
+    janitor_.reset();
   }
 
  private:
@@ -321,6 +346,7 @@ class NodeEngine final : public ClusterEngine {
   const std::unique_ptr<Transport> transport_;
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
+  std::unique_ptr<engine::Janitor> janitor_;
   // The next generation of some map that the node has had, which spares calls its mutex.
   std::atomic<uint64_t> generations_heard_of_{0};
 };

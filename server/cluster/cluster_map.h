@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/catalog.h"
 #include "hotrow/durability.h"
 #include "hotrow/table_spec.h"
 #include "server/storage/position.h"
@@ -76,10 +77,11 @@ struct ClusterMap {
   std::map<std::string, NodeRecord, std::less<>> nodes;
   std::vector<ShardRecord> shards;
 
-  uint64_t tables_version = 0;  // The version that last changed `tables`.
+  uint64_t tables_version = 0;  // The version that last changed `tables` or `notes`.
   uint64_t next_generation = 0;
   // Sorted by name, and shared between versions. Never null.
   std::shared_ptr<const std::vector<TableInfo>> tables = std::make_shared<std::vector<TableInfo>>();
+  std::shared_ptr<const CatalogNotes> notes = std::make_shared<CatalogNotes>();  // Likewise.
 
   // By node, the last version that it made. If etcd goes back and is changed again, its versions
   // may pass those that were lost, but these do not.

@@ -1,9 +1,10 @@
 // The keys, under /hotrow/NAME/:
 //
 //   version        "ID:VERSION". Every swap compares it and writes it, and Load polls it.
-//   map            All but the tables.
+//   map            All but the tables and the notes.
 //   table_set      SET, a random name for the keys that hold the tables.
-//   tables/SET/NN  The tables whose names hash to NN, from 00 to 63.
+//   tables/SET/NN  The tables whose names hash to NN, from 00 to 63. From 64 to 71, the
+//                  text of the notes, in slices.
 //
 // A swap rewrites the buckets that differ. If that is too much for one request, or the map is new,
 // it writes a new set. That may take several requests, but nobody reads the set until the last one
@@ -21,11 +22,14 @@
 #include "server/cluster/etcd_client.h"
 #include "server/cluster/map_json.h"
 #include "server/storage/directory.h"
+#include "server/storage/notes_json.h"
 
 namespace hotrow::cluster {
 namespace {
 
 constexpr size_t kTableBuckets = 64;
+constexpr size_t kNoteSlices = 8;
+constexpr size_t kEtcdBuckets = kTableBuckets + kNoteSlices;
 constexpr size_t kEtcdRequestBytes = size_t{1} << 20;  // Well within the 1.5 MiB that etcd takes.
 
 using EtcdPuts = std::vector<EtcdTransaction::Put>;
@@ -37,13 +41,18 @@ std::string RandomSetName() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-std::array<std::string, kTableBuckets> EncodeBuckets(const ClusterMap& map) {
+std::array<std::string, kEtcdBuckets> EncodeBuckets(const ClusterMap& map) {
   std::array<std::vector<TableInfo>, kTableBuckets> tables;
   for (const TableInfo& table : *map.tables) {
     tables[storage::Checksum(table.name) % kTableBuckets].push_back(table);
   }
-  std::array<std::string, kTableBuckets> texts;
+  std::array<std::string, kEtcdBuckets> texts;
   for (size_t i = 0; i < kTableBuckets; ++i) texts[i] = EncodeTables(tables[i]);
+  const std::string notes = storage::NotesToJson(*map.notes);
+  const size_t slice = std::max<size_t>(64 * kKiB, notes.size() / kNoteSlices + 1);
+  for (size_t i = 0; i * slice < notes.size(); ++i) {
+    texts[kTableBuckets + i] = notes.substr(i * slice, slice);
+  }
   return texts;
 }
 
@@ -74,7 +83,7 @@ class EtcdMapStore final : public MapStore {
         .puts = {{version_key_, VersionText(next)}, {map_key_, EncodeMapWithoutTables(next)}}};
     if (expected != nullptr) swap.conditions[0].value = VersionText(*expected);
     if (!same_cluster) return SwapWithNewSet(std::move(swap), next);
-    if (next.tables == expected->tables) return Commit(swap);
+    if (next.tables == expected->tables && next.notes == expected->notes) return Commit(swap);
 
     const auto before = EncodeBuckets(*expected);
     const auto after = EncodeBuckets(next);
@@ -86,7 +95,7 @@ class EtcdMapStore final : public MapStore {
     if (stored.map == nullptr || VersionText(*stored.map) != VersionText(*expected)) return false;
     EtcdTransaction in_place = swap;
     in_place.conditions.push_back({set_key_, stored.set});
-    for (size_t i = 0; i < kTableBuckets; ++i) {
+    for (size_t i = 0; i < kEtcdBuckets; ++i) {
       if (before[i] != after[i]) in_place.puts.push_back({BucketKey(stored.set, i), after[i]});
     }
     if (BytesOfPuts(in_place.puts) > kEtcdRequestBytes)
@@ -126,9 +135,9 @@ class EtcdMapStore final : public MapStore {
 
   absl::StatusOr<bool> SwapWithNewSet(EtcdTransaction swap, const ClusterMap& next) {
     const std::string set = RandomSetName();
-    std::array<std::string, kTableBuckets> buckets = EncodeBuckets(next);
+    std::array<std::string, kEtcdBuckets> buckets = EncodeBuckets(next);
     EtcdPuts pending;
-    for (size_t i = 0; i < kTableBuckets; ++i) {
+    for (size_t i = 0; i < kEtcdBuckets; ++i) {
       pending.push_back({BucketKey(set, i), std::move(buckets[i])});
     }
     while (!pending.empty() && BytesOfPuts(swap.puts) + BytesOfPuts(pending) > kEtcdRequestBytes) {
@@ -195,6 +204,7 @@ class EtcdMapStore final : public MapStore {
       if (cached.map != nullptr && cached.set == set && cached.map->id == map.id &&
           cached.map->tables_version == map.tables_version) {
         map.tables = cached.map->tables;
+        map.notes = cached.map->notes;
       } else if (asked_set == set) {
         if (const absl::Status status = AddTables(reply, set, map); !status.ok()) {
           return Damaged(status);
@@ -211,15 +221,22 @@ class EtcdMapStore final : public MapStore {
 
   absl::Status AddTables(const EtcdReply& reply, std::string_view set, ClusterMap& map) const {
     std::vector<TableInfo> tables;
-    for (size_t i = 0; i < kTableBuckets; ++i) {
+    std::string notes_text;
+    for (size_t i = 0; i < kEtcdBuckets; ++i) {
       const auto found = reply.entries.find(BucketKey(set, i));
       if (found == reply.entries.end()) return Invalid("{} is missing", Quote(BucketKey(set, i)));
+      if (i >= kTableBuckets) {
+        notes_text += found->second.value;
+        continue;
+      }
       HOTROW_ASSIGN_OR_RETURN(const std::vector<TableInfo> some, DecodeTables(found->second.value));
       tables.insert(tables.end(), some.begin(), some.end());
     }
     std::sort(tables.begin(), tables.end(),
               [](const TableInfo& a, const TableInfo& b) { return a.name < b.name; });
     map.tables = std::make_shared<std::vector<TableInfo>>(std::move(tables));
+    HOTROW_ASSIGN_OR_RETURN(CatalogNotes notes, DecodeNotes(notes_text));
+    map.notes = std::make_shared<CatalogNotes>(std::move(notes));
     return ValidateMap(map);
   }
 

@@ -4,6 +4,7 @@
 
 #include "common/status.h"
 #include "server/cluster/map_keeper.h"
+#include "server/storage/notes_json.h"
 
 namespace hotrow::cluster {
 namespace {
@@ -33,7 +34,8 @@ std::string QuoteAll(const NodeNames& names) {
 }
 
 bool HoldsTable(const ClusterMap& map, const TableInfo& table) {
-  return std::any_of(map.tables->begin(), map.tables->end(), [&](const TableInfo& other) {
+  return std::ranges::any_of(storage::WithStaged(*map.tables, *map.notes), [&](const auto* held) {
+    const TableInfo& other = *held;
     return other.generation == table.generation && other.name == table.name &&
            other.spec.dim == table.spec.dim && other.spec.dtype == table.spec.dtype &&
            other.spec.optimizer == table.spec.optimizer && other.spec.seed == table.spec.seed;
@@ -103,6 +105,14 @@ absl::StatusOr<History> ChooseHistory(const MapCopies& copies, const MapPtr& sto
     }
   }
   if (history.strays.empty()) return history;
+  // A stray lacks rows of these, or has discarded them.
+  if (!kept.notes->stages.empty()) {
+    auto notes = std::make_shared<CatalogNotes>(*kept.notes);
+    notes->stages.clear();
+    auto map = std::make_shared<ClusterMap>(kept);
+    map->notes = std::move(notes);
+    history.map = std::move(map);
+  }
   history.at_stake = fmt::format(
       "the cluster has two histories, since {} went on from an old map; what was written there "
       "since{} cannot be kept",

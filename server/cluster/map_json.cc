@@ -17,6 +17,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "common/status.h"
 #include "server/storage/catalog_file.h"
+#include "server/storage/notes_json.h"
 #include "server/storage/table_json.h"
 
 namespace hotrow::cluster {
@@ -64,7 +65,8 @@ void AppendShardsJson(const ClusterMap& map, std::string& text) {
   }
 }
 
-std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> tables) {
+std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> tables,
+                            const CatalogNotes& notes) {
   std::string text = fmt::format(
       R"({{"format":{},"id":{},"version":{},"tables_version":{},"next_generation":{},"abandoned":{},)"
       R"("forked_below":{},)"
@@ -82,7 +84,8 @@ std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> ta
   }
   text += R"(],"shards":[)";
   AppendShardsJson(map, text);
-  return text + R"(],"tables":)" + EncodeTables(tables) + "}";
+  return text + R"(],"tables":)" + EncodeTables(tables) + R"(,"notes":)" +
+         storage::NotesToJson(notes) + "}";
 }
 
 // The readers below throw, as the library does, and ParseJsonWith catches both. None of them may
@@ -184,6 +187,8 @@ absl::StatusOr<MapPtr> MapFromJson(const nlohmann::json& json) {
   }
   HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, TablesFromJson(json.at("tables")));
   map.tables = std::make_shared<std::vector<TableInfo>>(std::move(tables));
+  HOTROW_ASSIGN_OR_RETURN(CatalogNotes notes, storage::NotesFromJson(json.at("notes")));
+  map.notes = std::make_shared<CatalogNotes>(std::move(notes));
   HOTROW_RETURN_IF_ERROR(ValidateMap(map));
   return std::make_shared<const ClusterMap>(std::move(map));
 }
@@ -223,11 +228,13 @@ absl::Status ValidateMapTables(const ClusterMap& map) {
     HOTROW_RETURN_IF_ERROR(ValidateTableName(table.name));
     HOTROW_RETURN_IF_ERROR(ValidateTableSpec(table.spec));
     if (table.name <= previous) return Invalid("table {} is out of order", Quote(table.name));
-    if (table.generation == 0 || table.generation >= map.next_generation) {
-      return Invalid("table {} has a bad generation", Quote(table.name));
-    }
     previous = table.name;
-    generations.push_back(table.generation);
+  }
+  for (const TableInfo* const table : storage::WithStaged(*map.tables, *map.notes)) {
+    if (table->generation == 0 || table->generation >= map.next_generation) {
+      return Invalid("table {} has a bad generation", Quote(table->name));
+    }
+    generations.push_back(table->generation);
   }
   std::sort(generations.begin(), generations.end());
   if (std::adjacent_find(generations.begin(), generations.end()) != generations.end()) {
@@ -238,9 +245,11 @@ absl::Status ValidateMapTables(const ClusterMap& map) {
 
 }  // namespace
 
-std::string EncodeMap(const ClusterMap& map) { return EncodeMapAround(map, *map.tables); }
+std::string EncodeMap(const ClusterMap& map) {
+  return EncodeMapAround(map, *map.tables, *map.notes);
+}
 
-std::string EncodeMapWithoutTables(const ClusterMap& map) { return EncodeMapAround(map, {}); }
+std::string EncodeMapWithoutTables(const ClusterMap& map) { return EncodeMapAround(map, {}, {}); }
 
 std::string EncodeTables(std::span<const TableInfo> tables) {
   std::string text = "[";
@@ -259,6 +268,10 @@ absl::StatusOr<MapPtr> DecodeMap(std::string_view text) {
 
 absl::StatusOr<std::vector<TableInfo>> DecodeTables(std::string_view text) {
   return ParseJsonWith(TablesFromJson, text);
+}
+
+absl::StatusOr<CatalogNotes> DecodeNotes(std::string_view text) {
+  return ParseJsonWith(storage::NotesFromJson, text);
 }
 
 absl::Status ValidateMap(const ClusterMap& map) {

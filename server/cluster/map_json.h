@@ -22,10 +22,12 @@ absl::StatusOr<MapPtr> DecodeMap(std::string_view text);
 // Whether `map` keeps the rules of cluster_map.h. Every map from DecodeMap does.
 absl::Status ValidateMap(const ClusterMap& map);
 
-// For keeping the tables apart. What the first gives, DecodeMap reads as a map with no tables.
+// For keeping the tables apart. What the first gives, DecodeMap reads as a map with no tables
+// and no notes.
 std::string EncodeMapWithoutTables(const ClusterMap& map);
 std::string EncodeTables(std::span<const TableInfo> tables);
 absl::StatusOr<std::vector<TableInfo>> DecodeTables(std::string_view text);
+absl::StatusOr<CatalogNotes> DecodeNotes(std::string_view text);
 
 }  // namespace hotrow::cluster
 

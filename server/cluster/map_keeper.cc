@@ -34,7 +34,8 @@ void RaiseEpoch(ShardRecord& record, bool new_term) {
 void StampChanges(const ClusterMap& before, const std::string& author, ClusterMap& edited) {
   edited.version = before.version + 1;
   edited.last_changes[author] = edited.version;
-  if (edited.tables != before.tables) edited.tables_version = edited.version;
+  if (edited.tables != before.tables || edited.notes != before.notes)
+    edited.tables_version = edited.version;
   for (size_t i = 0; i < edited.shards.size(); ++i) {
     ShardRecord& record = edited.shards[i];
     if (record == before.shards[i]) continue;
@@ -57,7 +58,7 @@ absl::Status MapKeeper::Adopt(const MapPtr& map) {
     absl::Status stored = SaveCopy(map);
     if (stored.ok())
       stored = node_.Unlocked(
-          [&] { return node_.store.AdoptTables(*map->tables, map->next_generation); });
+          [&] { return node_.store.AdoptTables(*map->tables, *map->notes, map->next_generation); });
     node_.storing_tables = false;
     node_.changed->NotifyAll();
     if (!stored.ok()) node_.unwell_until = node_.Now() + kLagLimit;

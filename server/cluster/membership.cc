@@ -114,7 +114,8 @@ ClusterMap Membership::Found() {
                     .settings = SettingsOfNewCluster(node_.settings, node_.store.shards()),
                     .tables_version = 1,
                     .next_generation = node_.store.next_generation(),
-                    .tables = std::make_shared<std::vector<TableInfo>>(node_.store.tables())};
+                    .tables = std::make_shared<std::vector<TableInfo>>(node_.store.tables()),
+                    .notes = node_.store.catalog_notes()};
   map.nodes[options.node] = OwnRecord();
   for (const Shard shard : node_.AllShards()) {
     const Epoch epoch = Next(node_.ReplicaOf(shard).last.epoch);
@@ -148,7 +149,7 @@ ClusterMap Membership::Registered(const ClusterMap& map) {
     if (member != nullptr && *member == identity_.member) RaiseEpoch(record, /*new_term=*/true);
   }
   // While there are no rows, moves cost nothing.
-  if (is_new && next.tables->empty()) {
+  if (is_new && next.tables->empty() && next.notes->stages.empty()) {
     const Layout layout = PlanLayout(TargetsOf(next), HostsOf(next), next.settings.replicas);
     for (size_t i = 0; i < layout.size(); ++i) next.shards[i].target = layout[i];
   }

@@ -187,15 +187,16 @@ absl::Status Node::RefreshTables() {
   return CheckJoined();
 }
 
-absl::Status Node::EditTables(
-    absl::FunctionRef<absl::StatusOr<bool>(std::vector<TableInfo>&, uint64_t&)> edit) {
+absl::Status Node::EditTables(engine::CatalogEdit edit) {
   HOTROW_RETURN_IF_ERROR(RefreshTables());
   const MutexLock lock(state_.mutex);
   HOTROW_RETURN_IF_ERROR(keeper_.Update([&](ClusterMap& map) -> absl::StatusOr<bool> {
     auto tables = std::make_shared<std::vector<TableInfo>>(*map.tables);
-    HOTROW_ASSIGN_OR_RETURN(const bool edited, edit(*tables, map.next_generation));
+    auto notes = std::make_shared<CatalogNotes>(*map.notes);
+    HOTROW_ASSIGN_OR_RETURN(const bool edited, edit({*tables, *notes, map.next_generation}));
     if (edited) HOTROW_RETURN_IF_ERROR(state_.etcd_problem);
     map.tables = std::move(tables);
+    map.notes = std::move(notes);
     return edited;
   }));
   const uint64_t version = state_.map->tables_version;

@@ -10,6 +10,7 @@
 #include "server/cluster/link.h"
 #include "server/cluster/membership.h"
 #include "server/cluster/operations.h"
+#include "server/engine/catalog_changes.h"
 
 namespace hotrow::cluster {
 
@@ -37,9 +38,7 @@ class Node {
   // Looks whether etcd has newer tables, unless it has not been answering.
   absl::Status RefreshTables();
   // Changes the tables in the map, and gives the other nodes a moment to hear of it.
-  absl::Status EditTables(
-      absl::FunctionRef<absl::StatusOr<bool>(std::vector<TableInfo>&, uint64_t& next_generation)>
-          edit);
+  absl::Status EditTables(engine::CatalogEdit edit);
 
   Operations& operations() { return operations_; }
 

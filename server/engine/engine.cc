@@ -9,6 +9,7 @@
 #include "server/engine/change_pages.h"
 #include "server/engine/engine_replicas.h"
 #include "server/engine/expirer.h"
+#include "server/engine/janitor.h"
 #include "server/engine/meeting_room.h"
 #include "server/engine/reclaimer.h"
 #include "server/engine/store_directory.h"
@@ -37,6 +38,7 @@ class DirectoryEngine final : public LocalEngine {
         pool_(options_.threads != 0 ? options_.threads : AvailableCores()) {}
 
   ~DirectoryEngine() override {
+    janitor_.reset();
     expirer_.reset();
     reclaimer_.reset();
     write_back_.reset();
@@ -70,9 +72,25 @@ class DirectoryEngine final : public LocalEngine {
 
   absl::Status DropTable(const TableInfo& table, Deadline /*deadline*/) override {
     HOTROW_RETURN_IF_ERROR(lease_timers_->Survey(all_shards_, *tables_).CheckFree({&table, 1}));
-    HOTROW_RETURN_IF_ERROR(tables_->Drop(table.generation));
-    reclaimer_->Wake();
-    return absl::OkStatus();
+    return EditCatalog(
+        [&](const CatalogDraft& catalog) { return RemoveTable(table.generation, catalog); });
+  }
+
+  absl::StatusOr<std::vector<TableInfo>> ChangeCatalog(const CatalogChange& change,
+                                                       Deadline /*deadline*/) override {
+    std::vector<TableInfo> result;
+    HOTROW_RETURN_IF_ERROR(EditCatalog(
+        [&](const CatalogDraft& catalog) { return ApplyChange(change, catalog, result); }));
+    return result;
+  }
+
+  absl::StatusOr<std::vector<ModelRecord>> ListModels(std::string_view name, bool /*latest*/,
+                                                      Deadline /*deadline*/) override {
+    return ModelsNamed(name, *tables_->notes());
+  }
+
+  absl::StatusOr<std::vector<UnfinishedJob>> ListUnfinishedJobs(Deadline /*deadline*/) override {
+    return tables_->notes()->jobs;
   }
 
   absl::Status Read(std::span<const ReadPart> parts, Deadline deadline) override {
@@ -211,6 +229,12 @@ class DirectoryEngine final : public LocalEngine {
  private:
   EngineParts Parts();
 
+  absl::Status EditCatalog(CatalogEdit edit) {
+    HOTROW_RETURN_IF_ERROR(tables_->Edit(edit));
+    reclaimer_->Wake();
+    return absl::OkStatus();
+  }
+
   void StartExpirer(Expirer::Writer writer) {
     expirer_ = std::make_unique<Expirer>(Parts(), *ssd_, std::move(writer));
   }
@@ -269,6 +293,7 @@ class DirectoryEngine final : public LocalEngine {
   std::unique_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<ReplicaStore> replicas_;
   std::unique_ptr<Expirer> expirer_;
+  std::unique_ptr<Janitor> janitor_;
 
   alignas(row_cache::kCacheLineBytes) std::atomic<uint64_t> memory_hits_{0};
   std::atomic<uint64_t> ssd_hits_{0};
@@ -311,6 +336,10 @@ absl::Status DirectoryEngine::Start() {
 
   HOTROW_RETURN_IF_ERROR(committer_->Recover(*ssd_, shards_, /*is_new=*/catalog.epoch == 0));
   HOTROW_RETURN_IF_ERROR(tables_->RaiseEpoch());
+  // Their last rows may have been lost, and no other copy has them.
+  HOTROW_RETURN_IF_ERROR(tables_->Edit([&](const CatalogDraft& stored) {
+    return !is_node && !std::exchange(stored.notes.stages, {}).empty();
+  }));
   if (options_.in_cluster) committer_->StartHistory();
   lease_timers_ = std::make_unique<LeaseTimers>(committer_->replicas(), options_.steady_clock_ms);
   queue_ = std::make_unique<WriteQueue>(*committer_, *tiers_, pool_, *lease_timers_,
@@ -327,6 +356,9 @@ absl::Status DirectoryEngine::Start() {
                   [this](PreparedWrite sweep, Deadline deadline) {
                     return queue_->Write(sweep, deadline);
                   }});
+    janitor_ = std::make_unique<Janitor>(
+        Janitor::Chores{[this] { return tables_->notes(); },
+                        [this](CatalogEdit edit) { return EditCatalog(edit); }});
   }
   return absl::OkStatus();
 }

@@ -16,10 +16,12 @@ class LocalEngine;
 
 // What a server serves: a store of its own, or its part of a cluster's. Thread-safe. Destroying it
 // without Close is like a crash.
-class Engine : public TrainingBackend {
+class Engine : public TrainingBackend, public CatalogBackend {
  public:
   // Creates the store in a directory, or recovers it.
   static absl::StatusOr<std::unique_ptr<LocalEngine>> Open(EngineOptions options);
+
+  CatalogBackend* catalog() final { return this; }
 
   virtual ClientId IssueClientId() = 0;
 

@@ -117,7 +117,7 @@ class EngineReplicas final : public ReplicaStore {
   }
 
   absl::StatusOr<Stretch> ReadStretch(Shard shard, RowCursor from, Deadline deadline) override {
-    std::vector<TablePtr> tables = parts_.tables.List();
+    std::vector<TablePtr> tables = parts_.tables.ListWithStaged();
     std::erase_if(tables, [&](const TablePtr& t) { return t->info.generation < from.generation; });
     std::sort(tables.begin(), tables.end(), [](const TablePtr& a, const TablePtr& b) {
       return a->info.generation < b->info.generation;
@@ -169,9 +169,15 @@ class EngineReplicas final : public ReplicaStore {
 
   void Reclaim(Shard shard) override { parts_.reclaimer.Wake(shard); }
 
-  absl::Status AdoptTables(std::span<const TableInfo> tables, uint64_t next_generation) override {
-    std::vector<TablePtr> before = parts_.tables.List();
-    HOTROW_RETURN_IF_ERROR(parts_.tables.Replace(tables, next_generation));
+  absl::Status AdoptTables(std::span<const TableInfo> tables, const CatalogNotes& notes,
+                           uint64_t next_generation) override {
+    std::vector<TablePtr> before = parts_.tables.ListWithStaged();
+    HOTROW_RETURN_IF_ERROR(parts_.tables.Edit([&](const CatalogDraft& catalog) {
+      catalog.tables.assign(tables.begin(), tables.end());
+      catalog.notes = notes;
+      catalog.next_generation = next_generation;
+      return true;
+    }));
     for (TablePtr& table : before) {
       if (parts_.tables.FindGeneration(table->info.generation) == nullptr)
         parts_.reclaimer.Dispose(std::move(table));
@@ -183,6 +189,10 @@ class EngineReplicas final : public ReplicaStore {
     std::vector<TableInfo> infos;
     for (const TablePtr& table : parts_.tables.List()) infos.push_back(table->info);
     return infos;
+  }
+
+  std::shared_ptr<const CatalogNotes> catalog_notes() const override {
+    return parts_.tables.notes();
   }
 
   uint64_t next_generation() const override { return parts_.tables.next_generation(); }

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/backend.h"
+#include "common/catalog.h"
 #include "server/engine/replica.h"
 
 namespace hotrow::engine {
@@ -78,8 +79,10 @@ class ReplicaStore {
   virtual void Reclaim(storage::Shard shard) = 0;
 
   // Makes the store's tables these, durably.
-  virtual absl::Status AdoptTables(std::span<const TableInfo> tables, uint64_t next_generation) = 0;
+  virtual absl::Status AdoptTables(std::span<const TableInfo> tables, const CatalogNotes& notes,
+                                   uint64_t next_generation) = 0;
   virtual std::vector<TableInfo> tables() const = 0;
+  virtual std::shared_ptr<const CatalogNotes> catalog_notes() const = 0;
   virtual uint64_t next_generation() const = 0;
 
   // Small files beside the rows, each replaced whole and durably.

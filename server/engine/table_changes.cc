@@ -42,10 +42,7 @@ absl::StatusOr<TableInfo> AddTable(std::string_view name, const TableSpec& spec,
     HOTROW_RETURN_IF_ERROR(CheckSameSpec(*place, spec));
     return *place;
   }
-  if (tables.size() >= kMaxTables) {
-    return Invalid("cannot create table {}: a store holds at most {} tables", Quote(name),
-                   kMaxTables);
-  }
+  if (tables.size() >= kMaxTables) return TooManyTablesError(name);
   HOTROW_ASSIGN_OR_RETURN(const TableSpec normal, Normalized(spec));
   return *tables.insert(place, {std::string(name), next_generation++, normal});
 }
@@ -69,13 +66,14 @@ absl::StatusOr<TableInfo> ChangeTable(const TableInfo& table, const TableChange&
   return DroppedTableError(table.name, created_anew);
 }
 
-bool RemoveTable(uint64_t generation, std::vector<TableInfo>& tables) {
-  return std::erase_if(tables, [&](const TableInfo& t) { return t.generation == generation; }) != 0;
+absl::Status TooManyTablesError(std::string_view name) {
+  return Invalid("cannot create table {}: a store holds at most {} tables", Quote(name),
+                 kMaxTables);
 }
 
 absl::Status DroppedTableError(std::string_view name, bool created_anew) {
   return Error(absl::StatusCode::kNotFound, "table {} has been dropped{}", Quote(name),
-               created_anew ? " and created anew: open it again" : "");
+               created_anew ? " and created anew, or replaced: open it again" : "");
 }
 
 }  // namespace hotrow::engine

@@ -18,9 +18,7 @@ absl::StatusOr<TableInfo> AddTable(std::string_view name, const TableSpec& spec,
 absl::StatusOr<TableInfo> ChangeTable(const TableInfo& table, const TableChange& change,
                                       std::vector<TableInfo>& tables);
 
-// Returns whether there was such a table.
-bool RemoveTable(uint64_t generation, std::vector<TableInfo>& tables);
-
+absl::Status TooManyTablesError(std::string_view name);
 absl::Status DroppedTableError(std::string_view name, bool created_anew);
 
 }  // namespace hotrow::engine

@@ -4,6 +4,7 @@
 #include "common/status.h"
 #include "hotrow/write_outcome.h"
 #include "server/engine/table_changes.h"
+#include "server/storage/notes_json.h"
 
 namespace hotrow::engine {
 
@@ -42,6 +43,18 @@ std::vector<TablePtr> TableRegistry::List() const {
   return tables;
 }
 
+std::vector<TablePtr> TableRegistry::ListWithStaged() const {
+  const ReaderLock lock(mutex_);
+  std::vector<TablePtr> tables;
+  for (const auto& [generation, table] : tables_.by_generation) tables.push_back(table);
+  return tables;
+}
+
+std::shared_ptr<const CatalogNotes> TableRegistry::notes() const {
+  const ReaderLock lock(mutex_);
+  return tables_.notes;
+}
+
 absl::StatusOr<TableInfo> TableRegistry::Create(std::string_view name, const TableSpec& spec) {
   const MutexLock lock(change_mutex_);
   storage::Catalog changed = catalog_;
@@ -61,18 +74,12 @@ absl::StatusOr<TableInfo> TableRegistry::Alter(const TableInfo& table, const Tab
   return altered;
 }
 
-absl::Status TableRegistry::Drop(uint64_t generation) {
+absl::Status TableRegistry::Edit(CatalogEdit edit) {
   const MutexLock lock(change_mutex_);
   storage::Catalog changed = catalog_;
-  return RemoveTable(generation, changed.tables) ? Commit(std::move(changed)) : absl::OkStatus();
-}
-
-absl::Status TableRegistry::Replace(std::span<const TableInfo> tables, uint64_t next_generation) {
-  const MutexLock lock(change_mutex_);
-  storage::Catalog changed = catalog_;
-  changed.tables.assign(tables.begin(), tables.end());
-  changed.next_generation = next_generation;
-  return Commit(std::move(changed));
+  HOTROW_ASSIGN_OR_RETURN(const bool edited,
+                          edit({changed.tables, changed.notes, changed.next_generation}));
+  return edited ? Commit(std::move(changed)) : absl::OkStatus();
 }
 
 absl::Status TableRegistry::RaiseEpoch() {
@@ -83,8 +90,9 @@ absl::Status TableRegistry::RaiseEpoch() {
 }
 
 absl::StatusOr<TableRegistry::Tables> TableRegistry::OpenTables(const storage::Catalog& catalog) {
-  Tables tables;
-  for (const TableInfo& info : catalog.tables) {
+  Tables tables = {.notes = std::make_shared<CatalogNotes>(catalog.notes)};
+  for (const TableInfo* const listed : storage::WithStaged(catalog.tables, catalog.notes)) {
+    const TableInfo& info = *listed;
     auto table = std::make_shared<OpenTable>(OpenTable{info});
     if (const TablePtr old = FindGeneration(info.generation)) {
       const TableSpec& was = old->info.spec;
@@ -96,7 +104,9 @@ absl::StatusOr<TableRegistry::Tables> TableRegistry::OpenTables(const storage::C
     } else {
       HOTROW_ASSIGN_OR_RETURN(table->cached, host_tier_.AddTable(FullRowFloats(info.spec)));
     }
-    tables.by_name.emplace_hint(tables.by_name.end(), info.name, table);
+    if (tables.by_generation.size() < catalog.tables.size()) {
+      tables.by_name.emplace_hint(tables.by_name.end(), info.name, table);
+    }
     tables.by_generation[info.generation] = std::move(table);
   }
   return tables;

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "common/row_cache/row_cache.h"
+#include "server/engine/catalog_changes.h"
 #include "server/storage/catalog_file.h"
 #include "server/storage/dropped_tables.h"
 
@@ -39,14 +40,14 @@ class TableRegistry {
   TablePtr FindGeneration(uint64_t generation) const;  // Null if there is none.
   // The table that a caller's `table` refers to, or an error that says it has been dropped.
   absl::StatusOr<TablePtr> Resolve(const TableInfo& table) const;
-  std::vector<TablePtr> List() const;
+  std::vector<TablePtr> List() const;  // Those that have names.
+  std::vector<TablePtr> ListWithStaged() const;
+  std::shared_ptr<const CatalogNotes> notes() const;
   uint64_t next_generation() const { return next_generation_; }
 
   absl::StatusOr<TableInfo> Create(std::string_view name, const TableSpec& spec);
   absl::StatusOr<TableInfo> Alter(const TableInfo& table, const TableChange& change);
-  absl::Status Drop(uint64_t generation);
-  // For a node of a cluster, whose tables are decided elsewhere.
-  absl::Status Replace(std::span<const TableInfo> tables, uint64_t next_generation);
+  absl::Status Edit(CatalogEdit edit);
 
   // Records that the store has been opened once more.
   absl::Status RaiseEpoch();
@@ -54,7 +55,8 @@ class TableRegistry {
  private:
   struct Tables {
     std::map<std::string, TablePtr, std::less<>> by_name;
-    absl::flat_hash_map<uint64_t, TablePtr> by_generation;
+    absl::flat_hash_map<uint64_t, TablePtr> by_generation;  // With the staged ones.
+    std::shared_ptr<const CatalogNotes> notes;
   };
 
   TableRegistry(storage::Directory directory, storage::Catalog catalog, RowCache& host_tier,

@@ -4,31 +4,17 @@
 
 #include "common/give_way.h"
 #include "common/version.h"
+#include "thrift/catalog_conversions.h"
 #include "thrift/cluster_conversions.h"
 #include "thrift/training_conversions.h"
 
 namespace hotrow::service {
-namespace {
-
-// Roughly what a walk over RocksDB's files, or a description of every table, takes.
-constexpr size_t kScanBytes = 4 * kMiB;
-
-void Raise(const absl::Status& status) {
-  if (!status.ok()) throw wire::ToWire(status);
-}
-
-template <typename T>
-T ValueOrRaise(absl::StatusOr<T> result) {
-  Raise(result.status());
-  return *std::move(result);
-}
-
-}  // namespace
 
 std::optional<Work> WorkOf(std::string_view method) {
   if (method == "readRows") return Work::kLookup;
   if (method == "writeRows") return Work::kWrite;
-  for (const std::string_view scan : {"scanRows", "countRows", "countShards", "verifyShard"}) {
+  for (const std::string_view scan :
+       {"scanRows", "countRows", "countShards", "verifyShard", "savePiece", "loadPiece"}) {
     if (method == scan) return Work::kScan;
   }
   return std::nullopt;
@@ -79,9 +65,7 @@ void Handler::getTable(wire::Table& reply, const wire::Call& call, const std::st
 void Handler::listTables(std::vector<wire::Table>& reply, const wire::Call& call) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, kScanBytes, deadline);
-  for (const TableInfo& info : ValueOrRaise(engine_.ListTables(deadline))) {
-    reply.push_back(wire::ToWire(info));
-  }
+  reply = wire::ToWire(ValueOrRaise(engine_.ListTables(deadline)));
 }
 
 void Handler::alterTable(wire::Table& reply, const wire::Call& call, const wire::TableRef& table,

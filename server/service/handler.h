@@ -55,6 +55,23 @@ class Handler final : public wire::HotrowIf {
                     const std::string& shards) override;
   void askMeeting(wire::MeetingAnswer& reply, const wire::Call& call,
                   const wire::MeetingQuestion& question, int32_t first_rank) override;
+  void changeCatalog(std::vector<wire::Table>& reply, const wire::Call& call,
+                     const wire::CatalogChange& change) override;
+  void listModels(std::vector<wire::Model>& reply, const wire::Call& call, const std::string& name,
+                  bool latest) override;
+  void listUnfinishedJobs(std::vector<wire::UnfinishedJob>& reply, const wire::Call& call) override;
+  void surveySite(wire::CheckpointSite& reply, const wire::Call& call, int64_t draft) override;
+  void listCheckpoints(std::vector<wire::CheckpointName>& reply, const wire::Call& call,
+                       const std::string& after) override;
+  void readManifestPage(std::string& reply, const wire::Call& call, const std::string& name,
+                        int32_t page) override;
+  void changeCheckpoint(const wire::Call& call, const wire::CheckpointChange& change) override;
+  void savePiece(wire::SavedPiece& reply, const wire::Call& call, int64_t draft,
+                 const wire::TableRef& table, const wire::CheckpointPiece& piece,
+                 const std::string& earlier) override;
+  void loadPiece(wire::LoadedRows& reply, const wire::Call& call, const std::string& checkpoint,
+                 const wire::CheckpointPiece& piece, int32_t row_floats,
+                 const wire::TableRef& table) override;
   void flushRows(const wire::Call& call) override;
   void getStatus(wire::StoreStatus& reply, const wire::Call& call) override;
 
@@ -71,11 +88,24 @@ class Handler final : public wire::HotrowIf {
                bool dry_run) override;
 
  private:
+  // Roughly what a walk over RocksDB's files, or a description of every table, takes.
+  static constexpr size_t kScanBytes = 4 * kMiB;
+
+  static void Raise(const absl::Status& status) {
+    if (!status.ok()) throw wire::ToWire(status);
+  }
+  template <typename T>
+  static T ValueOrRaise(absl::StatusOr<T> result) {
+    Raise(result.status());
+    return *std::move(result);
+  }
+
   // Every method starts here.
   Deadline Admit(const wire::Call& call) const;
   // Reserves memory until the reply is sent, and awaits a turn that lasts as long as the result.
   [[nodiscard]] WorkQueue::Ticket TakeTurn(MemoryGate& gate, size_t bytes, Deadline deadline);
   ClusterBackend& ClusterOrRaise() const;
+  CheckpointBackend& CheckpointsOrRaise() const;
   void CheckShard(uint32_t shard, Deadline deadline) const;
   void Reserve(MemoryGate& gate, size_t bytes, Deadline deadline);
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/status.h"
+#include "server/storage/notes_json.h"
 #include "server/storage/table_json.h"
 
 namespace hotrow::storage {
@@ -22,11 +23,15 @@ absl::StatusOr<Catalog> CatalogFromJson(const nlohmann::json& json) {
   Catalog catalog = {json.at("shards"), json.at("epoch"), json.at("next_generation")};
   if (catalog.shards < 1 || catalog.shards > kMaxShards) return Invalid("bad number of shards");
   for (const nlohmann::json& entry : json.at("tables")) {
-    HOTROW_ASSIGN_OR_RETURN(TableInfo table, TableFromJson(entry));
-    if (table.generation == 0 || table.generation >= catalog.next_generation) {
-      return Invalid("table {} has a bad generation", Quote(table.name));
+    HOTROW_ASSIGN_OR_RETURN(catalog.tables.emplace_back(), TableFromJson(entry));
+  }
+  if (json.contains("notes")) {
+    HOTROW_ASSIGN_OR_RETURN(catalog.notes, NotesFromJson(json.at("notes")));
+  }
+  for (const TableInfo* const table : WithStaged(catalog.tables, catalog.notes)) {
+    if (table->generation == 0 || table->generation >= catalog.next_generation) {
+      return Invalid("table {} has a bad generation", Quote(table->name));
     }
-    catalog.tables.push_back(std::move(table));
   }
   return catalog;
 }
@@ -75,7 +80,7 @@ absl::Status WriteCatalog(const Directory& directory, const Catalog& catalog) {
     body += body.back() == '[' ? "\n" : ",\n";
     body += TableToJson(table);
   }
-  body += "]}\n";
+  body += "],\n\"notes\": " + NotesToJson(catalog.notes) + "}\n";
   return directory.Replace(kCatalogName, FirstLineFor(body) + "\n" + body);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/catalog.h"
 #include "hotrow/table_spec.h"
 #include "server/storage/directory.h"
 
@@ -21,6 +22,7 @@ struct Catalog {
   uint64_t epoch = 0;  // How often the store has been opened. 0 until it is fully created.
   uint64_t next_generation = 0;
   std::vector<TableInfo> tables;
+  CatalogNotes notes;
 };
 
 // Nothing if the directory has no catalog. Fails on one from a newer release.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/storage/notes_json.h"
 #include "server/storage/row_key.h"
 
 namespace hotrow::storage {
@@ -33,7 +34,9 @@ class DroppedRowFilter final : public rocksdb::CompactionFilter {
 
 void DroppedTables::Update(const Catalog& catalog) {
   std::vector<uint64_t> kept = {0, catalog.next_generation};
-  for (const TableInfo& table : catalog.tables) kept.push_back(table.generation);
+  for (const TableInfo* const table : WithStaged(catalog.tables, catalog.notes)) {
+    kept.push_back(table->generation);
+  }
   std::sort(kept.begin(), kept.end());
   const MutexLock lock(mutex_);
   ranges_.clear();

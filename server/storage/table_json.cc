@@ -15,7 +15,8 @@ std::string TableToJson(const TableInfo& table) {
     if (!field.in_use) continue;
     text += fmt::format(R"({}"{}": "{}")", text.back() == '{' ? "" : ", ", field.name, field.value);
   }
-  return text + "}}";
+  if (table.first_generation == 0) return text + "}}";
+  return text + fmt::format(R"(}}, "first_generation": {}}})", table.first_generation);
 }
 
 absl::StatusOr<TableInfo> TableFromJson(const nlohmann::json& json) {
@@ -28,6 +29,7 @@ absl::StatusOr<TableInfo> TableFromJson(const nlohmann::json& json) {
     HOTROW_RETURN_IF_ERROR(SetSpecField(field.key(), field.value().get<std::string>(), table.spec));
   }
   HOTROW_RETURN_IF_ERROR(ValidateTableSpec(table.spec));
+  table.first_generation = json.value("first_generation", uint64_t{0});
   return table;
 }
 

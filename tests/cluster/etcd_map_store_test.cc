@@ -183,12 +183,12 @@ TEST_F(EtcdMapStoreTest, CreatesTheLargestMapWholeOrNotAtAll) {
   ASSERT_NE(won[0], won[1]);
   const ClusterMap& winner = maps[won[0] ? 0 : 1];
   EXPECT_TRUE(seen != nullptr && EncodeMap(*seen) == EncodeMap(winner));
-  EXPECT_EQ(TableKeys().entries.size(), 64);
+  EXPECT_EQ(TableKeys().entries.size(), 72);
 
   const ClusterMap all_changed = WithTables(winner, *maps[won[0] ? 1 : 0].tables);
   ASSERT_TRUE(Must(store_->Swap(&winner, all_changed)));
   EXPECT_TRUE(Stored(all_changed));
-  EXPECT_EQ(TableKeys().entries.size(), 64);
+  EXPECT_EQ(TableKeys().entries.size(), 72);
 }
 
 TEST_F(EtcdMapStoreTest, CarriesOnAfterARestartAndNoticesLostData) {

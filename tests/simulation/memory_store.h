@@ -61,11 +61,14 @@ class MemoryStore final : public engine::ReplicaStore {
   absl::StatusOr<size_t> ReadKeys(uint64_t generation, std::span<const Key> keys,
                                   std::string& writes, Deadline deadline) override;
   void Reclaim(Shard /*shard*/) override {}
-  absl::Status AdoptTables(std::span<const TableInfo> /*tables*/,
+  absl::Status AdoptTables(std::span<const TableInfo> /*tables*/, const CatalogNotes& /*notes*/,
                            uint64_t /*next_generation*/) override {
     return UseDisk();
   }
   std::vector<TableInfo> tables() const override { return {}; }
+  std::shared_ptr<const CatalogNotes> catalog_notes() const override {
+    return std::make_shared<CatalogNotes>();
+  }
   uint64_t next_generation() const override { return 1; }
   absl::StatusOr<std::optional<std::string>> ReadNote(std::string_view name) override;
   absl::Status WriteNote(std::string_view name, std::string_view contents) override;

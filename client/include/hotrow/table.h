@@ -19,8 +19,9 @@
 namespace hotrow {
 
 namespace internal {
+class FollowedTable;
 class Session;
-}
+}  // namespace internal
 
 struct PushOptions {
   std::optional<double> lr;        // For this push only. Unset: the table's.
@@ -47,8 +48,10 @@ struct ScanBatch {
 // cannot hold is refused before anything is applied, and OutcomeOf tells whether a failed write may
 // have happened.
 //
-// A cheap handle: copies refer to the same table. Thread-safe. Calls fail once the table has been
-// dropped, even if another has taken its name.
+// A cheap handle: copies refer to the same table. Thread-safe. After a restore or a replacing
+// import the handle goes on with the new rows, if their dim, dtype and optimizer are the same. A
+// call that overlaps the switch works on the old rows or on the new ones alone. Calls fail once the
+// table has been dropped, even if another has taken its name.
 class Table {
  public:
   const std::string& name() const { return info_->name; }
@@ -86,7 +89,8 @@ class Table {
   absl::StatusOr<uint64_t> Count(const CallOptions& options = {}) const;
 
   // Hands every row to `visit`, in batches and in no useful order, and stops at its first error.
-  // A row that exists throughout is visited exactly once, whatever is written meanwhile.
+  // A row that exists throughout is visited exactly once, whatever is written meanwhile. If the
+  // table is replaced meanwhile, it fails with NotFound.
   absl::Status Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                     const ScanOptions& options = {}) const;
 
@@ -97,7 +101,8 @@ class Table {
   Table(std::shared_ptr<internal::Session> session, TableInfo info);
 
   std::shared_ptr<internal::Session> session_;
-  std::shared_ptr<const TableInfo> info_;
+  std::shared_ptr<internal::FollowedTable> table_;
+  const TableInfo* info_;  // Its first.
 };
 
 }  // namespace hotrow

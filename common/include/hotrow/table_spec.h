@@ -62,6 +62,9 @@ struct TableInfo {
   // Tells this table from any other that has had, or will have, the same name.
   uint64_t generation = 0;
   TableSpec spec;
+  // If it has taken the place of a table with the same dim, dtype and optimizer, as by a restore:
+  // the generation with which that line of tables began. Otherwise 0.
+  uint64_t first_generation = 0;
 };
 
 absl::Status ValidateTableName(std::string_view name);

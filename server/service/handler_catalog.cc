@@ -1,0 +1,91 @@
+// The Handler's calls for stages, models, unfinished jobs and checkpoints.
+
+#include "server/service/handler.h"
+#include "thrift/catalog_conversions.h"
+#include "thrift/checkpoint_conversions.h"
+
+namespace hotrow::service {
+
+void Handler::changeCatalog(std::vector<wire::Table>& reply, const wire::Call& call,
+                            const wire::CatalogChange& change) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.reads, change.tables.size() * kKiB + change.staged.size() * (kKiB / 8), deadline);
+  reply = wire::ToWire(
+      ValueOrRaise(engine_.ChangeCatalog(ValueOrRaise(wire::FromWire(change)), deadline)));
+}
+
+void Handler::listModels(std::vector<wire::Model>& reply, const wire::Call& call,
+                         const std::string& name, bool latest) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.reads, kMaxModelsBytes, deadline);
+  for (const ModelRecord& model : ValueOrRaise(engine_.ListModels(name, latest, deadline))) {
+    reply.push_back(wire::ToWire(model));
+  }
+}
+
+void Handler::listUnfinishedJobs(std::vector<wire::UnfinishedJob>& reply, const wire::Call& call) {
+  for (const UnfinishedJob& job : ValueOrRaise(engine_.ListUnfinishedJobs(Admit(call)))) {
+    reply.push_back(wire::ToWire(job));
+  }
+}
+
+void Handler::surveySite(wire::CheckpointSite& reply, const wire::Call& call, int64_t draft) {
+  const Deadline deadline = Admit(call);
+  reply = wire::ToWire(
+      ValueOrRaise(CheckpointsOrRaise().SurveySites(static_cast<uint64_t>(draft), deadline))
+          .front());
+}
+
+void Handler::listCheckpoints(std::vector<wire::CheckpointName>& reply, const wire::Call& call,
+                              const std::string& after) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.reads, kMiB, deadline);
+  for (std::string& name : ValueOrRaise(CheckpointsOrRaise().ListCheckpoints(after, deadline))) {
+    reply.emplace_back().name = std::move(name);
+  }
+}
+
+void Handler::readManifestPage(std::string& reply, const wire::Call& call, const std::string& name,
+                               int32_t page) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.scans, 3 * kManifestPageBytes, deadline);
+  reply = ValueOrRaise(
+      CheckpointsOrRaise().ReadManifestPage(name, static_cast<uint32_t>(page), deadline));
+}
+
+void Handler::changeCheckpoint(const wire::Call& call, const wire::CheckpointChange& change) {
+  const Deadline deadline = Admit(call);
+  Reserve(gates_.scans, 3 * change.bytes.size(), deadline);
+  Raise(CheckpointsOrRaise().ChangeCheckpoint(wire::FromWire(change), deadline));
+}
+
+void Handler::savePiece(wire::SavedPiece& reply, const wire::Call& call, int64_t draft,
+                        const wire::TableRef& table, const wire::CheckpointPiece& piece,
+                        const std::string& earlier) {
+  const Deadline deadline = Admit(call);
+  const SaveStep step = {static_cast<uint64_t>(draft), wire::FromWire(table),
+                         ValueOrRaise(wire::FromWire(piece)), earlier};
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
+  const SavedPiece saved = ValueOrRaise(CheckpointsOrRaise().SavePiece(step, deadline));
+  reply.piece = wire::ToWire(saved.piece);
+  reply.written_bytes = static_cast<int64_t>(saved.written_bytes);
+}
+
+void Handler::loadPiece(wire::LoadedRows& reply, const wire::Call& call,
+                        const std::string& checkpoint, const wire::CheckpointPiece& piece,
+                        int32_t row_floats, const wire::TableRef& table) {
+  const Deadline deadline = Admit(call);
+  const LoadStep step = {checkpoint, ValueOrRaise(wire::FromWire(piece)),
+                         static_cast<uint32_t>(row_floats), wire::FromWire(table)};
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
+  const LoadedRows loaded = ValueOrRaise(CheckpointsOrRaise().LoadPiece(step, deadline));
+  reply.rows = static_cast<int64_t>(loaded.rows);
+  reply.last_hash = static_cast<int64_t>(loaded.last_hash);
+}
+
+CheckpointBackend& Handler::CheckpointsOrRaise() const {
+  if (CheckpointBackend* const checkpoints = engine_.checkpoints()) return *checkpoints;
+  throw wire::ToWire(absl::UnimplementedError("this server has no checkpoints"));
+}
+
+}  // namespace hotrow::service

@@ -1,0 +1,61 @@
+#ifndef HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
+#define HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tests/client/test_store.h"
+#include "tests/cluster/cluster_checks.h"
+#include "tests/support/local_cluster.h"
+
+namespace hotrow::test {
+
+// A directory, a `hotrow serve` process or a cluster of three, by the name of the kind.
+class Deployment {
+ public:
+  explicit Deployment(const std::string& kind, std::vector<std::string> flags = {}) {
+    flags.insert(flags.end(), {"--memory", "8MiB"});
+    if (kind == "Server") server_ = std::make_unique<ServerProcess>(directory_.path(), flags);
+    if (kind != "Cluster") return;
+    flags.insert(flags.end(), {"--shards", "6"});
+    cluster_ = std::make_unique<LocalCluster>(directory_.path(), 3, flags);
+    AwaitRest(OpenPatiently(cluster_->target()));
+  }
+
+  std::string target() const {
+    return cluster_ ? cluster_->target() : server_ ? server_->target() : directory_.path();
+  }
+  const std::string& path() const { return directory_.path(); }
+  // The server, or one of the nodes.
+  ServerProcess& server(int node = 0) { return cluster_ ? cluster_->node(node) : *server_; }
+  LocalCluster& cluster() { return *cluster_; }
+
+ private:
+  const TempDir directory_;
+  std::unique_ptr<ServerProcess> server_;
+  std::unique_ptr<LocalCluster> cluster_;
+};
+
+// Of the files in and below a directory, which others may be changing.
+inline uint64_t BytesUnder(const std::string& path) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(path, error), end;
+       !error && entry != end; entry.increment(error)) {
+    std::error_code gone;
+    const uint64_t size = entry->file_size(gone);
+    if (!gone) bytes += size;
+  }
+  return bytes;
+}
+
+#define HOTROW_ON_STORES(suite, ...)                                \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
+                           [](const auto& param_info) { return param_info.param; })
+
+}  // namespace hotrow::test
+
+#endif  // HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
