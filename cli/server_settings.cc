@@ -132,6 +132,12 @@ std::vector<Setting> NodeSettings() {
          options.engine.directory = text;
          return absl::OkStatus();
        }},
+      {"checkpoint_dir", ValueKind::kPath, "DIR",
+       WithDefault("Where checkpoints go; a cluster's nodes share one", "in the store's directory"),
+       [](Text text, ServerOptions& options) {
+         options.engine.checkpoint_directory = text;
+         return absl::OkStatus();
+       }},
       {"listen", ValueKind::kText, "HOST:PORT",
        WithDefault("Where to listen; port 0 takes a free one", defaults.listen.ToString()),
        [](Text text, ServerOptions& options) {

@@ -22,6 +22,12 @@ add_library(hotrow_client STATIC
   cache/veil.cc
   cache/warm_start.cc
   cache/worker_cache.cc
+  checkpoint/checkpoint_calls.cc
+  checkpoint/load.cc
+  checkpoint/manifest.cc
+  checkpoint/save.cc
+  checkpoint/step_runner.cc
+  checkpoint/store_checkpoints.cc
   cluster.cc
   embedded.cc
   followed_table.cc
@@ -32,6 +38,7 @@ add_library(hotrow_client STATIC
   remote/key_split.cc
   remote/remote_backend.cc
   remote/remote_catalog.cc
+  remote/remote_checkpoints.cc
   remote/remote_cluster.cc
   remote/request_ids.cc
   remote/router.cc
@@ -45,7 +52,7 @@ add_library(hotrow_client STATIC
 )
 target_link_libraries(hotrow_client
   PUBLIC hotrow_cache_device
-  PRIVATE hotrow_engine hotrow_wire PkgConfig::xxhash)
+  PRIVATE absl::flat_hash_set hotrow_engine hotrow_wire PkgConfig::xxhash)
 
 add_subdirectory(train)
 

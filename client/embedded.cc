@@ -10,7 +10,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory
                                .memory_bytes = options.memory_bytes,
                                .durability = options.durability,
                                .threads = options.threads,
-                               .embedded = true});
+                               .embedded = true,
+                               .checkpoint_directory = options.checkpoint_directory});
 }
 
 }  // namespace hotrow::internal

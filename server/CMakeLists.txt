@@ -1,4 +1,8 @@
 add_library(hotrow_engine STATIC
+  checkpoint/checkpoint_directory.cc
+  checkpoint/checkpoint_service.cc
+  checkpoint/piece_files.cc
+  checkpoint/piece_saver.cc
   engine/catalog_changes.cc
   engine/change_history.cc
   engine/change_pages.cc

@@ -6,6 +6,7 @@
 #include "client/remote/caller.h"
 #include "client/remote/change_calls.h"
 #include "client/remote/remote_catalog.h"
+#include "client/remote/remote_checkpoints.h"
 #include "client/remote/remote_cluster.h"
 #include "client/remote/request_ids.h"
 #include "client/remote/row_calls.h"
@@ -216,6 +217,7 @@ class ThriftBackend final : public RemoteBackend {
   }
 
   CatalogBackend* catalog() override { return &catalog_; }
+  CheckpointBackend* checkpoints() override { return &checkpoints_; }
 
   absl::Status Flush(Deadline deadline) override {
     const auto send = [](Client& client, const wire::Call& call) { client.send_flushRows(call); };
@@ -266,6 +268,7 @@ class ThriftBackend final : public RemoteBackend {
   mutable Caller caller_;
   RemoteCluster cluster_{caller_};
   RemoteCatalog catalog_{caller_};
+  RemoteCheckpoints checkpoints_{caller_};
   PerProcess<RequestIds> ids_;
 };
 

@@ -8,10 +8,12 @@ add_library(hotrow_train STATIC
   cpu_train_device.cc
   gloo_communicator.cc
   gloo_network.cc
+  job_checkpoints.cc
   job_rank.cc
   job_setup.cc
   key_routes.cc
   lease_keeper.cc
+  led_work.cc
   live_batches.cc
   rank_group.cc
   row_directory.cc

@@ -8,8 +8,9 @@
 namespace hotrow::internal {
 namespace {
 
-constexpr std::string_view kTrainCallNames[] = {
-    "Forward", "Evaluate", "Backward", "Step", "AllReduce", "Join", "Flush", "Release", "Close"};
+constexpr std::string_view kTrainCallNames[] = {"Forward",   "Evaluate", "Backward", "Step",
+                                                "AllReduce", "Join",     "Flush",    "Checkpoint",
+                                                "Restore",   "Release",  "Close"};
 constexpr std::string_view kPoolingWords[] = {"no pooling", "sum pooling", "mean pooling"};
 constexpr uint32_t kNoFaultyTable = UINT32_MAX;
 
@@ -27,6 +28,7 @@ std::string Contrast(const Intent& intent, const Intent& other, std::span<const 
   if (intent.features != other.features) {
     return fmt::format("has {} features", intent.features.size());
   }
+  if (intent.checkpoint != other.checkpoint) return "names checkpoint " + Quote(intent.checkpoint);
   if (intent.values != other.values) {
     return fmt::format("gave {} {} values", NameOf(intent.call), intent.values);
   }
@@ -61,6 +63,7 @@ void AppendNote(const RankNote& note, std::string& out) {
   out += BytesOf(intent.values);
   AppendCounted(intent.lrs, out);
   out += BytesOf(std::bit_cast<uint64_t>(intent.loss_scale));
+  AppendCounted(intent.checkpoint, out);
   AppendStatus(note.status, out);
   out += BytesOf(note.batch);
   out += static_cast<char>(note.skip);
@@ -73,8 +76,9 @@ bool ReadNote(Decoder& in, size_t tables, RankNote& note) {
   uint8_t skip = 0;
   uint32_t faulty = 0;
   if (!(in.Read(intent.call) && ReadCounted(in, features) && in.Read(intent.values) &&
-        ReadCounted(in, intent.lrs) && in.Read(intent.loss_scale) && ReadStatus(in, note.status) &&
-        in.Read(note.batch) && in.Read(skip) && in.Read(faulty))) {
+        ReadCounted(in, intent.lrs) && in.Read(intent.loss_scale) &&
+        ReadCounted(in, intent.checkpoint) && ReadStatus(in, note.status) && in.Read(note.batch) &&
+        in.Read(skip) && in.Read(faulty))) {
     return false;
   }
   for (const uint16_t feature : features) {

@@ -24,6 +24,8 @@ enum class TrainCall : uint8_t {
   kAllReduce,
   kJoin,
   kFlush,
+  kCheckpoint,
+  kRestore,
   kRelease,
   kClose,
 };
@@ -42,6 +44,7 @@ struct Intent {
   uint64_t values = 0;      // Of an all-reduce, or the dense weights of a join.
   std::vector<double> lrs;  // By table, or one for all.
   double loss_scale = 0;    // 0: none.
+  std::string checkpoint;
 
   bool operator==(const Intent&) const = default;
 };

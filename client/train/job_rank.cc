@@ -35,6 +35,7 @@ JobRank::JobRank(Session& session, const TrainerOptions& options, std::unique_pt
                  std::unique_ptr<CachedRows> rows, std::unique_ptr<Marker> last_call)
     : session_(session),
       average_(options.average_gradients),
+      continues_unfinished_(options.continue_unfinished),
       setup_(std::move(job)),
       last_call_(std::move(last_call)),
       rows_(std::move(rows)),
@@ -63,7 +64,7 @@ absl::Status JobRank::CheckForwarded(const OwnBatch& batch) const {
   return absl::FailedPreconditionError(
       batch.forwarded_under == 0
           ? "Backward needs a Forward of the same batch before it, and Evaluate is none"
-          : "the batch's Forward was before Release, so Backward needs another");
+          : "the batch's Forward was before Release or Restore, so Backward needs another");
 }
 
 absl::Status JobRank::Run(TrainRequest& request) {
@@ -144,6 +145,10 @@ absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, cons
       return group_.Broadcast(request.values, last_leader_, turn);
     case TrainCall::kFlush:
       return Flush(request);
+    case TrainCall::kCheckpoint:
+      return Checkpoint(agreed.intent.checkpoint, request);
+    case TrainCall::kRestore:
+      return Restore(agreed.intent.checkpoint, request);
     case TrainCall::kRelease:
       if (!steps_.has_gradients()) return Release(request);
       return absl::FailedPreconditionError(
@@ -180,16 +185,24 @@ absl::Status JobRank::AwaitRows(const CallBatches& batches, bool train, Deadline
   }
   if (train || reads_under_lease_) return absl::OkStatus();
   const auto read = [this, claims](Deadline by) { return rows_->Read(claims, by); };
-  return KeepReading(deadline, [&] { return pipeline_.Await(read, deadline); });
+  for (;;) {
+    absl::Status status = KeepReading(deadline, [&] { return pipeline_.Await(read, deadline); });
+    if (!absl::IsNotFound(status) || lease_ != 0) return status;
+    HOTROW_ASSIGN_OR_RETURN(const bool followed, FollowTables(deadline));
+    if (!followed) return status;
+  }
 }
 
 absl::Status JobRank::TakeLease(const Turn& turn) {
   if (lease_ == 0) {
+    const Deadline own_deadline = OwnShareOf(turn.deadline);
+    HOTROW_RETURN_IF_ERROR(group_.Settle(FollowTables(own_deadline).status(), turn));
     absl::Status taken;
     if (group_.rank() == 0) {
+      // After a Release that failed, the unfinished job may be this one.
       auto keeper = LeaseKeeper::Take(
-          session_, job_.tables, job_.lease, [this](const absl::Status& why) { rows_->Fail(why); },
-          OwnShareOf(turn.deadline));
+          session_, job_.tables, job_.lease, continues_unfinished_ || keeper_ != nullptr,
+          [this](const absl::Status& why) { rows_->Fail(why); }, OwnShareOf(turn.deadline));
       taken = keeper.status();
       if (taken.ok()) keeper_ = *std::move(keeper);
     }
@@ -281,7 +294,7 @@ absl::Status JobRank::Release(const TrainRequest& request) {
   absl::Status status;
   if (std::exchange(lease_, 0) != 0) status = pipeline_.Await(end, OwnShareOf(turn.deadline));
   // The keeper stays until the store has heard, so that a call which failed can be repeated.
-  if (keeper_ != nullptr) status.Update(keeper_->End(OwnShareOf(turn.deadline)));
+  if (keeper_ != nullptr) status.Update(keeper_->End(/*finished=*/true, OwnShareOf(turn.deadline)));
   if (status.ok()) keeper_.reset();
   return group_.Settle(status, turn);
 }
@@ -299,7 +312,7 @@ absl::Status JobRank::CloseAlone(const TrainRequest& request, const absl::Status
   const absl::Status written = WriteRows(request, /*together=*/false);
   finished_ = written.ok() || !rows_->failure().ok();
   if (finished_ && group_.size() == 1 && keeper_ != nullptr) {
-    keeper_->End(NextTurn(request).deadline).IgnoreError();
+    keeper_->End(/*finished=*/written.ok(), NextTurn(request).deadline).IgnoreError();
   }
   if (finished_) return why;
   return Annotate(written, fmt::format("{}; the trainer stays open", Message(why)));

@@ -13,12 +13,22 @@
 
 namespace hotrow::internal {
 
+// The arguments of a Checkpoint or a Restore.
+struct CheckpointRequest {
+  const CheckpointOptions* save = nullptr;
+  const RestoreOptions* restore = nullptr;
+  OnCheckpointProgress progress;
+
+  CheckpointInfo result;
+};
+
 // A collective call, as one rank makes it.
 struct TrainRequest {
   RankNote note;
   std::vector<std::span<float>> results;  // These two are in the order of the batch's parts.
   std::vector<std::span<const float>> gradients;
   std::span<float> values;
+  CheckpointRequest* checkpoint = nullptr;
   StreamHandle stream = nullptr;
   Deadline::Clock::duration timeout{};
 
@@ -72,8 +82,16 @@ class JobRank {
   absl::Status CloseAlone(const TrainRequest& request, const absl::Status& why);
   Deadline OwnShareOf(Deadline deadline) const;
 
+  // These are in job_checkpoints.cc.
+  absl::Status Checkpoint(const std::string& name, const TrainRequest& request);
+  absl::Status Restore(const std::string& name, const TrainRequest& request);
+  // Without the lease, moves on to the tables that have taken the place of the job's, and returns
+  // whether there were any.
+  absl::StatusOr<bool> FollowTables(Deadline deadline);
+
   Session& session_;
   const bool average_;
+  const bool continues_unfinished_;
   const std::unique_ptr<JobSetup> setup_;
   const JobSetup& job_ = *setup_;
   RankGroup& group_ = *job_.group;

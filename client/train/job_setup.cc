@@ -155,7 +155,9 @@ std::string Greeting(const absl::Status& status, const JobSetup& job) {
 }
 
 std::string Settings(const JobSetup& job, const TrainerOptions& options) {
-  std::string lines = fmt::format("average_gradients {}\n", options.average_gradients);
+  std::string lines =
+      fmt::format("average_gradients {}\ncontinue_unfinished {}\nrestore {}\n",
+                  options.average_gradients, options.continue_unfinished, Quote(options.restore));
   for (const TableInfo& table : job.tables) {
     const std::string name = Quote(table.name);
     lines += fmt::format("table {0}\ngeneration {1} of table {0}\nlr {2} for table {0}\n", name,

@@ -1,16 +1,54 @@
 #include "client/train/lease_keeper.h"
 
+#include <algorithm>
+
 #include "client/train/row_writer.h"
+#include "common/catalog.h"
 #include "common/status.h"
+#include "common/training_backend.h"
 
 namespace hotrow::internal {
+namespace {
+
+// Before the lease is taken, since that would be the end of a job that is only paused.
+absl::Status CheckNoneUnfinished(Backend& store, std::span<const TableInfo> tables,
+                                 const std::string& own_job, Deadline deadline) {
+  HOTROW_ASSIGN_OR_RETURN(const auto jobs, store.catalog()->ListUnfinishedJobs(deadline));
+  for (const UnfinishedJob& job : jobs) {
+    const auto table =
+        std::ranges::find_first_of(tables, job.generations, {}, &TableInfo::generation);
+    if (table == tables.end()) continue;
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<LeaseInfo> leases, store.ListLeases(deadline));
+    const auto lease = std::ranges::find(leases, job.token, &LeaseInfo::token);
+    if (lease == leases.end() || lease->remaining.count() == 0 || lease->job == own_job) {
+      return UnfinishedJobRefusal(table->name, job.job);
+    }
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "{}; if it has died, the next job must then either restore a checkpoint or set "
+                 "continue_unfinished",
+                 Message(LeaseRefusal(*table, {lease->job, lease->holder})));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<LeaseKeeper>> LeaseKeeper::Take(
-    Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms,
+    Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms, bool takes_over,
     std::function<void(const absl::Status&)> on_loss, Deadline deadline) {
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin({}));
+  if (!takes_over) {
+    HOTROW_RETURN_IF_ERROR(CheckNoneUnfinished(call.backend(), tables, terms.job, deadline));
+  }
   HOTROW_ASSIGN_OR_RETURN(const uint64_t token, call.backend().TakeLease(tables, terms, deadline));
   std::unique_ptr<LeaseKeeper> keeper(new LeaseKeeper(session, tables, token));
+  NoteJob note = {{token, terms.job}, takes_over};
+  for (const TableInfo& table : tables) note.job.generations.push_back(table.generation);
+  if (const auto noted = call.backend().catalog()->ChangeCatalog(note, deadline); !noted.ok()) {
+    // It has changed no row, but it has not finished what it may have taken over either.
+    keeper->End(!takes_over, Deadline::After(std::chrono::seconds(1))).IgnoreError();
+    return absl::Status(noted.status().code(), noted.status().message());
+  }
   keeper->thread_ =
       std::thread([self = keeper.get(), period = terms.duration / 4, lost = std::move(on_loss)] {
         const absl::Status status = self->Renew(period);
@@ -21,10 +59,18 @@ absl::StatusOr<std::unique_ptr<LeaseKeeper>> LeaseKeeper::Take(
 
 LeaseKeeper::~LeaseKeeper() { Stop(); }
 
-absl::Status LeaseKeeper::End(Deadline deadline) {
+absl::Status LeaseKeeper::End(bool finished, Deadline deadline) {
   Stop();
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
-  return call.backend().EndLease(tables_, token_, deadline);
+  absl::Status status;
+  // A cluster without etcd can end the lease all the same, so time is left for that.
+  if (finished) {
+    const Deadline half = Deadline::After(deadline.remaining() / 2);
+    status = Annotate(call.backend().catalog()->ChangeCatalog(NoteJob{{token_}}, half).status(),
+                      "the store has every step, but cannot note that the job has finished");
+  }
+  status.Update(call.backend().EndLease(tables_, token_, deadline));
+  return status;
 }
 
 absl::Status LeaseKeeper::Renew(Deadline::Clock::duration period) {

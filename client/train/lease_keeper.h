@@ -12,19 +12,22 @@
 
 namespace hotrow::internal {
 
-// Holds a job's write lease, and renews it in the background.
+// Holds a job's write lease, and renews it in the background. Meanwhile the catalog has the job as
+// unfinished, which outlasts a lease that lapses or is broken.
 class LeaseKeeper {
  public:
-  // `on_loss` is called, on another thread, if the lease is broken or taken over.
+  // `on_loss` is called, on another thread, if the lease is broken or taken over. Unless it
+  // `takes_over`, it refuses tables that another job has left unfinished.
   static absl::StatusOr<std::unique_ptr<LeaseKeeper>> Take(
-      Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms,
+      Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms, bool takes_over,
       std::function<void(const absl::Status&)> on_loss, Deadline deadline);
 
   ~LeaseKeeper();  // Without End, the lease is left to lapse.
 
   uint64_t token() const { return token_; }
 
-  absl::Status End(Deadline deadline);
+  // `finished` says that the store has every step.
+  absl::Status End(bool finished, Deadline deadline);
 
  private:
   LeaseKeeper(Session& session, std::span<const TableInfo> tables, uint64_t token)

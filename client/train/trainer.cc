@@ -10,6 +10,7 @@ using internal::TrainCall;
 absl::StatusOr<Trainer> Store::CreateTrainer(const std::vector<std::string>& tables,
                                              const TrainerOptions& options) const {
   HOTROW_ASSIGN_OR_RETURN(auto core, internal::TrainerCore::Create(session_, tables, options));
+  if (!options.restore.empty()) HOTROW_RETURN_IF_ERROR(core->Restore(options.restore, {}).status());
   return Trainer(std::move(core));
 }
 
@@ -52,6 +53,16 @@ absl::Status Trainer::Join(std::span<float> dense_weights, const TrainCallOption
 
 absl::Status Trainer::Flush(const CallOptions& options) const {
   return core_->Plain(TrainCall::kFlush, {}, {options.timeout});
+}
+
+absl::StatusOr<CheckpointInfo> Trainer::Checkpoint(std::string_view name,
+                                                   const CheckpointOptions& options) const {
+  return core_->Checkpoint(name, options);
+}
+
+absl::StatusOr<CheckpointInfo> Trainer::Restore(std::string_view name,
+                                                const RestoreOptions& options) const {
+  return core_->Restore(name, options);
 }
 
 absl::Status Trainer::Release(const CallOptions& options) const {

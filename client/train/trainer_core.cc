@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/checkpoint_backend.h"
 #include "common/logging.h"
 #include "common/status.h"
 
@@ -158,6 +159,32 @@ absl::StatusOr<StepOutcome> TrainerCore::Step(const StepOptions& options) {
     return PlanStep(options, job.tables(), request.note.intent);
   };
   return Run(TrainCall::kStep, {options.timeout, options.stream}, prepare);
+}
+
+absl::StatusOr<CheckpointInfo> TrainerCore::Checkpoint(std::string_view name,
+                                                       const CheckpointOptions& options) {
+  return RunOnCheckpoint(TrainCall::kCheckpoint, name,
+                         {.save = &options, .progress = options.progress}, options.timeout);
+}
+
+absl::StatusOr<CheckpointInfo> TrainerCore::Restore(std::string_view name,
+                                                    const RestoreOptions& options) {
+  return RunOnCheckpoint(TrainCall::kRestore, name,
+                         {.restore = &options, .progress = options.progress}, options.timeout);
+}
+
+absl::StatusOr<CheckpointInfo> TrainerCore::RunOnCheckpoint(TrainCall call, std::string_view name,
+                                                            CheckpointRequest arguments,
+                                                            std::optional<Seconds> timeout) {
+  const auto prepare = [&](JobRank& /*job*/, TrainRequest& request) {
+    request.checkpoint = &arguments;
+    HOTROW_RETURN_IF_ERROR(ValidateCheckpointName(name));
+    request.note.intent.checkpoint = name;
+    return absl::OkStatus();
+  };
+  HOTROW_RETURN_IF_ERROR(Run(call, {timeout}, prepare).status());
+  arguments.result.name = name;
+  return std::move(arguments.result);
 }
 
 absl::Status TrainerCore::Plain(TrainCall call, std::span<float> values,

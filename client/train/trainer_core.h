@@ -50,6 +50,9 @@ class TrainerCore : public SessionDependent {
   absl::Status Backward(const Batch& batch, std::span<const std::span<const float>> gradients,
                         const TrainCallOptions& options);
   absl::StatusOr<StepOutcome> Step(const StepOptions& options);
+  absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
+                                            const CheckpointOptions& options);
+  absl::StatusOr<CheckpointInfo> Restore(std::string_view name, const RestoreOptions& options);
   // A call that takes no more than these `values`.
   absl::Status Plain(TrainCall call, std::span<float> values, const TrainCallOptions& options);
   absl::Status Close(std::optional<Seconds> timeout) override;
@@ -61,6 +64,9 @@ class TrainerCore : public SessionDependent {
   TrainerCore(std::shared_ptr<Session> session, std::unique_ptr<JobRank> job, Seconds timeout);
 
   absl::StatusOr<StepOutcome> Run(TrainCall call, const TrainCallOptions& options, Prepare prepare);
+  absl::StatusOr<CheckpointInfo> RunOnCheckpoint(TrainCall call, std::string_view name,
+                                                 CheckpointRequest arguments,
+                                                 std::optional<Seconds> timeout);
   absl::StatusOr<const OwnBatch*> Name(const Batch& batch, JobRank& job,
                                        TrainRequest& request) const;
   void ForgetDropped() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_mutex_);

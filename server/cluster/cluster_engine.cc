@@ -6,6 +6,7 @@
 
 #include "common/key_hash.h"
 #include "common/status.h"
+#include "server/checkpoint/checkpoint_service.h"
 #include "server/cluster/node.h"
 #include "server/cluster/unopened_directory.h"
 #include "server/engine/janitor.h"
@@ -59,9 +60,14 @@ class NodeEngine final : public ClusterEngine {
                               [this](engine::Proposal& sweep, Deadline deadline) {
                                 return node_->Write(sweep, deadline.remaining());
                               });
+        checkpoints_ = std::make_unique<checkpoint::CheckpointService>(
+            *this, *local_, [this, name = settings.options.node](CheckpointSite& site) {
+              return DescribeSite(name, site);
+            });
         janitor_ = std::make_unique<engine::Janitor>(engine::Janitor::Chores{
             [this] { return local_->replicas().catalog_notes(); },
-            [this](engine::CatalogEdit edit) { return node_->EditTables(edit); }});
+            [this](engine::CatalogEdit edit) { return node_->EditTables(edit); },
+            [this] { checkpoints_->Tidy(); }});
         return absl::OkStatus();
       }
       if (!absl::IsFailedPrecondition(node.status()) || directory.had_store()) return node.status();
@@ -248,6 +254,7 @@ class NodeEngine final : public ClusterEngine {
     return routes;
   }
 
+  CheckpointBackend* checkpoints() override { return checkpoints_.get(); }
   absl::Status Flush(Deadline deadline) override { return local_->Flush(deadline); }
   absl::Status Close(Deadline deadline) override { return node_->Close(deadline); }
   ClientId IssueClientId() override { return local_->IssueClientId(); }
@@ -283,6 +290,15 @@ class NodeEngine final : public ClusterEngine {
 
  private:
   uint32_t shards() const { return local_->replicas().shards(); }
+
+  absl::Status DescribeSite(const std::string& name, CheckpointSite& site) {
+    HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
+    site.node = name;
+    site.shards_held = std::ranges::count_if(map->shards, [&](const ShardRecord& record) {
+      return record.FindMember(name) != nullptr || record.Targets(name);
+    });
+    return absl::OkStatus();
+  }
 
   std::vector<bool> ShardsLed() {
     std::vector<Shard> all;
@@ -346,6 +362,7 @@ class NodeEngine final : public ClusterEngine {
   const std::unique_ptr<Transport> transport_;
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
+  std::unique_ptr<checkpoint::CheckpointService> checkpoints_;
   std::unique_ptr<engine::Janitor> janitor_;
   // The next generation of some map that the node has had, which spares calls its mutex.
   std::atomic<uint64_t> generations_heard_of_{0};

@@ -6,6 +6,7 @@
 #include "common/give_way.h"
 #include "common/status.h"
 #include "common/version.h"
+#include "server/checkpoint/checkpoint_service.h"
 #include "server/engine/change_pages.h"
 #include "server/engine/engine_replicas.h"
 #include "server/engine/expirer.h"
@@ -199,6 +200,8 @@ class DirectoryEngine final : public LocalEngine {
     return {NewestClientMs(), uint64_t{entropy()} << 32 | entropy()};
   }
 
+  CheckpointBackend* checkpoints() override { return checkpoints_.get(); }
+  const EngineOptions& options() const override { return options_; }
   ReplicaStore& replicas() override { return *replicas_; }
 
   absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,
@@ -293,6 +296,7 @@ class DirectoryEngine final : public LocalEngine {
   std::unique_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<ReplicaStore> replicas_;
   std::unique_ptr<Expirer> expirer_;
+  std::unique_ptr<checkpoint::CheckpointService> checkpoints_;
   std::unique_ptr<Janitor> janitor_;
 
   alignas(row_cache::kCacheLineBytes) std::atomic<uint64_t> memory_hits_{0};
@@ -351,14 +355,21 @@ absl::Status DirectoryEngine::Start() {
       reclaimer_->Wake(shard);
   }
   replicas_ = MakeEngineReplicas(Parts());
+  checkpoints_ = std::make_unique<checkpoint::CheckpointService>(*this, *this);
+  if (options_.checkpoint_directory != directory.PathOf(kCheckpointDirectory)) {
+    const storage::Directory chosen(options_.file_system, options_.checkpoint_directory);
+    HOTROW_RETURN_IF_ERROR(Annotate(chosen.Create(), "the checkpoint directory"));
+  } else if (options_.embedded) {
+    checkpoints_->RemoveAllDrafts();
+  }
   if (!options_.in_cluster) {
     StartExpirer({[this] { return std::vector<bool>(shards_, true); },
                   [this](PreparedWrite sweep, Deadline deadline) {
                     return queue_->Write(sweep, deadline);
                   }});
-    janitor_ = std::make_unique<Janitor>(
-        Janitor::Chores{[this] { return tables_->notes(); },
-                        [this](CatalogEdit edit) { return EditCatalog(edit); }});
+    janitor_ = std::make_unique<Janitor>(Janitor::Chores{
+        [this] { return tables_->notes(); }, [this](CatalogEdit edit) { return EditCatalog(edit); },
+        [this] { checkpoints_->Tidy(); }});
   }
   return absl::OkStatus();
 }
@@ -419,6 +430,12 @@ absl::StatusOr<StoreStatus> DirectoryEngine::StatusOf(std::span<const storage::S
 absl::StatusOr<std::unique_ptr<LocalEngine>> Engine::Open(EngineOptions options) {
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(options));
   HOTROW_ASSIGN_OR_RETURN(options.directory, CanonicalPath(options.directory));
+  if (options.checkpoint_directory.empty()) {
+    options.checkpoint_directory = fmt::format("{}/{}", options.directory, kCheckpointDirectory);
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(options.checkpoint_directory,
+                            CanonicalPath(options.checkpoint_directory));
+  }
   if (!options.file_system) options.file_system = rocksdb::FileSystem::Default();
   if (!options.boot_id) options.boot_id = storage::CurrentBootId();
   if (!options.wall_clock_ms) options.wall_clock_ms = ClockMs<std::chrono::system_clock>;

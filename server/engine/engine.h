@@ -22,6 +22,7 @@ class Engine : public TrainingBackend, public CatalogBackend {
   static absl::StatusOr<std::unique_ptr<LocalEngine>> Open(EngineOptions options);
 
   CatalogBackend* catalog() final { return this; }
+  CheckpointBackend* checkpoints() override = 0;
 
   virtual ClientId IssueClientId() = 0;
 
@@ -36,6 +37,9 @@ class Engine : public TrainingBackend, public CatalogBackend {
 // One directory's tables in host memory and on SSD, and its log. An embedded store is one.
 class LocalEngine : public Engine {
  public:
+  // As it was opened with, but with nothing left unset.
+  virtual const EngineOptions& options() const = 0;
+
   // The rest is for a node of a cluster, which writes through these instead.
   virtual ReplicaStore& replicas() = 0;
   virtual absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,

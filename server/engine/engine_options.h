@@ -38,6 +38,8 @@ struct EngineOptions {
   // when it is opened are then gone, and nobody need wait for those to lapse.
   bool embedded = false;
 
+  std::string checkpoint_directory;  // Empty: inside `directory`.
+
   // The world outside. Unset means the real one.
   std::shared_ptr<rocksdb::FileSystem> file_system;
   std::optional<uint64_t> boot_id;

@@ -25,7 +25,7 @@ void Janitor::Run() {
       if (stopping_) return;
     }
     WatchStages();
-    if (chores_.tidy_checkpoints) chores_.tidy_checkpoints();
+    chores_.tidy_checkpoints();
   }
 }
 

@@ -14,6 +14,7 @@ namespace hotrow::engine {
 
 inline constexpr std::string_view kRowsDirectory = "rows";
 inline constexpr std::string_view kLogDirectory = "log";
+inline constexpr std::string_view kCheckpointDirectory = "checkpoints";
 
 // One name for one directory, since that is what keeps two stores of one process apart.
 absl::StatusOr<std::string> CanonicalPath(const std::string& path);

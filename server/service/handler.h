@@ -105,7 +105,7 @@ class Handler final : public wire::HotrowIf {
   // Reserves memory until the reply is sent, and awaits a turn that lasts as long as the result.
   [[nodiscard]] WorkQueue::Ticket TakeTurn(MemoryGate& gate, size_t bytes, Deadline deadline);
   ClusterBackend& ClusterOrRaise() const;
-  CheckpointBackend& CheckpointsOrRaise() const;
+
   void CheckShard(uint32_t shard, Deadline deadline) const;
   void Reserve(MemoryGate& gate, size_t bytes, Deadline deadline);
 

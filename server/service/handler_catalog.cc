@@ -32,7 +32,7 @@ void Handler::listUnfinishedJobs(std::vector<wire::UnfinishedJob>& reply, const 
 void Handler::surveySite(wire::CheckpointSite& reply, const wire::Call& call, int64_t draft) {
   const Deadline deadline = Admit(call);
   reply = wire::ToWire(
-      ValueOrRaise(CheckpointsOrRaise().SurveySites(static_cast<uint64_t>(draft), deadline))
+      ValueOrRaise(engine_.checkpoints()->SurveySites(static_cast<uint64_t>(draft), deadline))
           .front());
 }
 
@@ -40,7 +40,7 @@ void Handler::listCheckpoints(std::vector<wire::CheckpointName>& reply, const wi
                               const std::string& after) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, kMiB, deadline);
-  for (std::string& name : ValueOrRaise(CheckpointsOrRaise().ListCheckpoints(after, deadline))) {
+  for (std::string& name : ValueOrRaise(engine_.checkpoints()->ListCheckpoints(after, deadline))) {
     reply.emplace_back().name = std::move(name);
   }
 }
@@ -50,13 +50,13 @@ void Handler::readManifestPage(std::string& reply, const wire::Call& call, const
   const Deadline deadline = Admit(call);
   Reserve(gates_.scans, 3 * kManifestPageBytes, deadline);
   reply = ValueOrRaise(
-      CheckpointsOrRaise().ReadManifestPage(name, static_cast<uint32_t>(page), deadline));
+      engine_.checkpoints()->ReadManifestPage(name, static_cast<uint32_t>(page), deadline));
 }
 
 void Handler::changeCheckpoint(const wire::Call& call, const wire::CheckpointChange& change) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.scans, 3 * change.bytes.size(), deadline);
-  Raise(CheckpointsOrRaise().ChangeCheckpoint(wire::FromWire(change), deadline));
+  Raise(engine_.checkpoints()->ChangeCheckpoint(wire::FromWire(change), deadline));
 }
 
 void Handler::savePiece(wire::SavedPiece& reply, const wire::Call& call, int64_t draft,
@@ -66,7 +66,7 @@ void Handler::savePiece(wire::SavedPiece& reply, const wire::Call& call, int64_t
   const SaveStep step = {static_cast<uint64_t>(draft), wire::FromWire(table),
                          ValueOrRaise(wire::FromWire(piece)), earlier};
   const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
-  const SavedPiece saved = ValueOrRaise(CheckpointsOrRaise().SavePiece(step, deadline));
+  const SavedPiece saved = ValueOrRaise(engine_.checkpoints()->SavePiece(step, deadline));
   reply.piece = wire::ToWire(saved.piece);
   reply.written_bytes = static_cast<int64_t>(saved.written_bytes);
 }
@@ -78,14 +78,9 @@ void Handler::loadPiece(wire::LoadedRows& reply, const wire::Call& call,
   const LoadStep step = {checkpoint, ValueOrRaise(wire::FromWire(piece)),
                          static_cast<uint32_t>(row_floats), wire::FromWire(table)};
   const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
-  const LoadedRows loaded = ValueOrRaise(CheckpointsOrRaise().LoadPiece(step, deadline));
+  const LoadedRows loaded = ValueOrRaise(engine_.checkpoints()->LoadPiece(step, deadline));
   reply.rows = static_cast<int64_t>(loaded.rows);
   reply.last_hash = static_cast<int64_t>(loaded.last_hash);
-}
-
-CheckpointBackend& Handler::CheckpointsOrRaise() const {
-  if (CheckpointBackend* const checkpoints = engine_.checkpoints()) return *checkpoints;
-  throw wire::ToWire(absl::UnimplementedError("this server has no checkpoints"));
 }
 
 }  // namespace hotrow::service

@@ -5,6 +5,18 @@
 #include <fstream>
 
 namespace hotrow::test {
+namespace {
+
+template <typename Names>
+void MoveNamesBelow(const std::string& from, const std::string& to, Names& names) {
+  for (auto name = names.lower_bound(from + "/");
+       name != names.end() && name->first.starts_with(from + "/");) {
+    names[to + name->first.substr(from.size())] = name->second;
+    name = names.erase(name);
+  }
+}
+
+}  // namespace
 
 class SimulatedDisk::File final : public rocksdb::FSWritableFileOwnerWrapper {
  public:
@@ -57,6 +69,10 @@ class SimulatedDisk::Folder final : public rocksdb::FSDirectory {
     const auto is_here = [&](const auto& name) {
       return std::filesystem::path(name.first).parent_path() == path_;
     };
+    for (const auto& renamed : disk_.renamed_folders_) {
+      if (is_here(renamed)) MoveNamesBelow(renamed.first, renamed.second, disk_.synced_names_);
+    }
+    std::erase_if(disk_.renamed_folders_, is_here);
     std::erase_if(disk_.synced_names_, is_here);
     for (const auto& name : disk_.names_) {
       if (is_here(name)) disk_.synced_names_.insert(name);
@@ -134,7 +150,12 @@ SimulatedDisk::Status SimulatedDisk::RenameFile(const std::string& from, const s
                                                 const Options& options, Debug* debug) {
   const auto lock = BeginChange();
   if (auto name = names_.extract(from)) names_[to] = name.mapped();
-  return target()->RenameFile(from, to, options, debug);
+  Status status = target()->RenameFile(from, to, options, debug);
+  if (status.ok() && std::filesystem::is_directory(to)) {
+    MoveNamesBelow(from, to, names_);
+    renamed_folders_.emplace_back(from, to);
+  }
+  return status;
 }
 
 SimulatedDisk::Status SimulatedDisk::LinkFile(const std::string& from, const std::string& to,

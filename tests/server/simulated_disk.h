@@ -10,6 +10,7 @@
 #include <mutex>
 #include <random>
 #include <string>
+#include <vector>
 
 namespace hotrow::test {
 
@@ -30,6 +31,11 @@ class SimulatedDisk : public rocksdb::FileSystemWrapper {
 
   // Runs before each append, sync, rename, link and delete, on the thread that does it.
   std::function<void()> before_change = [] {};
+  // For while other threads use the disk.
+  void SetBeforeChange(std::function<void()> call) {
+    const std::lock_guard lock(mutex_);
+    before_change = std::move(call);
+  }
   std::atomic<bool> full = false;
   std::atomic<bool> syncs_fail = false;
 
@@ -67,6 +73,7 @@ class SimulatedDisk : public rocksdb::FileSystemWrapper {
   std::mt19937 random_;
   std::map<std::string, std::shared_ptr<Inode>> names_;
   std::map<std::string, std::shared_ptr<Inode>> synced_names_;
+  std::vector<std::pair<std::string, std::string>> renamed_folders_;  // Not yet synced.
 };
 
 }  // namespace hotrow::test

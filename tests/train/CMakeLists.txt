@@ -2,11 +2,13 @@
 # the emulator.
 
 hotrow_test_objects(train_suite
-  SOURCES random_calls_test.cc ranks_test.cc recording.cc trainer_store_test.cc trainer_test.cc
+  SOURCES random_calls_test.cc ranks_test.cc recording.cc resume_test.cc trainer_store_test.cc
+          trainer_test.cc
   LIBRARIES hotrow_train hotrow_service)
 
 hotrow_test(train_test
-  SOURCES ../cluster/private_network.cc ../cuda/devices.cc main.cc processes_test.cc
+  SOURCES ../cluster/private_network.cc ../cuda/devices.cc led_work_test.cc main.cc
+          processes_test.cc
           rank_process.cc reference_test.cc trainer_server_test.cc
   LIBRARIES train_suite hotrow hotrow_process hotrow_service)
 add_dependencies(train_test hotrow_cli)

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "tests/cluster/private_network.h"
+#include "tests/support/eventually.h"
 #include "tests/support/local_cluster.h"
 #include "tests/train/rank_process.h"
 #include "tests/train/recording.h"
@@ -58,6 +59,33 @@ TEST_P(RankProcessesTest, AKilledRankGivesTheOthersAnError) {
 
 TEST_P(RankProcessesTest, AStoppedRankGivesTheOthersAnError) {
   ExpectAnErrorAfter(SIGSTOP, on_cpu() ? 5 : 20);
+}
+
+TEST_P(RankProcessesTest, KillingOneOfThreeAndResumingGivesTheBitsOfAnUnbrokenRun) {
+  RankProcesses::Options options = JobOf(3);
+  options.timeout_s = on_cpu() ? 120 : 20;
+  options.paced = options.resumable = true;
+  const Store store = Must(Store::Open(server_->target()));
+  {
+    RankProcesses job(options);
+    for (int i = 0; i < 3; ++i) job.Advance();
+    AwaitTrue("step 30", [&] { return job.rank(0).out().ends_with("before step 30\n"); });
+    job.rank(1).Signal(SIGKILL);
+    job.Advance();
+    for (const uint32_t rank : {0, 2}) EXPECT_EQ(job.rank(rank).Wait(), 1);
+  }
+  // The others have written rows of later steps than the checkpoint's.
+  EXPECT_EQ(Must(store.ListCheckpoints()).back().name, "20");
+  EXPECT_NE(ReadRecordedRows(store), RecordedBaseline(20).rows);
+  {
+    const Trainer undecided =
+        Must(store.CreateTrainer({"sgd"}, {.device = "cpu", .job = "resumable"}));
+    EXPECT_TRUE(Fails(undecided.Forward(undecided.Prefetch({}), {}),
+                      absl::StatusCode::kFailedPrecondition, "did not end cleanly"));
+  }
+  options.paced = false;
+  const uint64_t digest = RankProcesses(options).Finish();
+  ExpectBaseline(store, RecordedBaseline(20).digest + digest);
 }
 
 TEST(TrainingAcrossHostsTest, RanksInNetworkNamespacesGiveTheBaseline) {

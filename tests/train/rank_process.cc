@@ -15,9 +15,10 @@ RankProcesses::RankProcesses(const Options& options) : paced_(options.paced) {
   for (uint32_t rank = 0; rank < options.ranks; ++rank) {
     std::vector<std::string> command;
     if (rank < options.hosts.size()) command = options.hosts[rank].launcher;
-    command.insert(command.end(), {program, kFlag, options.target, options.device,
-                                   std::to_string(options.cache_percent),
-                                   std::to_string(options.timeout_s), paced_ ? "paced" : "free"});
+    command.insert(command.end(),
+                   {program, kFlag, options.target, options.device,
+                    std::to_string(options.cache_percent), std::to_string(options.timeout_s),
+                    paced_ ? "paced" : "free", options.resumable ? "resumable" : ""});
     const std::string number = std::to_string(rank);
     // NCCL lets ranks share a GPU only if it takes them for different hosts.
     const std::vector<std::string> environment = {"RANK=" + number,
@@ -56,14 +57,23 @@ void RankProcesses::Main(std::span<const std::string> arguments) {
       CreateRecordedTables(store), {.cache_bytes = RecordedCacheBytes(std::stoi(arguments[2])),
                                     .device = arguments[1],
                                     .publish_interval = Seconds(0.05),
+                                    .job = arguments[5],
                                     .timeout = Seconds(std::stod(arguments[3]))}));
+  int first_step = 0;
+  if (const auto saved = Must(store.ListCheckpoints()); !saved.empty()) {
+    first_step = std::stoi(Must(trainer.Restore(saved.back().name)).metadata.at("step"));
+  }
   const auto pace = [&](int step) {
+    if (!arguments[5].empty() && step % 20 == 0 && step > first_step) {
+      const std::string number = std::to_string(step);
+      Must(trainer.Checkpoint(number, {.metadata = {{"step", number}}, .keep = 2}));
+    }
     if (arguments[4] != "paced" || trainer.rank() != 0 || step % 10 != 0) return;
     std::cout << "before step " << step << std::endl;
     int signal = 0;
     sigwait(&go, &signal);
   };
-  const uint64_t digest = PlayRecording(trainer, 2, kRecordedSteps, pace);
+  const uint64_t digest = PlayRecording(trainer, 2, kRecordedSteps, pace, first_step);
   Check(trainer.Close());
   std::cout << "digest " << digest << std::endl;
 }

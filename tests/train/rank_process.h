@@ -23,6 +23,9 @@ class RankProcesses {
     double timeout_s = 120;
     bool paced = false;       // Whether rank 0 waits for Advance before every tenth step.
     std::vector<Host> hosts;  // By rank. The others run here.
+    // Whether the job has a name, takes a checkpoint before every twentieth step, and starts from
+    // the newest if there is one. Its digest is that of the steps which it takes.
+    bool resumable = false;
   };
 
   explicit RankProcesses(const Options& options);

@@ -145,9 +145,9 @@ uint64_t DigestOfResult(int step, size_t pass, size_t sample, size_t feature,
 }
 
 uint64_t PlayRecording(const Trainer& trainer, size_t depth, int steps,
-                       const std::function<void(int)>& before_step) {
+                       const std::function<void(int)>& before_step, int first_step) {
   std::deque<PlayedPass> ahead;
-  int next_step = 0;
+  int next_step = first_step;
   size_t next_pass = 0;
   uint64_t digest = 0;
   for (;; ahead.pop_front()) {

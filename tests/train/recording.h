@@ -52,7 +52,7 @@ uint64_t DigestOfResult(int step, size_t pass, size_t sample, size_t feature,
 // Trains this rank's share of the samples, with `depth` passes prefetched beyond the current one.
 // Returns the sum of the digests of its results.
 uint64_t PlayRecording(const Trainer& trainer, size_t depth, int steps = kRecordedSteps,
-                       const std::function<void(int)>& before_step = {});
+                       const std::function<void(int)>& before_step = {}, int first_step = 0);
 
 // By table and key, a row's values and then its optimizer state.
 using RecordedRows = std::vector<std::map<Key, std::vector<float>>>;

@@ -1,6 +1,7 @@
 // A lone rank and its store: the lease, publishing and closing.
 
 #include "client/train/trainer_core.h"
+#include "common/catalog.h"
 #include "tests/cuda/scripted_store.h"
 #include "tests/support/eventually.h"
 #include "tests/train/trained_tables.h"
@@ -51,7 +52,7 @@ TEST_P(TrainerStoreTest, AnotherJobIsRefusedAndANewerAttemptFencesTheOlder) {
   const Batch batch = unnamed.Prefetch({});
   EXPECT_TRUE(Fails(unnamed.Forward(batch, {}), kPrecondition, "nightly"));
 
-  const Trainer newer = NewTrainer({.job = "nightly"});
+  const Trainer newer = NewTrainer({.job = "nightly", .continue_unfinished = true});
   CountUp(newer, table_, {2});
   EXPECT_TRUE(Fails(older.Flush(), kPrecondition, "can no longer write"));
   EXPECT_TRUE(Fails(older.Close(), kPrecondition, "can no longer write"));
@@ -77,13 +78,26 @@ TEST_P(TrainerStoreTest, ClosingTheStoreOrLettingGoSavesTheRows) {
 }
 
 // Misses the first request to end a lease.
-class ForgetfulLeaseStore final : public ScriptedStore {
+class ForgetfulLeaseStore final : public ScriptedStore, public CatalogBackend {
  public:
   ForgetfulLeaseStore(const StoreScript& script, bool& leased)
       : ScriptedStore(script), leased_(leased) {}
 
   absl::StatusOr<TableInfo> GetTable(std::string_view name, Deadline) override {
     return TableInfo{.name = std::string(name), .spec = CounterSpec(2)};
+  }
+  absl::StatusOr<std::vector<TableInfo>> ListTables(Deadline) override {
+    return std::vector<TableInfo>();
+  }
+  CatalogBackend* catalog() override { return this; }
+  absl::StatusOr<std::vector<TableInfo>> ChangeCatalog(const CatalogChange&, Deadline) override {
+    return std::vector<TableInfo>();
+  }
+  absl::StatusOr<std::vector<ModelRecord>> ListModels(std::string_view, bool, Deadline) override {
+    return std::vector<ModelRecord>();
+  }
+  absl::StatusOr<std::vector<UnfinishedJob>> ListUnfinishedJobs(Deadline) override {
+    return std::vector<UnfinishedJob>();
   }
   absl::Status Flush(Deadline) override { return absl::OkStatus(); }
   absl::Status RenewLease(std::span<const TableInfo>, uint64_t, Deadline) override {

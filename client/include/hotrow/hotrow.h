@@ -5,6 +5,7 @@
 
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/cluster.h"
 #include "hotrow/cluster_status.h"
 #include "hotrow/durability.h"

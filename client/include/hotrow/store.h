@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/cluster.h"
 #include "hotrow/durability.h"
 #include "hotrow/lease.h"
@@ -36,7 +37,8 @@ struct StoreOptions {
   // For a directory; a server has its own settings.
   uint64_t memory_bytes = kGiB;  // At least 1 MiB.
   Durability durability = Durability::kLog;
-  uint32_t threads = 0;  // That one call may use. 0: one per core.
+  uint32_t threads = 0;              // That one call may use. 0: one per core.
+  std::string checkpoint_directory;  // Empty: "checkpoints" in the store's directory.
 };
 
 // Chooses write leases by one of the two.
@@ -66,7 +68,8 @@ class Store {
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& options = {}) const;
   absl::StatusOr<TableInfo> AlterTable(std::string_view name, const TableChange& change,
                                        const CallOptions& options = {}) const;
-  // Fails with FailedPrecondition while a training job holds the table's write lease.
+  // Fails with FailedPrecondition while a training job holds the table's write lease, or a
+  // model uses it.
   absl::Status DropTable(std::string_view name, const CallOptions& options = {}) const;
 
   // One cache, with one budget, for all the named tables.
@@ -84,6 +87,26 @@ class Store {
   // at its next write or renewal. Fails with NotFound if there is no such lease.
   absl::StatusOr<std::vector<LeaseInfo>> BreakLease(const LeaseChoice& choice,
                                                     const CallOptions& options = {}) const;
+
+  // Saves tables, with their specs and optimizer state, in the servers' checkpoint directory. Names
+  // are as those of tables, and one that is taken gives AlreadyExists. Writes may go on: each row
+  // is saved as of some moment during the call. For one step of a job, use Trainer::Checkpoint.
+  absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
+                                            const CheckpointOptions& options = {}) const;
+  // Creates or replaces the checkpoint's tables, all at once and only when all their rows are
+  // there. Handles and caches follow. The result lists those tables, under their new names.
+  absl::StatusOr<CheckpointInfo> Restore(std::string_view name,
+                                         const RestoreOptions& options = {}) const;
+  // Reads it as a restore would. Damage gives DataLoss, with the file and the place.
+  absl::StatusOr<CheckpointInfo> VerifyCheckpoint(
+      std::string_view name, const VerifyCheckpointOptions& options = {}) const;
+  absl::StatusOr<CheckpointInfo> GetCheckpoint(std::string_view name,
+                                               const CallOptions& options = {}) const;
+  // The oldest first, after any that have a problem.
+  absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
+      const CallOptions& options = {}) const;
+  // Those that share files with it stay whole.
+  absl::Status DeleteCheckpoint(std::string_view name, const CallOptions& options = {}) const;
 
   // Makes every write acknowledged so far survive power loss, whatever the durability.
   absl::Status Flush(const CallOptions& options = {}) const;

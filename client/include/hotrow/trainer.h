@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/key.h"
 #include "hotrow/size.h"
 
@@ -50,6 +51,12 @@ struct TrainerOptions {
 
   // For meeting the other ranks, and for every call that sets none. Unset: the store's.
   std::optional<Seconds> timeout;
+
+  // If the last job on one of the tables did not end cleanly, its rows may be of different steps.
+  // Forward then fails with FailedPrecondition, until a checkpoint is restored or unless this is
+  // set.
+  bool continue_unfinished = false;
+  std::string restore;  // A checkpoint to Restore as the trainer is made, or empty.
 };
 
 // One input of a batch. Any number of them may name the same table. With a CUDA trainer each span
@@ -168,6 +175,18 @@ class Trainer {
   // When it returns, the store holds every step of every rank, safe from power loss. It goes on for
   // as long as the store takes some rows within each time-out, and loses nothing if it fails.
   absl::Status Flush(const CallOptions& options = {}) const;
+
+  // Flushes, and saves the tables exactly as of the last step. All ranks give the same name and get
+  // the same result. The other options count on the lowest rank that has not joined, but each
+  // rank's `progress` is called, and can ask for an early end. No `tables` means the trainer's.
+  absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
+                                            const CheckpointOptions& options = {}) const;
+
+  // Discards gradients that await a step, does a Release, and restores the tables, with arguments
+  // as for Checkpoint. It breaks the lease of an earlier attempt with the same job name. Prefetched
+  // batches stay valid, and the tables' learning rates become those of the checkpoint.
+  absl::StatusOr<CheckpointInfo> Restore(std::string_view name,
+                                         const RestoreOptions& options = {}) const;
 
   // Flushes and gives up the lease, so that others can write to the tables. The next Forward takes
   // the lease again, and sees what they wrote.

@@ -1,0 +1,157 @@
+#include "client/checkpoint/load.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "client/checkpoint/checkpoint_calls.h"
+#include "client/checkpoint/step_runner.h"
+#include "client/staging.h"
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+// With only the `chosen` tables, unless there are none.
+absl::StatusOr<Manifest> ReadChosen(const CheckpointCalls& calls, std::string_view name,
+                                    const std::vector<std::string>& chosen) {
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, calls.ReadManifest(name));
+  if (chosen.empty()) return manifest;
+  const std::vector<CheckpointTable> tables = std::exchange(manifest.info.tables, {});
+  std::vector<std::vector<CheckpointPiece>> pieces = std::exchange(manifest.pieces, {});
+  for (const std::string& wanted : std::set(chosen.begin(), chosen.end())) {
+    const auto table = std::ranges::lower_bound(tables, wanted, {}, &CheckpointTable::name);
+    if (table == tables.end() || table->name != wanted) {
+      return Error(absl::StatusCode::kNotFound, "checkpoint {} has no table {}", Quote(name),
+                   Quote(wanted));
+    }
+    manifest.info.tables.push_back(*table);
+    manifest.pieces.push_back(std::move(pieces[table - tables.begin()]));
+  }
+  return manifest;
+}
+
+// A row has a key and some bookkeeping, and rows fill whole pages.
+double StoredBytes(const CheckpointTable& table) {
+  constexpr double kPage = 4096;
+  const double row = 28.0 + 4.0 * FullRowFloats(table.spec);
+  const double padded =
+      row < kPage ? kPage / std::floor(kPage / row) : kPage * std::ceil(row / kPage);
+  return padded * static_cast<double>(table.rows);
+}
+
+absl::Status CheckSpace(const CheckpointInfo& info, const Sites& sites) {
+  constexpr double kWithLogAndMerges = 1.25;
+  double bytes = 0;
+  for (const CheckpointTable& table : info.tables) bytes += kWithLogAndMerges * StoredBytes(table);
+  for (const CheckpointSite& site : sites.all) {
+    const double needed = bytes * site.shards_held / site.shards;
+    if (needed <= static_cast<double>(site.free_bytes)) continue;
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "restoring checkpoint {} needs about {} on the disk of {}, which has {} free: the "
+                 "old rows stay until the new ones are complete, so free some space, or restore "
+                 "fewer tables",
+                 Quote(info.name), FormatSize(static_cast<uint64_t>(std::min(needed, 0x1p63))),
+                 sites.clustered() ? "node " + Quote(site.node) : "the store",
+                 FormatSize(site.free_bytes));
+  }
+  return absl::OkStatus();
+}
+
+// Reads every row into its table among `targets`, or with none only checks it.
+absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Manifest& manifest,
+                      std::span<const TableInfo> targets, const OnCheckpointProgress& progress) {
+  struct Job {
+    size_t table = 0;
+    CheckpointPiece rest;
+    uint64_t rows = 0;
+  };
+  const std::vector<CheckpointTable>& tables = manifest.info.tables;
+  std::vector<Job> jobs;
+  double all_rows = 0;
+  for (size_t table = 0; table < tables.size(); ++table) {
+    all_rows += static_cast<double>(tables[table].rows);
+    for (const CheckpointPiece& whole : manifest.pieces[table]) {
+      if (whole.files.empty()) continue;
+      for (CheckpointPiece& piece : sites.Cut(whole)) jobs.push_back({table, std::move(piece)});
+    }
+  }
+  const auto step = [&](size_t index) -> absl::StatusOr<StepDone> {
+    Job& job = jobs[index];
+    const LoadStep load = {manifest.info.name, job.rest, FullRowFloats(tables[job.table].spec),
+                           targets.empty() ? TableInfo() : targets[job.table]};
+    const absl::StatusOr<LoadedRows> loaded = calls.Ask(&CheckpointBackend::LoadPiece, load);
+    if (!loaded.ok()) return Annotate(loaded.status(), "table " + Quote(tables[job.table].name));
+    if (loaded->last_hash < job.rest.first_hash || loaded->last_hash > job.rest.last_hash) {
+      return absl::InternalError("malformed reply: it is not the piece that was to be read");
+    }
+    job.rows += loaded->rows;
+    job.rest.first_hash = loaded->last_hash + 1;
+    return StepDone{{static_cast<double>(loaded->rows) / std::max(all_rows, 1.0), loaded->rows},
+                    loaded->last_hash == job.rest.last_hash};
+  };
+  HOTROW_RETURN_IF_ERROR(RunSteps(jobs.size(), sites.width(), step, progress));
+
+  std::vector<uint64_t> rows(tables.size());
+  for (const Job& job : jobs) rows[job.table] += job.rows;
+  for (size_t table = 0; table < tables.size(); ++table) {
+    if (rows[table] == tables[table].rows) continue;
+    return Error(absl::StatusCode::kDataLoss,
+                 "checkpoint {} is damaged: its files have {} rows of table {}, but its MANIFEST "
+                 "says {}",
+                 Quote(manifest.info.name), rows[table], Quote(tables[table].name),
+                 tables[table].rows);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<CheckpointInfo> RestoreCheckpoint(Session& session, std::string_view name,
+                                                 const RestoreOptions& options,
+                                                 const RestoringJob& job) {
+  const CheckpointCalls calls(session, options.timeout);
+  HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls.Survey());
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, name, options.tables));
+  std::vector<TableInfo> targets;
+  for (const CheckpointTable& table : manifest.info.tables) {
+    targets.push_back({options.prefix + table.name, 0, table.spec});
+    const auto trained = std::ranges::find(job.tables, targets.back().name, &TableInfo::name);
+    if (trained != job.tables.end()) HOTROW_RETURN_IF_ERROR(CheckTrainsAlike(*trained, table.spec));
+  }
+  HOTROW_RETURN_IF_ERROR(CheckSpace(manifest.info, sites));
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto staging,
+      Staging::Begin(session, std::move(targets),
+                     {.force = options.force, .job = job.name, .timeout = options.timeout}));
+  HOTROW_RETURN_IF_ERROR(
+      staging->Explain(LoadRows(calls, sites, manifest, staging->tables(), options.progress)));
+  HOTROW_RETURN_IF_ERROR(staging->Commit().status());
+  for (CheckpointTable& table : manifest.info.tables) table.name.insert(0, options.prefix);
+  return std::move(manifest.info);
+}
+
+absl::StatusOr<CheckpointInfo> CheckCheckpoint(Session& session, std::string_view name,
+                                               const VerifyCheckpointOptions& options) {
+  const CheckpointCalls calls(session, options.timeout);
+  HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls.Survey());
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, name, options.tables));
+  HOTROW_RETURN_IF_ERROR(LoadRows(calls, sites, manifest, {}, options.progress));
+  return std::move(manifest.info);
+}
+
+absl::Status CheckTrainsAlike(const TableInfo& table, const TableSpec& spec) {
+  const std::vector<SpecField> own = DescribeSpec(table.spec);
+  const std::vector<SpecField> other = DescribeSpec(spec);
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (!own[i].in_use || own[i].value == other[i].value) continue;
+    if (own[i].name == "lr" || own[i].name == "ttl") continue;
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the trainer was made for table {} with {} {}, but the new rows have {}: restore "
+                 "them first, and then make the trainer",
+                 Quote(table.name), own[i].name, own[i].value, other[i].value);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hotrow::internal

@@ -1,0 +1,36 @@
+#ifndef HOTROW_CLIENT_CHECKPOINT_MANIFEST_H_
+#define HOTROW_CLIENT_CHECKPOINT_MANIFEST_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "common/checkpoint_backend.h"
+#include "common/codec.h"
+#include "hotrow/checkpoint.h"
+
+namespace hotrow::internal {
+
+// All that is known of a checkpoint without reading its rows.
+struct Manifest {
+  CheckpointInfo info;
+  // For each of its tables. They are in order, and cover every hash.
+  std::vector<std::vector<CheckpointPiece>> pieces;
+};
+
+// The manifest's pages. The bytes that they take are added to those of `manifest.info`.
+std::vector<std::string> EncodeManifest(uint64_t draft, Manifest& manifest);
+
+// Fails with DataLoss on anything that is not a valid manifest, and with FailedPrecondition on one
+// from a newer release.
+absl::StatusOr<Manifest> DecodeManifest(
+    std::string_view name, absl::FunctionRef<absl::StatusOr<std::string>(uint32_t page)> read_page);
+
+// A manifest's first part, which is `info` without the name and the problem.
+void AppendSummary(const CheckpointInfo& info, std::string& out);
+bool ReadSummary(Decoder& in, CheckpointInfo& info);
+
+}  // namespace hotrow::internal
+
+#endif  // HOTROW_CLIENT_CHECKPOINT_MANIFEST_H_

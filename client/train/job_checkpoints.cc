@@ -1,0 +1,96 @@
+// A JobRank's part in checkpoints and restores.
+
+#include <algorithm>
+
+#include "client/checkpoint/load.h"
+#include "client/checkpoint/save.h"
+#include "client/train/job_rank.h"
+#include "client/train/led_work.h"
+#include "common/catalog.h"
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+// A rank that has joined takes part without arguments, and never leads.
+absl::Status ShareWithJob(RankGroup& group, uint32_t leader, const TrainRequest& request,
+                          LedWork work) {
+  CheckpointRequest* const own = request.checkpoint;
+  HOTROW_ASSIGN_OR_RETURN(
+      CheckpointInfo info,
+      ShareLedWork(group, leader, work, own != nullptr ? own->progress : nullptr, request.stream,
+                   request.timeout));
+  if (own != nullptr) own->result = std::move(info);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// No rank can step until this returns, and the lease keeps everybody else from writing.
+absl::Status JobRank::Checkpoint(const std::string& name, const TrainRequest& request) {
+  if (lease_ != 0) HOTROW_RETURN_IF_ERROR(WriteRows(request, /*together=*/true));
+  const auto still_leased = [&]() -> absl::Status {
+    if (lease_ == 0) return absl::OkStatus();
+    HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(request.timeout));
+    return Annotate(call.backend().RenewLease(job_.tables, lease_, call.deadline()),
+                    "the rows may not be those of one step");
+  };
+  return ShareWithJob(group_, last_leader_, request, [&](const OnCheckpointProgress& progress) {
+    CheckpointOptions options = *request.checkpoint->save;
+    if (options.tables.empty()) {
+      for (const TableInfo& table : job_.tables) options.tables.push_back(table.name);
+    }
+    options.progress = progress;
+    options.timeout = request.timeout;
+    return SaveCheckpoint(session_, name, options, still_leased);
+  });
+}
+
+// The release comes first, so that a restore which fails has lost no step. The next Forward or
+// Evaluate follows the tables, and reads every row afresh.
+absl::Status JobRank::Restore(const std::string& name, const TrainRequest& request) {
+  steps_.DiscardGradients();
+  // Faults in those gradients must not fail the next step.
+  const Turn turn = {request.stream, Deadline::After(request.timeout)};
+  HOTROW_RETURN_IF_ERROR(group_.Settle(NoteFaults({turn.stream, OwnShareOf(turn.deadline)}), turn));
+  non_finite_table_.reset();
+  HOTROW_RETURN_IF_ERROR(Release(request));
+  const auto restore = [&](const OnCheckpointProgress& progress) -> absl::StatusOr<CheckpointInfo> {
+    RestoreOptions options = *request.checkpoint->restore;
+    for (const TableInfo& table : job_.tables) {
+      if (!request.checkpoint->restore->tables.empty()) break;
+      if (!table.name.starts_with(options.prefix)) {
+        return Invalid("the name of table {} does not begin with the prefix {}", Quote(table.name),
+                       Quote(options.prefix));
+      }
+      options.tables.push_back(table.name.substr(options.prefix.size()));
+    }
+    options.progress = progress;
+    options.timeout = request.timeout;
+    return RestoreCheckpoint(session_, name, options, {job_.lease.job, job_.tables});
+  };
+  return ShareWithJob(group_, last_leader_, request, restore);
+}
+
+absl::StatusOr<bool> JobRank::FollowTables(Deadline deadline) {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
+  HOTROW_ASSIGN_OR_RETURN(const auto listed, call.backend().ListTables(deadline));
+  bool followed = false;
+  for (TableInfo& table : setup_->tables) {
+    const auto named = std::ranges::lower_bound(listed, table.name, {}, &TableInfo::name);
+    if (named == listed.end() || named->generation == table.generation ||
+        !AreOfOneLine(*named, table)) {
+      continue;
+    }
+    HOTROW_RETURN_IF_ERROR(CheckTrainsAlike(table, named->spec));
+    // A read that was given up may still be running. Nothing else looks at these fields meanwhile.
+    HOTROW_RETURN_IF_ERROR(pipeline_.Await([](Deadline) { return absl::OkStatus(); }, deadline));
+    table.generation = named->generation;
+    table.first_generation = named->first_generation;
+    table.spec.lr = named->spec.lr;
+    followed = true;
+  }
+  return followed;
+}
+
+}  // namespace hotrow::internal

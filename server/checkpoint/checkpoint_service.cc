@@ -1,0 +1,124 @@
+#include "server/checkpoint/checkpoint_service.h"
+
+#include <algorithm>
+
+#include "common/give_way.h"
+#include "common/key_hash.h"
+#include "common/status.h"
+#include "server/checkpoint/piece_files.h"
+#include "server/checkpoint/piece_saver.h"
+#include "server/engine/table_changes.h"
+
+namespace hotrow::checkpoint {
+
+CheckpointService::CheckpointService(engine::Engine& served, engine::LocalEngine& local,
+                                     std::function<absl::Status(CheckpointSite&)> describe_node)
+    : served_(served),
+      local_(local),
+      describe_node_(std::move(describe_node)),
+      directory_({local.options().file_system, local.options().checkpoint_directory}) {}
+
+absl::StatusOr<std::vector<CheckpointSite>> CheckpointService::SurveySites(uint64_t draft,
+                                                                           Deadline /*deadline*/) {
+  const uint32_t shards = local_.replicas().shards();
+  CheckpointSite site = {.path = directory_.path(),
+                         .sees_draft = directory_.FindDraft(draft).ok(),
+                         .shards = shards,
+                         .shards_held = shards};
+  HOTROW_ASSIGN_OR_RETURN(site.directory_id, directory_.ReadId());
+  const engine::EngineOptions& options = local_.options();
+  HOTROW_RETURN_IF_ERROR(storage::FromRocks(
+      options.file_system->GetFreeSpace(options.directory, {}, &site.free_bytes, nullptr),
+      "cannot tell the free space"));
+  if (describe_node_) HOTROW_RETURN_IF_ERROR(describe_node_(site));
+  return std::vector{std::move(site)};
+}
+
+absl::StatusOr<std::vector<std::string>> CheckpointService::ListCheckpoints(std::string_view after,
+                                                                            Deadline /*deadline*/) {
+  return directory_.List(after);
+}
+
+absl::StatusOr<std::string> CheckpointService::ReadManifestPage(std::string_view name,
+                                                                uint32_t page,
+                                                                Deadline /*deadline*/) {
+  return directory_.ReadManifestPage(name, page);
+}
+
+absl::Status CheckpointService::ChangeCheckpoint(const CheckpointChange& change,
+                                                 Deadline deadline) {
+  return directory_.Change(change, deadline);
+}
+
+absl::StatusOr<SavedPiece> CheckpointService::SavePiece(const SaveStep& step, Deadline deadline) {
+  HOTROW_ASSIGN_OR_RETURN(const TableInfo table, served_.Resolve(step.table));
+  HOTROW_ASSIGN_OR_RETURN(const storage::Directory draft, directory_.FindDraft(step.draft));
+  const absl::StatusOr<storage::Directory> earlier = directory_.FindCheckpoint(step.earlier);
+  return SaveRows(served_, table, step.piece, earlier.ok() ? &*earlier : nullptr, draft, deadline);
+}
+
+absl::StatusOr<LoadedRows> CheckpointService::LoadPiece(const LoadStep& step, Deadline deadline) {
+  constexpr uint32_t kWidestRow = 4 * kMaxDim;
+  const Deadline wrap_up = Deadline::After(deadline.remaining() / 2);
+  if (step.row_floats == 0 || step.row_floats > kWidestRow) {
+    return Invalid("no row has {} floats", step.row_floats);
+  }
+  const bool restores = step.table.generation != 0;
+  HOTROW_ASSIGN_OR_RETURN(const storage::Directory folder,
+                          directory_.FindCheckpoint(step.checkpoint));
+  const size_t batch = KeysPerRequest(step.row_floats) / 2;
+  std::vector<Key> keys;
+  std::vector<float> rows(restores ? batch * step.row_floats : 0);
+  LoadedRows loaded = {.last_hash = step.piece.last_hash};
+  PieceReader reader(folder, step.piece, step.row_floats);
+  HOTROW_RETURN_IF_ERROR(reader.Next());
+  while (!reader.done()) {
+    for (keys.clear(); !reader.done() && keys.size() < batch;) {
+      if (restores) {
+        memcpy(&rows[keys.size() * step.row_floats], reader.row(), step.row_floats * sizeof(float));
+      }
+      keys.push_back(UnhashKey(reader.hash()));
+      HOTROW_RETURN_IF_ERROR(reader.Next());
+    }
+    GiveWay();
+    if (restores) {
+      HOTROW_RETURN_IF_ERROR(WriteStaged(
+          step.table, keys, std::span(rows).first(keys.size() * step.row_floats), deadline));
+    }
+    loaded.rows += keys.size();
+    if (!reader.done() && wrap_up.expired()) {
+      loaded.last_hash = reader.hash() - 1;
+      break;
+    }
+  }
+  return loaded;
+}
+
+// The write has no id. An attempt that its client has given up must stop once the table is in use.
+absl::Status CheckpointService::WriteStaged(const TableInfo& table, std::span<const Key> keys,
+                                            std::span<const float> rows, Deadline deadline) {
+  HOTROW_RETURN_IF_ERROR(served_.Resolve(table).status());
+  const std::shared_ptr<const CatalogNotes> notes = local_.replicas().catalog_notes();
+  const bool is_staged = std::ranges::any_of(notes->stages, [&](const Stage& stage) {
+    return std::ranges::count(stage.tables, table.generation, &TableInfo::generation) != 0;
+  });
+  if (!is_staged) return engine::DroppedTableError(table.name, /*created_anew=*/false);
+  const WritePart part = {&table, WriteOp::kAssignFullRow, keys, rows};
+  return served_.Write({&part, 1}, deadline);
+}
+
+void CheckpointService::Tidy() {
+  if (!next_tidy_.expired()) return;
+  const uint64_t now_s = local_.options().wall_clock_ms() / 1000;
+  const uint64_t lifetime_s = CheckpointDirectory::kDraftLifetime.count();
+  if (directory_.Tidy(now_s - std::min(now_s, lifetime_s),
+                      Deadline::After(std::chrono::milliseconds(250)))) {
+    next_tidy_ = Deadline::After(std::chrono::seconds(5));
+  }
+}
+
+void CheckpointService::RemoveAllDrafts() {
+  directory_.Tidy(UINT64_MAX, Deadline::After(std::chrono::seconds(1)));
+}
+
+}  // namespace hotrow::checkpoint
