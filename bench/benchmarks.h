@@ -14,6 +14,7 @@ namespace hotrow::bench {
 Results MemoryLookup(size_t shrink);
 Results LoopbackLookup(size_t shrink);
 Results LoggedAssigns(size_t shrink);
+Results BinaryImport(size_t shrink);
 Results SsdLookup(size_t shrink);
 
 Results Failover(size_t shrink);

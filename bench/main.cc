@@ -17,10 +17,11 @@ struct Benchmark {
   Results (*run)(size_t shrink);
 };
 
-constexpr std::array<Benchmark, 14> kBenchmarks = {{
+constexpr std::array<Benchmark, 15> kBenchmarks = {{
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
+    {"import", BinaryImport},
     {"ssd", SsdLookup},
     {"failover", Failover},
     {"growth", Growth},

@@ -1,4 +1,4 @@
-// Writes to, and lookups in, a table ten times the memory budget, beside plain RocksDB.
+// Writes and imports to, and lookups in, a table ten times the memory budget, beside plain RocksDB.
 
 #include <fmt/core.h>
 #include <rocksdb/db.h>
@@ -7,11 +7,13 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "bench/benchmarks.h"
 #include "bench/workload.h"
 #include "common/thread_pool.h"
+#include "tests/support/peak_memory.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::bench {
@@ -163,6 +165,70 @@ Results LoggedAssigns(size_t shrink) {
   return {{{"logged assigns", peer, ours.until_flushed, theirs.until_flushed, 3,
             fmt::format("{} assigns to {} rows, budget {}", 2 * rows, rows, FormatSize(budget))},
            {"the same, until merged", peer, ours.until_merged, theirs.until_merged}}};
+}
+
+Results BinaryImport(size_t shrink) {
+  const uint64_t budget = std::max(kBudgetBytes / shrink, kMiB);
+  const size_t rows = RowsFor(budget);
+  const test::TempDir files;
+  {
+    std::ofstream keys(files / "key", std::ios::binary);
+    std::ofstream values(files / "emb_vector", std::ios::binary);
+    LoadRows(rows, [&](auto some_keys, auto some_rows) {
+      keys.write(reinterpret_cast<const char*>(some_keys.data()), some_keys.size_bytes());
+      values.write(reinterpret_cast<const char*>(some_rows.data()), some_rows.size_bytes());
+    });
+  }
+  std::vector<Key> keys(4096);
+  std::vector<float> values(keys.size() * kDim);
+  const auto check = [&](const LookupFn& lookup) {
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] = KeyOfRow(HashKey(i) % rows);
+    lookup(keys, values);
+    for (size_t i = 0; i < keys.size(); ++i) CheckRow(keys[i], 0, &values[i * kDim]);
+  };
+
+  AssignRates ours;
+  size_t peak_bytes = 0;
+  {
+    const test::TempDir directory;
+    sync();
+    const double seconds = SecondsOf([&] {
+      test::Process import({test::HotrowProgram(), "import", "t", files.path(), "--store",
+                            directory.path(), "--memory", std::to_string(budget), "--timeout",
+                            "600"});
+      peak_bytes = test::PeakBytesUntilExit(import);
+      if (import.Wait() != 0) throw std::runtime_error(import.err());
+    });
+    const Store store =
+        Checked(Store::Open(directory.path(), {.timeout = Seconds(600), .memory_bytes = budget}));
+    const double merge_seconds = SecondsOf([&] { WaitUntilIdle(store); });
+    ours = {rows / seconds, rows / (seconds + merge_seconds)};
+    const Table table = Checked(store.GetTable("t"));
+    check(Reader(table));
+    if (Checked(table.Count()) != rows) throw std::runtime_error("the import lost rows");
+  }
+
+  const test::TempDir directory;
+  sync();
+  PlainRocksDb db(directory.path(), budget, PlainRocksDb::Use::kWriting);
+  const double seconds = SecondsOf([&] {
+    std::ifstream key_file(files / "key", std::ios::binary);
+    std::ifstream value_file(files / "emb_vector", std::ios::binary);
+    while (key_file.read(reinterpret_cast<char*>(keys.data()), keys.size() * sizeof(Key)) &&
+           value_file.read(reinterpret_cast<char*>(values.data()), keys.size() * kRowBytes)) {
+      db.Write(keys, values);
+    }
+    db.Flush();
+  });
+  const double merge_seconds = SecondsOf([&] { db.WaitUntilIdle(); });
+  check([&](auto some_keys, auto out) { db.Lookup(some_keys, out); });
+
+  const std::string peer = "RocksDB WriteBatch";
+  const std::string sizes = fmt::format("{} rows, budget {}", rows, FormatSize(budget));
+  const auto mib = [](double bytes) { return bytes / kMiB; };
+  return {{{"binary import", peer, ours.until_flushed, rows / seconds, 5, sizes},
+           {"the same, until merged", peer, ours.until_merged, rows / (seconds + merge_seconds)}},
+          {{"import's peak resident size, MiB", mib(peak_bytes), mib(1.1 * budget) + 64, sizes}}};
 }
 
 Results SsdLookup(size_t shrink) {

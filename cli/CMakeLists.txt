@@ -7,18 +7,22 @@ add_executable(hotrow_cli
   json_reports.cc
   lease_commands.cc
   main.cc
+  model_commands.cc
+  progress_bar.cc
   row_commands.cc
   serve_command.cc
   server_settings.cc
+  spec_flags.cc
   status_command.cc
   store_access.cc
   table_commands.cc
   text_layout.cc
   text_reports.cc
+  transfer_commands.cc
 )
 set_target_properties(hotrow_cli PROPERTIES OUTPUT_NAME hotrow)
 target_link_libraries(hotrow_cli PRIVATE
   hotrow hotrow_etcd hotrow_service
-  CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  absl::time CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
 # Nothing here is hot, and the header-only libraries are slow to optimise.
 target_compile_options(hotrow_cli PRIVATE -O1)

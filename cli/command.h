@@ -19,6 +19,7 @@ struct Parameter {
   enum class Kind : uint8_t {
     kSwitch,    // --name
     kOption,    // --name VALUE
+    kOptions,   // --name VALUE, any number of times
     kOperand,   // NAME
     kOperands,  // NAME...
   };

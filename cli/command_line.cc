@@ -64,6 +64,8 @@ void AddParameter(CLI::App& app, const Parameter& parameter, Arguments& argument
   CLI::Option* const option = app.add_option(parameter.name, keep, parameter.help);
   if (parameter.kind == Parameter::Kind::kOption) {
     option->type_name(parameter.value_name)->take_last();
+  } else if (parameter.kind == Parameter::Kind::kOptions) {
+    option->type_name(parameter.value_name)->take_all();
   } else if (parameter.kind == Parameter::Kind::kOperands) {
     option->expected(1, -1)->allow_extra_args();
   }

@@ -15,6 +15,10 @@ Command GetCommand();
 Command EraseCommand();
 Command StatusCommand();
 
+Command ImportCommand();
+Command ExportCommand();
+Command ModelCommand();
+
 Command RebalanceCommand();
 Command DrainCommand();
 Command UndrainCommand();

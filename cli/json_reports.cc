@@ -39,6 +39,19 @@ Json ListAsJson(const std::vector<Item>& items, Convert convert) {
   return list;
 }
 
+Json ModelVersionAsJson(const ModelVersion& version) {
+  return {{"version", version.number},
+          {"published_ms", version.published.time_since_epoch().count()},
+          {"tables", version.tables},
+          {"metadata", version.metadata}};
+}
+
+Json ModelAsJson(const ModelInfo& model) {
+  return {{"name", model.name},
+          {"live", model.live},
+          {"versions", ListAsJson(model.versions, ModelVersionAsJson)}};
+}
+
 Json LeaseAsJson(const LeaseInfo& lease) {
   return {{"job", lease.job},
           {"holder", lease.holder},
@@ -122,6 +135,20 @@ std::string AsJson(const TableReport& report) {
   Json json = TableAsJson(report.info);
   if (report.rows) json["rows"] = *report.rows;
   return AsLine(json);
+}
+
+std::string AsJson(const TransferReport& report) {
+  return AsLine({{"table", TableAsJson(report.result.table)},
+                 {"path", report.path},
+                 {"format", FileFormatName(report.result.format)},
+                 {"rows", report.result.rows},
+                 {"keys", report.result.keys}});
+}
+
+std::string AsJson(const ModelReport& report) { return AsLine(ModelAsJson(report.model)); }
+
+std::string AsJson(const ModelListReport& report) {
+  return AsLine({{"models", ListAsJson(report.models, ModelAsJson)}});
 }
 
 std::string AsJson(const LeasesReport& report) {

@@ -28,8 +28,9 @@ Command Program() {
       .help = "A parameter server for embedding tables",
       .parameters = WithStoreParameters({JsonParameter()}),
       .subcommands = {ServeCommand(), TableCommand(), PutCommand(), GetCommand(), EraseCommand(),
-                      LeaseCommand(), StatusCommand(), RebalanceCommand(), DrainCommand(),
-                      UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand()},
+                      ImportCommand(), ExportCommand(), ModelCommand(), LeaseCommand(),
+                      StatusCommand(), RebalanceCommand(), DrainCommand(), UndrainCommand(),
+                      RemoveCommand(), VerifyCommand(), RecoverCommand()},
   };
 }
 

@@ -12,8 +12,10 @@
 #include "hotrow/cluster.h"
 #include "hotrow/key.h"
 #include "hotrow/lease.h"
+#include "hotrow/model.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table_spec.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow::cli {
 
@@ -32,6 +34,20 @@ struct RowsReport {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::vector<uint8_t> found;  // Only JSON shows it.
+};
+
+struct TransferReport {
+  TransferResult result;
+  std::string path;
+  bool imported = false;  // If not, exported.
+};
+
+struct ModelReport {
+  ModelInfo model;
+};
+
+struct ModelListReport {
+  std::vector<ModelInfo> models;
 };
 
 struct LeasesReport {
@@ -70,6 +86,9 @@ struct RecoveryReport {
 std::string AsText(const TableListReport& report);
 std::string AsText(const TableReport& report);
 std::string AsText(const RowsReport& report);
+std::string AsText(const TransferReport& report);
+std::string AsText(const ModelReport& report);
+std::string AsText(const ModelListReport& report);
 std::string AsText(const LeasesReport& report);
 std::string AsText(const StatusReport& report);
 std::string AsText(const MovesReport& report);
@@ -86,6 +105,9 @@ std::string FindingsAsText(const ClusterStatus& cluster, const std::vector<std::
 std::string AsJson(const TableListReport& report);
 std::string AsJson(const TableReport& report);
 std::string AsJson(const RowsReport& report);
+std::string AsJson(const TransferReport& report);
+std::string AsJson(const ModelReport& report);
+std::string AsJson(const ModelListReport& report);
 std::string AsJson(const LeasesReport& report);
 std::string AsJson(const StatusReport& report);
 std::string AsJson(const MovesReport& report);

@@ -26,7 +26,7 @@ absl::Status CheckStoreExists(const std::string& directory) {
   }
   return Error(absl::StatusCode::kNotFound,
                "there is no store at {}: check the path, or start a store there with "
-               "`hotrow table create`",
+               "`hotrow table create` or `hotrow import`",
                Quote(directory));
 }
 
@@ -43,6 +43,20 @@ std::vector<Parameter> WithStoreParameters(std::vector<Parameter> own) {
 }
 
 Parameter JsonParameter() { return {Parameter::Kind::kSwitch, "--json", "", "Report as JSON"}; }
+
+Parameter MemoryParameter() {
+  return {Parameter::Kind::kOption, "--memory", "SIZE",
+          fmt::format("The budget of a store that is a directory (default: {})",
+                      FormatSize(StoreOptions().memory_bytes))};
+}
+
+absl::StatusOr<std::optional<uint64_t>> ReadCount(const Arguments& arguments,
+                                                  const std::string& flag) {
+  if (!arguments.Has(flag)) return std::nullopt;
+  if (uint64_t count = 0; absl::SimpleAtoi(arguments.One(flag), &count)) return count;
+  return AsUsageError(
+      Invalid("{}: {} is not a whole number of at least 0", flag, Quote(arguments.One(flag))));
+}
 
 absl::StatusOr<Seconds> ReadSeconds(const Arguments& arguments, const std::string& flag) {
   const std::string& text = arguments.One(flag);
@@ -66,13 +80,22 @@ absl::StatusOr<StoreAccess> StoreAccess::From(const Arguments& arguments) {
     HOTROW_ASSIGN_OR_RETURN(access.timeout, ReadSeconds(arguments, "--timeout"));
     if (access.timeout == Seconds(0)) return AsUsageError(Invalid("--timeout must be above 0"));
   }
+  if (const auto size = arguments.Find("--memory")) {
+    const absl::StatusOr<uint64_t> bytes = ParseSize(*size);
+    if (!bytes.ok()) return AsUsageError(Annotate(bytes.status(), "--memory"));
+    if (!NamesDirectory(access.target)) {
+      return AsUsageError(Invalid("--memory is for a directory: a server has its own budget"));
+    }
+    access.memory_bytes = *bytes;
+  }
   return access;
 }
 
 absl::Status StoreAccess::Use(const std::function<absl::Status(const Store&)>& use) const {
   const bool embedded = NamesDirectory(target);
   if (embedded && !may_create) HOTROW_RETURN_IF_ERROR(CheckStoreExists(target));
-  const absl::StatusOr<Store> store = Store::Open(target, {.timeout = timeout});
+  const absl::StatusOr<Store> store =
+      Store::Open(target, {.timeout = timeout, .memory_bytes = memory_bytes});
   if (!embedded && absl::IsInvalidArgument(store.status())) return AsUsageError(store.status());
   if (!embedded && absl::IsUnavailable(store.status())) {
     return Error(absl::StatusCode::kUnavailable,

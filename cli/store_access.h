@@ -16,9 +16,14 @@ namespace hotrow::cli {
 // `own`, then --store and --timeout.
 std::vector<Parameter> WithStoreParameters(std::vector<Parameter> own);
 Parameter JsonParameter();
+Parameter MemoryParameter();
 
 // The value of `flag`, which was given, as a time of at least 0.
 absl::StatusOr<Seconds> ReadSeconds(const Arguments& arguments, const std::string& flag);
+
+// The value of `flag` as a whole number of at least 0, if it was given.
+absl::StatusOr<std::optional<uint64_t>> ReadCount(const Arguments& arguments,
+                                                  const std::string& flag);
 
 struct StoreAccess {
   static absl::StatusOr<StoreAccess> From(const Arguments& arguments);
@@ -28,6 +33,7 @@ struct StoreAccess {
 
   std::string target;
   Seconds timeout = StoreOptions().timeout;
+  uint64_t memory_bytes = StoreOptions().memory_bytes;
   bool may_create = false;  // Whether a directory without a store gets one.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "absl/time/time.h"
 #include "cli/reports.h"
 #include "cli/text_layout.h"
 #include "hotrow/size.h"
@@ -52,6 +53,41 @@ std::string AsText(const TableReport& report) {
     if (field.in_use) lines.push_back({field.name, field.value});
   }
   if (report.rows) lines.push_back({"rows", std::to_string(*report.rows)});
+  return Aligned(lines);
+}
+
+std::string AsText(const TransferReport& report) {
+  const TransferResult& result = report.result;
+  return fmt::format("{} {} of {} {} table {}, as {}\nkeys: {}\n",
+                     report.imported ? "imported" : "exported", Counted(result.rows, "row", "rows"),
+                     Counted(result.table.spec.dim, "value", "values"),
+                     report.imported ? "into" : "from", result.table.name,
+                     FileFormatName(result.format), result.keys);
+}
+
+std::string AsText(const ModelReport& report) { return AsText(ModelListReport{{report.model}}); }
+
+std::string AsText(const ModelListReport& report) {
+  if (report.models.empty()) return "";
+  const auto pairs = [](const std::map<std::string, std::string>& map, bool may_be_bare) {
+    std::string text;
+    for (const auto& [key, value] : map) {
+      text += (text.empty() ? "" : " ") + Printable(key);
+      if (!may_be_bare || key != value) text += "=" + (value.empty() ? "" : Printable(value));
+    }
+    return text.empty() ? "-" : text;
+  };
+  std::vector<Cells> lines = {{"model", "version", "state", "published", "tables", "metadata"}};
+  for (const ModelInfo& model : report.models) {
+    for (const ModelVersion& version : model.versions) {
+      const char* state = version.number < model.live ? "earlier" : "rolled back";
+      if (version.number == model.live) state = "live";
+      lines.push_back({Printable(model.name), std::to_string(version.number), state,
+                       absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromChrono(version.published),
+                                        absl::UTCTimeZone()),
+                       pairs(version.tables, true), pairs(version.metadata, false)});
+    }
+  }
   return Aligned(lines);
 }
 

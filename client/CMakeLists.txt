@@ -29,6 +29,7 @@ add_library(hotrow_client STATIC
   checkpoint/step_runner.cc
   checkpoint/store_checkpoints.cc
   cluster.cc
+  draft_file.cc
   embedded.cc
   followed_table.cc
   remote/caller.cc
@@ -54,10 +55,12 @@ target_link_libraries(hotrow_client
   PUBLIC hotrow_cache_device
   PRIVATE absl::flat_hash_set hotrow_engine hotrow_wire PkgConfig::xxhash)
 
+add_subdirectory(model)
 add_subdirectory(train)
+add_subdirectory(transfer)
 
 # What applications link.
 add_library(hotrow INTERFACE)
-target_link_libraries(hotrow INTERFACE hotrow_train hotrow_cuda)
+target_link_libraries(hotrow INTERFACE hotrow_model hotrow_train hotrow_transfer hotrow_cuda)
 target_compile_features(hotrow INTERFACE cxx_std_20)
 add_library(hotrow::hotrow ALIAS hotrow)

@@ -98,8 +98,7 @@ absl::StatusOr<Cache> Store::CreateCache(const std::vector<std::string>& tables,
   for (const std::string& name : tables) {
     HOTROW_ASSIGN_OR_RETURN(infos.emplace_back(), FindTable(call, name));
   }
-  HOTROW_ASSIGN_OR_RETURN(auto cache,
-                          internal::WorkerCache::Create(session_, std::move(infos), options));
+  HOTROW_ASSIGN_OR_RETURN(auto cache, internal::WorkerCache::Create(session_, infos, options));
   return Cache(std::move(cache));
 }
 

@@ -17,6 +17,7 @@ add_library(hotrow_common STATIC
   row_ops.cc
   row_packing.cc
   size.cc
+  spec_settings.cc
   status.cc
   table_spec.cc
   thread_pool.cc

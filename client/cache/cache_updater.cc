@@ -237,11 +237,10 @@ void CacheUpdater::CatchUp() {
   if (!handed_over_.empty()) Change([&] { RunRound({}); });
 }
 
-absl::StatusOr<size_t> CacheUpdater::CountHeld(uint32_t table, std::span<const Key> keys) {
+absl::StatusOr<std::vector<size_t>> CacheUpdater::Held(uint32_t table, std::span<const Key> keys) {
   absl::StatusOr<std::vector<size_t>> held;
   Change([&] { held = device_.Holds(table, keys); });
-  if (!held.ok()) return held.status();
-  return held->size();
+  return held;
 }
 
 uint64_t CacheUpdater::CountRows() {

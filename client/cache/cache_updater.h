@@ -74,7 +74,8 @@ class CacheUpdater {
   // Stores what has been handed over, if anything has.
   void CatchUp();
 
-  absl::StatusOr<size_t> CountHeld(uint32_t table, std::span<const Key> keys);
+  // The positions of the keys that have a row.
+  absl::StatusOr<std::vector<size_t>> Held(uint32_t table, std::span<const Key> keys);
   uint64_t CountRows();
 
  private:

@@ -1,11 +1,8 @@
 #include "client/cache/hot_keys_file.h"
 
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <random>
 
 #include "common/status.h"
 
@@ -26,60 +23,31 @@ uint64_t GroupChecksum(const GroupHead& head, const KeyGroup& group) {
   return XXH3_64bits_withSeed(group.keys.data(), group.keys.size() * sizeof(Key), of_name);
 }
 
-bool Put(std::FILE* file, const void* from, size_t bytes) {
-  return bytes == 0 || std::fwrite(from, bytes, 1, file) == 1;
-}
-
 bool Get(std::FILE* file, void* to, size_t bytes) {
   return bytes == 0 || std::fread(to, bytes, 1, file) == 1;
 }
 
-absl::Status FileError(std::string_view action, const std::string& path) {
-  const int cause = errno;
-  return Error(
-      cause == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
-      "cannot {} hot keys {}: {}", action, Quote(path), ErrnoText(cause));
-}
-
 }  // namespace
 
-HotKeysWriter::~HotKeysWriter() {
-  if (!draft_.empty()) std::remove(draft_.c_str());
-}
-
-absl::Status HotKeysWriter::Open() {
-  // Workers on many machines may save to one path at once.
-  const std::string draft = fmt::format("{}.{:08x}.tmp", path_, std::random_device()());
-  file_.reset(std::fopen(draft.c_str(), "wbxe"));
-  if (file_ == nullptr) return Failure();
-  draft_ = draft;
-  return Put(file_.get(), kHotKeysMagic.data(), kHotKeysMagic.size()) ? absl::OkStatus()
-                                                                      : Failure();
+absl::Status HotKeysWriter::Open(const std::string& path) {
+  HOTROW_ASSIGN_OR_RETURN(file_, DraftFile::Create(path));
+  return file_->Append(kHotKeysMagic);
 }
 
 absl::Status HotKeysWriter::Add(const KeyGroup& group) {
   const GroupHead head = {static_cast<uint32_t>(group.keys.size()), group.uses,
                           static_cast<uint16_t>(group.table.size())};
   const uint64_t checksum = GroupChecksum(head, group);
-  std::FILE* const file = file_.get();
-  const bool written = Put(file, &head, sizeof head) &&
-                       Put(file, group.table.data(), head.name_bytes) &&
-                       Put(file, group.keys.data(), head.keys * sizeof(Key)) &&
-                       Put(file, &checksum, sizeof checksum);
-  return written ? absl::OkStatus() : Failure();
+  HOTROW_RETURN_IF_ERROR(file_->Append(&head, sizeof head));
+  HOTROW_RETURN_IF_ERROR(file_->Append(group.table));
+  HOTROW_RETURN_IF_ERROR(file_->Append(group.keys.data(), head.keys * sizeof(Key)));
+  return file_->Append(&checksum, sizeof checksum);
 }
 
 absl::Status HotKeysWriter::Commit() {
   HOTROW_RETURN_IF_ERROR(Add({}));
-  if (std::fflush(file_.get()) != 0 || fsync(fileno(file_.get())) != 0 ||
-      std::rename(draft_.c_str(), path_.c_str()) != 0) {
-    return Failure();
-  }
-  draft_.clear();
-  return absl::OkStatus();
+  return file_->Commit();
 }
-
-absl::Status HotKeysWriter::Failure() const { return FileError("save", path_); }
 
 absl::StatusOr<HotKeysReader> HotKeysReader::Open(const std::string& path) {
   HotKeysReader reader;
@@ -88,7 +56,7 @@ absl::StatusOr<HotKeysReader> HotKeysReader::Open(const std::string& path) {
   std::FILE* const file = reader.file_.get();
   std::string magic(kHotKeysMagic.size(), 0);
   if (file == nullptr || (!Get(file, magic.data(), magic.size()) && std::ferror(file) != 0))
-    return FileError("read", path);
+    return FileError("read hot keys", path);
   if (!magic.starts_with(kHotKeysMagic.substr(0, magic.size() - 1))) {
     return Invalid("{} is not a file of hot keys, as SaveHotKeys writes them", Quote(path));
   }
@@ -109,11 +77,11 @@ absl::StatusOr<HotKeysReader> HotKeysReader::Open(const std::string& path) {
 absl::StatusOr<KeyGroup> HotKeysReader::ReadAt(int64_t offset) const {
   std::FILE* const file = file_.get();
   const auto fault = [&](std::string_view what) {
-    if (std::ferror(file) != 0) return FileError("read", path_);
+    if (std::ferror(file) != 0) return FileError("read hot keys", path_);
     return Error(absl::StatusCode::kDataLoss, "hot keys {} are {} in the group at byte {}",
                  Quote(path_), what, offset);
   };
-  if (fseeko(file, offset, SEEK_SET) != 0) return FileError("read", path_);
+  if (fseeko(file, offset, SEEK_SET) != 0) return FileError("read hot keys", path_);
   GroupHead head;
   if (!Get(file, &head, sizeof head)) return fault("cut short");
   if (head.keys > KeyGroup::kMostKeys) return fault("damaged");

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/draft_file.h"
 #include "hotrow/key.h"
 
 namespace hotrow::internal {
@@ -26,22 +27,15 @@ struct FileCloser {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
-// Writes such a file under another name, and removes that unless it is committed. Not thread-safe.
+// Writes such a file, which replaces its target only if it is committed. Not thread-safe.
 class HotKeysWriter {
  public:
-  explicit HotKeysWriter(std::string path) : path_(std::move(path)) {}
-  ~HotKeysWriter();
-
-  absl::Status Open();
+  absl::Status Open(const std::string& path);
   absl::Status Add(const KeyGroup& group);
   absl::Status Commit();
 
  private:
-  absl::Status Failure() const;
-
-  const std::string path_;
-  std::string draft_;  // Empty unless that file is there.
-  std::unique_ptr<std::FILE, FileCloser> file_;
+  std::unique_ptr<DraftFile> file_;
 };
 
 // Reads one, a group at a time. Not thread-safe.

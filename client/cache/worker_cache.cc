@@ -16,7 +16,6 @@ namespace {
 constexpr Seconds kShortestFollowedBound{0.01};  // Polls could not keep up with a shorter one.
 
 absl::Status ValidateCacheOptions(const CacheOptions& options) {
-  constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
   if (options.size_bytes < kSmallestCacheBytes) {
     return Invalid("the cache's size is {}, but must be at least {}",
                    FormatSize(options.size_bytes), FormatSize(kSmallestCacheBytes));
@@ -60,30 +59,42 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::Create(
-    const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
+    const std::shared_ptr<Session>& session, const std::vector<TableInfo>& tables,
     const CacheOptions& options, OpenDevice open_device) {
-  if (tables.empty()) return Invalid("a cache needs at least one table");
+  std::map<std::string, TableInfo> named;
+  for (const TableInfo& table : tables) named.emplace(table.name, table);
+  return CreateNamed(session, named, options, open_device);
+}
+
+absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::CreateNamed(
+    const std::shared_ptr<Session>& session, const std::map<std::string, TableInfo>& named,
+    const CacheOptions& options, OpenDevice open_device) {
+  if (named.empty()) return Invalid("a cache needs at least one table");
   HOTROW_RETURN_IF_ERROR(ValidateCacheOptions(options));
-  std::sort(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name < b.name; });
-  tables.erase(
-      std::unique(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name == b.name; }),
-      tables.end());
+  std::vector<TableInfo> tables;
+  TableNames names;
+  for (const auto& [name, table] : named) {
+    names[name] =
+        std::ranges::find(tables, table.generation, &TableInfo::generation) - tables.begin();
+    if (names[name] == tables.size()) tables.push_back(table);
+  }
 
   CacheDeviceOptions device_options = {.size_bytes = options.size_bytes};
   for (const TableInfo& table : tables)
     device_options.tables.emplace_back(table.spec.dim, table.spec.dtype);
   HOTROW_ASSIGN_OR_RETURN(ChosenDevice chosen, open_device(options.device, device_options));
   std::shared_ptr<WorkerCache> cache(
-      new WorkerCache(session, std::move(tables), options, std::move(chosen)));
+      new WorkerCache(session, std::move(tables), std::move(names), options, std::move(chosen)));
   session->AddListener(cache);
   cache->Subscribe();
   return cache;
 }
 
 WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo> tables,
-                         const CacheOptions& options, ChosenDevice chosen)
+                         TableNames names, const CacheOptions& options, ChosenDevice chosen)
     : session_(std::move(session)),
       tables_(std::move(tables)),
+      names_(std::move(names)),
       options_(options),
       device_name_(chosen.device->name()),
       warning_(std::move(chosen.warning)),
@@ -183,7 +194,7 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
-  return SaveKeysOf(*device_, tables_, path);
+  return SaveKeysOf(*device_, names_, path);
 }
 
 absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const CallOptions& options) {
@@ -191,12 +202,20 @@ absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const Cal
   for (;;) {
     const uint64_t switches = current_.switches();
     absl::StatusOr<uint64_t> loaded =
-        PreloadKeys(path, tables_, keeper_, *session_, options.timeout);
+        Warmer(names_, keeper_, *session_, options.timeout).FromFile(path);
     if (!absl::IsNotFound(loaded.status())) return loaded;
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
     current_.CatchUp(call).IgnoreError();
     if (current_.switches() == switches) return loaded;
   }
+}
+
+absl::Status WorkerCache::WarmFrom(WorkerCache& other, Seconds timeout,
+                                   absl::FunctionRef<bool()> go_on) {
+  other.updater_.CatchUp();
+  return Warmer(names_, keeper_, *session_, timeout)
+      .FromDevice(*other.device_, other.names_, go_on)
+      .status();
 }
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
@@ -236,9 +255,7 @@ absl::StatusOr<uint32_t> WorkerCache::FindTable(std::string_view name) const {
     if (tables_.size() == 1) return 0;
     return Invalid("this cache holds {} tables: name the one to look up", tables_.size());
   }
-  const auto found = std::partition_point(tables_.begin(), tables_.end(),
-                                          [&](const TableInfo& t) { return t.name < name; });
-  if (found != tables_.end() && found->name == name) return found - tables_.begin();
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
   return Error(absl::StatusCode::kNotFound, "table {} is not one of this cache's", Quote(name));
 }
 

@@ -11,10 +11,13 @@
 #include "client/cache/miss_queue.h"
 #include "client/cache/row_keeper.h"
 #include "client/cache/subscription.h"
+#include "client/cache/warm_start.h"
 #include "client/session.h"
 #include "hotrow/cache.h"
 
 namespace hotrow::internal {
+
+inline constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
 
 // What a worker cache does on any device: it checks lookups, says which rows are too old for them,
 // and joins the device to the keeper, the change feed and its session's writes.
@@ -25,20 +28,26 @@ class WorkerCache final : public WriteListener {
       absl::FunctionRef<absl::StatusOr<ChosenDevice>(std::string_view, const CacheDeviceOptions&)>;
 
   static absl::StatusOr<std::shared_ptr<WorkerCache>> Create(
-      const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
+      const std::shared_ptr<Session>& session, const std::vector<TableInfo>& tables,
+      const CacheOptions& options, OpenDevice open_device = ChooseDevice);
+  // With the names that lookups are to use for the tables.
+  static absl::StatusOr<std::shared_ptr<WorkerCache>> CreateNamed(
+      const std::shared_ptr<Session>& session, const std::map<std::string, TableInfo>& named,
       const CacheOptions& options, OpenDevice open_device = ChooseDevice);
   ~WorkerCache() override;
 
   absl::Status Lookup(std::span<const TableLookup> lookups, const CacheLookupOptions& options);
   absl::StatusOr<uint64_t> SaveHotKeys(const std::string& path);
   absl::StatusOr<uint64_t> Preload(const std::string& path, const CallOptions& options);
+  // Fetches the keys that `other` holds under the same names, as Warmer::FromDevice does.
+  absl::Status WarmFrom(WorkerCache& other, Seconds timeout, absl::FunctionRef<bool()> go_on);
   CacheStats stats() const;
 
   void OnWrite(uint64_t generation, std::span<const Key> keys) override;
   void OnDrop(uint64_t generation) override;
 
  private:
-  WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo> tables,
+  WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo> tables, TableNames names,
               const CacheOptions& options, ChosenDevice chosen);
 
   // Sets `found_gone` if the store no longer has one of the tables.
@@ -54,7 +63,8 @@ class WorkerCache final : public WriteListener {
   void Subscribe();
 
   const std::shared_ptr<Session> session_;
-  const std::vector<TableInfo> tables_;  // Sorted by name, and as they were at first.
+  const std::vector<TableInfo> tables_;  // As they were at first.
+  const TableNames names_;
   const CacheOptions options_;
   const uint64_t fork_depth_ = ForkDepth();
   const std::string device_name_;

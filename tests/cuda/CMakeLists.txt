@@ -12,8 +12,8 @@ endfunction()
 hotrow_test_objects(cache_suite
   SOURCES cache_device_test.cc cache_test.cc device_driver.cc feed_faults_test.cc feed_test.cc
           late_fill_test.cc serving_load.cc serving_test.cc stopped_update_test.cc stress_test.cc
-          warm_start_test.cc
-  LIBRARIES hotrow_client hotrow_process hotrow_service)
+          warm_start_test.cc model_cache_test.cc
+  LIBRARIES hotrow_model hotrow_process hotrow_service)
 
 hotrow_test(cache_test SOURCES devices.cc LIBRARIES cache_suite hotrow)
 if(HOTROW_NVCC)

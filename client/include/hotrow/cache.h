@@ -18,8 +18,9 @@
 namespace hotrow {
 
 namespace internal {
+class ModelFollower;
 class WorkerCache;
-}
+}  // namespace internal
 
 struct CacheOptions {
   // For all the cache's tables together, index included. At least 64 KiB.
@@ -127,6 +128,7 @@ class Cache {
  private:
   friend class Store;
   friend class Table;
+  friend class internal::ModelFollower;
   explicit Cache(std::shared_ptr<internal::WorkerCache> cache) : cache_(std::move(cache)) {}
 
   std::shared_ptr<internal::WorkerCache> cache_;

@@ -11,12 +11,15 @@
 #include "hotrow/durability.h"
 #include "hotrow/key.h"
 #include "hotrow/lease.h"
+#include "hotrow/model.h"
 #include "hotrow/size.h"
 #include "hotrow/store.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
+#include "hotrow/table_loader.h"
 #include "hotrow/table_spec.h"
 #include "hotrow/trainer.h"
+#include "hotrow/transfer.h"
 #include "hotrow/write_outcome.h"
 
 #endif  // HOTROW_HOTROW_H_

@@ -2,6 +2,7 @@
 #define HOTROW_STORE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,11 +16,14 @@
 #include "hotrow/cluster.h"
 #include "hotrow/durability.h"
 #include "hotrow/lease.h"
+#include "hotrow/model.h"
 #include "hotrow/size.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
+#include "hotrow/table_loader.h"
 #include "hotrow/table_spec.h"
 #include "hotrow/trainer.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow {
 
@@ -71,6 +75,35 @@ class Store {
   // Fails with FailedPrecondition while a training job holds the table's write lease, or a
   // model uses it.
   absl::Status DropTable(std::string_view name, const CallOptions& options = {}) const;
+
+  // Reads a table's rows from a file on this machine, and creates the table if it is absent. After
+  // an error the table is as it was, unless OutcomeOf says that it may not be. A bad file never
+  // changes it.
+  absl::StatusOr<TransferResult> Import(std::string_view table, const std::string& path,
+                                        const ImportOptions& options = {}) const;
+  // Writes the keys and the rows, as fp32, to what replaces `path` whole or not at all.
+  absl::StatusOr<TransferResult> Export(std::string_view table, const std::string& path,
+                                        const ExportOptions& options = {}) const;
+  // For rows that come from the caller and not from a file.
+  absl::StatusOr<TableLoader> LoadTable(std::string_view name, const TableSpec& spec,
+                                        const LoadOptions& options = {}) const;
+
+  // Makes `tables`, which has the store's tables by their roles, the live version of the model, in
+  // one step. Versions that were rolled back are forgotten. This and the next two fail with Aborted
+  // if somebody else changes the model at the same time.
+  absl::StatusOr<ModelInfo> PublishModel(std::string_view name,
+                                         const std::map<std::string, std::string>& tables,
+                                         const PublishOptions& options = {}) const;
+  absl::StatusOr<ModelInfo> RollbackModel(std::string_view name,
+                                          const RollbackOptions& options = {}) const;
+  // Its tables stay.
+  absl::Status DropModel(std::string_view name, const CallOptions& options = {}) const;
+  absl::StatusOr<ModelInfo> GetModel(std::string_view name, const CallOptions& options = {}) const;
+  // Sorted by name.
+  absl::StatusOr<std::vector<ModelInfo>> ListModels(const CallOptions& options = {}) const;
+  // For a worker that serves the model. It starts with the live version.
+  absl::StatusOr<ModelCache> CreateModelCache(std::string_view name,
+                                              const ModelCacheOptions& options = {}) const;
 
   // One cache, with one budget, for all the named tables.
   absl::StatusOr<Cache> CreateCache(const std::vector<std::string>& tables,

@@ -1,0 +1,108 @@
+#include "cli/commands.h"
+#include "cli/progress_bar.h"
+#include "cli/reports.h"
+#include "cli/spec_flags.h"
+#include "cli/store_access.h"
+#include "common/status.h"
+
+namespace hotrow::cli {
+namespace {
+
+absl::StatusOr<std::optional<FileFormat>> ReadFormat(const Arguments& arguments) {
+  if (!arguments.Has("--format")) return std::nullopt;
+  HOTROW_ASSIGN_OR_RETURN(const FileFormat format, ParseFileFormat(arguments.One("--format")));
+  return format;
+}
+
+absl::StatusOr<ImportOptions> ReadImportOptions(const Arguments& arguments) {
+  HOTROW_RETURN_IF_ERROR(ValidateTableName(arguments.One("TABLE")));
+  ImportOptions options = {.force = arguments.Has("--force"),
+                           .name = arguments.Find("--name").value_or(""),
+                           .key_file = arguments.Find("--keys").value_or(""),
+                           .text_keys = arguments.Has("--text")};
+  if (arguments.Has("--keys") && options.key_file.empty()) return Invalid("--keys is empty");
+  if (arguments.Has("--merge") && (arguments.Has("--replace") || options.force)) {
+    return Invalid("--merge does not go with --replace or --force");
+  }
+  if (arguments.Has("--merge")) options.mode = ImportMode::kMerge;
+  if (arguments.Has("--replace")) options.mode = ImportMode::kReplace;
+  HOTROW_ASSIGN_OR_RETURN(options.format, ReadFormat(arguments));
+  HOTROW_ASSIGN_OR_RETURN(options.settings, ReadSpecSettings(arguments));
+  HOTROW_ASSIGN_OR_RETURN(options.skip_lines, ReadCount(arguments, "--skip-lines"));
+  return options;
+}
+
+absl::Status ImportTable(const Arguments& arguments) {
+  absl::StatusOr<ImportOptions> options = ReadImportOptions(arguments);
+  if (!options.ok()) return AsUsageError(options.status());
+  const auto import = [&](const Store& store) -> absl::StatusOr<std::string> {
+    ProgressBar bar;
+    options->progress = [&](const TransferProgress& progress) {
+      return bar.Show(progress.checking ? "checking" : "importing", progress.done, progress.rows);
+    };
+    const std::string& path = arguments.One("PATH");
+    HOTROW_ASSIGN_OR_RETURN(TransferResult result,
+                            store.Import(arguments.One("TABLE"), path, *options));
+    return Render(arguments, TransferReport{std::move(result), path, /*imported=*/true});
+  };
+  return RunOnStore(arguments, import, /*may_create=*/true);
+}
+
+absl::Status ExportTable(const Arguments& arguments) {
+  HOTROW_RETURN_IF_ERROR(AsUsageError(ValidateTableName(arguments.One("TABLE"))));
+  const absl::StatusOr<std::optional<FileFormat>> format = ReadFormat(arguments);
+  if (!format.ok()) return AsUsageError(format.status());
+  return RunOnStore(arguments, [&](const Store& store) -> absl::StatusOr<std::string> {
+    ProgressBar bar;
+    const auto show = [&](const TransferProgress& progress) {
+      return bar.Show("exporting", progress.done, progress.rows);
+    };
+    const std::string& path = arguments.One("PATH");
+    HOTROW_ASSIGN_OR_RETURN(TransferResult result,
+                            store.Export(arguments.One("TABLE"), path, {*format, show}));
+    return Render(arguments, TransferReport{std::move(result), path, /*imported=*/false});
+  });
+}
+
+}  // namespace
+
+Command ImportCommand() {
+  using Kind = Parameter::Kind;
+  std::vector<Parameter> parameters = {
+      {Kind::kOperand, "TABLE", "", "The table, which is created if it is absent"},
+      {Kind::kOperand, "PATH", "", "A file, or the directory of a dump"},
+      {Kind::kOption, "--format", "NAME",
+       "hugectr, dynamicemb, sok, npy, safetensors, word2vec or csv (default: detected)"},
+      {Kind::kSwitch, "--merge", "", "Add to the table's rows"},
+      {Kind::kSwitch, "--replace", "", "Replace all of the table's rows, in one step"},
+      {Kind::kSwitch, "--force", "", "Replace it even if a model uses it or a job has leased it"},
+      {Kind::kOption, "--name", "NAME", "The tensor or the dumped table, if there are several"},
+      {Kind::kOption, "--keys", "FILE", "Keys for npy or safetensors: npy, bare int64s or lines"},
+      {Kind::kSwitch, "--text", "", "The keys in a csv file or a key file are text keys"},
+      {Kind::kOption, "--skip-lines", "N",
+       "Lines before the rows of a csv file (default: detected)"},
+  };
+  for (Parameter& parameter : SpecParameters(" (default: the file's)")) {
+    parameters.push_back(std::move(parameter));
+  }
+  parameters.push_back(MemoryParameter());
+  parameters.push_back(JsonParameter());
+  return {"import", "Read a table's rows from a file", WithStoreParameters(parameters),
+          ImportTable};
+}
+
+Command ExportCommand() {
+  using Kind = Parameter::Kind;
+  return {"export", "Write a table's keys and rows to a file",
+          WithStoreParameters({
+              {Kind::kOperand, "TABLE", "", "The table"},
+              {Kind::kOperand, "PATH", "", "The file, or for hugectr the directory, to replace"},
+              {Kind::kOption, "--format", "NAME",
+               "hugectr, npy, safetensors or csv (default: by the extension)"},
+              MemoryParameter(),
+              JsonParameter(),
+          }),
+          ExportTable};
+}
+
+}  // namespace hotrow::cli

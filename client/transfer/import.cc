@@ -1,0 +1,155 @@
+#include <cmath>
+
+#include "client/transfer/row_source.h"
+#include "common/spec_settings.h"
+#include "common/status.h"
+#include "common/write_checks.h"
+#include "hotrow/store.h"
+
+namespace hotrow {
+namespace transfer {
+namespace {
+
+// Says where in the file the first row is that the table cannot hold.
+absl::Status CheckBlock(const RowSource& source, const TableInfo& table, const RowBlock& block) {
+  const size_t dim = table.spec.dim;
+  if (const std::optional<size_t> bad = FindNonFinite(block.rows)) {
+    return Invalid(
+        "{}: value {} is {}; only finite values can be stored", source.PlaceOf(*bad / dim),
+        *bad % dim + 1,
+        std::isnan(block.rows[*bad]) ? "NaN" : "infinite, or too large for a 32-bit float");
+  }
+  const std::optional<size_t> bad = FindUnpackable(table.spec.dtype, dim, block.rows);
+  if (!bad) return absl::OkStatus();
+  return Annotate(CheckValues(table, block.keys, block.rows), source.PlaceOf(*bad / dim));
+}
+
+absl::StatusOr<bool> HasRows(const Table& table, std::optional<Seconds> timeout) {
+  bool has_rows = false;
+  const auto stop = [&](const ScanBatch&) {
+    has_rows = true;
+    return absl::CancelledError();
+  };
+  const absl::Status status = table.Scan(stop, {.timeout = timeout});
+  if (has_rows || status.ok()) return has_rows;
+  return status;
+}
+
+class Importer {
+ public:
+  Importer(const Store& store, std::string_view name, const std::string& path,
+           const ImportOptions& options)
+      : store_(store), name_(name), path_(path), options_(options) {}
+
+  absl::StatusOr<TransferResult> Run() {
+    HOTROW_RETURN_IF_ERROR(ValidateTableName(name_));
+    if (options_.force && options_.mode == ImportMode::kMerge) {
+      return Invalid("--force has no effect with --merge");
+    }
+    HOTROW_ASSIGN_OR_RETURN(result_.format,
+                            options_.format ? *options_.format : DetectFormat(path_));
+    HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
+    result_.keys = source_->keys();
+    absl::StatusOr<Table> table = store_.GetTable(name_, {options_.timeout});
+    if (table.ok()) existing_ = *std::move(table);
+    if (!existing_ && !absl::IsNotFound(table.status())) return table.status();
+    HOTROW_RETURN_IF_ERROR(CheckMode());
+    HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, ChooseSpec());
+    HOTROW_RETURN_IF_ERROR(existing_ && options_.mode == ImportMode::kMerge ? Merge(spec)
+                                                                            : Load(spec));
+    return result_;
+  }
+
+ private:
+  absl::Status CheckMode() const {
+    if (!existing_ || options_.mode != ImportMode::kCreate) return absl::OkStatus();
+    HOTROW_ASSIGN_OR_RETURN(const bool has_rows, HasRows(*existing_, options_.timeout));
+    if (!has_rows) return absl::OkStatus();
+    return Error(absl::StatusCode::kAlreadyExists,
+                 "table {} has rows: add --merge to keep them, or --replace", Quote(name_));
+  }
+
+  // A file with another dim is more often damaged, or the wrong one, than a change of plan.
+  absl::StatusOr<TableSpec> ChooseSpec() const {
+    const TableSpec base = existing_ ? existing_->info().spec : TableSpec{.dim = source_->dim()};
+    const auto as_is = [](std::string_view setting) { return std::string(setting); };
+    HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, WithSettings(base, options_.settings, as_is));
+    if (spec.dim == source_->dim()) return spec;
+    const std::string fault = fmt::format("{} has rows of {} values", Quote(path_), source_->dim());
+    if (options_.settings.contains("dim")) return Invalid("{}, but dim is {}", fault, spec.dim);
+    return Invalid("{}, but table {} has dim {}. If that is to change, use --replace --dim {}",
+                   fault, Quote(name_), spec.dim, source_->dim());
+  }
+
+  absl::Status Load(const TableSpec& spec) {
+    const bool replace = existing_ || options_.mode == ImportMode::kReplace;
+    HOTROW_ASSIGN_OR_RETURN(
+        const TableLoader loader,
+        store_.LoadTable(name_, spec, {replace, options_.force, options_.timeout}));
+    HOTROW_RETURN_IF_ERROR(Pass(loader.info(), /*checking=*/false, [&](const RowBlock& block) {
+      return loader.Add(block.keys, block.rows);
+    }));
+    HOTROW_RETURN_IF_ERROR(CheckMode());  // Somebody may have written to an empty table meanwhile.
+    HOTROW_ASSIGN_OR_RETURN(result_.table, loader.Commit());
+    return absl::OkStatus();
+  }
+
+  absl::Status Merge(const TableSpec& spec) {
+    if (!options_.settings.empty()) {  // This changes nothing, and names a difference.
+      HOTROW_RETURN_IF_ERROR(Annotate(store_.CreateTable(name_, spec, {options_.timeout}).status(),
+                                      "a merge cannot change a table's settings"));
+    }
+    result_.table = existing_->info();
+    HOTROW_RETURN_IF_ERROR(Pass(result_.table, /*checking=*/true, [&](const RowBlock& block) {
+      return CheckBlock(*source_, result_.table, block);
+    }));
+    HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
+    if (source_->dim() != spec.dim) return Invalid("{} has just been changed", Quote(path_));
+    const absl::Status status = Pass(result_.table, /*checking=*/false, [&](const RowBlock& block) {
+      return existing_->Assign(block.keys, block.rows, {options_.timeout});
+    });
+    if (status.ok() || result_.rows == 0) return status;
+    return MarkOutcomeUnknown(Annotate(
+        status,
+        fmt::format("the merge stopped after {} rows, and can be run again", result_.rows)));
+  }
+
+  // Hands all of the source's rows to `take`, and counts them in the result.
+  absl::Status Pass(const TableInfo& table, bool checking,
+                    absl::FunctionRef<absl::Status(const RowBlock&)> take) {
+    result_.rows = 0;
+    for (RowBlock block;;) {
+      HOTROW_RETURN_IF_ERROR(source_->Next(block));
+      const bool is_over = block.keys.empty();
+      // A write checks its values anyway, so the place of a bad one is only sought afterwards.
+      if (absl::Status status = is_over ? absl::OkStatus() : take(block); !status.ok()) {
+        HOTROW_RETURN_IF_ERROR(CheckBlock(*source_, table, block));
+        return status;
+      }
+      result_.rows += block.keys.size();
+      if (options_.progress) {
+        HOTROW_RETURN_IF_ERROR(
+            options_.progress({checking, result_.rows, is_over ? 1 : source_->done()}));
+      }
+      if (is_over) return absl::OkStatus();
+    }
+  }
+
+  const Store& store_;
+  const std::string_view name_;
+  const std::string& path_;
+  const ImportOptions& options_;
+  std::unique_ptr<RowSource> source_;
+  std::optional<Table> existing_;
+  TransferResult result_;
+};
+
+}  // namespace
+}  // namespace transfer
+
+absl::StatusOr<TransferResult> Store::Import(std::string_view table, const std::string& path,
+                                             const ImportOptions& options) const {
+  return transfer::Importer(*this, table, path, options).Run();
+}
+
+}  // namespace hotrow

@@ -1,0 +1,124 @@
+#include "client/transfer/key_source.h"
+
+#include <numeric>
+
+#include "client/transfer/npy.h"
+#include "client/transfer/text_cells.h"
+#include "client/transfer/text_lines.h"
+
+namespace hotrow::transfer {
+namespace {
+
+class CountedKeys final : public KeySource {
+ public:
+  absl::Status Next(std::span<Key> keys) override {
+    std::iota(keys.begin(), keys.end(), std::exchange(next_, next_ + keys.size()));
+    return absl::OkStatus();
+  }
+
+ private:
+  Key next_ = 0;
+};
+
+class StoredKeys final : public KeySource {
+ public:
+  explicit StoredKeys(StoredArray keys) : keys_(std::move(keys)) {}
+
+  absl::Status Next(std::span<Key> keys) override {
+    return keys_.ReadKeys(std::exchange(next_, next_ + keys.size()), keys, scratch_);
+  }
+
+ private:
+  const StoredArray keys_;
+  uint64_t next_ = 0;
+  std::vector<char> scratch_;
+};
+
+absl::Status WrongKeyCount(const InputFile& file, uint64_t keys, const StoredArray& rows) {
+  return file.Fault("has {} keys, but {} has {} rows", keys, Quote(rows.file->path()), rows.rows);
+}
+
+// A key on each line that is not empty. A text key keeps its leading spaces, which tell apart
+// the tokens of some vocabularies.
+class KeyLines final : public KeySource {
+ public:
+  KeyLines(const SharedFile& file, bool text_keys, StoredArray rows)
+      : file_(file), lines_(file), text_keys_(text_keys), rows_(std::move(rows)) {}
+
+  absl::Status Next(std::span<Key> keys) override {
+    for (Key& key : keys) {
+      HOTROW_ASSIGN_OR_RETURN(const std::optional<Key> next, NextKey());
+      if (!next) return WrongKeyCount(*file_, count_, rows_);
+      key = *next;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckEnd() override {
+    for (;;) {
+      HOTROW_ASSIGN_OR_RETURN(const std::optional<Key> next, NextKey());
+      if (!next) break;
+    }
+    return count_ == rows_.rows ? absl::OkStatus() : WrongKeyCount(*file_, count_, rows_);
+  }
+
+ private:
+  absl::StatusOr<std::optional<Key>> NextKey() {
+    for (;;) {
+      HOTROW_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines_.Next());
+      if (!line) return std::nullopt;
+      const std::string_view cell =
+          text_keys_ ? line->substr(0, line->find_last_not_of(" \t") + 1) : Trimmed(*line);
+      if (cell.empty()) continue;
+      const absl::StatusOr<Key> key = text_keys_ ? TextKey(cell) : ReadKeyCell(cell);
+      if (key.ok()) {
+        ++count_;
+        return *key;
+      }
+      // A header can be skipped safely: were it a key, the count would not come out.
+      const bool is_header = !std::exchange(has_header_, true) && count_ == 0 && rows_.rows > 1 &&
+                             !StartsLikeANumber(cell);
+      if (!is_header) return Annotate(key.status(), lines_.Place());
+    }
+  }
+
+  const SharedFile file_;
+  TextLines lines_;
+  const bool text_keys_;
+  const StoredArray rows_;
+  uint64_t count_ = 0;
+  bool has_header_ = false;
+};
+
+absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& file) {
+  if (IsNpy(*file)) return ReadNpyKeys(file);
+  if (file->size() % sizeof(Key) == 0) {
+    return StoredArray{file, 0, kInt64, file->size() / sizeof(Key)};
+  }
+  return file->Fault("is not text or an npy array, and its {} bytes are not whole int64 keys",
+                     file->size());
+}
+
+}  // namespace
+
+std::unique_ptr<KeySource> RowNumbers() { return std::make_unique<CountedKeys>(); }
+
+std::unique_ptr<KeySource> KeysIn(StoredArray keys) {
+  return std::make_unique<StoredKeys>(std::move(keys));
+}
+
+absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, bool text_keys,
+                                                       const StoredArray& rows) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
+  // A first key may start like UTF-16's byte-order mark.
+  const bool fits_bare_keys = file->size() == rows.rows * sizeof(Key);
+  const bool is_text = text_keys || !HasControlBytes(file->head()) ||
+                       (WideEncodingOf(file->head()) != nullptr && !fits_bare_keys);
+  if (is_text && !IsNpy(*file)) return std::make_unique<KeyLines>(file, text_keys, rows);
+  if (text_keys) return file->Fault("is an npy array, but text keys need a file of lines");
+  HOTROW_ASSIGN_OR_RETURN(StoredArray keys, BinaryKeysOf(file));
+  if (keys.rows != rows.rows) return WrongKeyCount(*file, keys.rows, rows);
+  return KeysIn(std::move(keys));
+}
+
+}  // namespace hotrow::transfer

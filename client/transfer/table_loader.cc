@@ -1,0 +1,108 @@
+#include "hotrow/table_loader.h"
+
+#include <atomic>
+
+#include "client/staging.h"
+#include "client/table_writes.h"
+#include "common/status.h"
+#include "hotrow/store.h"
+
+namespace hotrow {
+
+class TableLoader::Load {
+ public:
+  Load(std::shared_ptr<internal::Session> session, std::unique_ptr<internal::Staging> staging,
+       std::optional<Seconds> timeout)
+      : session_(std::move(session)),
+        info_(staging->tables()[0]),
+        timeout_(timeout),
+        staging_(std::move(staging)) {}
+
+  ~Load() {
+    if (fork_depth_ == ForkDepth()) return;
+    // The rows and the thread are the parent's.
+    [[maybe_unused]] const void* const leaked = staging_.release();
+  }
+
+  const TableInfo& info() const { return info_; }
+
+  absl::Status Add(WriteOp op, std::span<const Key> keys, std::span<const float> rows,
+                   std::span<const float> state) {
+    HOTROW_RETURN_IF_ERROR(CheckProcess());
+    const ReaderLock lock(mutex_);
+    HOTROW_RETURN_IF_ERROR(CheckOpen());
+    const absl::Status status =
+        internal::WriteTable(*session_, {&info_, op, keys, rows}, state, timeout_);
+    if (status.ok()) return absl::OkStatus();
+    lacks_rows_ = true;
+    // Whatever became of the write, no table that anybody sees has changed.
+    const absl::Status cause = staging_->Explain(status);
+    return {cause.code(), cause.message()};
+  }
+
+  absl::StatusOr<TableInfo> Commit() {
+    HOTROW_RETURN_IF_ERROR(CheckProcess());
+    const WriterLock lock(mutex_);
+    HOTROW_RETURN_IF_ERROR(CheckOpen());
+    if (lacks_rows_) return Refusal("lacks the rows of a call that failed: start it again");
+    HOTROW_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, staging_->Commit());
+    staging_.reset();
+    if (tables.size() == 1) return tables[0];
+    return absl::InternalError("malformed reply: it does not have the table that was committed");
+  }
+
+  void Abort() {
+    if (!CheckProcess().ok()) return;
+    const WriterLock lock(mutex_);
+    staging_.reset();
+  }
+
+ private:
+  absl::Status Refusal(std::string_view why) const {
+    return Error(absl::StatusCode::kFailedPrecondition, "the load of table {} {}",
+                 Quote(info_.name), why);
+  }
+  absl::Status CheckProcess() const {
+    return fork_depth_ == ForkDepth() ? absl::OkStatus()
+                                      : Refusal("began before the process forked");
+  }
+  absl::Status CheckOpen() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return staging_ != nullptr ? absl::OkStatus() : Refusal("has been committed or aborted");
+  }
+
+  const std::shared_ptr<internal::Session> session_;
+  const TableInfo info_;
+  const std::optional<Seconds> timeout_;
+  const uint64_t fork_depth_ = ForkDepth();
+  std::atomic<bool> lacks_rows_{false};
+  SharedMutex mutex_;
+  std::unique_ptr<internal::Staging> staging_ ABSL_GUARDED_BY(mutex_);
+};
+
+absl::StatusOr<TableLoader> Store::LoadTable(std::string_view name, const TableSpec& spec,
+                                             const LoadOptions& options) const {
+  HOTROW_ASSIGN_OR_RETURN(
+      auto staging,
+      internal::Staging::Begin(
+          *session_, {{.name = std::string(name), .spec = spec}},
+          {.replace = options.replace, .force = options.force, .timeout = options.timeout}));
+  return TableLoader(
+      std::make_shared<TableLoader::Load>(session_, std::move(staging), options.timeout));
+}
+
+const TableInfo& TableLoader::info() const { return load_->info(); }
+
+absl::Status TableLoader::Add(std::span<const Key> keys, std::span<const float> rows) const {
+  return load_->Add(WriteOp::kAssign, keys, rows, {});
+}
+
+absl::Status TableLoader::AddWithState(std::span<const Key> keys, std::span<const float> rows,
+                                       std::span<const float> state) const {
+  return load_->Add(WriteOp::kAssignFullRow, keys, rows, state);
+}
+
+absl::StatusOr<TableInfo> TableLoader::Commit() const { return load_->Commit(); }
+
+void TableLoader::Abort() const { load_->Abort(); }
+
+}  // namespace hotrow
