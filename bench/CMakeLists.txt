@@ -3,6 +3,7 @@ pkg_check_modules(hiredis IMPORTED_TARGET hiredis)
 # The GPU bundle is built without the CPU benchmarks' peers.
 if(hiredis_FOUND)
   add_executable(hotrow_bench
+    checkpoint.cc
     cluster_changes.cc
     cluster_costs.cc
     loopback_lookup.cc

@@ -30,6 +30,8 @@ Results Subscribers(size_t shrink);
 Results TrainingSteps(size_t shrink);
 Results PrefetchHiding(size_t shrink);
 
+Results Checkpoints(size_t shrink);
+
 }  // namespace hotrow::bench
 
 #endif  // HOTROW_BENCH_BENCHMARKS_H_

@@ -17,7 +17,7 @@ struct Benchmark {
   Results (*run)(size_t shrink);
 };
 
-constexpr std::array<Benchmark, 15> kBenchmarks = {{
+constexpr std::array<Benchmark, 16> kBenchmarks = {{
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
@@ -33,6 +33,7 @@ constexpr std::array<Benchmark, 15> kBenchmarks = {{
     {"subscribers", Subscribers},
     {"training", TrainingSteps},
     {"prefetch", PrefetchHiding},
+    {"checkpoint", Checkpoints},
 }};
 
 int Run(const std::vector<std::string>& arguments) {

@@ -1,4 +1,5 @@
 add_executable(hotrow_cli
+  checkpoint_commands.cc
   cluster_commands.cc
   cluster_text_reports.cc
   command.cc

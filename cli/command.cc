@@ -32,6 +32,22 @@ std::string FlagFor(std::string_view setting) {
   return flag;
 }
 
+absl::StatusOr<Pairs> ReadPairs(const std::vector<std::string>& words, bool may_be_bare) {
+  Pairs pairs;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (equals == 0 || (equals == std::string::npos && !may_be_bare)) {
+      return Invalid("{} is not of the form {}", Quote(word),
+                     may_be_bare ? "ROLE=TABLE" : "KEY=VALUE");
+    }
+    const std::string key = word.substr(0, equals);
+    if (!pairs.emplace(key, equals == std::string::npos ? word : word.substr(equals + 1)).second) {
+      return Invalid("{} is given twice", Quote(key));
+    }
+  }
+  return pairs;
+}
+
 absl::Status Print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
     return absl::OkStatus();

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace hotrow::cli {
 
@@ -63,6 +64,11 @@ bool IsUsageError(const absl::Status& status);
 
 // The flag for a setting: "--data-dir" for "data_dir".
 std::string FlagFor(std::string_view setting);
+
+using Pairs = std::map<std::string, std::string>;
+
+// Words of the form KEY=VALUE. With `may_be_bare`, a word without "=" is both.
+absl::StatusOr<Pairs> ReadPairs(const std::vector<std::string>& words, bool may_be_bare);
 
 // Writes a result to standard output and flushes it.
 absl::Status Print(std::string_view text);

@@ -10,6 +10,7 @@ namespace hotrow::cli {
 Command ServeCommand();
 Command TableCommand();
 Command LeaseCommand();
+Command CheckpointCommand();
 Command PutCommand();
 Command GetCommand();
 Command EraseCommand();

@@ -22,14 +22,17 @@ double WithFewestDigits(float value) {
   return static_cast<float>(shortest) == value ? shortest : value;
 }
 
-Json TableAsJson(const TableInfo& table) {
-  Json json = {{"name", table.name}, {"generation", table.generation}};
-  for (const SpecField& field : DescribeSpec(table.spec)) {
+Json WithSpec(Json json, const TableSpec& spec) {
+  for (const SpecField& field : DescribeSpec(spec)) {
     if (!field.in_use) continue;
     const bool is_number = field.is_number && field.name != "seed";
     json[field.name] = is_number ? Json::parse(field.value, nullptr, false) : Json(field.value);
   }
   return json;
+}
+
+Json TableAsJson(const TableInfo& table) {
+  return WithSpec({{"name", table.name}, {"generation", table.generation}}, table.spec);
 }
 
 template <typename Item, typename Convert>
@@ -50,6 +53,20 @@ Json ModelAsJson(const ModelInfo& model) {
   return {{"name", model.name},
           {"live", model.live},
           {"versions", ListAsJson(model.versions, ModelVersionAsJson)}};
+}
+
+Json CheckpointAsJson(const CheckpointInfo& info) {
+  if (!info.problem.empty()) return {{"name", info.name}, {"problem", info.problem}};
+  const auto table_as_json = [](const CheckpointTable& table) {
+    return WithSpec({{"name", table.name}, {"rows", table.rows}}, table.spec);
+  };
+  const auto created = std::chrono::floor<std::chrono::milliseconds>(info.created);
+  return {{"name", info.name},
+          {"created_ms", created.time_since_epoch().count()},
+          {"bytes", info.bytes},
+          {"written_bytes", info.written_bytes},
+          {"tables", ListAsJson(info.tables, table_as_json)},
+          {"metadata", info.metadata}};
 }
 
 Json LeaseAsJson(const LeaseInfo& lease) {
@@ -149,6 +166,15 @@ std::string AsJson(const ModelReport& report) { return AsLine(ModelAsJson(report
 
 std::string AsJson(const ModelListReport& report) {
   return AsLine({{"models", ListAsJson(report.models, ModelAsJson)}});
+}
+
+std::string AsJson(const CheckpointReport& report) {
+  if (report.deed != CheckpointReport::Deed::kDeleted) return AsLine(CheckpointAsJson(report.info));
+  return AsLine({{"name", report.info.name}, {"deleted", true}});
+}
+
+std::string AsJson(const CheckpointListReport& report) {
+  return AsLine({{"checkpoints", ListAsJson(report.checkpoints, CheckpointAsJson)}});
 }
 
 std::string AsJson(const LeasesReport& report) {

@@ -28,9 +28,9 @@ Command Program() {
       .help = "A parameter server for embedding tables",
       .parameters = WithStoreParameters({JsonParameter()}),
       .subcommands = {ServeCommand(), TableCommand(), PutCommand(), GetCommand(), EraseCommand(),
-                      ImportCommand(), ExportCommand(), ModelCommand(), LeaseCommand(),
-                      StatusCommand(), RebalanceCommand(), DrainCommand(), UndrainCommand(),
-                      RemoveCommand(), VerifyCommand(), RecoverCommand()},
+                      ImportCommand(), ExportCommand(), CheckpointCommand(), ModelCommand(),
+                      LeaseCommand(), StatusCommand(), RebalanceCommand(), DrainCommand(),
+                      UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand()},
   };
 }
 

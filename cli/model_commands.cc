@@ -9,25 +9,6 @@
 namespace hotrow::cli {
 namespace {
 
-using Pairs = std::map<std::string, std::string>;
-
-// Words of the form KEY=VALUE. With `may_be_bare`, a word without "=" is both.
-absl::StatusOr<Pairs> ReadPairs(const std::vector<std::string>& words, bool may_be_bare) {
-  Pairs pairs;
-  for (const std::string& word : words) {
-    const size_t equals = word.find('=');
-    if (equals == 0 || (equals == std::string::npos && !may_be_bare)) {
-      return Invalid("{} is not of the form {}", Quote(word),
-                     may_be_bare ? "ROLE=TABLE" : "KEY=VALUE");
-    }
-    const std::string key = word.substr(0, equals);
-    if (!pairs.emplace(key, equals == std::string::npos ? word : word.substr(equals + 1)).second) {
-      return Invalid("{} is given twice", Quote(key));
-    }
-  }
-  return pairs;
-}
-
 absl::Status ReadPublication(const Arguments& arguments, Pairs& tables, PublishOptions& options) {
   HOTROW_RETURN_IF_ERROR(ValidateCatalogName("a model", arguments.One("NAME")));
   HOTROW_ASSIGN_OR_RETURN(tables, ReadPairs(arguments.All("TABLE"), /*may_be_bare=*/true));

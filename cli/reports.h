@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/cluster.h"
 #include "hotrow/key.h"
 #include "hotrow/lease.h"
@@ -50,6 +51,17 @@ struct ModelListReport {
   std::vector<ModelInfo> models;
 };
 
+struct CheckpointReport {
+  enum class Deed : uint8_t { kCreated, kRestored, kVerified, kDeleted };
+
+  Deed deed = Deed::kCreated;
+  CheckpointInfo info;  // Of one that was deleted, only the name.
+};
+
+struct CheckpointListReport {
+  std::vector<CheckpointInfo> checkpoints;
+};
+
 struct LeasesReport {
   std::vector<LeaseInfo> leases;
   bool broken = false;
@@ -89,6 +101,8 @@ std::string AsText(const RowsReport& report);
 std::string AsText(const TransferReport& report);
 std::string AsText(const ModelReport& report);
 std::string AsText(const ModelListReport& report);
+std::string AsText(const CheckpointReport& report);
+std::string AsText(const CheckpointListReport& report);
 std::string AsText(const LeasesReport& report);
 std::string AsText(const StatusReport& report);
 std::string AsText(const MovesReport& report);
@@ -108,6 +122,8 @@ std::string AsJson(const RowsReport& report);
 std::string AsJson(const TransferReport& report);
 std::string AsJson(const ModelReport& report);
 std::string AsJson(const ModelListReport& report);
+std::string AsJson(const CheckpointReport& report);
+std::string AsJson(const CheckpointListReport& report);
 std::string AsJson(const LeasesReport& report);
 std::string AsJson(const StatusReport& report);
 std::string AsJson(const MovesReport& report);

@@ -88,6 +88,13 @@ absl::StatusOr<StoreAccess> StoreAccess::From(const Arguments& arguments) {
     }
     access.memory_bytes = *bytes;
   }
+  access.checkpoint_directory = arguments.Find("--checkpoint-dir").value_or("");
+  if (arguments.Has("--checkpoint-dir") &&
+      (access.checkpoint_directory.empty() || !NamesDirectory(access.target))) {
+    return AsUsageError(Invalid(
+        "--checkpoint-dir takes a path, and is for a store that is a directory: a server uses the "
+        "one that `hotrow serve` was given"));
+  }
   return access;
 }
 
@@ -95,7 +102,9 @@ absl::Status StoreAccess::Use(const std::function<absl::Status(const Store&)>& u
   const bool embedded = NamesDirectory(target);
   if (embedded && !may_create) HOTROW_RETURN_IF_ERROR(CheckStoreExists(target));
   const absl::StatusOr<Store> store =
-      Store::Open(target, {.timeout = timeout, .memory_bytes = memory_bytes});
+      Store::Open(target, {.timeout = timeout,
+                           .memory_bytes = memory_bytes,
+                           .checkpoint_directory = checkpoint_directory});
   if (!embedded && absl::IsInvalidArgument(store.status())) return AsUsageError(store.status());
   if (!embedded && absl::IsUnavailable(store.status())) {
     return Error(absl::StatusCode::kUnavailable,

@@ -34,7 +34,8 @@ struct StoreAccess {
   std::string target;
   Seconds timeout = StoreOptions().timeout;
   uint64_t memory_bytes = StoreOptions().memory_bytes;
-  bool may_create = false;  // Whether a directory without a store gets one.
+  bool may_create = false;           // Whether a directory without a store gets one.
+  std::string checkpoint_directory;  // For a directory.
 };
 
 // What a command does with a store. It returns the text for standard output.

@@ -38,6 +38,25 @@ std::string TablesAsText(const std::vector<TableStatus>& tables) {
   return Aligned(lines);
 }
 
+std::string PairsAsText(const std::map<std::string, std::string>& map, bool may_be_bare) {
+  std::string text;
+  for (const auto& [key, value] : map) {
+    text += (text.empty() ? "" : " ") + Printable(key);
+    if (!may_be_bare || key != value) text += "=" + (value.empty() ? "" : Printable(value));
+  }
+  return text.empty() ? "-" : text;
+}
+
+std::string TimeAsText(std::chrono::system_clock::time_point time) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromChrono(time), absl::UTCTimeZone());
+}
+
+uint64_t RowsOfCheckpoint(const CheckpointInfo& info) {
+  uint64_t rows = 0;
+  for (const CheckpointTable& table : info.tables) rows += table.rows;
+  return rows;
+}
+
 }  // namespace
 
 std::string AsText(const TableListReport& report) {
@@ -69,26 +88,53 @@ std::string AsText(const ModelReport& report) { return AsText(ModelListReport{{r
 
 std::string AsText(const ModelListReport& report) {
   if (report.models.empty()) return "";
-  const auto pairs = [](const std::map<std::string, std::string>& map, bool may_be_bare) {
-    std::string text;
-    for (const auto& [key, value] : map) {
-      text += (text.empty() ? "" : " ") + Printable(key);
-      if (!may_be_bare || key != value) text += "=" + (value.empty() ? "" : Printable(value));
-    }
-    return text.empty() ? "-" : text;
-  };
   std::vector<Cells> lines = {{"model", "version", "state", "published", "tables", "metadata"}};
   for (const ModelInfo& model : report.models) {
     for (const ModelVersion& version : model.versions) {
       const char* state = version.number < model.live ? "earlier" : "rolled back";
       if (version.number == model.live) state = "live";
       lines.push_back({Printable(model.name), std::to_string(version.number), state,
-                       absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromChrono(version.published),
-                                        absl::UTCTimeZone()),
-                       pairs(version.tables, true), pairs(version.metadata, false)});
+                       TimeAsText(version.published), PairsAsText(version.tables, true),
+                       PairsAsText(version.metadata, false)});
     }
   }
   return Aligned(lines);
+}
+
+std::string AsText(const CheckpointReport& report) {
+  using Deed = CheckpointReport::Deed;
+  const CheckpointInfo& info = report.info;
+  if (report.deed == Deed::kDeleted) return fmt::format("deleted checkpoint {}\n", info.name);
+  const std::string contents = fmt::format("{}, {}", Counted(info.tables.size(), "table", "tables"),
+                                           Counted(RowsOfCheckpoint(info), "row", "rows"));
+  if (report.deed == Deed::kCreated) {
+    return fmt::format("created checkpoint {}: {}, {}, of which {} newly written\n", info.name,
+                       contents, FormatSize(info.bytes), FormatSize(info.written_bytes));
+  }
+  return report.deed == Deed::kRestored
+             ? fmt::format("restored checkpoint {}: {}\n", info.name, contents)
+             : fmt::format("checkpoint {} is intact: {}\n", info.name, contents);
+}
+
+std::string AsText(const CheckpointListReport& report) {
+  constexpr size_t kLongestValue = 60;
+  std::vector<Cells> lines = {
+      {"checkpoint", "created", "tables", "rows", "size", "written", "metadata"}};
+  std::string problems;
+  for (const CheckpointInfo& info : report.checkpoints) {
+    if (!info.problem.empty()) {
+      problems += fmt::format("{} cannot be read: {}\n", info.name, info.problem);
+      continue;
+    }
+    std::map<std::string, std::string> metadata;
+    for (const auto& [key, value] : info.metadata) {
+      metadata[key] = value.size() <= kLongestValue ? value : "...";
+    }
+    lines.push_back({info.name, TimeAsText(info.created), std::to_string(info.tables.size()),
+                     std::to_string(RowsOfCheckpoint(info)), FormatSize(info.bytes),
+                     FormatSize(info.written_bytes), PairsAsText(metadata, false)});
+  }
+  return (lines.size() > 1 ? Aligned(lines) : "") + problems;
 }
 
 std::string AsText(const LeasesReport& report) {

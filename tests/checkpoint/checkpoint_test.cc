@@ -311,7 +311,7 @@ TEST(LargeCheckpointTest, ItIsCutIntoPiecesThatSplitAsTheyGrowWithinTheServersMe
   const Table table = Must(store.CreateTable("t", {.dim = kDim}));
   const std::string saved = server.path() + "/checkpoints/";
   Key rows = 0;
-  for (const Key more : {4500, 2200, 100}) {
+  for (const Key more : {4500, 2500, 100}) {
     for (const Key end = rows + more; rows < end; rows += 100) {
       ASSERT_OK(
           table.Assign(Sequence(rows, 100), Floats(size_t{100} * kDim, static_cast<float>(rows))));
@@ -320,7 +320,10 @@ TEST(LargeCheckpointTest, ItIsCutIntoPiecesThatSplitAsTheyGrowWithinTheServersMe
     EXPECT_EQ(Must(store.Checkpoint(name)).tables[0].rows, rows);
   }
   EXPECT_EQ(EntriesOf(saved + "4500.checkpoint", ".rows").size(), 8);
-  ASSERT_OK(store.Restore("6800", {.prefix = "r"}));
+  EXPECT_EQ(EntriesOf(saved + "7000.checkpoint", ".rows").size(), 16);
+  const CheckpointInfo split = Must(store.GetCheckpoint("7100"));
+  EXPECT_LT(split.bytes, 2 * rows * kDim * sizeof(float));
+  ASSERT_OK(store.Restore("7100", {.prefix = "r"}));
   const Table restored = Must(store.GetTable("rt"));
   EXPECT_EQ(Must(restored.Count()), rows);
   for (Key key = 0; key < rows; key += 7) {
