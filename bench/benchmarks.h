@@ -14,6 +14,7 @@ namespace hotrow::bench {
 Results MemoryLookup(size_t shrink);
 Results LoopbackLookup(size_t shrink);
 Results LoggedAssigns(size_t shrink);
+Results BinaryImport(size_t shrink);
 Results SsdLookup(size_t shrink);
 
 Results Failover(size_t shrink);
@@ -28,6 +29,8 @@ Results Subscribers(size_t shrink);
 
 Results TrainingSteps(size_t shrink);
 Results PrefetchHiding(size_t shrink);
+
+Results Checkpoints(size_t shrink);
 
 // Only in a build with HOTROW_PYTHON.
 Results TorchSteps(size_t shrink);

@@ -21,6 +21,7 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"memory", MemoryLookup},
     {"loopback", LoopbackLookup},
     {"assign", LoggedAssigns},
+    {"import", BinaryImport},
     {"ssd", SsdLookup},
     {"failover", Failover},
     {"growth", Growth},
@@ -32,6 +33,7 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"subscribers", Subscribers},
     {"training", TrainingSteps},
     {"prefetch", PrefetchHiding},
+    {"checkpoint", Checkpoints},
 #ifdef HOTROW_PYTHON
     {"torch", TorchSteps},
     {"python", PythonLookup},

@@ -10,10 +10,15 @@ namespace hotrow::cli {
 Command ServeCommand();
 Command TableCommand();
 Command LeaseCommand();
+Command CheckpointCommand();
 Command PutCommand();
 Command GetCommand();
 Command EraseCommand();
 Command StatusCommand();
+
+Command ImportCommand();
+Command ExportCommand();
+Command ModelCommand();
 
 Command RebalanceCommand();
 Command DrainCommand();

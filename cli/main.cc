@@ -28,6 +28,7 @@ Command Program() {
       .help = "A parameter server for embedding tables",
       .parameters = WithStoreParameters({JsonParameter()}),
       .subcommands = {ServeCommand(), TableCommand(), PutCommand(), GetCommand(), EraseCommand(),
+                      ImportCommand(), ExportCommand(), CheckpointCommand(), ModelCommand(),
                       LeaseCommand(), StatusCommand(), RebalanceCommand(), DrainCommand(),
                       UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand()},
   };

@@ -7,6 +7,7 @@
 #include "client/remote/remote_backend.h"
 #include "client/session.h"
 #include "common/address.h"
+#include "common/catalog.h"
 #include "common/status.h"
 #include "common/version.h"
 #include "hotrow/write_outcome.h"
@@ -86,7 +87,7 @@ absl::Status Store::DropTable(std::string_view name, const CallOptions& options)
   absl::Status status = call.backend().DropTable(info, call.deadline());
   if (absl::IsFailedPrecondition(status) && OutcomeOf(status) == WriteOutcome::kNotApplied)
     return status;
-  for (const auto& listener : session_->Listeners()) listener->OnDrop(info.generation);
+  for (const auto& listener : session_->Listeners()) listener->OnDrop(FirstGenerationOf(info));
   return StateIfUnknown(status);
 }
 
@@ -97,8 +98,7 @@ absl::StatusOr<Cache> Store::CreateCache(const std::vector<std::string>& tables,
   for (const std::string& name : tables) {
     HOTROW_ASSIGN_OR_RETURN(infos.emplace_back(), FindTable(call, name));
   }
-  HOTROW_ASSIGN_OR_RETURN(auto cache,
-                          internal::WorkerCache::Create(session_, std::move(infos), options));
+  HOTROW_ASSIGN_OR_RETURN(auto cache, internal::WorkerCache::Create(session_, infos, options));
   return Cache(std::move(cache));
 }
 

@@ -1,5 +1,6 @@
 add_library(hotrow_common STATIC
   address.cc
+  catalog.cc
   deadline.cc
   duplicates.cc
   durability.cc
@@ -17,6 +18,7 @@ add_library(hotrow_common STATIC
   row_ops.cc
   row_packing.cc
   size.cc
+  spec_settings.cc
   status.cc
   table_spec.cc
   thread_pool.cc

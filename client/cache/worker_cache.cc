@@ -5,6 +5,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/cache/passes.h"
 #include "client/cache/warm_start.h"
+#include "common/catalog.h"
 #include "common/give_way.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -15,7 +16,6 @@ namespace {
 constexpr Seconds kShortestFollowedBound{0.01};  // Polls could not keep up with a shorter one.
 
 absl::Status ValidateCacheOptions(const CacheOptions& options) {
-  constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
   if (options.size_bytes < kSmallestCacheBytes) {
     return Invalid("the cache's size is {}, but must be at least {}",
                    FormatSize(options.size_bytes), FormatSize(kSmallestCacheBytes));
@@ -59,30 +59,42 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::Create(
-    const std::shared_ptr<Session>& session, std::vector<TableInfo> tables,
+    const std::shared_ptr<Session>& session, const std::vector<TableInfo>& tables,
     const CacheOptions& options, OpenDevice open_device) {
-  if (tables.empty()) return Invalid("a cache needs at least one table");
+  std::map<std::string, TableInfo> named;
+  for (const TableInfo& table : tables) named.emplace(table.name, table);
+  return CreateNamed(session, named, options, open_device);
+}
+
+absl::StatusOr<std::shared_ptr<WorkerCache>> WorkerCache::CreateNamed(
+    const std::shared_ptr<Session>& session, const std::map<std::string, TableInfo>& named,
+    const CacheOptions& options, OpenDevice open_device) {
+  if (named.empty()) return Invalid("a cache needs at least one table");
   HOTROW_RETURN_IF_ERROR(ValidateCacheOptions(options));
-  std::sort(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name < b.name; });
-  tables.erase(
-      std::unique(tables.begin(), tables.end(), [](auto& a, auto& b) { return a.name == b.name; }),
-      tables.end());
+  std::vector<TableInfo> tables;
+  TableNames names;
+  for (const auto& [name, table] : named) {
+    names[name] =
+        std::ranges::find(tables, table.generation, &TableInfo::generation) - tables.begin();
+    if (names[name] == tables.size()) tables.push_back(table);
+  }
 
   CacheDeviceOptions device_options = {.size_bytes = options.size_bytes};
   for (const TableInfo& table : tables)
     device_options.tables.emplace_back(table.spec.dim, table.spec.dtype);
   HOTROW_ASSIGN_OR_RETURN(ChosenDevice chosen, open_device(options.device, device_options));
   std::shared_ptr<WorkerCache> cache(
-      new WorkerCache(session, std::move(tables), options, std::move(chosen)));
+      new WorkerCache(session, std::move(tables), std::move(names), options, std::move(chosen)));
   session->AddListener(cache);
   cache->Subscribe();
   return cache;
 }
 
 WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo> tables,
-                         const CacheOptions& options, ChosenDevice chosen)
+                         TableNames names, const CacheOptions& options, ChosenDevice chosen)
     : session_(std::move(session)),
       tables_(std::move(tables)),
+      names_(std::move(names)),
       options_(options),
       device_name_(chosen.device->name()),
       warning_(std::move(chosen.warning)),
@@ -90,8 +102,8 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       freshness_(1000 * options.max_staleness.count(),
                  1000 * options.outage_staleness.value_or(options.max_staleness).count()),
       updater_(tables_.size(), *device_, freshness_, options.size_bytes),
-      keeper_(tables_, updater_, freshness_),
-      dropped_(tables_.size()),
+      current_(tables_, updater_),
+      keeper_(current_, updater_, freshness_),
       miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
                                               freshness_, tally_)) {}
 
@@ -105,10 +117,12 @@ WorkerCache::~WorkerCache() {
 void WorkerCache::Subscribe() {
   if (options_.max_staleness < kShortestFollowedBound) return;
   subscription_ = std::make_unique<Subscription>(
-      *session_, tables_, options_.max_staleness, freshness_,
+      *session_, current_, options_.max_staleness, freshness_,
       [this](const ChangePage& page, const Session::Call& call) {
         for (size_t table = 0; table < tables_.size(); ++table) {
-          dropped_[table] = page.tables[table].dropped;
+          if (!page.tables[table].dropped || current_.is_lost(table)) continue;
+          current_.CatchUp(call).IgnoreError();  // The next page says the same.
+          break;
         }
         keeper_.Refresh(page, call);
       },
@@ -121,12 +135,26 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
   HOTROW_RETURN_IF_ERROR(CheckProcess());
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   NoteLookup();
+  for (;;) {
+    const uint64_t switches = current_.switches();
+    bool found_gone = false;
+    const absl::StatusOr<LookupCounts> counts = LookUpOnce(lookups, options, call, found_gone);
+    if (found_gone) HOTROW_RETURN_IF_ERROR(current_.CatchUp(call));
+    if (current_.switches() != switches) continue;
+    if (counts.ok()) tally_.Add(*counts);
+    return counts.status();
+  }
+}
+
+absl::StatusOr<LookupCounts> WorkerCache::LookUpOnce(std::span<const TableLookup> lookups,
+                                                     const CacheLookupOptions& options,
+                                                     const Session::Call& call, bool& found_gone) {
   CacheUpdater::View view = updater_.BeginLookup();
   PerPart<CacheDevice::Part> parts(lookups.size());
   for (size_t i = 0; i < lookups.size(); ++i) {
     HOTROW_ASSIGN_OR_RETURN(parts[i], PartFor(lookups[i], view.floor));
     // Other lookups hear this from the store, when they fetch.
-    if (options.misses == Misses::kAsync && dropped_[parts[i].index]) {
+    if (options.misses == Misses::kAsync && current_.is_lost(parts[i].index)) {
       return Error(absl::StatusCode::kNotFound, "table {} has been dropped", Quote(parts[i].table));
     }
   }
@@ -147,9 +175,9 @@ absl::Status WorkerCache::Lookup(std::span<const TableLookup> lookups,
       .stream = options.stream,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
-  HOTROW_ASSIGN_OR_RETURN(const LookupCounts counts, device_->Lookup(query, fetch));
-  tally_.Add(counts);
-  return absl::OkStatus();
+  absl::StatusOr<LookupCounts> counts = device_->Lookup(query, fetch);
+  found_gone = absl::IsNotFound(counts.status());
+  return counts;
 }
 
 absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup,
@@ -166,12 +194,28 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
-  return SaveKeysOf(*device_, tables_, path);
+  return SaveKeysOf(*device_, names_, path);
 }
 
 absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const CallOptions& options) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
-  return PreloadKeys(path, tables_, keeper_, *session_, options.timeout);
+  for (;;) {
+    const uint64_t switches = current_.switches();
+    absl::StatusOr<uint64_t> loaded =
+        Warmer(names_, keeper_, *session_, options.timeout).FromFile(path);
+    if (!absl::IsNotFound(loaded.status())) return loaded;
+    HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
+    current_.CatchUp(call).IgnoreError();
+    if (current_.switches() == switches) return loaded;
+  }
+}
+
+absl::Status WorkerCache::WarmFrom(WorkerCache& other, Seconds timeout,
+                                   absl::FunctionRef<bool()> go_on) {
+  other.updater_.CatchUp();
+  return Warmer(names_, keeper_, *session_, timeout)
+      .FromDevice(*other.device_, other.names_, go_on)
+      .status();
 }
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
@@ -211,15 +255,13 @@ absl::StatusOr<uint32_t> WorkerCache::FindTable(std::string_view name) const {
     if (tables_.size() == 1) return 0;
     return Invalid("this cache holds {} tables: name the one to look up", tables_.size());
   }
-  const auto found = std::partition_point(tables_.begin(), tables_.end(),
-                                          [&](const TableInfo& t) { return t.name < name; });
-  if (found != tables_.end() && found->name == name) return found - tables_.begin();
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
   return Error(absl::StatusCode::kNotFound, "table {} is not one of this cache's", Quote(name));
 }
 
 std::optional<uint32_t> WorkerCache::FindGeneration(uint64_t generation) const {
   for (uint32_t table = 0; table < tables_.size(); ++table) {
-    if (tables_[table].generation == generation) return table;
+    if (FirstGenerationOf(tables_[table]) == generation) return table;
   }
   return std::nullopt;
 }

@@ -6,9 +6,11 @@
 #include "common/give_way.h"
 #include "common/status.h"
 #include "common/version.h"
+#include "server/checkpoint/checkpoint_service.h"
 #include "server/engine/change_pages.h"
 #include "server/engine/engine_replicas.h"
 #include "server/engine/expirer.h"
+#include "server/engine/janitor.h"
 #include "server/engine/meeting_room.h"
 #include "server/engine/reclaimer.h"
 #include "server/engine/store_directory.h"
@@ -37,6 +39,7 @@ class DirectoryEngine final : public LocalEngine {
         pool_(options_.threads != 0 ? options_.threads : AvailableCores()) {}
 
   ~DirectoryEngine() override {
+    janitor_.reset();
     expirer_.reset();
     reclaimer_.reset();
     write_back_.reset();
@@ -70,9 +73,25 @@ class DirectoryEngine final : public LocalEngine {
 
   absl::Status DropTable(const TableInfo& table, Deadline /*deadline*/) override {
     HOTROW_RETURN_IF_ERROR(lease_timers_->Survey(all_shards_, *tables_).CheckFree({&table, 1}));
-    HOTROW_RETURN_IF_ERROR(tables_->Drop(table.generation));
-    reclaimer_->Wake();
-    return absl::OkStatus();
+    return EditCatalog(
+        [&](const CatalogDraft& catalog) { return RemoveTable(table.generation, catalog); });
+  }
+
+  absl::StatusOr<std::vector<TableInfo>> ChangeCatalog(const CatalogChange& change,
+                                                       Deadline /*deadline*/) override {
+    std::vector<TableInfo> result;
+    HOTROW_RETURN_IF_ERROR(EditCatalog(
+        [&](const CatalogDraft& catalog) { return ApplyChange(change, catalog, result); }));
+    return result;
+  }
+
+  absl::StatusOr<std::vector<ModelRecord>> ListModels(std::string_view name, bool /*latest*/,
+                                                      Deadline /*deadline*/) override {
+    return ModelsNamed(name, *tables_->notes());
+  }
+
+  absl::StatusOr<std::vector<UnfinishedJob>> ListUnfinishedJobs(Deadline /*deadline*/) override {
+    return tables_->notes()->jobs;
   }
 
   absl::Status Read(std::span<const ReadPart> parts, Deadline deadline) override {
@@ -181,6 +200,8 @@ class DirectoryEngine final : public LocalEngine {
     return {NewestClientMs(), uint64_t{entropy()} << 32 | entropy()};
   }
 
+  CheckpointBackend* checkpoints() override { return checkpoints_.get(); }
+  const EngineOptions& options() const override { return options_; }
   ReplicaStore& replicas() override { return *replicas_; }
 
   absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,
@@ -210,6 +231,12 @@ class DirectoryEngine final : public LocalEngine {
 
  private:
   EngineParts Parts();
+
+  absl::Status EditCatalog(CatalogEdit edit) {
+    HOTROW_RETURN_IF_ERROR(tables_->Edit(edit));
+    reclaimer_->Wake();
+    return absl::OkStatus();
+  }
 
   void StartExpirer(Expirer::Writer writer) {
     expirer_ = std::make_unique<Expirer>(Parts(), *ssd_, std::move(writer));
@@ -269,6 +296,8 @@ class DirectoryEngine final : public LocalEngine {
   std::unique_ptr<Reclaimer> reclaimer_;
   std::unique_ptr<ReplicaStore> replicas_;
   std::unique_ptr<Expirer> expirer_;
+  std::unique_ptr<checkpoint::CheckpointService> checkpoints_;
+  std::unique_ptr<Janitor> janitor_;
 
   alignas(row_cache::kCacheLineBytes) std::atomic<uint64_t> memory_hits_{0};
   std::atomic<uint64_t> ssd_hits_{0};
@@ -311,6 +340,10 @@ absl::Status DirectoryEngine::Start() {
 
   HOTROW_RETURN_IF_ERROR(committer_->Recover(*ssd_, shards_, /*is_new=*/catalog.epoch == 0));
   HOTROW_RETURN_IF_ERROR(tables_->RaiseEpoch());
+  // Their last rows may have been lost, and no other copy has them.
+  HOTROW_RETURN_IF_ERROR(tables_->Edit([&](const CatalogDraft& stored) {
+    return !is_node && !std::exchange(stored.notes.stages, {}).empty();
+  }));
   if (options_.in_cluster) committer_->StartHistory();
   lease_timers_ = std::make_unique<LeaseTimers>(committer_->replicas(), options_.steady_clock_ms);
   queue_ = std::make_unique<WriteQueue>(*committer_, *tiers_, pool_, *lease_timers_,
@@ -322,11 +355,21 @@ absl::Status DirectoryEngine::Start() {
       reclaimer_->Wake(shard);
   }
   replicas_ = MakeEngineReplicas(Parts());
+  checkpoints_ = std::make_unique<checkpoint::CheckpointService>(*this, *this);
+  if (options_.checkpoint_directory != directory.PathOf(kCheckpointDirectory)) {
+    const storage::Directory chosen(options_.file_system, options_.checkpoint_directory);
+    HOTROW_RETURN_IF_ERROR(Annotate(chosen.Create(), "the checkpoint directory"));
+  } else if (options_.embedded) {
+    checkpoints_->RemoveAllDrafts();
+  }
   if (!options_.in_cluster) {
     StartExpirer({[this] { return std::vector<bool>(shards_, true); },
                   [this](PreparedWrite sweep, Deadline deadline) {
                     return queue_->Write(sweep, deadline);
                   }});
+    janitor_ = std::make_unique<Janitor>(Janitor::Chores{
+        [this] { return tables_->notes(); }, [this](CatalogEdit edit) { return EditCatalog(edit); },
+        [this] { checkpoints_->Tidy(); }});
   }
   return absl::OkStatus();
 }
@@ -387,6 +430,12 @@ absl::StatusOr<StoreStatus> DirectoryEngine::StatusOf(std::span<const storage::S
 absl::StatusOr<std::unique_ptr<LocalEngine>> Engine::Open(EngineOptions options) {
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(options));
   HOTROW_ASSIGN_OR_RETURN(options.directory, CanonicalPath(options.directory));
+  if (options.checkpoint_directory.empty()) {
+    options.checkpoint_directory = fmt::format("{}/{}", options.directory, kCheckpointDirectory);
+  } else {
+    HOTROW_ASSIGN_OR_RETURN(options.checkpoint_directory,
+                            CanonicalPath(options.checkpoint_directory));
+  }
   if (!options.file_system) options.file_system = rocksdb::FileSystem::Default();
   if (!options.boot_id) options.boot_id = storage::CurrentBootId();
   if (!options.wall_clock_ms) options.wall_clock_ms = ClockMs<std::chrono::system_clock>;

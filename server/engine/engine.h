@@ -16,10 +16,13 @@ class LocalEngine;
 
 // What a server serves: a store of its own, or its part of a cluster's. Thread-safe. Destroying it
 // without Close is like a crash.
-class Engine : public TrainingBackend {
+class Engine : public TrainingBackend, public CatalogBackend {
  public:
   // Creates the store in a directory, or recovers it.
   static absl::StatusOr<std::unique_ptr<LocalEngine>> Open(EngineOptions options);
+
+  CatalogBackend* catalog() final { return this; }
+  CheckpointBackend* checkpoints() override = 0;
 
   virtual ClientId IssueClientId() = 0;
 
@@ -34,6 +37,9 @@ class Engine : public TrainingBackend {
 // One directory's tables in host memory and on SSD, and its log. An embedded store is one.
 class LocalEngine : public Engine {
  public:
+  // As it was opened with, but with nothing left unset.
+  virtual const EngineOptions& options() const = 0;
+
   // The rest is for a node of a cluster, which writes through these instead.
   virtual ReplicaStore& replicas() = 0;
   virtual absl::StatusOr<std::unique_ptr<Proposal>> Propose(const WriteOrigin& origin,

@@ -2,6 +2,7 @@
 #define HOTROW_STORE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,14 +12,18 @@
 #include "absl/status/statusor.h"
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/cluster.h"
 #include "hotrow/durability.h"
 #include "hotrow/lease.h"
+#include "hotrow/model.h"
 #include "hotrow/size.h"
 #include "hotrow/store_status.h"
 #include "hotrow/table.h"
+#include "hotrow/table_loader.h"
 #include "hotrow/table_spec.h"
 #include "hotrow/trainer.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow {
 
@@ -36,7 +41,8 @@ struct StoreOptions {
   // For a directory; a server has its own settings.
   uint64_t memory_bytes = kGiB;  // At least 1 MiB.
   Durability durability = Durability::kLog;
-  uint32_t threads = 0;  // That one call may use. 0: one per core.
+  uint32_t threads = 0;              // That one call may use. 0: one per core.
+  std::string checkpoint_directory;  // Empty: "checkpoints" in the store's directory.
 };
 
 // Chooses write leases by one of the two.
@@ -66,8 +72,38 @@ class Store {
   absl::StatusOr<std::vector<TableInfo>> ListTables(const CallOptions& options = {}) const;
   absl::StatusOr<TableInfo> AlterTable(std::string_view name, const TableChange& change,
                                        const CallOptions& options = {}) const;
-  // Fails with FailedPrecondition while a training job holds the table's write lease.
+  // Fails with FailedPrecondition while a training job holds the table's write lease, or a
+  // model uses it.
   absl::Status DropTable(std::string_view name, const CallOptions& options = {}) const;
+
+  // Reads a table's rows from a file on this machine, and creates the table if it is absent. After
+  // an error the table is as it was, unless OutcomeOf says that it may not be. A bad file never
+  // changes it.
+  absl::StatusOr<TransferResult> Import(std::string_view table, const std::string& path,
+                                        const ImportOptions& options = {}) const;
+  // Writes the keys and the rows, as fp32, to what replaces `path` whole or not at all.
+  absl::StatusOr<TransferResult> Export(std::string_view table, const std::string& path,
+                                        const ExportOptions& options = {}) const;
+  // For rows that come from the caller and not from a file.
+  absl::StatusOr<TableLoader> LoadTable(std::string_view name, const TableSpec& spec,
+                                        const LoadOptions& options = {}) const;
+
+  // Makes `tables`, which has the store's tables by their roles, the live version of the model, in
+  // one step. Versions that were rolled back are forgotten. This and the next two fail with Aborted
+  // if somebody else changes the model at the same time.
+  absl::StatusOr<ModelInfo> PublishModel(std::string_view name,
+                                         const std::map<std::string, std::string>& tables,
+                                         const PublishOptions& options = {}) const;
+  absl::StatusOr<ModelInfo> RollbackModel(std::string_view name,
+                                          const RollbackOptions& options = {}) const;
+  // Its tables stay.
+  absl::Status DropModel(std::string_view name, const CallOptions& options = {}) const;
+  absl::StatusOr<ModelInfo> GetModel(std::string_view name, const CallOptions& options = {}) const;
+  // Sorted by name.
+  absl::StatusOr<std::vector<ModelInfo>> ListModels(const CallOptions& options = {}) const;
+  // For a worker that serves the model. It starts with the live version.
+  absl::StatusOr<ModelCache> CreateModelCache(std::string_view name,
+                                              const ModelCacheOptions& options = {}) const;
 
   // One cache, with one budget, for all the named tables.
   absl::StatusOr<Cache> CreateCache(const std::vector<std::string>& tables,
@@ -84,6 +120,26 @@ class Store {
   // at its next write or renewal. Fails with NotFound if there is no such lease.
   absl::StatusOr<std::vector<LeaseInfo>> BreakLease(const LeaseChoice& choice,
                                                     const CallOptions& options = {}) const;
+
+  // Saves tables, with their specs and optimizer state, in the servers' checkpoint directory. Names
+  // are as those of tables, and one that is taken gives AlreadyExists. Writes may go on: each row
+  // is saved as of some moment during the call. For one step of a job, use Trainer::Checkpoint.
+  absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
+                                            const CheckpointOptions& options = {}) const;
+  // Creates or replaces the checkpoint's tables, all at once and only when all their rows are
+  // there. Handles and caches follow. The result lists those tables, under their new names.
+  absl::StatusOr<CheckpointInfo> Restore(std::string_view name,
+                                         const RestoreOptions& options = {}) const;
+  // Reads it as a restore would. Damage gives DataLoss, with the file and the place.
+  absl::StatusOr<CheckpointInfo> VerifyCheckpoint(
+      std::string_view name, const VerifyCheckpointOptions& options = {}) const;
+  absl::StatusOr<CheckpointInfo> GetCheckpoint(std::string_view name,
+                                               const CallOptions& options = {}) const;
+  // The oldest first, after any that have a problem.
+  absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
+      const CallOptions& options = {}) const;
+  // Those that share files with it stay whole.
+  absl::Status DeleteCheckpoint(std::string_view name, const CallOptions& options = {}) const;
 
   // Makes every write acknowledged so far survive power loss, whatever the durability.
   absl::Status Flush(const CallOptions& options = {}) const;

@@ -19,8 +19,9 @@
 namespace hotrow {
 
 namespace internal {
+class FollowedTable;
 class Session;
-}
+}  // namespace internal
 
 struct PushOptions {
   std::optional<double> lr;        // For this push only. Unset: the table's.
@@ -46,7 +47,8 @@ struct ScanCursor {
   std::vector<float> rows;
   std::vector<float> state;
 
-  std::optional<uint64_t> position = 0;  // Unset at the end.
+  std::optional<uint64_t> position = 0;    // Unset at the end.
+  std::shared_ptr<const TableInfo> table;  // The generation that the scan began on.
 };
 
 // One embedding table of a Store.
@@ -57,8 +59,10 @@ struct ScanCursor {
 // cannot hold is refused before anything is applied, and OutcomeOf tells whether a failed write may
 // have happened.
 //
-// A cheap handle: copies refer to the same table. Thread-safe. Calls fail once the table has been
-// dropped, even if another has taken its name.
+// A cheap handle: copies refer to the same table. Thread-safe. After a restore or a replacing
+// import the handle goes on with the new rows, if their dim, dtype and optimizer are the same. A
+// call that overlaps the switch works on the old rows or on the new ones alone. Calls fail once the
+// table has been dropped, even if another has taken its name.
 class Table {
  public:
   const std::string& name() const { return info_->name; }
@@ -96,7 +100,8 @@ class Table {
   absl::StatusOr<uint64_t> Count(const CallOptions& options = {}) const;
 
   // Hands every row to `visit`, in batches and in no useful order, and stops at its first error.
-  // A row that exists throughout is visited exactly once, whatever is written meanwhile.
+  // A row that exists throughout is visited exactly once, whatever is written meanwhile. If the
+  // table is replaced meanwhile, it fails with NotFound.
   absl::Status Scan(const std::function<absl::Status(const ScanBatch&)>& visit,
                     const ScanOptions& options = {}) const;
 
@@ -111,7 +116,8 @@ class Table {
   Table(std::shared_ptr<internal::Session> session, TableInfo info);
 
   std::shared_ptr<internal::Session> session_;
-  std::shared_ptr<const TableInfo> info_;
+  std::shared_ptr<internal::FollowedTable> table_;
+  const TableInfo* info_;  // Its first.
 };
 
 }  // namespace hotrow
