@@ -1,11 +1,13 @@
 #include "client/checkpoint/step_runner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/mutex.h"
+#include "hotrow/interrupt.h"
 
 namespace hotrow::internal {
 namespace {
@@ -16,6 +18,7 @@ class StepBoard {
   StepBoard(size_t jobs, size_t workers) : jobs_(jobs), workers_(workers) {}
 
   void Work(absl::FunctionRef<absl::StatusOr<StepDone>(size_t)> step) {
+    const InterruptScope scope([this] { return interrupted_.load(); });
     const MutexLock lock(mutex_);
     for (std::optional<size_t> job; status_.ok() && (job || next_job_ < jobs_);) {
       if (!job) job = next_job_++;
@@ -44,6 +47,11 @@ class StepBoard {
         over = workers_ == 0;
         progress = {over ? 1 : progress_.fraction, progress_.rows};
       }
+      // Only the caller's InterruptScope ends this deadline, and the workers cannot ask that one.
+      if (Deadline::After(Deadline::Clock::duration::max()).expired()) {
+        interrupted_ = true;
+        return absl::DeadlineExceededError("the call was interrupted");
+      }
       absl::Status status = report ? report(progress) : absl::OkStatus();
       if (!status.ok()) return status;
     }
@@ -57,6 +65,7 @@ class StepBoard {
 
  private:
   const size_t jobs_;
+  std::atomic<bool> interrupted_ = false;
   Mutex mutex_;
   CondVar changed_;
   size_t workers_ ABSL_GUARDED_BY(mutex_);

@@ -240,7 +240,7 @@ TEST_F(Leases, OneOnAsManyTablesAsThereCanBeIsRenewedWithoutALogEntry) {
     job_.tables.push_back({"t" + std::to_string(generation), generation, {.dim = 1}});
     ++generation;
   }
-  ASSERT_OK(replicas.AdoptTables(job_.tables, generation));
+  ASSERT_OK(replicas.AdoptTables(job_.tables, {}, generation));
   ASSERT_OK(job_.Take(engine()));
   store_.Open();
   const auto position = [&] { return local().replicas().replica({}).state().applied; };

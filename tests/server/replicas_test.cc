@@ -30,7 +30,7 @@ class StepStore {
                 .shards = shards,
                 .in_cluster = true} {
     Crash();
-    EXPECT_TRUE(replicas().AdoptTables({&table, 1}, table.generation + 1).ok());
+    EXPECT_TRUE(replicas().AdoptTables({&table, 1}, {}, table.generation + 1).ok());
   }
 
   void Crash() {
@@ -146,7 +146,8 @@ TEST(Replicas, StepsThatDoNotFitAreRefusedAndNeverLogged) {
   bad[3].bytes = storage::Share(good.bytes->substr(0, good.bytes->size() - 8));
   bad[4].kind = StepKind::kSettle;
   for (const ReplicaStep& step : bad) EXPECT_FALSE(store.Take(step).ok());
-  ASSERT_OK(store.replicas().AdoptTables({}, store.table.generation));  // A table not yet heard of.
+  ASSERT_OK(
+      store.replicas().AdoptTables({}, {}, store.table.generation));  // A table not yet heard of.
   EXPECT_FALSE(store.Take(good).ok());
   store.Crash();
   EXPECT_TRUE(store.state(0).is_vacant() && store.state(1).is_vacant());
