@@ -17,14 +17,17 @@ add_library(hotrow_bindings OBJECT
   native/array.cc
   native/cache.cc
   native/calls.cc
+  native/checkpoints.cc
   native/cluster.cc
   native/features.cc
+  native/models.cc
   native/reports.cc
   native/store.cc
   native/table.cc
   native/trainer.cc
+  native/transfer.cc
 )
-target_link_libraries(hotrow_bindings PUBLIC hotrow_train nanobind-static)
+target_link_libraries(hotrow_bindings PUBLIC hotrow_model hotrow_train hotrow_transfer nanobind-static)
 nanobind_set_visibility(hotrow_bindings)
 nanobind_opt_size(hotrow_bindings)
 
@@ -35,7 +38,8 @@ file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURC
 function(hotrow_python_package target folder cuda)
   set(here ${CMAKE_CURRENT_SOURCE_DIR})
   nanobind_add_module(${target} NB_STATIC NB_SUPPRESS_WARNINGS native/module.cc)
-  target_link_libraries(${target} PRIVATE hotrow_bindings hotrow_train hotrow_client ${cuda})
+  target_link_libraries(${target} PRIVATE hotrow_bindings hotrow_model hotrow_train hotrow_transfer
+                                          hotrow_client ${cuda})
   # Other modules have their own Abseil, Gloo, Thrift and CUDA runtime, and must not meet ours.
   target_link_options(${target} PRIVATE LINKER:--version-script=${here}/exports.map)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native

@@ -7,6 +7,7 @@ from hotrow import _native
 from hotrow._cache import Cache
 from hotrow._cluster import Cluster
 from hotrow._errors import (
+    AbortedError,
     AlreadyExistsError,
     DataLossError,
     DeadlineExceededError,
@@ -20,13 +21,16 @@ from hotrow._errors import (
 )
 from hotrow._inputs import Bags
 from hotrow._keys import hash_keys
+from hotrow._models import ModelCache, ServedModel
 from hotrow._store import Store, open
 from hotrow._table import Table
 from hotrow._trainer import Batch, Trainer
+from hotrow._transfer import TableLoader
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "AbortedError",
     "AlreadyExistsError",
     "Bags",
     "Batch",
@@ -37,11 +41,14 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "InvalidArgumentError",
+    "ModelCache",
     "NotFoundError",
     "OutOfRangeError",
     "ResourceExhaustedError",
+    "ServedModel",
     "Store",
     "Table",
+    "TableLoader",
     "Trainer",
     "UnavailableError",
     "hash_keys",

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from hotrow import _native
 from hotrow._errors import InvalidArgumentError
-
-#: Gets the result so far. An exception that it raises ends the call.
-Progress: TypeAlias = Callable[[dict[str, Any]], object]
+from hotrow._progress import Progress
 
 
 class Cluster:

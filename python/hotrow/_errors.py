@@ -21,7 +21,7 @@ class OutOfRangeError(Error, ValueError):
 
 
 class NotFoundError(Error, LookupError):
-    """There is no such table, lease, node or GPU."""
+    """There is no such table, checkpoint, model, file, lease, node or GPU."""
 
 
 class AlreadyExistsError(Error, ValueError):
@@ -30,6 +30,10 @@ class AlreadyExistsError(Error, ValueError):
 
 class FailedPreconditionError(Error):
     """The call cannot work as things are: the store is closed, or a job has leased the table."""
+
+
+class AbortedError(Error):
+    """Somebody else changed the same thing meanwhile, and this call changed nothing."""
 
 
 class ResourceExhaustedError(Error):
@@ -54,6 +58,7 @@ _BY_CODE: dict[str, type[Error]] = {
     "NOT_FOUND": NotFoundError,
     "ALREADY_EXISTS": AlreadyExistsError,
     "FAILED_PRECONDITION": FailedPreconditionError,
+    "ABORTED": AbortedError,
     "RESOURCE_EXHAUSTED": ResourceExhaustedError,
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "UNAVAILABLE": UnavailableError,

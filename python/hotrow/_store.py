@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import numbers
 import os
 import sys
 import weakref
@@ -13,11 +12,15 @@ from typing import Any, Literal
 
 from hotrow import _native
 from hotrow._cache import Cache
+from hotrow._checkpoints import StoreCheckpoints
 from hotrow._cluster import Cluster
 from hotrow._errors import Error, FailedPreconditionError, InvalidArgumentError
+from hotrow._models import StoreModels
 from hotrow._paths import path_text
+from hotrow._settings import listed_tables, spec_texts
 from hotrow._table import Table
 from hotrow._trainer import Trainer
+from hotrow._transfer import StoreTransfers
 
 _open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_open_stores.clear)
@@ -39,6 +42,7 @@ def open(
     memory: int | str = "1GiB",
     durability: Literal["sync", "log", "none"] = "log",
     threads: int = 0,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
     timeout: float = 30.0,
     wait_for_server: bool = False,
 ) -> Store:
@@ -51,13 +55,15 @@ def open(
         durability: What a directory's acknowledged writes survive: a loss of power, the death of
             the process, or only what follows a flush.
         threads: That one call on a directory may use. 0: one for each core.
+        checkpoint_dir: Where a directory's checkpoints are. None: "checkpoints" within it.
         timeout: Seconds, for every call that sets none.
         wait_for_server: Whether to keep trying until the time-out if nothing listens at `target`.
     """
     where = path_text(target, "target")
     if where.startswith("hotrow:/") and not isinstance(target, str):
         raise InvalidArgumentError(f"give a server's address as a string, not as the path {where}")
-    native = _native.open(where, memory, durability, threads, timeout, bool(wait_for_server))
+    saves = "" if checkpoint_dir is None else path_text(checkpoint_dir, "checkpoint_dir")
+    native = _native.open(where, memory, durability, threads, saves, timeout, bool(wait_for_server))
     return Store(native, where, timeout)
 
 
@@ -65,13 +71,7 @@ def _reopen(target: str, timeout: float) -> Store:
     return open(target, timeout=timeout)
 
 
-def _setting_text(value: object) -> str:
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        return repr(float(value))
-    return "none" if value is None else str(value)
-
-
-class Store:
+class Store(StoreCheckpoints, StoreTransfers, StoreModels):
     """A set of embedding tables, in a directory, on a server or on a cluster. It is thread-safe.
 
     `hotrow.open` makes one. It closes with `close`, with the last of its handles, or at exit. A
@@ -83,7 +83,7 @@ class Store:
     """
 
     def __init__(self, native: _native.Store, target: str, timeout: float) -> None:
-        self._native = native
+        self._native: _native.Store = native
         self._timeout = timeout
         self.target = target
         _open_stores.add(self)
@@ -143,19 +143,9 @@ class Store:
             **constants: The optimizer's `eps`, `weight_decay`, `initial_accumulator`, `beta1`,
                 `beta2`, `ftrl_beta`, `l1` and `l2`.
         """
-        spec: dict[str, object] = {
-            "dim": dim,
-            "dtype": dtype,
-            "init": init,
-            "init_scale": init_scale,
-        }
-        spec |= {"seed": seed, "optimizer": optimizer, "lr": lr, "ttl": ttl or 0}
-        spec |= {field: value for field, value in constants.items() if value is not None}
-        if betas is not None:
-            if not isinstance(betas, (tuple, list)) or len(betas) != 2:
-                raise InvalidArgumentError(f"betas is {betas!r}, but must be a pair of numbers")
-            spec["beta1"], spec["beta2"] = betas
-        texts = {field: _setting_text(value) for field, value in spec.items()}
+        spec: dict[str, object] = {"dim": dim, "dtype": dtype, "init": init, "seed": seed}
+        spec |= {"init_scale": init_scale, "optimizer": optimizer, "lr": lr, "betas": betas}
+        texts = spec_texts({**spec, "ttl": ttl, **constants})
         return Table(self, self._native.create_table(name, texts, timeout))
 
     def table(self, name: str, *, timeout: float | None = None) -> Table:
@@ -178,7 +168,7 @@ class Store:
         return self._native.alter_table(name, lr, ttl, timeout)
 
     def drop_table(self, name: str, *, timeout: float | None = None) -> None:
-        """Deletes a table with all its rows. It fails while a training job has leased it."""
+        """Deletes a table with all its rows. It fails while a job or a model uses it."""
         self._native.drop_table(name, timeout)
 
     def cache(
@@ -218,6 +208,8 @@ class Store:
         average_gradients: bool = True,
         job: str | None = None,
         lease_duration: float = 30.0,
+        restore: str | None = None,
+        continue_unfinished: bool = False,
         timeout: float | None = None,
     ) -> Trainer:
         """Makes one trainer, with one budget, for all the tables. It returns when all ranks have.
@@ -235,6 +227,9 @@ class Store:
             job: The ranks meet under this name, and a newer attempt with the same name takes the
                 write lease at once. None: HOTROW_JOB, and without that a name of its own.
             lease_duration: Seconds for which the write lease outlives a job that has died.
+            restore: A checkpoint to start from.
+            continue_unfinished: Whether to go on from the rows of a job that did not end cleanly,
+                which may be of different steps. Without this or a restore, `forward` fails then.
             timeout: For meeting the other ranks, and for every call that sets none.
         """
         dims = self._dims_of(tables)
@@ -248,6 +243,8 @@ class Store:
             "average_gradients": bool(average_gradients),
             "job": job,
             "lease_duration": lease_duration,
+            "restore": restore,
+            "continue_unfinished": bool(continue_unfinished),
             "timeout": timeout,
         }
         return Trainer(self, _native.create_trainer(self._native, list(dims), options), dims)
@@ -279,13 +276,8 @@ class Store:
         self._native.close(timeout)
 
     def _dims_of(self, tables: Iterable[str | Table]) -> dict[str, int]:
-        listed = (
-            list(tables)
-            if isinstance(tables, Iterable) and not isinstance(tables, str)
-            else [tables]
-        )
         dims = {}
-        for each in listed:
+        for each in listed_tables(tables):
             table = each if isinstance(each, Table) else self.table(each)
             if table.store.target != self.target:
                 raise InvalidArgumentError(

@@ -14,8 +14,24 @@ from hotrow._arrays import HOST, ArrayLike, Floats, Keys, check_shape
 if TYPE_CHECKING:
     from hotrow._cache import Cache
     from hotrow._store import Store
+    from hotrow._transfer import TableLoader
 
 _Out = TypeVar("_Out")
+
+
+def assigned(
+    table: Table | TableLoader, keys: ArrayLike, rows: ArrayLike, state: ArrayLike | None
+) -> tuple[_native.Array, _native.Array, _native.Array | None]:
+    """The arrays of an assignment, converted and checked against the table."""
+    written = HOST.integers(keys)
+    values = HOST.floats(rows, "rows")
+    check_shape(values, "rows", written.shape, table.dim, f'table "{table.name}" has dim')
+    if state is None:
+        return written, values, None
+    states = HOST.floats(state, "state")
+    owner = f'table "{table.name}" has state_dim'
+    check_shape(states, "state", written.shape, table.state_dim, owner)
+    return written, values, states
 
 
 class Table:
@@ -123,15 +139,7 @@ class Table:
         timeout: float | None = None,
     ) -> None:
         """Sets the rows, and their optimizer state if given. Of duplicate keys the last wins."""
-        written = HOST.integers(keys)
-        values = HOST.floats(rows, "rows")
-        check_shape(values, "rows", written.shape, self.dim, self._has_dim)
-        states = None
-        if state is not None:
-            states = HOST.floats(state, "state")
-            owner = f'table "{self.name}" has state_dim'
-            check_shape(states, "state", written.shape, self.state_dim, owner)
-        self._native.assign(written, values, states, timeout)
+        self._native.assign(*assigned(self, keys, rows, state), timeout)
 
     def push(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 
 from hotrow import _native
 from hotrow._arrays import ArrayLike, Place, deliver
+from hotrow._checkpoints import Saves
 from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import Input, Inputs, in_order_of, inputs_of
 
@@ -21,11 +22,15 @@ class Batch:
         self._by_table = by_table
 
 
-class Trainer:
+class Trainer(Saves):
     """Trains tables of any size through a cache, alone or as one rank of a synchronous job.
 
     `Store.trainer` makes one. All calls but `prefetch` and `stats` are collective: every rank makes
     them in the same order. Arrays, `timeout` and `stream` are as for `Cache.lookup`.
+
+    Its `checkpoint` flushes and saves exactly the last step, by default of its own tables. Its
+    `restore` discards gradients that await a step, and needs no `force` for the lease of an
+    earlier attempt with the same `job` name.
 
     Attributes:
         device: "cpu" or "cuda:N".
@@ -35,7 +40,7 @@ class Trainer:
 
     def __init__(self, store: object, native: _native.Trainer, dims: dict[str, int]) -> None:
         self._store = store  # For as long as that lives, it closes its trainers at exit.
-        self._native = native
+        self._native: _native.Trainer = native
         self._dims = dims
         self.device: str = native.stats()["device"]
         self.rank = native.rank

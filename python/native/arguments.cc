@@ -19,6 +19,16 @@ std::optional<uint64_t> WholeNumber(Argument value) {
   return std::nullopt;
 }
 
+// The handler is that of file names, which need not be UTF-8.
+std::optional<std::string> EncodedText(Argument value, std::string_view name) {
+  if (!nb::isinstance<nb::str>(value)) RefuseArgument(value, name, "a string");
+  const auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(value.ptr(), "utf-8", "surrogateescape"));
+  PyErr_Clear();
+  if (!bytes.is_valid()) return std::nullopt;
+  return std::string(bytes.c_str(), bytes.size());
+}
+
 }  // namespace
 
 void RefuseArgument(Argument value, std::string_view name, std::string_view wanted) {
@@ -27,21 +37,29 @@ void RefuseArgument(Argument value, std::string_view name, std::string_view want
 }
 
 std::string TextOf(Argument value, std::string_view name) {
-  if (!nb::isinstance<nb::str>(value)) RefuseArgument(value, name, "a string");
-  // The handler is that of file names, which need not be UTF-8.
-  const auto bytes =
-      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(value.ptr(), "utf-8", "surrogateescape"));
-  PyErr_Clear();
-  std::string text = bytes.is_valid() ? std::string(bytes.c_str(), bytes.size()) : "";
-  if (!bytes.is_valid() || text.find('\0') != std::string::npos) {
+  std::optional<std::string> text = EncodedText(value, name);
+  if (!text || text->find('\0') != std::string::npos) {
     RefuseArgument(value, name, "a string without NUL or lone surrogates");
   }
-  return text;
+  return *std::move(text);
 }
 
 std::vector<std::string> TextsOf(Argument values, std::string_view name) {
   std::vector<std::string> texts;
   for (const nb::handle value : values) texts.push_back(TextOf(value, name));
+  return texts;
+}
+
+std::map<std::string, std::string> TextsByNameOf(Argument values, std::string_view name) {
+  if (!nb::isinstance<nb::dict>(values)) RefuseArgument(values, name, "a dict");
+  std::map<std::string, std::string> texts;
+  for (const auto [key, value] : nb::borrow<nb::dict>(values)) {
+    const std::string entry = TextOf(key, fmt::format("a key of {}", name));
+    const std::string place = fmt::format("{}[\"{}\"]", name, entry);
+    std::optional<std::string> text = EncodedText(value, place);
+    if (!text) RefuseArgument(value, place, "a string without lone surrogates");
+    texts[entry] = *std::move(text);
+  }
   return texts;
 }
 
@@ -81,6 +99,14 @@ TableSpec SpecOf(Argument settings) {
     Check(SetSpecField(name, TextOf(value, name), spec));
   }
   return spec;
+}
+
+CacheOptions CacheOptionsOf(Argument size, Argument device, Argument max_staleness,
+                            Argument outage_staleness) {
+  return {.size_bytes = BytesOf(size, "the cache's size"),
+          .device = TextOf(device, "device"),
+          .max_staleness = SecondsOf(max_staleness, "max_staleness"),
+          .outage_staleness = Optional(SecondsOf, outage_staleness, "outage_staleness")};
 }
 
 size_t PlaceOf(Argument value, std::string_view name,

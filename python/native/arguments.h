@@ -2,12 +2,14 @@
 #define HOTROW_PYTHON_NATIVE_ARGUMENTS_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
+#include "hotrow/cache.h"
 #include "hotrow/call_options.h"
 #include "hotrow/table_spec.h"
 #include "python/native/calls.h"
@@ -22,12 +24,17 @@ using Argument = nb::handle;
 
 std::string TextOf(Argument value, std::string_view name);
 std::vector<std::string> TextsOf(Argument values, std::string_view name);
+// From a dict of texts, whose values may have NUL.
+std::map<std::string, std::string> TextsByNameOf(Argument values, std::string_view name);
 double NumberOf(Argument value, std::string_view name);
 uint32_t CountOf(Argument value, std::string_view name);
 uint64_t BytesOf(Argument value, std::string_view name);  // A number, or a text such as "1GiB".
 Seconds SecondsOf(Argument value, std::string_view name);
 void* StreamOf(Argument value);
 TableSpec SpecOf(Argument settings);  // From a dict of texts.
+
+CacheOptions CacheOptionsOf(Argument size, Argument device, Argument max_staleness,
+                            Argument outage_staleness);
 
 // Unset for None.
 template <typename Convert>

@@ -17,6 +17,15 @@ void BindTable(nb::module_& module);
 void BindCache(nb::module_& module);
 void BindTrainer(nb::module_& module);
 void BindCluster(nb::module_& module);
+void BindCheckpoints(nb::module_& module);
+void BindTransfers(nb::module_& module);
+void BindModels(nb::module_& module);
+
+// The class that an earlier of those has bound.
+template <typename T>
+nb::class_<T> BoundClass() {
+  return nb::borrow<nb::class_<T>>(nb::type<T>());
+}
 
 // Lets None through to a parameter that can take it.
 template <typename Parameter>
@@ -38,17 +47,35 @@ void Define(nb::class_<T>& type, const char* name, Result (*method)(const T&, Pa
   type.def(name, method, Annotation<Parameters>()...);
 }
 
-// The binding of a method that takes only CallOptions.
-template <typename T, auto kMethod>
-nb::object WithTimeout(const Held<T>& handle, Argument timeout) {
-  const CallOptions options = {TimeoutOf(timeout)};
-  const auto work = [&] { return ((*handle).*kMethod)(options); };
+// A callback for the library that hands each of its reports to `progress`.
+inline auto ReportTo(Progress& progress) {
+  return [&progress](const auto& now) { return progress.Report([&] { return ToPython(now); }); };
+}
+
+// Calls `work`, and converts its value if it has one.
+template <typename Work>
+nb::object ResultOf(const Work& work) {
   if constexpr (std::is_void_v<decltype(Call(work))>) {
     Call(work);
     return nb::none();
   } else {
     return ToPython(Call(work));
   }
+}
+
+// The binding of a method that takes a name and CallOptions.
+template <typename T, auto kMethod>
+nb::object WithName(const Held<T>& handle, Argument name, Argument timeout) {
+  const std::string text = TextOf(name, "the name");
+  const CallOptions options = {TimeoutOf(timeout)};
+  return ResultOf([&] { return ((*handle).*kMethod)(text, options); });
+}
+
+// The binding of a method that takes only CallOptions.
+template <typename T, auto kMethod>
+nb::object WithTimeout(const Held<T>& handle, Argument timeout) {
+  const CallOptions options = {TimeoutOf(timeout)};
+  return ResultOf([&] { return ((*handle).*kMethod)(options); });
 }
 
 }  // namespace hotrow::python

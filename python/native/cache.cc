@@ -13,11 +13,7 @@ using HeldCache = const OnDevice<Cache>&;
 OnDevice<Cache> CreateCache(const Held<Store>& store, Argument tables, Argument size,
                             Argument device, Argument max_staleness, Argument outage_staleness) {
   const std::vector<std::string> names = TextsOf(tables, "a table's name");
-  const CacheOptions options = {
-      .size_bytes = BytesOf(size, "the cache's size"),
-      .device = TextOf(device, "device"),
-      .max_staleness = SecondsOf(max_staleness, "max_staleness"),
-      .outage_staleness = Optional(SecondsOf, outage_staleness, "outage_staleness")};
+  const CacheOptions options = CacheOptionsOf(size, device, max_staleness, outage_staleness);
   return OnDevice(Call([&] { return store->CreateCache(names, options); }));
 }
 

@@ -27,19 +27,9 @@ nb::object MoveShards(HeldCluster cluster, Argument node, bool dry_run, Argument
       [&] { return drained ? cluster->Drain(*drained, options) : cluster->Rebalance(options); }));
 }
 
-template <auto kMethod>
-void WithNode(HeldCluster cluster, Argument node, Argument timeout) {
-  const std::string name = TextOf(node, "node");
-  const CallOptions options = {TimeoutOf(timeout)};
-  Call([&] { return ((*cluster).*kMethod)(name, options); });
-}
-
 nb::object Verify(HeldCluster cluster, Argument function, Argument timeout) {
   Progress progress(function);
-  const auto report = [&](const VerifyResult& now) {
-    return progress.Report([&] { return ToPython(now); });
-  };
-  const VerifyOptions options = {report, TimeoutOf(timeout)};
+  const VerifyOptions options = {ReportTo(progress), TimeoutOf(timeout)};
   return ToPython(progress.Run([&] { return cluster->Verify(options); }));
 }
 
@@ -53,8 +43,8 @@ nb::object Recover(HeldCluster cluster, bool accept_loss, bool dry_run, Argument
 void BindCluster(nb::module_& module) {
   nb::class_<Held<Cluster>> cluster(module, "Cluster");
   Define(cluster, "move_shards", MoveShards);
-  Define(cluster, "undrain", WithNode<&Cluster::Undrain>);
-  Define(cluster, "remove", WithNode<&Cluster::Remove>);
+  Define(cluster, "undrain", WithName<Cluster, &Cluster::Undrain>);
+  Define(cluster, "remove", WithName<Cluster, &Cluster::Remove>);
   Define(cluster, "verify", Verify);
   Define(cluster, "recover", Recover);
 }

@@ -15,4 +15,7 @@ NB_MODULE(_native, module) {
   python::BindCache(module);
   python::BindTrainer(module);
   python::BindCluster(module);
+  python::BindCheckpoints(module);
+  python::BindTransfers(module);
+  python::BindModels(module);
 }

@@ -3,6 +3,24 @@
 #include <string>
 
 namespace hotrow::python {
+namespace {
+
+nb::object WithSpec(nb::object record, const TableSpec& spec) {
+  for (const SpecField& field : DescribeSpec(spec)) {
+    if (!field.in_use) continue;
+    nb::object value = ToPython(field.value);
+    if (field.name == "dim" || field.name == "seed") {
+      value = nb::int_(value);
+    } else if (field.is_number) {
+      value = nb::float_(value);
+    }
+    record[field.name.c_str()] = value;
+  }
+  if (spec.optimizer == Optimizer::kNone) record["optimizer"] = nb::none();
+  return record;
+}
+
+}  // namespace
 
 // A server's or a user's text need not be UTF-8.
 nb::object ToPython(std::string_view text) {
@@ -19,19 +37,7 @@ nb::object Record(std::initializer_list<Field> fields) {
 }
 
 nb::object ToPython(const TableInfo& table) {
-  nb::object record = Record({{"name", table.name}, {"generation", table.generation}});
-  for (const SpecField& field : DescribeSpec(table.spec)) {
-    if (!field.in_use) continue;
-    nb::object value = ToPython(field.value);
-    if (field.name == "dim" || field.name == "seed") {
-      value = nb::int_(value);
-    } else if (field.is_number) {
-      value = nb::float_(value);
-    }
-    record[field.name.c_str()] = value;
-  }
-  if (table.spec.optimizer == Optimizer::kNone) record["optimizer"] = nb::none();
-  return record;
+  return WithSpec(Record({{"name", table.name}, {"generation", table.generation}}), table.spec);
 }
 
 nb::object ToPython(const TableStatus& table) {
@@ -184,6 +190,54 @@ nb::object ToPython(const Recovery& recovery) {
   return Record({{"rebuilds_map", recovery.rebuilds_map},
                  {"shards", recovery.shards},
                  {"silent_nodes", recovery.silent_nodes}});
+}
+
+nb::object ToPython(const CheckpointTable& table) {
+  return WithSpec(Record({{"name", table.name}, {"rows", table.rows}}), table.spec);
+}
+
+nb::object ToPython(const CheckpointInfo& checkpoint) {
+  return Record({{"name", checkpoint.name},
+                 {"created", Seconds(checkpoint.created.time_since_epoch())},
+                 {"tables", checkpoint.tables},
+                 {"metadata", checkpoint.metadata},
+                 {"bytes", checkpoint.bytes},
+                 {"written_bytes", checkpoint.written_bytes},
+                 {"problem", checkpoint.problem}});
+}
+
+nb::object ToPython(const CheckpointProgress& progress) {
+  return Record({{"fraction", progress.fraction}, {"rows", progress.rows}});
+}
+
+nb::object ToPython(const TransferProgress& progress) {
+  return Record(
+      {{"fraction", progress.done}, {"rows", progress.rows}, {"checking", progress.checking}});
+}
+
+nb::object ToPython(const TransferResult& result) {
+  return Record({{"table", result.table},
+                 {"format", FileFormatName(result.format)},
+                 {"rows", result.rows},
+                 {"keys", result.keys}});
+}
+
+nb::object ToPython(const ModelVersion& version) {
+  return Record({{"number", version.number},
+                 {"published", Seconds(version.published.time_since_epoch())},
+                 {"tables", version.tables},
+                 {"metadata", version.metadata}});
+}
+
+nb::object ToPython(const ModelInfo& model) {
+  return Record({{"name", model.name}, {"live", model.live}, {"versions", model.versions}});
+}
+
+nb::object ToPython(const ModelCacheStatus& status) {
+  return Record({{"current", status.current},
+                 {"live", status.live},
+                 {"next", status.next},
+                 {"problem", status.problem}});
 }
 
 }  // namespace hotrow::python

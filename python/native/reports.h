@@ -2,7 +2,9 @@
 #define HOTROW_PYTHON_NATIVE_REPORTS_H_
 
 #include <chrono>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
@@ -34,6 +36,15 @@ nb::object ToPython(const VerifyResult& result);
 nb::object ToPython(const ShardRecovery& shard);
 nb::object ToPython(const Recovery& recovery);
 
+nb::object ToPython(const CheckpointTable& table);
+nb::object ToPython(const CheckpointInfo& checkpoint);
+nb::object ToPython(const CheckpointProgress& progress);
+nb::object ToPython(const TransferProgress& progress);
+nb::object ToPython(const TransferResult& result);
+nb::object ToPython(const ModelVersion& version);
+nb::object ToPython(const ModelInfo& model);
+nb::object ToPython(const ModelCacheStatus& status);
+
 inline nb::object ToPython(Seconds time) { return nb::float_(time.count()); }
 
 template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
@@ -51,6 +62,13 @@ nb::object ToPython(const std::vector<T>& values) {
   nb::list list;
   for (const T& value : values) list.append(ToPython(value));
   return list;
+}
+
+template <typename T>
+nb::object ToPython(const std::map<std::string, T>& values) {
+  nb::dict by_name;
+  for (const auto& [name, value] : values) by_name[ToPython(name)] = ToPython(value);
+  return by_name;
 }
 
 // One entry of a Record.

@@ -10,14 +10,15 @@ namespace {
 using HeldStore = const Held<Store>&;
 
 Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Argument threads,
-                      Argument timeout, bool wait_for_server) {
+                      Argument checkpoint_dir, Argument timeout, bool wait_for_server) {
   const std::string where = TextOf(target, "target");
   const StoreOptions options = {
       .timeout = SecondsOf(timeout, "timeout"),
       .wait_for_server = wait_for_server,
       .memory_bytes = BytesOf(memory, "memory"),
       .durability = Check(ParseDurability(TextOf(durability, "durability"))),
-      .threads = CountOf(threads, "threads")};
+      .threads = CountOf(threads, "threads"),
+      .checkpoint_directory = TextOf(checkpoint_dir, "checkpoint_dir")};
   return Held(Call([&] { return Store::Open(where, options); }));
 }
 
@@ -39,12 +40,6 @@ nb::object AlterTable(HeldStore store, Argument name, Argument lr, Argument ttl,
   const TableChange change = {Optional(NumberOf, lr, "lr"), Optional(NumberOf, ttl, "ttl")};
   const CallOptions options = {TimeoutOf(timeout)};
   return ToPython(Call([&] { return store->AlterTable(table, change, options); }));
-}
-
-void DropTable(HeldStore store, Argument name, Argument timeout) {
-  const std::string table = TextOf(name, "the table's name");
-  const CallOptions options = {TimeoutOf(timeout)};
-  Call([&] { return store->DropTable(table, options); });
 }
 
 nb::object BreakLease(HeldStore store, Argument table, Argument job, Argument timeout) {
@@ -71,7 +66,7 @@ void BindStore(nb::module_& module) {
   Define(store, "table", GetTable);
   Define(store, "tables", WithTimeout<Store, &Store::ListTables>);
   Define(store, "alter_table", AlterTable);
-  Define(store, "drop_table", DropTable);
+  Define(store, "drop_table", WithName<Store, &Store::DropTable>);
   Define(store, "leases", WithTimeout<Store, &Store::ListLeases>);
   Define(store, "break_lease", BreakLease);
   Define(store, "flush", WithTimeout<Store, &Store::Flush>);

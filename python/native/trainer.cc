@@ -22,7 +22,9 @@ OnDevice<Trainer> CreateTrainer(const Held<Store>& store, Argument tables, const
       .average_gradients = nb::cast<bool>(given["average_gradients"]),
       .job = Optional(TextOf, given["job"], "job").value_or(""),
       .lease_duration = SecondsOf(given["lease_duration"], "lease_duration"),
-      .timeout = TimeoutOf(given["timeout"])};
+      .timeout = TimeoutOf(given["timeout"]),
+      .continue_unfinished = nb::cast<bool>(given["continue_unfinished"]),
+      .restore = Optional(TextOf, given["restore"], "restore").value_or("")};
   return OnDevice(Call([&] { return store->CreateTrainer(names, options); }));
 }
 

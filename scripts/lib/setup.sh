@@ -69,6 +69,9 @@ need_python() {
   python=$venv/bin/python
   # shellcheck disable=SC2034  # Used by the scripts that source this file.
   python_options=(-DHOTROW_PYTHON=ON "-DPython_EXECUTABLE=$python")
+  # Without a cache of bytecode, each process that imports torch spends ten seconds compiling it.
+  unset PYTHONDONTWRITEBYTECODE
+  export PYTHONPYCACHEPREFIX=$root/build/bytecode
   ! cmp -s "$requirements" "$venv/requirements.txt" || return 0
   need_python_headers
   say "Installing torch and the Python tools into build/venv/"

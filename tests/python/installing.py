@@ -49,7 +49,7 @@ class Environment:
     def __init__(self, folder, torch):
         self.folder = Path(folder)
         self.bin = self.folder / "venv/bin"
-        self.variables = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+        self.variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
         shutil.copytree(ROOT / "examples/python", self.folder / "examples")
         run(sys.executable, "-m", "venv", self.folder / "venv")
         self.install(torch)
@@ -109,6 +109,11 @@ def test_pip_installs_it_from_git(environment):
         run("git", *command, cwd=source)
 
     environment.run("pip", "uninstall", "-y", "hotrow")
-    environment.install(f"git+file://{source}")
+    # Laid out like the wheel's build, so that ccache has most of it.
+    (scratch := environment.folder / "scratch").mkdir()
+    environment.variables |= dict.fromkeys(("TMPDIR", "CCACHE_BASEDIR"), str(scratch))
+    environment.variables["CCACHE_NOHASHDIR"] = "1"
+    settings = ["build-dir=build-wheel", "cmake.define.HOTROW_WERROR=ON"]
+    environment.install(*(f"--config-settings={each}" for each in settings), f"git+file://{source}")
     assert environment.run("hotrow", "--version").startswith("hotrow")
     environment.check_the_click_example()

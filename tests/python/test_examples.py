@@ -103,3 +103,29 @@ def test_parquet_loads_as_it_is_with_text_keys_and_not_at_all_if_bad(example, tm
         table = store.table("t")
         assert table.count() == 3
         assert table.lookup([*hotrow.hash_keys(["b"]), -1]).tolist() == [[3, 4], [5, 6]]
+
+
+def test_a_sharded_checkpoint_loads_with_its_state_and_not_at_all_if_cut(tmp_path):
+    command = [sys.executable, EXAMPLES / "load_torch_checkpoint.py"]
+    assert "table items has 50000 rows of dim 16" in run(*command)
+
+    saved = tmp_path / "saved"
+    torchrun(ROOT / "tests/python/save_sharded.py", saved)
+    command += [saved, "--store", tmp_path / "store", "--lr", "0.5", "--replace"]
+    run(*command)
+    last_shard = max(saved.glob("*.distcp"))
+    last_shard.write_bytes(last_shard.read_bytes()[:-2000])
+    failed = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert failed.returncode == 1
+    assert re.search(
+        r"error: loading .*saved: rows \d+ to 1000 of .* cannot be read", failed.stderr
+    )
+
+    with hotrow.open(tmp_path / "store") as store:
+        for shift, table in enumerate(map(store.table, ("items", "old_items"))):
+            rows, sums = table.lookup(range(1001), state=True)
+            assert rows.ravel().tolist() == list(range(shift, 6006 + shift))
+            assert sums.ravel().tolist() == list(range(shift, 1001 + shift))
+            assert table.count() == 1001
+        store.table("items").push([9], [[4] * 6])
+        assert store.table("items").lookup(9)[0] == pytest.approx(54 - 0.5 * 4 / (9 + 16) ** 0.5)

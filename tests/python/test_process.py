@@ -105,7 +105,8 @@ def test_a_forked_child_uses_a_servers_table_and_is_told_about_the_rest(server, 
                 except hotrow.FailedPreconditionError as error:
                     print("fork" in str(error))
             sys.exit(7)
-        print(os.waitstatus_to_exitcode(os.wait()[1]), remote.lookup(1), local.count(), trainer.step())
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+        print(status, remote.lookup(1), local.count(), trainer.step())
         """,
         server.target,
         tmp_path / "local",

@@ -15,6 +15,7 @@ except ModuleNotFoundError as error:
 from hotrow.torch._collection import EmbeddingBagCollection, KeyedRows
 from hotrow.torch._jagged import KeyedJagged
 from hotrow.torch._loader import Prefetcher
+from hotrow.torch._model import checkpoint, restore
 from hotrow.torch._module import TableModule
 from hotrow.torch._optimizer import Optimizer
 from hotrow.torch._options import Options
@@ -30,4 +31,6 @@ __all__ = [
     "Options",
     "Prefetcher",
     "TableModule",
+    "checkpoint",
+    "restore",
 ]

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from hotrow._errors import InvalidArgumentError
 from hotrow._table import Table
+from hotrow.torch import _checkpoints
 from hotrow.torch._features import Features
 from hotrow.torch._options import Options
 from hotrow.torch._rows import Rows
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def check_mode(mode: object, choices: tuple[str, ...]) -> None:
@@ -30,6 +34,9 @@ class TableModule(torch.nn.Module):
 
     Results are on the GPU that the module was made for or moved to, and else on that of the keys.
     In `eval()` mode and under `no_grad()` the rows get no gradient, and none is created or changed.
+
+    Its `state_dict` holds `checkpoint_name`, and no rows. Loading one writes nothing by itself: the
+    checkpoint is restored before the module next trains.
     """
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
@@ -80,6 +87,36 @@ class TableModule(torch.nn.Module):
     def close(self) -> None:
         """Flushes, ends the job and frees the cache. The module can still serve, or train anew."""
         self._rows.close()
+
+    def checkpoint(self, name: str, **options: Unpack[_checkpoints.SaveOptions]) -> dict[str, Any]:
+        """As `hotrow.torch.checkpoint`, for this module alone."""
+        return _checkpoints.save([self._rows], name, options)
+
+    def restore(
+        self, name: str | None = None, **options: Unpack[_checkpoints.RestoreOptions]
+    ) -> dict[str, Any]:
+        """As `hotrow.torch.restore`, for this module alone."""
+        return _checkpoints.restore([self._rows], name, options)
+
+    @property
+    def checkpoint_name(self) -> str | None:
+        """The checkpoint that has the rows of the last step, or that is yet to be restored.
+
+        Setting it is like loading a state that names it. None keeps the rows as they are.
+        """
+        return self._rows.marks.name_of(self._rows.trained)
+
+    @checkpoint_name.setter
+    def checkpoint_name(self, name: str | None) -> None:
+        self._rows.marks.want(self._rows.trained, name)
+
+    def get_extra_state(self) -> torch.Tensor:
+        """The checkpoint's name as a tensor, which any tool for state dicts can store."""
+        return _checkpoints.name_to_tensor(self.checkpoint_name)
+
+    def set_extra_state(self, state: object) -> None:
+        """Takes what `get_extra_state` gave."""
+        self.checkpoint_name = _checkpoints.name_from_tensor(state)
 
     def stats(self) -> dict[str, Any]:
         """Those of its `Trainer`, or outside a job of its `Cache`. Empty before either is used."""

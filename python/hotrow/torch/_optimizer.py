@@ -8,14 +8,8 @@ from typing import Any
 
 import torch
 
-from hotrow._errors import InvalidArgumentError
-from hotrow.torch._module import TableModule
-from hotrow.torch._rows import Rows
-from hotrow.torch._training import Training
-
-
-def _jobs_of(rows: list[Rows]) -> list[Training]:
-    return list(dict.fromkeys(each.training for each in rows if each.training is not None))
+from hotrow.torch._model import trained_rows_in
+from hotrow.torch._rows import Rows, jobs_of
 
 
 class _Gauge(torch.Tensor):
@@ -33,12 +27,12 @@ class _Gauge(torch.Tensor):
     reading: tuple[object, torch.Tensor] | None = None
 
     def _moment(self) -> object:
-        return [(id(job), job.forwards, job.backwards) for job in _jobs_of(self.rows)]
+        return [(id(job), job.forwards, job.backwards) for job in jobs_of(self.rows)]
 
     @property
     def grad(self) -> torch.Tensor | None:
         if self.reading is None or self.reading[0] != self._moment():
-            jobs = _jobs_of(self.rows)
+            jobs = jobs_of(self.rows)
             overflowed = any([job.overflowed() for job in jobs])  # noqa: C419 (each is collective)
             for job in jobs if overflowed else []:
                 job.step(None, None, skip=True)  # The scaler will not call step.
@@ -74,20 +68,12 @@ class Optimizer(torch.optim.Optimizer):
     def __init__(
         self, modules: torch.nn.Module | Iterable[torch.nn.Module], lr: float | None = None
     ) -> None:
-        roots = [modules] if isinstance(modules, torch.nn.Module) else list(modules)
-        if not all(isinstance(root, torch.nn.Module) for root in roots):
-            raise InvalidArgumentError("this optimizer takes a model or modules, not parameters")
-        found = (each for root in roots for each in root.modules() if isinstance(each, TableModule))
-        self._rows = [module._rows for module in dict.fromkeys(found)]
+        self._rows = trained_rows_in(modules)
         rates = {
             name: rows.tables[name].info["lr"] if lr is None else lr
             for rows in self._rows
             for name in sorted(rows.trained)
         }
-        if not rates:
-            raise InvalidArgumentError(
-                "there is no hotrow module here whose table has an optimizer and is not frozen"
-            )
         self._gauge = torch.zeros(1, device="cpu").as_subclass(_Gauge)
         self._gauge.rows = self._rows
         groups: list[dict[str, Any]] = [
@@ -109,7 +95,7 @@ class Optimizer(torch.optim.Optimizer):
             self.zero_grad()
             return loss
         rates = {name: group["lr"] for group in self.param_groups for name in group["tables"]}
-        for job in _jobs_of(self._rows):
+        for job in jobs_of(self._rows):
             own = {name: rates[name] for name in job.trainer._dims if name in rates}
             job.step(own, None if factor is None else 1 / factor, skip=False)
         return loss
@@ -117,5 +103,5 @@ class Optimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the gradients since the last step."""
         self._gauge.grad = None
-        for job in _jobs_of(self._rows):
+        for job in jobs_of(self._rows):
             job.discard()

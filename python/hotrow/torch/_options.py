@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
         average_gradients: Likewise.
         job: Likewise.
         lease_duration: Likewise.
+        continue_unfinished: Likewise.
         timeout: Seconds for each lookup and step, and for meeting the other ranks.
     """
 
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     average_gradients: bool
     job: str | None
     lease_duration: float
+    continue_unfinished: bool
     timeout: float | None
 
 
@@ -50,6 +52,7 @@ FOR_TRAINER = (
     "average_gradients",
     "job",
     "lease_duration",
+    "continue_unfinished",
     "timeout",
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -17,8 +18,10 @@ from hotrow._cache import Cache
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._store import Store
 from hotrow._table import Table
+from hotrow._trainer import Trainer
 from hotrow.torch._ahead import Lookahead
 from hotrow.torch._features import Features
+from hotrow.torch._marks import marks_of
 from hotrow.torch._options import FOR_CACHE, FOR_TRAINER, Options, check_names
 from hotrow.torch._training import Training
 
@@ -37,6 +40,8 @@ class Rows:
     Attributes:
         tables: By name.
         trained: The names of those that learn.
+        store: That they are in.
+        marks: How the store's tables stand to its checkpoints.
     """
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
@@ -51,7 +56,9 @@ class Rows:
                     f"a module's tables must be in one store, "
                     f"not in {tables[0].store.target} and {table.store.target}"
                 )
-        self._store = tables[0].store
+        self.store = tables[0].store
+        self.marks = marks_of(self.store)
+        self._warned = False
         self._options: dict[str, Any] = dict(options)
         self._bytes = _native.bytes_of(options.get("cache_size", "256MiB"), "cache_size")
         self.device = str(options.get("device", "auto"))
@@ -89,6 +96,8 @@ class Rows:
     ) -> dict[int, torch.Tensor]:
         """The rows of each feature that has a table, by its index, on the device `result`."""
         training = self._job(train, result)
+        if self.marks.wanted:
+            self._heed_loaded_state()
         plain = features.for_library()
         rows = {} if training is None else self._from_trainer(training, plain, train, result)
         rest = [i for i, table in enumerate(plain.tables) if table is not None and i not in rows]
@@ -108,6 +117,27 @@ class Rows:
             self.training.close()
         self._training = self._cache = None
         self._ahead = Lookahead()
+
+    def new_trainer(self, tables: list[str], size: int | str, device: str) -> Trainer:
+        """A trainer with the module's options and ranks. It is collective."""
+        options: dict[str, Any] = {"threads": torch.get_num_threads()}
+        if dist.is_available() and dist.is_initialized() and "world_size" not in self._options:
+            options |= {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
+        options |= {name: self._options[name] for name in FOR_TRAINER if name in self._options}
+        own = [self.tables.get(name, name) for name in tables]
+        return self.store.trainer(own, size, device=device, **options)
+
+    def _heed_loaded_state(self) -> None:
+        if self.training is not None:
+            self.training.restore_wanted()
+        elif not self._warned and (wanted := self.marks.wanted_of(self.trained)):
+            self._warned = True
+            warnings.warn(
+                f'the loaded state names checkpoint "{min(wanted)}", but a module that only reads '
+                "leaves the store's rows as they are: call its restore() to replace them, or make "
+                "it with freeze=True to serve them",
+                stacklevel=1,
+            )
 
     def _from_trainer(
         self, training: Training, features: Features, train: bool, result: torch.device
@@ -171,7 +201,7 @@ class Rows:
         return self.training
 
     def _shared_job(self) -> Training | None:
-        known = _trainings.get(self._store) or weakref.WeakValueDictionary()
+        known = _trainings.get(self.store) or weakref.WeakValueDictionary()
         jobs = {name: job for name in self.trained if (job := known.get(name)) and not job.closed}
         if not jobs:
             return None
@@ -184,17 +214,11 @@ class Rows:
         )
 
     def _new_job(self, result: torch.device) -> Training:
-        options: dict[str, Any] = {"threads": torch.get_num_threads()}
-        if dist.is_available() and dist.is_initialized() and "world_size" not in self._options:
-            options |= {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
-        options |= {name: self._options[name] for name in FOR_TRAINER if name in self._options}
-        tables = [self.tables[name] for name in sorted(self.trained)]
+        size = self._share_of_budget(len(self.trained))
         with _as_current(result):
-            trainer = self._store.trainer(
-                tables, self._share_of_budget(len(tables)), device=self.device, **options
-            )
-        training = Training(trainer)
-        known = _trainings.setdefault(self._store, weakref.WeakValueDictionary())
+            trainer = self.new_trainer(sorted(self.trained), size, self.device)
+        training = Training(trainer, self.marks)
+        known = _trainings.setdefault(self.store, weakref.WeakValueDictionary())
         known.update(dict.fromkeys(self.trained, training))
         return training
 
@@ -206,10 +230,15 @@ class Rows:
                 tables = [table for name, table in self.tables.items() if name not in elsewhere]
                 options = {name: self._options[name] for name in FOR_CACHE if name in self._options}
                 with _as_current(result):
-                    self._cache = self._store.cache(
+                    self._cache = self.store.cache(
                         tables, self._share_of_budget(len(tables)), device=self.device, **options
                     )
             return self._cache
+
+
+def jobs_of(rows: Sequence[Rows]) -> list[Training]:
+    """The jobs that they are part of, each once."""
+    return list(dict.fromkeys(each.training for each in rows if each.training is not None))
 
 
 def _as_current(device: torch.device) -> contextlib.AbstractContextManager[object]:

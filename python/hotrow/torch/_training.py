@@ -19,6 +19,7 @@ from hotrow._arrays import Place
 from hotrow._errors import FailedPreconditionError
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
+from hotrow.torch._marks import Marks
 
 _PASSES_THAT_LOOK_FORGOTTEN = 1024
 
@@ -80,8 +81,9 @@ class Training:
         backwards: How many there have been.
     """
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, marks: Marks) -> None:
         self.trainer = trainer
+        self._marks = marks
         self.closed = False
         self.forwards = 0
         self.backwards = 0
@@ -129,6 +131,7 @@ class Training:
         """Applies the gradients, or if it skips or fails, discards them. It is collective."""
         passes = [self._pending[number] for number in sorted(self._pending)]
         self._pending = {}
+        applied = not skip  # As far as is known, should it fail.
         try:
             if self._step_failed:
                 self.trainer.step(skip=True)  # It may have been left with gradients.
@@ -142,6 +145,8 @@ class Training:
             self._step_failed = False
             return applied
         finally:
+            if applied:
+                self._marks.note_change(self.trainer._dims)
             for forward in passes:
                 forward.batch = None
                 forward.gradients = {}
@@ -153,6 +158,13 @@ class Training:
         if self._step_failed:
             self.step(None, None, skip=True)
         self.trainer.release()
+
+    def restore_wanted(self) -> None:
+        """Restores what `load_state_dict` asked for, if anything. It is collective."""
+        for name, tables in self._marks.wanted_of(self.trainer._dims).items():
+            self.discard()
+            self.trainer.restore(name, tables=tables)
+            self._marks.note_equal(tables, name)
 
     def close(self) -> None:
         """Flushes and ends the job. It is collective."""

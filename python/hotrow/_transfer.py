@@ -1,0 +1,167 @@
+"""Bringing whole tables in and out."""
+
+from __future__ import annotations
+
+import os
+from types import TracebackType
+from typing import Any, Literal
+
+from hotrow import _native
+from hotrow._arrays import ArrayLike
+from hotrow._errors import InvalidArgumentError
+from hotrow._paths import path_text
+from hotrow._progress import Progress, reporter
+from hotrow._settings import spec_texts, table_name
+from hotrow._table import Table, assigned
+
+
+class TableLoader:
+    """Fills a table that nobody sees until `commit`. `Store.load_table` makes one.
+
+    As a context manager it commits at the end of its block, and after an exception discards the
+    rows. So does the death of the process, and a table of that name then stays as it was.
+
+    Attributes:
+        name: That the table will have.
+        dim: The values of a row.
+        state_dim: The floats of a row's optimizer state.
+    """
+
+    def __init__(self, native: _native.TableLoader) -> None:
+        self._native = native
+        self._ended = False
+        self.name: str = native.info["name"]
+        self.dim: int = native.info["dim"]
+        self.state_dim = native.state_dim
+
+    def __enter__(self) -> TableLoader:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        try:
+            if kind is None and not self._ended:
+                self.commit()
+        finally:
+            self.abort()
+
+    def add(self, keys: ArrayLike, rows: ArrayLike, *, state: ArrayLike | None = None) -> None:
+        """As `Table.assign`."""
+        self._native.add(*assigned(self, keys, rows, state))
+
+    def commit(self) -> dict[str, Any]:
+        """Gives the table its name, in one step, and returns its generation and spec."""
+        info = self._native.commit()
+        self._ended = True
+        return info
+
+    def abort(self) -> None:
+        """Discards the rows. It does nothing after a commit."""
+        self._ended = True
+        self._native.abort()
+
+
+class StoreTransfers:
+    """A `Store`'s calls for imports and exports."""
+
+    _native: _native.Store
+
+    def import_table(
+        self,
+        table: str | Table,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["hugectr", "dynamicemb", "sok", "npy", "safetensors", "word2vec", "csv"]
+        | None = None,
+        merge: bool = False,
+        replace: bool = False,
+        force: bool = False,
+        source: str | None = None,
+        keys: str | os.PathLike[str] | None = None,
+        text_keys: bool = False,
+        skip_lines: int | None = None,
+        progress: Progress | bool | None = None,
+        timeout: float | None = None,
+        **settings: object,
+    ) -> dict[str, Any]:
+        """Reads a table's rows from a file on this machine. A bad file changes nothing.
+
+        Args:
+            table: It is created if absent. One that has rows needs `merge` or `replace`.
+            path: A file, or the directory of a dump.
+            format: None: it is detected.
+            merge: Whether to assign the file's rows, and keep the others and all optimizer state.
+            replace: Whether to leave only the file's rows, in one step.
+            force: As for `restore`.
+            source: The tensor of a safetensors file, or the table of a dump, if it has several.
+            keys: For npy and safetensors, a file with a key for each row.
+            text_keys: Whether the keys of a csv file, or of a key file of lines, are text keys.
+            skip_lines: How many lines of a csv file come before the rows. None: it is worked out.
+            progress: As for `checkpoint`. A merge first reads the whole file, with `checking` set.
+            timeout: Seconds for each request.
+            **settings: As for `create_table`. Without an `optimizer` a new table cannot be trained.
+
+        Returns:
+            The `table`'s spec, the `format`, the file's `rows`, and where the `keys` were.
+        """
+        if merge and replace:
+            raise InvalidArgumentError("give merge or replace, but not both")
+        options = {
+            "format": format,
+            "mode": "merge" if merge else "replace" if replace else "create",
+            "force": bool(force),
+            "settings": spec_texts(settings),
+            "source": source,
+            "keys": "" if keys is None else path_text(keys, "keys"),
+            "text_keys": bool(text_keys),
+            "skip_lines": skip_lines,
+            "timeout": timeout,
+        }
+        with reporter(progress, "importing") as report:
+            return self._native.import_table(
+                table_name(table), path_text(path, "path"), {**options, "progress": report}
+            )
+
+    def export_table(
+        self,
+        table: str | Table,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["hugectr", "npy", "safetensors", "csv"] | None = None,
+        progress: Progress | bool | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Writes the keys and the rows, as fp32, to what replaces `path` whole or not at all.
+
+        Without a `format` the path's extension decides. The rest is as for `import_table`.
+        """
+        with reporter(progress, "exporting") as report:
+            options = {"format": format, "progress": report, "timeout": timeout}
+            return self._native.export_table(table_name(table), path_text(path, "path"), options)
+
+    def load_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        replace: bool = False,
+        force: bool = False,
+        timeout: float | None = None,
+        **settings: object,
+    ) -> TableLoader:
+        """Starts an all-or-nothing import of rows that come from your own code.
+
+        Args:
+            name: One that is taken needs `replace`.
+            dim: The values of a row.
+            replace: See `name`.
+            force: As for `restore`.
+            timeout: Seconds for each call of the loader.
+            **settings: As for `create_table`.
+        """
+        spec = spec_texts({"dim": dim, **settings})
+        return TableLoader(self._native.load_table(name, spec, bool(replace), bool(force), timeout))

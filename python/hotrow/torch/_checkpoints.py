@@ -1,0 +1,109 @@
+"""One checkpoint for the tables of several modules, and its name in a state dict."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict
+
+import torch
+
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
+from hotrow._progress import Progress
+from hotrow._settings import Metadata
+from hotrow._trainer import Trainer
+from hotrow.torch._rows import Rows, jobs_of
+
+# The longest name. torch.distributed.checkpoint loads into tensors of a fixed shape.
+_NAME_BYTES = 128
+
+
+class SaveOptions(TypedDict, total=False):
+    """Those of `Store.checkpoint`."""
+
+    metadata: Metadata | None
+    keep: int
+    keep_prefix: str
+    progress: Progress | bool | None
+    timeout: float | None
+
+
+class RestoreOptions(TypedDict, total=False):
+    """Those of `Store.restore`."""
+
+    force: bool
+    progress: Progress | bool | None
+    timeout: float | None
+
+
+def name_to_tensor(name: str | None) -> torch.Tensor:
+    """The name's bytes, and then zeros."""
+    padded = (name or "").encode().ljust(_NAME_BYTES, b"\0")
+    return torch.tensor(list(padded), dtype=torch.uint8, device="cpu")
+
+
+def name_from_tensor(state: object) -> str | None:
+    """The reverse, also after a conversion of the whole state dict to floats."""
+    if not isinstance(state, torch.Tensor) or state.shape != (_NAME_BYTES,):
+        raise InvalidArgumentError(f"this is not the state of a hotrow module: {state!r:.60}")
+    return bytes(state.to(torch.uint8).tolist()).rstrip(b"\0").decode(errors="replace") or None
+
+
+def save(modules: Sequence[Rows], name: str, options: SaveOptions) -> dict[str, Any]:
+    """Saves the trained tables as of their last steps."""
+    tables = _trained_tables(modules)
+    for wanted, some in modules[0].marks.wanted_of(tables).items():
+        _restore(modules, wanted, some, {})
+    # No rank can step until the checkpoint is complete, so the other jobs need only flush.
+    for job in jobs_of(modules)[1:]:
+        job.trainer.flush()
+    with _some_trainer(modules, tables) as trainer:
+        info = trainer.checkpoint(name, tables=tables, **options)
+    modules[0].marks.note_equal(tables, name)
+    return info
+
+
+def restore(modules: Sequence[Rows], name: str | None, options: RestoreOptions) -> dict[str, Any]:
+    """Restores the trained tables, all at once."""
+    tables = _trained_tables(modules)
+    name = modules[0].marks.name_of(tables) if name is None else name
+    if name is None:
+        raise FailedPreconditionError(
+            "give a checkpoint's name: the modules' state names none, or not all the same"
+        )
+    return _restore(modules, name, tables, options)
+
+
+def _restore(
+    modules: Sequence[Rows], name: str, tables: list[str], options: RestoreOptions
+) -> dict[str, Any]:
+    jobs = jobs_of(modules)
+    for job in jobs:
+        job.discard()
+    for job in jobs[1:]:
+        job.release()
+    with _some_trainer(modules, tables) as trainer:
+        info = trainer.restore(name, tables=tables, **options)
+    modules[0].marks.note_equal(tables, name)
+    return info
+
+
+def _trained_tables(modules: Sequence[Rows]) -> list[str]:
+    if any(rows.store is not modules[0].store for rows in modules):
+        raise InvalidArgumentError("the modules' tables must all come from one hotrow.open()")
+    tables = sorted({name for rows in modules for name in rows.trained})
+    if not tables:
+        raise InvalidArgumentError(
+            "this module trains no table: use the store's checkpoint() and restore()"
+        )
+    return tables
+
+
+@contextlib.contextmanager
+def _some_trainer(modules: Sequence[Rows], tables: list[str]) -> Iterator[Trainer]:
+    """The first job's, or outside a job one through which the ranks meet for this call."""
+    if jobs := jobs_of(modules):
+        yield jobs[0].trainer
+    else:
+        with modules[0].new_trainer(tables, "1MiB", "cpu") as trainer:
+            yield trainer

@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+
+import hotrow
+import hotrow.torch
+from processes import torchrun
+from resuming import Model, train
+
+KEYS = torch.tensor([[1]])
+
+
+def add_one(bag):
+    (-bag(KEYS).sum()).backward()
+    bag.step()
+
+
+def test_a_loaded_state_resumes_with_the_bits_of_an_unbroken_run(store, tmp_path):
+    unbroken = train(store, "", tmp_path / "state.pt")[0].everything()
+    assert (tmp_path / "state.pt").stat().st_size < 20_000
+    resumed, first = train(store, "", tmp_path / "state.pt")
+    assert first == 5
+    assert resumed.everything() == unbroken
+
+
+def test_two_ranks_resume_after_one_has_died(server, tmp_path):
+    command = [Path(__file__).with_name("resuming.py"), server.target, tmp_path]
+    with pytest.raises(AssertionError, match=r"exitcode +: 9"):
+        torchrun(*command, "crash")
+    with pytest.raises(hotrow.FailedPreconditionError, match="did not end cleanly"):
+        Model(hotrow.open(server.target), "broken.")(0)
+    assert torchrun(*command).count("from step 5: True\n") == 2
+
+
+def test_the_state_names_a_checkpoint_only_while_the_rows_are_its_own(store, counters):
+    bag, twin = hotrow.torch.EmbeddingBag(counters), hotrow.torch.Embedding(counters)
+    bag.checkpoint("untrained")
+    assert (bag.checkpoint_name, store.leases()) == ("untrained", [])
+    add_one(bag)
+    assert bag.checkpoint_name is None
+    nameless = bag.state_dict()
+    assert bag.checkpoint("x" * 128, metadata={"step": 1})["metadata"] == {"step": "1"}
+    bag.step(skip=True)
+    named = bag.state_dict()
+    assert bytes(named["_extra_state"].tolist()) == b"x" * 128
+    add_one(twin)
+    assert bag.checkpoint_name is None
+
+    bag.load_state_dict(nameless)
+    assert bag(KEYS)[0, 0] == 2
+    bag.load_state_dict({name: tensor.half() for name, tensor in named.items()})
+    add_one(twin)
+    assert bag(KEYS)[0, 0] == 2  # Restored once, for both.
+    bag.restore("untrained")
+    assert (bag(KEYS)[0, 0], twin.checkpoint_name) == (0, "untrained")
+
+
+def test_a_module_that_only_reads_never_replaces_the_rows_unasked(store, counters):
+    bag = hotrow.torch.EmbeddingBag(counters).eval()
+    bag.checkpoint("zeros")
+    state = bag.state_dict()
+    counters.assign([1], [[5, 5]])
+    frozen = hotrow.torch.EmbeddingBag(counters, freeze=True)
+    frozen.load_state_dict(state)
+    assert frozen(KEYS)[0, 0] == 5
+    bag.load_state_dict(state)
+    with pytest.warns(UserWarning, match='checkpoint "zeros"'):
+        assert bag(KEYS)[0, 0] == 5
+    bag.restore()
+    assert (bag(KEYS)[0, 0], counters.count()) == (0, 0)
+    with pytest.raises(ValueError, match="trains no table"):
+        frozen.restore("zeros")
+
+
+def test_training_waits_for_a_restore_that_failed_unless_it_is_called_off(store, counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    with pytest.raises(hotrow.FailedPreconditionError, match="give a checkpoint's name"):
+        bag.restore()
+    with pytest.raises(ValueError, match="not the state"):
+        bag.load_state_dict({"_extra_state": torch.ones(3)})
+    bag.checkpoint_name = "lost"
+    for call in (lambda: bag(KEYS), lambda: bag(KEYS), lambda: bag.checkpoint("next")):
+        with pytest.raises(hotrow.NotFoundError, match="lost"):
+            call()
+    bag.checkpoint_name = None
+    add_one(bag)
+    assert bag(KEYS)[0, 0] == 1
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_the_name_travels_in_a_distributed_checkpoint(store, tmp_path):
+    model = Model(store, "")
+    model(0).backward()
+    hotrow.torch.Optimizer(model).step()
+    hotrow.torch.checkpoint(model, "one")
+    saved = model.everything()
+    dcp.save(model.state_dict(), checkpoint_id=tmp_path / "dense")
+    model(1).backward()
+    hotrow.torch.Optimizer(model).step()
+    model(2).backward()
+
+    state = model.state_dict()
+    dcp.load(state, checkpoint_id=tmp_path / "dense")
+    model.load_state_dict(state)
+    assert len(hotrow.torch.restore(model)["tables"]) == 2
+    hotrow.torch.Optimizer(model).step()
+    model.users.flush()
+    model.items.flush()
+    assert model.everything() == saved
