@@ -124,10 +124,15 @@ absl::Status CheckpointDirectory::CheckNameIsFree(std::string_view name) const {
 
 absl::Status CheckpointDirectory::Begin(const CheckpointChange& change) {
   HOTROW_RETURN_IF_ERROR(CheckNameIsFree(change.name));
-  HOTROW_RETURN_IF_ERROR(root_.Child(Numbered(kDraftPrefix, change.draft)).Create());
+  const std::string draft = Numbered(kDraftPrefix, change.draft);
+  HOTROW_RETURN_IF_ERROR(root_.Child(draft).Create());
   const MutexLock lock(id_mutex_);
   HOTROW_ASSIGN_OR_RETURN(const uint64_t id, ReadId());
-  return id != 0 ? absl::OkStatus() : root_.WriteNumber(kIdFile, RandomTicket());
+  if (id != 0) return absl::OkStatus();
+  // A temporary file in the root could be another store's, or even that of this one's catalog.
+  HOTROW_RETURN_IF_ERROR(root_.Child(draft).WriteNumber(kIdFile, RandomTicket()));
+  HOTROW_RETURN_IF_ERROR(root_.Rename(fmt::format("{}/{}", draft, kIdFile), kIdFile));
+  return root_.Sync();
 }
 
 absl::Status CheckpointDirectory::WritePage(uint64_t draft, uint32_t page,

@@ -71,7 +71,11 @@ absl::StatusOr<LoadedRows> CheckpointService::LoadPiece(const LoadStep& step, De
   std::vector<float> rows(restores ? batch * step.row_floats : 0);
   LoadedRows loaded = {.last_hash = step.piece.last_hash};
   PieceReader reader(folder, step.piece, step.row_floats);
-  HOTROW_RETURN_IF_ERROR(reader.Next());
+  if (absl::Status opened = reader.Next(); !opened.ok()) {
+    // Files that are missing are no damage if the checkpoint has just been deleted.
+    HOTROW_RETURN_IF_ERROR(directory_.FindCheckpoint(step.checkpoint).status());
+    return opened;
+  }
   while (!reader.done()) {
     for (keys.clear(); !reader.done() && keys.size() < batch;) {
       if (restores) {
