@@ -5,6 +5,7 @@
 
 #include "common/status.h"
 #include "common/training_backend.h"
+#include "hotrow/interrupt.h"
 #include "hotrow/write_outcome.h"
 
 namespace hotrow::internal {
@@ -45,6 +46,7 @@ Staging::~Staging() {
     stopping_ = true;
     stopped_.NotifyOne();
   }
+  const InterruptScope uninterrupted(nullptr);
   if (may_exist_) Change(AbortStage{id_}, kPatience).IgnoreError();
   if (thread_.joinable()) thread_.join();
 }

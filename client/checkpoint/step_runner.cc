@@ -18,7 +18,8 @@ class StepBoard {
   StepBoard(size_t jobs, size_t workers) : jobs_(jobs), workers_(workers) {}
 
   void Work(absl::FunctionRef<absl::StatusOr<StepDone>(size_t)> step) {
-    const InterruptScope scope([this] { return interrupted_.load(); });
+    // Or a step at a stalled server would hold up the caller for its whole time-out.
+    const InterruptScope scope([this] { return stopped_.load(); });
     const MutexLock lock(mutex_);
     for (std::optional<size_t> job; status_.ok() && (job || next_job_ < jobs_);) {
       if (!job) job = next_job_++;
@@ -47,13 +48,12 @@ class StepBoard {
         over = workers_ == 0;
         progress = {over ? 1 : progress_.fraction, progress_.rows};
       }
-      // Only the caller's InterruptScope ends this deadline, and the workers cannot ask that one.
-      if (Deadline::After(Deadline::Clock::duration::max()).expired()) {
-        interrupted_ = true;
-        return absl::DeadlineExceededError("the call was interrupted");
-      }
       absl::Status status = report ? report(progress) : absl::OkStatus();
       if (!status.ok()) return status;
+      // Only the caller's InterruptScope ends this deadline, and the workers cannot ask that one.
+      if (Deadline::After(Deadline::Clock::duration::max()).expired()) {
+        return absl::DeadlineExceededError("the call was interrupted");
+      }
     }
     return absl::OkStatus();
   }
@@ -61,11 +61,12 @@ class StepBoard {
   void Stop() {
     const MutexLock lock(mutex_);
     status_.Update(absl::CancelledError());
+    stopped_ = true;
   }
 
  private:
   const size_t jobs_;
-  std::atomic<bool> interrupted_ = false;
+  std::atomic<bool> stopped_ = false;
   Mutex mutex_;
   CondVar changed_;
   size_t workers_ ABSL_GUARDED_BY(mutex_);

@@ -15,7 +15,7 @@ struct StepDone {
 };
 
 // Takes the steps of each job in turn, and of `width` jobs at once, on threads of its own. The
-// caller's thread reports their progress. After an error it only waits for the steps under way.
+// caller's thread reports their progress. An error or an interrupt ends the steps under way.
 absl::Status RunSteps(size_t jobs, size_t width,
                       absl::FunctionRef<absl::StatusOr<StepDone>(size_t job)> step,
                       const OnCheckpointProgress& report);
