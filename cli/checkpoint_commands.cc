@@ -57,6 +57,10 @@ absl::Status CreateCheckpoint(const Arguments& arguments) {
     return AsUsageError(Invalid("--keep must be at least 1: leave it out to keep all"));
   if (!keep && arguments.Has("--keep-prefix"))
     return AsUsageError(Invalid("--keep-prefix needs --keep"));
+  if (!arguments.One("NAME").starts_with(options.keep_prefix)) {
+    return AsUsageError(Invalid("the name {} does not begin with the --keep-prefix {}",
+                                Quote(arguments.One("NAME")), Quote(options.keep_prefix)));
+  }
   options.keep = std::min<uint64_t>(keep.value_or(0), UINT32_MAX);
   return RunOnCheckpoint(arguments, Deed::kCreated,
                          [&](const Store& store, const CheckpointArguments& common) {
@@ -116,7 +120,7 @@ Command CheckpointCommand() {
   const Parameter metadata = {Kind::kOptions, "--meta", "KEY=VALUE",
                               "To be stored with it; may be repeated"};
   const Parameter keep = {Kind::kOption, "--keep", "N",
-                          "Then delete all but the newest N checkpoints of the same tables"};
+                          "Then keep only the newest N of these tables, or of the whole store"};
   const Parameter keep_prefix = {Kind::kOption, "--keep-prefix", "PREFIX",
                                  "Have --keep count only those whose names begin so"};
   const Parameter prefix = {Kind::kOption, "--as", "PREFIX", "Put this before the tables' names"};

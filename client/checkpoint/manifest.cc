@@ -134,6 +134,7 @@ std::vector<std::string> EncodeManifest(uint64_t draft, Manifest& manifest) {
       AppendArray<PieceFile>(piece.files, body);
     }
   }
+  body += BytesOf(uint32_t{manifest.is_of_whole_store});
   constexpr size_t kRoom = kManifestPageBytes - sizeof(ManifestPageHeader);
   ManifestPageHeader header = {.pages = (body.size() + kRoom - 1) / kRoom, .draft = draft};
   std::vector<std::string> pages;
@@ -178,6 +179,9 @@ absl::StatusOr<Manifest> DecodeManifest(
     if (ReadPieces(in, table, manifest.pieces.emplace_back())) continue;
     return damaged(fmt::format("its files of table {} are not valid", Quote(table.name)));
   }
+  uint32_t is_of_whole_store = 0;
+  if (!in.Read(is_of_whole_store)) return damaged("it is cut short");
+  manifest.is_of_whole_store = is_of_whole_store != 0;
   if (!in.done()) return damaged("it goes on after its end");
   manifest.info.bytes += body.size();
   manifest.info.written_bytes += body.size();

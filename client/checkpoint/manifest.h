@@ -17,6 +17,7 @@ struct Manifest {
   CheckpointInfo info;
   // For each of its tables. They are in order, and cover every hash.
   std::vector<std::vector<CheckpointPiece>> pieces;
+  bool is_of_whole_store = false;  // Rather than of tables that were named.
 };
 
 // The manifest's pages. The bytes that they take are added to those of `manifest.info`.

@@ -9,6 +9,7 @@
 #include "common/logging.h"
 #include "common/status.h"
 #include "common/training_backend.h"
+#include "hotrow/interrupt.h"
 #include "hotrow/write_outcome.h"
 
 namespace hotrow::internal {
@@ -74,6 +75,7 @@ class CheckpointMaker {
 
   void Discard() const {
     constexpr Seconds kPatience{3.0};  // A draft that is left is removed by the servers.
+    const InterruptScope uninterrupted(nullptr);
     CheckpointCalls(session_, kPatience)
         .Ask(&CheckpointBackend::ChangeCheckpoint,
              CheckpointChange{CheckpointChange::Kind::kDiscard, draft_})
@@ -111,13 +113,23 @@ class CheckpointMaker {
     return calls_.Ask(&CheckpointBackend::ChangeCheckpoint, change);
   }
 
+  // A store's tables come and go, as with each version of a model, and that must not leave its
+  // older checkpoints behind for ever. One with no table in common is taken for another store's.
+  bool IsOfSameSeries(const Manifest& other) const {
+    const std::vector<CheckpointTable>& saved = other.info.tables;
+    if (!other.info.name.starts_with(options_.keep_prefix)) return false;
+    if (!other.is_of_whole_store || !options_.tables.empty()) {
+      return std::ranges::equal(saved, tables_, {}, &CheckpointTable::name, &TableInfo::name);
+    }
+    return std::ranges::any_of(saved, [&](const CheckpointTable& table) {
+      return std::ranges::binary_search(tables_, table.name, {}, &TableInfo::name);
+    });
+  }
+
   void Consider(Manifest& other) {
     const CheckpointInfo& info = other.info;
     newest_ = std::max(newest_, info.created);
-    if (info.name.starts_with(options_.keep_prefix) &&
-        std::ranges::equal(info.tables, tables_, {}, &CheckpointTable::name, &TableInfo::name)) {
-      series_.emplace_back(info.created, info.name);
-    }
+    if (IsOfSameSeries(other)) series_.emplace_back(info.created, info.name);
     for (size_t i = 0; i < info.tables.size(); ++i) {
       const auto own = std::ranges::lower_bound(tables_, info.tables[i].name, {}, &TableInfo::name);
       if (own == tables_.end() || own->name != info.tables[i].name) continue;
@@ -171,6 +183,7 @@ class CheckpointMaker {
     Manifest manifest = {{.name = name_,
                           .created = std::max(now, newest_ + std::chrono::microseconds(1)),
                           .metadata = options_.metadata}};
+    manifest.is_of_whole_store = options_.tables.empty();
     CheckpointInfo& info = manifest.info;
     for (const TableInfo& table : tables_) info.tables.push_back({table.name, table.spec});
     manifest.pieces.resize(tables_.size());

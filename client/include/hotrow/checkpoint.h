@@ -51,8 +51,8 @@ struct CheckpointOptions {
   std::vector<std::string> tables;              // Empty: all.
   std::map<std::string, std::string> metadata;  // Any bytes.
 
-  // Afterwards, of the checkpoints that have the same tables and whose names begin with
-  // `keep_prefix`, all but the newest `keep` are deleted. 0: none is.
+  // Afterwards, of the checkpoints of the same tables, or of the whole store if this is one, whose
+  // names begin with `keep_prefix`, all but the newest `keep` are deleted. 0: none is.
   uint32_t keep = 0;
   std::string keep_prefix;
 
