@@ -33,6 +33,13 @@ class Deployment {
   ServerProcess& server(int node = 0) { return cluster_ ? cluster_->node(node) : *server_; }
   LocalCluster& cluster() { return *cluster_; }
 
+  // All of its servers at once, if it has any.
+  void KillAndRestart() {
+    const int servers = cluster_ ? cluster_->size() : server_ ? 1 : 0;
+    for (int i = 0; i < servers; ++i) server(i).Kill();
+    for (int i = 0; i < servers; ++i) server(i).Start();
+  }
+
  private:
   const TempDir directory_;
   std::unique_ptr<ServerProcess> server_;

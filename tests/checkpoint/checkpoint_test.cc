@@ -179,6 +179,33 @@ TEST_P(CheckpointTest, ALeasedTableIsRefusedUnlessForced) {
   EXPECT_THAT(CheckpointNames(store_), ElementsAre("a"));
 }
 
+TEST_P(CheckpointTest, AJobResumesAfterARestartThatRemembersItsUncleanEnd) {
+  const Table table = Must(store_.CreateTable("t", CounterSpec(1)));
+  const Keys keys = Sequence(0, 100);
+  {
+    const Trainer first = Must(store_.CreateTrainer({"t"}, {.device = "cpu", .job = "night"}));
+    CountUp(first, table, keys);
+    ASSERT_OK(first.Checkpoint("one"));
+    CountUp(first, table, keys);
+    ASSERT_OK(first.Flush());
+    CountUp(first, table, keys);
+    ASSERT_OK(store_.BreakLease({.job = "night"}));
+    EXPECT_FALSE(first.Close().ok());
+  }
+  if (GetParam() == "Embedded") Check(store_.Close());
+  deployment_.KillAndRestart();
+  const Store store = Must(Store::Open(
+      deployment_.target(), {.timeout = kAmpleTime, .checkpoint_directory = saved_.path()}));
+  const Trainer next = Must(store.CreateTrainer({"t"}, {.device = "cpu"}));
+  EXPECT_TRUE(Fails(next.Forward(next.Prefetch({}), {}), absl::StatusCode::kFailedPrecondition,
+                    "\"night\" did not end cleanly"));
+  ASSERT_OK(next.Restore("one"));
+  const Table restored = Must(store.GetTable("t"));
+  CountUp(next, restored, Keys(2, 7));
+  ASSERT_OK(next.Close());
+  EXPECT_EQ(Must(restored.Lookup(Keys{6, 7})), (Floats{1, 3}));
+}
+
 // Long enough for chains of files to be cut back, and for pieces to be written anew.
 TEST_P(CheckpointTest, EachOfASeriesWritesLittleAndOutlivesTheOthers) {
   constexpr size_t kRows = 4000;
@@ -232,6 +259,23 @@ TEST_P(CheckpointNamesTest, KeepDeletesOnlyOlderOnesOfTheSameTablesAndPrefix) {
   EXPECT_OK(store_.VerifyCheckpoint("last"));
 }
 
+TEST_P(CheckpointNamesTest, KeepCountsThoseOfTheWholeStoreWhileItsTablesComeAndGo) {
+  const TempDir elsewhere;
+  const Store other = Must(Store::Open(elsewhere.path(), {.checkpoint_directory = saved_.path()}));
+  ASSERT_OK(other.CreateTable("other", {.dim = 1}));
+  ASSERT_OK(other.Checkpoint("other"));
+  FillTables(store_, 1, 1, 10);
+  for (int day = 0; day < 4; ++day) {
+    const std::string name = std::to_string(day);
+    ASSERT_OK(store_.CreateTable("v" + name, {.dim = 1}));
+    ASSERT_OK(store_.Checkpoint(name, {.keep = 2}));
+    ASSERT_OK(store_.DropTable("v" + name));
+  }
+  EXPECT_THAT(CheckpointNames(store_), ElementsAre("other", "2", "3"));
+  ASSERT_OK(store_.Checkpoint("named", {.tables = {"t0"}, .keep = 1}));
+  EXPECT_THAT(CheckpointNames(store_), ElementsAre("other", "2", "3", "named"));
+}
+
 TEST_P(CheckpointNamesTest, NoNameReachesOutsideItsOwnFolder) {
   constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
   constexpr auto kNotFound = absl::StatusCode::kNotFound;
@@ -246,6 +290,7 @@ TEST_P(CheckpointNamesTest, NoNameReachesOutsideItsOwnFolder) {
   EXPECT_TRUE(Fails(store_.Checkpoint("a", {.tables = {"u"}}), kNotFound, "no table \"u\""));
   EXPECT_TRUE(Fails(store_.Checkpoint("a", {.metadata = {{"k", std::string(kMiB, 'v')}}}), kInvalid,
                     "metadata"));
+  std::ofstream(saved_ / "draft.tmp") << "as a store's catalog is while it changes";
   std::filesystem::create_directory(saved_ / "mine");
   std::ofstream(saved_ / "mine/file") << "precious";
   std::filesystem::create_directory_symlink(saved_ / "mine", saved_ / "link.checkpoint");
@@ -254,7 +299,7 @@ TEST_P(CheckpointNamesTest, NoNameReachesOutsideItsOwnFolder) {
   ASSERT_OK(store_.Checkpoint(".."));
   EXPECT_OK(store_.DeleteCheckpoint(".."));
   EXPECT_OK(store_.DeleteCheckpoint("link"));
-  EXPECT_THAT(EntriesOf(saved_.path()), ElementsAre(".hotrow-id", "mine"));
+  EXPECT_THAT(EntriesOf(saved_.path()), ElementsAre(".hotrow-id", "draft.tmp", "mine"));
   EXPECT_THAT(EntriesOf(saved_ / "mine"), ElementsAre("file"));
 
   // The most metadata takes a manifest past its first page.

@@ -65,6 +65,7 @@ TEST_P(CheckpointCommandTest, CreatesListsVerifiesRestoresAndDeletes) {
   EXPECT_TRUE(Refused(Run({"create", "a"}), 1, "exists already"));
   EXPECT_TRUE(Refused(Run({"create", "../c"}), 2, "not a name"));
   EXPECT_TRUE(Refused(Run({"create", "c", "--keep", "0"}), 2, "--keep"));
+  EXPECT_TRUE(Refused(Run({"create", "c", "--keep", "1", "--keep-prefix", "d"}), 2, "not begin"));
   EXPECT_TRUE(Refused(Run({"create", "c", "--meta", "step"}), 2, "step"));
   EXPECT_TRUE(Refused(Run({"create", "c", "--tables", ""}), 2, "not a table name"));
   EXPECT_TRUE(Refused(Run({"restore", "a", "--as", ""}), 2, "prefix"));

@@ -1,9 +1,12 @@
-// Kills, losses of power and full disks during checkpoints and restores.
+// Kills, interrupts, moves, losses of power and full disks during checkpoints and restores.
 
+#include <future>
 #include <set>
 
+#include "client/checkpoint/step_runner.h"
 #include "common/checkpoint_backend.h"
 #include "server/engine/engine.h"
+#include "server/storage/catalog_file.h"
 #include "tests/checkpoint/saved_rows.h"
 #include "tests/server/simulated_disk.h"
 #include "tests/support/eventually.h"
@@ -48,6 +51,78 @@ TEST_P(KilledServerTest, ACheckpointGoesOnAndARestoreIsAllOrNothing) {
   }
   ASSERT_OK(store_.Restore("a", {.progress = lone ? nullptr : kill(1)}));
   EXPECT_EQ(ContentsOf(store_), saved);
+}
+
+class DisturbedCheckpointTest : public SavingStoreTest {};
+HOTROW_ON_STORES(DisturbedCheckpointTest, "Embedded", "Server");
+
+TEST_P(DisturbedCheckpointTest, AnInterruptEndsTheCallAndLeavesNothingBehind) {
+  FillTables(store_, 1);
+  ASSERT_OK(store_.Checkpoint("a"));
+  FillTables(store_, 2);
+  const StoreContents before = ContentsOf(store_);
+  for (const bool saves : {true, false}) {
+    bool stop = false;
+    const InterruptScope scope([&] { return stop; });
+    const OnCheckpointProgress interrupt = Midway([&] {
+      stop = true;
+      while (!Deadline::After(std::chrono::hours(1)).expired()) continue;
+    });
+    EXPECT_TRUE(Fails(saves ? store_.Checkpoint("b", {.progress = interrupt})
+                            : store_.Restore("a", {.progress = interrupt}),
+                      absl::StatusCode::kDeadlineExceeded, "interrupted"));
+  }
+  EXPECT_EQ(ContentsOf(store_), before);
+  EXPECT_THAT(EntriesOf(saved_.path()), ::testing::ElementsAre(".hotrow-id", "a.checkpoint"));
+  const storage::Directory data(rocksdb::FileSystem::Default(), deployment_.path());
+  EXPECT_TRUE(Must(storage::ReadCatalog(data))->notes.stages.empty());
+}
+
+// As by the `keep` of a job that goes on.
+TEST_P(DisturbedCheckpointTest, OneThatIsDeletedDuringARestoreIsNotCalledDamaged) {
+  FillTables(store_, 1, 24, 300);
+  const StoreContents saved = ContentsOf(store_);
+  ASSERT_OK(store_.Checkpoint("a"));
+  FillTables(store_, 2, 24, 300);
+  const StoreContents later = ContentsOf(store_);
+  const auto restored =
+      store_.Restore("a", {.progress = Midway([&] { Check(store_.DeleteCheckpoint("a")); })});
+  EXPECT_TRUE(restored.ok() || absl::IsNotFound(restored.status())) << restored.status();
+  EXPECT_EQ(ContentsOf(store_), restored.ok() ? saved : later);
+}
+
+TEST(CheckpointStepsTest, AnErrorDoesNotWaitForStepsThatAreStalled) {
+  const auto stall = [](size_t) -> absl::StatusOr<internal::StepDone> {
+    std::promise<void> unkept;
+    Deadline::After(std::chrono::hours(1)).Await(unkept.get_future());
+    return absl::DeadlineExceededError("stalled");
+  };
+  const auto give_up = [](const CheckpointProgress&) { return absl::CancelledError("enough"); };
+  EXPECT_EQ(internal::RunSteps(4, 2, stall, give_up).message(), "enough");
+}
+
+class MovingShardsTest : public SavingStoreTest {};
+HOTROW_ON_STORES(MovingShardsTest, "Cluster");
+
+TEST_P(MovingShardsTest, CheckpointsAndRestoresGoOn) {
+  FillTables(store_, 1);
+  const Table table = Must(store_.GetTable("t0"));
+  deployment_.cluster().AddNode();
+  const Cluster cluster = Must(store_.GetCluster());
+  auto moves = std::async(std::launch::async, [&] {
+    Must(cluster.Drain("node0"));
+    Must(cluster.Drain("node1"));
+  });
+  for (Key round = 0; moves.wait_for(Seconds(0)) != std::future_status::ready; ++round) {
+    ASSERT_OK(table.Push(Sequence(round * 20, 40), Floats(640, 1)));
+    const StoreContents saved = ContentsOf(store_);
+    ASSERT_OK(store_.Checkpoint(std::to_string(round), {.keep = 1}));
+    ASSERT_OK(table.Erase(Sequence(0, 100)));
+    ASSERT_OK(store_.Restore(std::to_string(round)));
+    ASSERT_TRUE(ContentsOf(store_) == saved) << round;
+  }
+  moves.get();
+  ExpectReplicasAgree(store_);
 }
 
 // A server in this process, on a disk that can fail.
@@ -116,6 +191,20 @@ TEST_F(CheckpointDiskTest, AFullDiskFailsACheckpointAndRefusesARestoreBeforeItBe
   disk_->full = false;
   EXPECT_EQ(ContentsOf(store_), before);
   EXPECT_OK(store_.Checkpoint("b"));
+}
+
+TEST_F(CheckpointDiskTest, ADiskThatFillsUpDuringARestoreLeavesTheOldRows) {
+  FillTables(store_, 1, 2, 100);
+  ASSERT_OK(store_.Checkpoint("a"));
+  const StoreContents saved = ContentsOf(store_);
+  FillTables(store_, 2, 2, 100);
+  const StoreContents later = ContentsOf(store_);
+  EXPECT_TRUE(Fails(store_.Restore("a", {.progress = Midway([&] { disk_->full = true; })}),
+                    absl::StatusCode::kResourceExhausted, "disk is full"));
+  EXPECT_EQ(ContentsOf(store_), later);
+  disk_->full = false;
+  EXPECT_TRUE(Eventually([&] { return store_.Restore("a").ok(); }));
+  EXPECT_EQ(ContentsOf(store_), saved);
 }
 
 TEST(CheckpointStepsTest, AnAbandonedDraftIsRemovedAndALateStepEndsEarlyOrIsRefused) {

@@ -43,12 +43,6 @@ class StagingTest : public ::testing::TestWithParam<std::string> {
     return Must(backend_.catalog()->ListModels("", /*latest=*/true, InAMinute()));
   }
 
-  void RestartAll() {
-    const int servers = GetParam() == "Cluster" ? 3 : 1;
-    for (int i = 0; i < servers; ++i) deployment_.server(i).Kill();
-    for (int i = 0; i < servers; ++i) deployment_.server(i).Start();
-  }
-
   const Keys keys_ = Sequence(0, 500);
   const Floats ones_ = Floats(500, 1);
   const Floats twos_ = Floats(500, 2);
@@ -84,7 +78,7 @@ TEST_P(StagingTest, TablesAreUnseenUntilAllTakeTheirNamesAndHandlesAndCachesFoll
   ASSERT_OK(Fill(staging->tables()[1]));  // The feed is now that of the new table.
   EXPECT_TRUE(Eventually([&] { return cache.Lookup(keys_, rows).ok() && rows == twos_; }));
 
-  RestartAll();
+  deployment_.KillAndRestart();
   EXPECT_EQ(Must(Must(store_.GetTable("b")).Lookup(keys_)), twos_);
   ASSERT_OK(Stage({"a"}, {}, /*dim=*/2)->Commit());
   EXPECT_TRUE(Fails(a.Lookup(keys_), Code::kNotFound, "open it again"));
@@ -129,7 +123,7 @@ TEST_P(StagingTest, AModelIsSwappedDurablyAndKeepsItsTables) {
   model.versions = {{1, 5, {{"users", {"a", a.generation}}}, {{"note", "caf\u00e9 \"x\"\n"}}}};
   ASSERT_OK(Set(model));
   EXPECT_TRUE(Fails(Set(model), Code::kAborted, "just changed"));
-  RestartAll();
+  deployment_.KillAndRestart();
   const ModelRecord stored = Models().at(0);
   EXPECT_EQ(stored.versions.at(0).metadata, model.versions[0].metadata);
   EXPECT_EQ(stored.versions.at(0).tables, model.versions[0].tables);
@@ -164,7 +158,7 @@ TEST_P(StagingOnAServer, ARestartDiscardsTheStageAndFreesItsDisk) {
   const auto staging = Stage({"a"}, {}, /*dim=*/4096);
   ASSERT_OK(store_.Flush());
   ASSERT_GT(BytesUnder(deployment_.path() + "/rows"), 8'000'000);
-  RestartAll();
+  deployment_.KillAndRestart();
   EXPECT_TRUE(
       Fails(staging->Explain(Fill(staging->tables()[0])), Code::kFailedPrecondition, "restarted"));
   EXPECT_TRUE(Fails(staging->Commit(), Code::kFailedPrecondition, "restarted"));

@@ -93,6 +93,25 @@ TEST_P(FeedTest, AnEraseAndADropReachTheCache) {
   EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(cache.Lookup(key, row)); }));
 }
 
+TEST_P(FeedTest, ARestoreReachesTheCacheWithinTheBoundAndItsOwnAtOnce) {
+  const std::vector<Key> held = KeyRange(0, 50);
+  const std::vector<int> saved(held.size(), 1);
+  Write(held, 1);
+  ASSERT_OK(writer_store_->Checkpoint("a"));
+  Write(held, 2);
+  const Cache cache = FollowingCache(0.5);
+  ASSERT_TRUE(ComesToHit(cache, held, 2));
+  ASSERT_OK(writer_store_->Restore("a"));
+  std::this_thread::sleep_for(Seconds(0.5));
+  EXPECT_EQ(Versions(cache, held), saved);
+  ASSERT_TRUE(ComesToHit(cache, held, 1));
+
+  Write(held, 3);
+  ASSERT_TRUE(ComesToHit(cache, held, 3));
+  ASSERT_OK(reader_store_->Restore("a"));
+  EXPECT_EQ(Versions(cache, held), saved);
+}
+
 TEST_P(FeedTest, AHeldRowThatExpiresBecomesTheInitialOne) {
   const Table table = Must(writer_store_->CreateTable("expiring", {.dim = 2, .ttl = 3600}));
   const std::vector<Key> keys = KeyRange(0, 20);
