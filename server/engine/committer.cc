@@ -1,6 +1,7 @@
 #include "server/engine/committer.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/give_way.h"
@@ -8,6 +9,30 @@
 #include "common/status.h"
 
 namespace hotrow::engine {
+namespace {
+
+// What the log needs of a record that has rows of staged tables, or nothing if it has none. A lone
+// store discards its stages when it is opened, and a stage is flushed before it is committed, so
+// those rows would never be wanted from the log.
+std::optional<std::string> WithoutStagedRows(std::string_view payload,
+                                             std::span<const Stage> stages) {
+  if (stages.empty()) return std::nullopt;
+  const auto is_staged = [&](const storage::LoggedPart& part) {
+    return std::ranges::any_of(stages, [&](const Stage& stage) {
+      return std::ranges::count(stage.tables, part.generation, &TableInfo::generation) != 0;
+    });
+  };
+  absl::StatusOr<std::vector<storage::LoggedWrite>> writes = storage::ParseWrites(payload);
+  HOTROW_CHECK(writes.ok());
+  size_t left_out = 0;
+  for (storage::LoggedWrite& write : *writes) left_out += std::erase_if(write.parts, is_staged);
+  if (left_out == 0) return std::nullopt;
+  std::string record(storage::kRecordHeaderBytes, '\0');
+  for (const storage::LoggedWrite& write : *writes) AppendWrite(write, record);
+  return record;
+}
+
+}  // namespace
 
 Committer::Committer(const MemoryPlan& plan, Durability durability, const TableRegistry& tables,
                      Tiers& tiers, storage::Log& log, WriteBack& write_back,
@@ -66,8 +91,12 @@ absl::Status Committer::MakeRoom(Deadline deadline) {
 
 absl::Status Committer::Commit(std::string& record) {
   if (record.size() >= kPieceBytes) GiveWay();
-  if (durability_ != Durability::kNone) HOTROW_RETURN_IF_ERROR(log_.Append(record));
-  HOTROW_CHECK(ApplyLoneWrites(std::string_view(record).substr(storage::kRecordHeaderBytes)).ok());
+  const std::string_view payload = std::string_view(record).substr(storage::kRecordHeaderBytes);
+  if (durability_ != Durability::kNone) {
+    std::optional<std::string> shorter = WithoutStagedRows(payload, tables_.notes()->stages);
+    HOTROW_RETURN_IF_ERROR(log_.Append(shorter ? *shorter : record));
+  }
+  HOTROW_CHECK(ApplyLoneWrites(payload).ok());
   if (keeps_history_) changes_.Raise();
   return absl::OkStatus();
 }
