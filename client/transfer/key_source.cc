@@ -90,6 +90,15 @@ class KeyLines final : public KeySource {
   bool has_header_ = false;
 };
 
+// The first of some bare keys may start like a byte-order mark, so it takes a line to tell.
+bool IsWideText(const SharedFile& file) {
+  if (WideEncodingOf(file->head()) == nullptr) return false;
+  TextLines lines(file);
+  absl::StatusOr<std::optional<std::string_view>> line = lines.Next();
+  while (line.ok() && *line == "") line = lines.Next();
+  return line.ok() && !HasControlBytes(line->value_or(""));
+}
+
 absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& file) {
   if (IsNpy(*file)) return ReadNpyKeys(file);
   if (file->size() % sizeof(Key) == 0) {
@@ -110,10 +119,7 @@ std::unique_ptr<KeySource> KeysIn(StoredArray keys) {
 absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, bool text_keys,
                                                        const StoredArray& rows) {
   HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
-  // A first key may start like UTF-16's byte-order mark.
-  const bool fits_bare_keys = file->size() == rows.rows * sizeof(Key);
-  const bool is_text = text_keys || !HasControlBytes(file->head()) ||
-                       (WideEncodingOf(file->head()) != nullptr && !fits_bare_keys);
+  const bool is_text = text_keys || !HasControlBytes(file->head()) || IsWideText(file);
   if (is_text && !IsNpy(*file)) return std::make_unique<KeyLines>(file, text_keys, rows);
   if (text_keys) return file->Fault("is an npy array, but text keys need a file of lines");
   HOTROW_ASSIGN_OR_RETURN(StoredArray keys, BinaryKeysOf(file));

@@ -1,6 +1,6 @@
 #include "client/transfer/npy.h"
 
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <cstring>
 
@@ -103,7 +103,24 @@ absl::StatusOr<NpyContents> ReadNpyHeader(const SharedFile& file) {
       promised, present);
 }
 
-bool PathExists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+// A link that leads nowhere counts, so that keys which are missing are not taken for none.
+bool PathExists(const std::string& path) {
+  struct stat ignored = {};
+  return lstat(path.c_str(), &ignored) == 0;
+}
+
+std::string KeysPathBeside(const std::string& rows) {
+  return rows.substr(0, rows.size() - (rows.ends_with(".npy") ? 4 : 0)) + ".keys.npy";
+}
+
+// Empty if the rows have no file of keys. An export through a link puts it beside the link's
+// target, but tools such as DVC and git-annex make each of the two a link to a nameless file.
+std::string FindKeysOf(const std::string& rows) {
+  const NpyPair pair(rows);
+  if (pair.KeysAreLate()) return pair.next_keys;
+  if (PathExists(pair.keys)) return pair.keys;
+  return PathExists(KeysPathBeside(rows)) ? KeysPathBeside(rows) : "";
+}
 
 }  // namespace
 
@@ -129,11 +146,8 @@ SourceOr OpenNpy(const SharedFile& file, const ImportOptions& options) {
   }
   npy.array.rows = npy.shape[0];
   npy.array.columns = npy.shape[1];
-  std::string key_file = options.key_file;
-  if (const NpyPair pair(file->path()); key_file.empty()) {
-    if (PathExists(pair.keys)) key_file = pair.keys;
-    if (pair.KeysAreLate()) key_file = pair.next_keys;
-  }
+  const std::string key_file =
+      options.key_file.empty() ? FindKeysOf(file->path()) : options.key_file;
   return OpenArray(std::move(npy.array), key_file, options.text_keys);
 }
 
@@ -148,7 +162,7 @@ std::string NpyHeader(std::string_view descr, std::span<const uint64_t> shape) {
 
 NpyPair::NpyPair(const std::string& path)
     : rows(internal::FollowLinks(path)),
-      keys(rows.substr(0, rows.size() - (rows.ends_with(".npy") ? 4 : 0)) + ".keys.npy"),
+      keys(KeysPathBeside(rows)),
       next_rows(rows + ".next"),
       next_keys(keys + ".next") {}
 

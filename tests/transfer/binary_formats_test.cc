@@ -161,6 +161,10 @@ TEST_F(BinaryFormatsTest, KeyFilesOfEachKind) {
         std::string("0065279\n-000002\n0000009\n")}) {
     EXPECT_EQ(Imported(path, keys(file)), ThreeRows(65279, -2, 9)) << file;
   }
+  const std::u16string wide = u"\ufeff123\n456\n789";  // As long as three bare keys.
+  EXPECT_EQ(Imported(path, keys(Bytes(std::vector(wide.begin(), wide.end())))),
+            ThreeRows(123, 456, 789));
+  EXPECT_EQ(Imported(path, keys(Bytes<int64_t>({0xafeff, 1, 2}))), ThreeRows(0xafeff, 1, 2));
   EXPECT_EQ(Imported(path, keys("a \n a\r\n \n7\n", true)),
             ThreeRows(TextKey("a"), TextKey(" a"), TextKey("7")));
   EXPECT_TRUE(Rejects(path, "keys\" has 2 keys, but", keys("1\n2\n")));
@@ -171,6 +175,15 @@ TEST_F(BinaryFormatsTest, KeyFilesOfEachKind) {
   EXPECT_TRUE(Rejects(path, "holds floats", keys(NpyFile("<f8", "3,", SixValues()))));
   EXPECT_TRUE(Rejects(path, "--text without --keys has no effect", {.text_keys = true}));
   EXPECT_TRUE(Rejects(Write("a.csv", "1,2\n"), "--keys has no effect", keys("1\n")));
+}
+
+TEST_F(BinaryFormatsTest, NpyKeysAreFoundBesideALink) {
+  std::filesystem::create_symlink(Write("cache/1f", NpyFile("<f4", "3, 2", SixValues())),
+                                  files_ / "a.npy");
+  std::filesystem::create_symlink(files_ / "cache/9c", files_ / "a.keys.npy");
+  EXPECT_TRUE(Rejects(files_ / "a.npy", "a.keys.npy\"", {}, absl::StatusCode::kNotFound));
+  Write("cache/9c", NpyFile("<i8", "3,", Bytes<int64_t>({7, 8, 9})));
+  EXPECT_EQ(Imported(files_ / "a.npy"), ThreeRows(7, 8, 9));
 }
 
 TEST_F(BinaryFormatsTest, Safetensors) {
