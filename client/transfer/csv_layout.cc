@@ -114,11 +114,17 @@ absl::Status CheckHeader(const InputFile& file, const SampleRecord& header, size
         "semicolons between the cells. If that line is only a title, add --skip-lines {}",
         columns, header.line, width, first_row, first_row - 1);
   }
-  if (!NamesAKey(names[0]) && NamesAKey(names[1])) {
+  if (const size_t named = EmptyCellsBefore(header.cells); named < key_column) {
     return file.Fault(
-        "has column {} second, on line {}, but the keys must be first: save it without its index. "
-        "If the first column has the keys, add --skip-lines {}",
-        Quote(names[1]), header.line, first_row - 1);
+        "has column {} on line {}, but no keys in it. If they are in the next, add --skip-lines {}",
+        Quote(header.cells[named]), header.line, first_row - 1);
+  }
+  if (const auto key = std::ranges::find_if(names, NamesAKey);
+      key != names.begin() && key != names.end()) {
+    return file.Fault(
+        "has {} as column {}, on line {}, but the keys must be first: move them there, or save it "
+        "without its index. If the first column has the keys, add --skip-lines {}",
+        Quote(*key), key_column + (key - names.begin()) + 1, header.line, first_row - 1);
   }
   return absl::OkStatus();
 }

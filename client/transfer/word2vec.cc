@@ -189,6 +189,8 @@ bool LooksLikeWord2Vec(const SharedFile& file) {
   TextLines lines(file);
   size_t seen = 0;
   size_t rows = 0;
+  size_t joined =
+      0;  // Lines such as "17,0.5 1 2", whose first value would pass for part of a word.
   bool is_row = false;
   for (Words words; seen < kMostLines && NextWords(lines, words).ok() && !words.empty(); ++seen) {
     const std::string_view first = words[0];
@@ -200,7 +202,10 @@ bool LooksLikeWord2Vec(const SharedFile& file) {
              (words.size() > 2 || !ends_cell);
     if (seen == 0 && is_row && PromiseIn(words)) return true;
     rows += is_row ? 1 : 0;
+    const size_t delimiter = first.find_first_of(",;");
+    if (delimiter != std::string_view::npos && NumberIn(first.substr(delimiter + 1))) ++joined;
   }
+  if (joined == seen) return false;
   // The first line may be a title, which may end in a number, and the last may be cut short.
   return is_row || 2 * rows > seen;
 }

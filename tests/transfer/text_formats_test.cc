@@ -68,7 +68,9 @@ TEST_F(TextFormatsTest, CsvFaultsAreNamedWithTheirLine) {
       {"1,0.5\n2,\"1,234\"\n", "has a comma"},
       {"1;2\n2;1.234,5\n", "is not a number"},
       {"id,a\n1,0,5\n2,1,5\n", "header of 2 columns on line 1, but a row of 3 on line 2"},
-      {",id,a\n0,17,0.5\n1,18,1.5\n", "has column \"id\" second"},
+      {",id,a\n0,17,0.5\n1,18,1.5\n", "has \"id\" as column 2"},
+      {"a,b,item_id\n1,0.5,17\n0,1.5,18\n", "has \"item_id\" as column 3"},
+      {"id,a,b\n,1,0.5\n,2,1.5\n", "has column \"id\" on line 1, but no keys in it"},
       {"0,1,2,3\n5,0.5,1,2\n", "may be a header or a row: add --skip-lines 1"},
       {"1,2\n3,\"4\n5,6\n", "line 2: a quote is opened and never closed"},
       {"id,a,b\n", "has no rows"},
@@ -143,6 +145,7 @@ TEST_F(TextFormatsTest, Word2VecGloveAndFastText) {
       {"a 1 2\nb 3", "line 2: the row has 1 values"},
       {"1 99999999999\na 1\n", "a table's dim is from 1 to 16384"},
   };
+  EXPECT_TRUE(Rejects(Write("a.txt", "1,0.5 2\n2,1 3\n"), "\"0.5 2\" is not a number"));
   EXPECT_TRUE(Rejects(Write("a.txt", "My vectors\na 1 2\n"), "line 1: the line is neither"));
   for (const auto& [file, error] : faults) EXPECT_TRUE(Rejects(Write("a.vec", file), error));
 }
