@@ -1,10 +1,14 @@
 #include "hotrow/table_loader.h"
 
+#include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "client/staging.h"
 #include "client/table_writes.h"
+#include "common/row_ops.h"
 #include "common/status.h"
+#include "common/write_checks.h"
 #include "hotrow/store.h"
 
 namespace hotrow {
@@ -31,8 +35,11 @@ class TableLoader::Load {
     HOTROW_RETURN_IF_ERROR(CheckProcess());
     const ReaderLock lock(mutex_);
     HOTROW_RETURN_IF_ERROR(CheckOpen());
+    if (op == WriteOp::kAssignFullRow) has_own_state_ = true;
     const absl::Status status =
-        internal::WriteTable(*session_, {&info_, op, keys, rows}, state, timeout_);
+        info_.spec.state_dim() != 0 && !has_own_state_
+            ? WriteWithFreshState(keys, rows)
+            : internal::WriteTable(*session_, {&info_, op, keys, rows}, state, timeout_);
     if (status.ok()) return absl::OkStatus();
     lacks_rows_ = true;
     // Whatever became of the write, no table that anybody sees has changed.
@@ -58,6 +65,24 @@ class TableLoader::Load {
   }
 
  private:
+  // A plain assign keeps a row's state, for which the store would seek every key on its SSD.
+  absl::Status WriteWithFreshState(std::span<const Key> keys, std::span<const float> rows) const {
+    const TableSpec& spec = info_.spec;
+    HOTROW_RETURN_IF_ERROR(CheckShape(info_, "rows", spec.dim, keys.size(), rows.size()));
+    const size_t state_dim = spec.state_dim();
+    const size_t step = std::min(keys.size(), KeysPerRequest(FullRowFloats(spec)));
+    std::vector<float> state(step * state_dim + 1);  // InitState may add a count of steps.
+    for (size_t i = 0; i < step; ++i) InitState(spec, &state[i * state_dim]);
+    for (size_t begin = 0; begin < keys.size(); begin += step) {
+      const size_t count = std::min(step, keys.size() - begin);
+      const WritePart piece = {&info_, WriteOp::kAssignFullRow, keys.subspan(begin, count),
+                               rows.subspan(begin * spec.dim, count * spec.dim)};
+      HOTROW_RETURN_IF_ERROR(internal::WriteTable(
+          *session_, piece, std::span(state).first(count * state_dim), timeout_));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Refusal(std::string_view why) const {
     return Error(absl::StatusCode::kFailedPrecondition, "the load of table {} {}",
                  Quote(info_.name), why);
@@ -75,6 +100,7 @@ class TableLoader::Load {
   const std::optional<Seconds> timeout_;
   const uint64_t fork_depth_ = ForkDepth();
   std::atomic<bool> lacks_rows_{false};
+  std::atomic<bool> has_own_state_{false};  // Whether any row's state may be other than fresh.
   SharedMutex mutex_;
   std::unique_ptr<internal::Staging> staging_ ABSL_GUARDED_BY(mutex_);
 };

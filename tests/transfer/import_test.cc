@@ -4,7 +4,9 @@
 
 #include <cmath>
 #include <future>
+#include <numeric>
 
+#include "tests/support/local_cluster.h"
 #include "tests/transfer/transfer_fixture.h"
 
 namespace hotrow::test {
@@ -164,6 +166,57 @@ TEST_F(ImportTest, ALoaderBringsRowsWithTheirStateFromManyThreads) {
   EXPECT_EQ(RowsOf(store_, "t"), (Rows{{5, {5, 5}}, {6, {6, 6}}}));
   EXPECT_EQ(StateOf(6), std::vector<float>{60});
   EXPECT_TRUE(Fails(add(7), StatusCode::kFailedPrecondition, "has been committed or aborted"));
+}
+
+TEST_F(ImportTest, ALoaderGivesFreshStateUnlessARowHasGotItsOwn) {
+  std::vector<Key> keys(50000);  // Several requests.
+  std::iota(keys.begin(), keys.end(), 0);
+  std::vector<float> rows(2 * keys.size());
+  std::iota(rows.begin(), rows.end(), 0);
+  const TableSpec spec = {.dim = 2, .optimizer = Optimizer::kFtrl, .initial_accumulator = 0.5};
+  const TableLoader loader = Must(store_.LoadTable("t", spec, {.replace = true}));
+  ASSERT_OK(loader.Add({}, {}));
+  ASSERT_OK(loader.Add(keys, rows));
+  const std::vector<Key> one = {1};
+  ASSERT_OK(loader.AddWithState(one, std::vector<float>(2), std::vector<float>{1, 2, 3, 4}));
+  ASSERT_OK(loader.Add(one, std::vector<float>{2, 3}));
+  ASSERT_OK(loader.Commit());
+  EXPECT_TRUE(Must(Must(store_.GetTable("t")).Lookup(keys)) == rows);
+  EXPECT_EQ(StateOf(1), (std::vector<float>{1, 2, 3, 4}));
+  EXPECT_EQ(StateOf(keys.back()), (std::vector<float>{0, 0, 0.5, 0.5}));
+}
+
+TEST_F(ImportTest, NewRowsStayOutOfTheLogAndWritesBesideThemDoNot) {
+  const TempDir directory;
+  ServerProcess server(directory.path());
+  const Store store = Must(Store::Open(server.target()));
+  const Table other = Must(store.CreateTable("other", {.dim = 1}));
+  const auto write_beside = [&](const TransferProgress& progress) {
+    EXPECT_OK(other.Assign(std::vector<Key>{progress.rows}, std::vector<float>{1}));
+    EXPECT_LT(Must(store.GetStatus()).log_bytes, 64 * kKiB);
+    return progress.done < 1 ? absl::OkStatus() : absl::CancelledError();
+  };
+  const std::string path = WriteLargeNpy("a.npy", 100000, 2);
+  EXPECT_TRUE(absl::IsCancelled(store.Import("t", path, {.progress = write_beside}).status()));
+  server.Kill();
+  server.Start();
+  EXPECT_EQ(Must(other.Count()), 3);
+}
+
+TEST_F(ImportTest, AClusterImportsAndExportsThroughTheLossOfANode) {
+  const TempDir directory;
+  LocalCluster cluster(directory.path(), 3, {"--shards", "6", "--memory", "16MiB"});
+  cluster.AwaitHealthy();
+  const Store store = Must(Store::Open(cluster.target()));
+  const std::string path = WriteLargeNpy("a.npy", 100000, 2);
+  bool killed = false;
+  const auto kill_once = [&](const TransferProgress&) {
+    if (!std::exchange(killed, true)) cluster.node(1).Kill();
+    return absl::OkStatus();
+  };
+  ASSERT_OK(store.Import("t", path, {.progress = kill_once}));
+  ASSERT_OK(store.Export("t", files_ / "b.safetensors"));
+  EXPECT_TRUE(Imported(files_ / "b.safetensors") == Imported(path));
 }
 
 TEST_F(ImportTest, ALoadThatIsAbortedOrLacksRowsChangesNothing) {
