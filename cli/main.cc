@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -22,6 +23,14 @@ void HoldClosedStandardStreams() {
   if (fd >= 0) close(fd);
 }
 
+// Each connection, each of RocksDB's files and each file of a dump takes a descriptor.
+void AllowManyFiles() {
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
 Command Program() {
   return {
       .name = "hotrow",
@@ -43,6 +52,7 @@ int main(int argc, char** argv) try {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   cli::HoldClosedStandardStreams();
+  cli::AllowManyFiles();
 
   const absl::Status status = cli::RunCommandLine(cli::Program(), {argv + 1, argv + argc});
   if (status.ok()) return 0;

@@ -18,7 +18,7 @@ std::atomic<bool> is_interrupted{false};
 
 // A signal that the parent has us ignore, as a shell does for a background job, stays ignored.
 void HandleInterrupts(void (*handler)(int)) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction action = {};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
     action.sa_handler = handler;

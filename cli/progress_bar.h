@@ -10,8 +10,8 @@
 namespace hotrow::cli {
 
 // One line on standard error that is drawn anew as work goes on, if that is a terminal. The line is
-// erased at the end. Meanwhile SIGINT and SIGTERM cancel the work, so that it can clean up, and a
-// second one ends the process. One at a time.
+// erased at the end. Meanwhile SIGINT, SIGTERM and SIGHUP cancel the work, so that it can clean up,
+// and a second one ends the process. One at a time.
 class ProgressBar {
  public:
   ProgressBar();

@@ -1,3 +1,6 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "cli/reports.h"
@@ -48,10 +51,22 @@ absl::Status ImportTable(const Arguments& arguments) {
   return RunOnStore(arguments, import, /*may_create=*/true);
 }
 
+// /dev/stdout may lead to a log that is being appended to, which an export would replace.
+absl::Status CheckIsNotOutput(const std::string& path) {
+  struct stat target = {};
+  struct stat output = {};
+  if (stat(path.c_str(), &target) != 0 || fstat(STDOUT_FILENO, &output) != 0 ||
+      target.st_dev != output.st_dev || target.st_ino != output.st_ino) {
+    return absl::OkStatus();
+  }
+  return Invalid("cannot export to {}, which is the standard output: name a file", Quote(path));
+}
+
 absl::Status ExportTable(const Arguments& arguments) {
   HOTROW_RETURN_IF_ERROR(AsUsageError(ValidateTableName(arguments.One("TABLE"))));
   const absl::StatusOr<std::optional<FileFormat>> format = ReadFormat(arguments);
   if (!format.ok()) return AsUsageError(format.status());
+  HOTROW_RETURN_IF_ERROR(AsUsageError(CheckIsNotOutput(arguments.One("PATH"))));
   return RunOnStore(arguments, [&](const Store& store) -> absl::StatusOr<std::string> {
     ProgressBar bar;
     const auto show = [&](const TransferProgress& progress) {

@@ -66,6 +66,27 @@ TEST_F(TransferCommandsTest, WrongUsageTouchesNoStore) {
   EXPECT_FALSE(std::filesystem::exists(target_));
 }
 
+TEST_F(TransferCommandsTest, ADumpMayHaveMoreFilesThanTheShellAllows) {
+  for (int64_t rank = 0; rank < 100; ++rank) {
+    const std::string place = ".rank_" + std::to_string(rank) + ".world_size_100";
+    Write("dump/t_emb_keys" + place, Bytes<int64_t>({rank}));
+    Write("dump/t_emb_values" + place, Bytes<float>({1}));
+  }
+  Process process({"/bin/sh", "-c", R"(ulimit -Sn 100 && exec "$0" import t "$1" --store "$2")",
+                   HotrowProgram(), files_ / "dump", target_});
+  const Outcome outcome = OutcomeOfProcess(process);
+  EXPECT_THAT(outcome.out, HasSubstr("imported 100 rows")) << outcome.err;
+}
+
+TEST_F(TransferCommandsTest, AnExportDoesNotReplaceTheFileBehindStandardOutput) {
+  ASSERT_EQ(Hotrow({"import", "t", csv_}).status, 0);
+  const std::string log = Write("log", "earlier\n");
+  Process process({"/bin/sh", "-c", R"("$0" export t /dev/stdout --format csv --store "$1" >>"$2")",
+                   HotrowProgram(), target_, log});
+  EXPECT_TRUE(Refused(OutcomeOfProcess(process), 2, "is the standard output"));
+  EXPECT_EQ(ContentsOf(log), "earlier\n");
+}
+
 TEST_F(TransferCommandsTest, ATerminalGetsABar) {
   const UniqueFd terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK));
   if (!terminal.valid() || unlockpt(terminal.get()) != 0) GTEST_SKIP() << "there are no terminals";
@@ -115,11 +136,15 @@ TEST_F(TransferCommandsTest, ASignalDuringAnExportLeavesTheOldFile) {
   ASSERT_EQ(Hotrow({"import", "t", WriteLargeNpy("large.npy", 40000, 256)}).status, 0);
   const std::set<std::string> names = NamesIn(files_.path());
   const std::string old_file = ContentsOf(csv_);
-  const std::unique_ptr<Process> process = StopMidway({"export", "t", csv_}, "wchar:");
-  process->Signal(SIGTERM);
-  process->Signal(SIGCONT);
-  EXPECT_TRUE(Refused(OutcomeOfProcess(*process), 1, "interrupted"));
-  EXPECT_EQ(NamesIn(files_.path()), names);
+  for (const int signal : {SIGTERM, SIGHUP}) {
+    const auto inherited = std::signal(signal, SIG_DFL);  // Under nohup it is ignored.
+    const std::unique_ptr<Process> process = StopMidway({"export", "t", csv_}, "wchar:");
+    std::signal(signal, inherited);
+    process->Signal(signal);
+    process->Signal(SIGCONT);
+    EXPECT_TRUE(Refused(OutcomeOfProcess(*process), 1, "interrupted"));
+    EXPECT_EQ(NamesIn(files_.path()), names);
+  }
   StopMidway({"export", "t", csv_}, "wchar:").reset();
   EXPECT_EQ(ContentsOf(csv_), old_file);
 }
