@@ -35,7 +35,7 @@ rocksdb::Slice SliceOf(const void* data, size_t bytes) {
 // durability "log".
 class PlainRocksDb {
  public:
-  enum class Use { kWriting, kReading };
+  enum class Use { kWriting, kWritingUnlogged, kReading };
 
   PlainRocksDb(const std::string& path, uint64_t budget, Use use) {
     rocksdb::BlockBasedTableOptions table;
@@ -55,6 +55,7 @@ class PlainRocksDb {
     rocksdb::DB* db = nullptr;
     CheckRocks(rocksdb::DB::Open(options, path, &db));
     db_.reset(db);
+    write_options_.disableWAL = use == Use::kWritingUnlogged;
   }
 
   void Write(std::span<const Key> keys, std::span<const float> rows) {
@@ -62,7 +63,7 @@ class PlainRocksDb {
     for (size_t i = 0; i < keys.size(); ++i) {
       CheckRocks(batch_.Put(SliceOf(&keys[i], sizeof(Key)), SliceOf(&rows[i * kDim], kRowBytes)));
     }
-    CheckRocks(db_->Write({}, &batch_));
+    CheckRocks(db_->Write(write_options_, &batch_));
   }
 
   void Lookup(std::span<const Key> keys, std::span<float> rows) {
@@ -92,6 +93,7 @@ class PlainRocksDb {
 
  private:
   std::unique_ptr<rocksdb::DB> db_;
+  rocksdb::WriteOptions write_options_;
   rocksdb::WriteBatch batch_;
 };
 
@@ -208,27 +210,35 @@ Results BinaryImport(size_t shrink) {
     if (Checked(table.Count()) != rows) throw std::runtime_error("the import lost rows");
   }
 
-  const test::TempDir directory;
-  sync();
-  PlainRocksDb db(directory.path(), budget, PlainRocksDb::Use::kWriting);
-  const double seconds = SecondsOf([&] {
-    std::ifstream key_file(files / "key", std::ios::binary);
-    std::ifstream value_file(files / "emb_vector", std::ios::binary);
-    while (key_file.read(reinterpret_cast<char*>(keys.data()), keys.size() * sizeof(Key)) &&
-           value_file.read(reinterpret_cast<char*>(values.data()), keys.size() * kRowBytes)) {
-      db.Write(keys, values);
-    }
-    db.Flush();
-  });
-  const double merge_seconds = SecondsOf([&] { db.WaitUntilIdle(); });
-  check([&](auto some_keys, auto out) { db.Lookup(some_keys, out); });
+  const auto time_puts = [&](PlainRocksDb::Use use) {
+    const test::TempDir directory;
+    sync();
+    PlainRocksDb db(directory.path(), budget, use);
+    const double seconds = SecondsOf([&] {
+      std::ifstream key_file(files / "key", std::ios::binary);
+      std::ifstream value_file(files / "emb_vector", std::ios::binary);
+      while (key_file.read(reinterpret_cast<char*>(keys.data()), keys.size() * sizeof(Key)) &&
+             value_file.read(reinterpret_cast<char*>(values.data()), keys.size() * kRowBytes)) {
+        db.Write(keys, values);
+      }
+      db.Flush();
+    });
+    const double merge_seconds = SecondsOf([&] { db.WaitUntilIdle(); });
+    check([&](auto some_keys, auto out) { db.Lookup(some_keys, out); });
+    return AssignRates{rows / seconds, rows / (seconds + merge_seconds)};
+  };
+  const AssignRates plain = time_puts(PlainRocksDb::Use::kWriting);
+  // An import writes no log, and neither need a bulk load of RocksDB.
+  const AssignRates unlogged = time_puts(PlainRocksDb::Use::kWritingUnlogged);
 
   const std::string peer = "RocksDB WriteBatch";
   const std::string sizes = fmt::format("{} rows, budget {}", rows, FormatSize(budget));
   const auto mib = [](double bytes) { return bytes / kMiB; };
-  return {{{"binary import", peer, ours.until_flushed, rows / seconds, 5, sizes},
-           {"the same, until merged", peer, ours.until_merged, rows / (seconds + merge_seconds)}},
-          {{"import's peak resident size, MiB", mib(peak_bytes), mib(1.1 * budget) + 64, sizes}}};
+  return {
+      {{"binary import", peer, ours.until_flushed, plain.until_flushed, 5, sizes},
+       {"binary import", "the same, without its log", ours.until_flushed, unlogged.until_flushed},
+       {"the same, until merged", peer, ours.until_merged, plain.until_merged}},
+      {{"import's peak resident size, MiB", mib(peak_bytes), mib(1.1 * budget) + 64, sizes}}};
 }
 
 Results SsdLookup(size_t shrink) {
