@@ -91,7 +91,10 @@ absl::StatusOr<Staging::Displaced> Staging::FindDisplaced() const {
   HOTROW_ASSIGN_OR_RETURN(const auto existing, call.backend().ListTables(call.deadline()));
   for (const TableInfo& table : existing) {
     if (!names.contains(table.name)) continue;
-    if (!options_.replace) {
+    // A commit whose reply was lost has put our own table there.
+    const bool is_own = thread_.joinable() &&
+                        std::ranges::count(tables_, table.generation, &TableInfo::generation) != 0;
+    if (!options_.replace && !is_own) {
       return Error(absl::StatusCode::kAlreadyExists, "table {} exists already", Quote(table.name));
     }
     displaced.tables.push_back(table);
