@@ -1,10 +1,12 @@
 #include <cmath>
 
+#include "client/outlast_merges.h"
 #include "client/transfer/row_source.h"
 #include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/write_checks.h"
 #include "hotrow/store.h"
+#include "hotrow/write_outcome.h"
 
 namespace hotrow {
 namespace transfer {
@@ -37,9 +39,9 @@ absl::StatusOr<bool> HasRows(const Table& table, std::optional<Seconds> timeout)
 
 class Importer {
  public:
-  Importer(const Store& store, std::string_view name, const std::string& path,
-           const ImportOptions& options)
-      : store_(store), name_(name), path_(path), options_(options) {}
+  Importer(const Store& store, internal::Session& session, std::string_view name,
+           const std::string& path, const ImportOptions& options)
+      : store_(store), session_(session), name_(name), path_(path), options_(options) {}
 
   absl::StatusOr<TransferResult> Run() {
     HOTROW_RETURN_IF_ERROR(ValidateTableName(name_));
@@ -106,7 +108,13 @@ class Importer {
     HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
     if (source_->dim() != spec.dim) return Invalid("{} has just been changed", Quote(path_));
     const absl::Status status = Pass(result_.table, /*checking=*/false, [&](const RowBlock& block) {
-      return existing_->Assign(block.keys, block.rows, {options_.timeout});
+      bool may_have_written = false;
+      const absl::Status last = internal::OutlastMerges(session_, options_.timeout, [&] {
+        absl::Status attempt = existing_->Assign(block.keys, block.rows, {options_.timeout});
+        may_have_written |= OutcomeOf(attempt) == WriteOutcome::kUnknown;
+        return attempt;
+      });
+      return may_have_written ? MarkOutcomeUnknown(last) : last;
     });
     if (status.ok() || result_.rows == 0) return status;
     return MarkOutcomeUnknown(Annotate(
@@ -136,6 +144,7 @@ class Importer {
   }
 
   const Store& store_;
+  internal::Session& session_;
   const std::string_view name_;
   const std::string& path_;
   const ImportOptions& options_;
@@ -149,7 +158,7 @@ class Importer {
 
 absl::StatusOr<TransferResult> Store::Import(std::string_view table, const std::string& path,
                                              const ImportOptions& options) const {
-  return transfer::Importer(*this, table, path, options).Run();
+  return transfer::Importer(*this, *session_, table, path, options).Run();
 }
 
 }  // namespace hotrow

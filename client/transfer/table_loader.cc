@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "client/outlast_merges.h"
 #include "client/staging.h"
 #include "client/table_writes.h"
 #include "common/row_ops.h"
@@ -35,11 +36,7 @@ class TableLoader::Load {
     HOTROW_RETURN_IF_ERROR(CheckProcess());
     const ReaderLock lock(mutex_);
     HOTROW_RETURN_IF_ERROR(CheckOpen());
-    if (op == WriteOp::kAssignFullRow) has_own_state_ = true;
-    const absl::Status status =
-        info_.spec.state_dim() != 0 && !has_own_state_
-            ? WriteWithFreshState(keys, rows)
-            : internal::WriteTable(*session_, {&info_, op, keys, rows}, state, timeout_);
+    const absl::Status status = WriteInPieces(op, keys, rows, state);
     if (status.ok()) return absl::OkStatus();
     lacks_rows_ = true;
     // Whatever became of the write, no table that anybody sees has changed.
@@ -52,6 +49,7 @@ class TableLoader::Load {
     const WriterLock lock(mutex_);
     HOTROW_RETURN_IF_ERROR(CheckOpen());
     if (lacks_rows_) return Refusal("lacks the rows of a call that failed: start it again");
+    HOTROW_RETURN_IF_ERROR(Flush());
     HOTROW_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, staging_->Commit());
     staging_.reset();
     if (tables.size() == 1) return tables[0];
@@ -65,22 +63,42 @@ class TableLoader::Load {
   }
 
  private:
-  // A plain assign keeps a row's state, for which the store would seek every key on its SSD.
-  absl::Status WriteWithFreshState(std::span<const Key> keys, std::span<const float> rows) const {
+  // A request at a time, so that one which has to wait is repeated alone.
+  absl::Status WriteInPieces(WriteOp op, std::span<const Key> keys, std::span<const float> rows,
+                             std::span<const float> state) {
     const TableSpec& spec = info_.spec;
-    HOTROW_RETURN_IF_ERROR(CheckShape(info_, "rows", spec.dim, keys.size(), rows.size()));
-    const size_t state_dim = spec.state_dim();
+    const size_t state_dim = op == WriteOp::kAssign && has_own_state_ ? 0 : spec.state_dim();
     const size_t step = std::min(keys.size(), KeysPerRequest(FullRowFloats(spec)));
-    std::vector<float> state(step * state_dim + 1);  // InitState may add a count of steps.
-    for (size_t i = 0; i < step; ++i) InitState(spec, &state[i * state_dim]);
+    HOTROW_RETURN_IF_ERROR(CheckShape(info_, "rows", spec.dim, keys.size(), rows.size()));
+    std::vector<float> fresh_state;
+    if (op == WriteOp::kAssignFullRow) {
+      HOTROW_RETURN_IF_ERROR(CheckShape(info_, "states", state_dim, keys.size(), state.size()));
+      has_own_state_ = true;
+    } else if (state_dim != 0) {
+      // A plain assign keeps a row's state, for which the store would seek every key on its SSD.
+      op = WriteOp::kAssignFullRow;
+      fresh_state.resize(step * state_dim + 1);  // InitState may add a count of steps.
+      for (size_t i = 0; i < step; ++i) InitState(spec, &fresh_state[i * state_dim]);
+    }
     for (size_t begin = 0; begin < keys.size(); begin += step) {
       const size_t count = std::min(step, keys.size() - begin);
-      const WritePart piece = {&info_, WriteOp::kAssignFullRow, keys.subspan(begin, count),
+      const WritePart piece = {&info_, op, keys.subspan(begin, count),
                                rows.subspan(begin * spec.dim, count * spec.dim)};
-      HOTROW_RETURN_IF_ERROR(internal::WriteTable(
-          *session_, piece, std::span(state).first(count * state_dim), timeout_));
+      const std::span<const float> its_state =
+          fresh_state.empty() ? state.subspan(begin * state_dim) : fresh_state;
+      HOTROW_RETURN_IF_ERROR(internal::OutlastMerges(*session_, timeout_, [&] {
+        return internal::WriteTable(*session_, piece, its_state.first(count * state_dim), timeout_);
+      }));
     }
     return absl::OkStatus();
+  }
+
+  // Staging::Commit flushes too, but does not wait for a merge.
+  absl::Status Flush() const {
+    return internal::OutlastMerges(*session_, timeout_, [&] {
+      HOTROW_ASSIGN_OR_RETURN(const internal::Session::Call call, session_->Begin(timeout_));
+      return call.backend().Flush(call.deadline());
+    });
   }
 
   absl::Status Refusal(std::string_view why) const {

@@ -1,5 +1,6 @@
 #include "client/staging.h"
 
+#include "client/outlast_merges.h"
 #include "client/remote/remote_backend.h"
 #include "client/table_writes.h"
 #include "common/training_backend.h"
@@ -91,6 +92,12 @@ TEST_P(StagingTest, TablesAreUnseenUntilAllTakeTheirNamesAndHandlesAndCachesFoll
   EXPECT_TRUE(Eventually([&] { return absl::IsNotFound(cache.Lookup(keys_, rows)); }));
 }
 
+TEST_P(StagingTest, ACommitThatMayNotReplaceCanBeRepeatedToo) {
+  const auto staging = Stage({"a"}, {.replace = false});
+  ASSERT_OK(staging->Commit());
+  EXPECT_OK(staging->Commit());
+}
+
 TEST_P(StagingTest, AStageLastsWhileItIsRenewedAndNoLonger) {
   const auto kept = Stage({"kept"}, {.lifetime = Seconds(2)});
   const BeginStage begin = {7, std::chrono::milliseconds(2500), {{"left", 0, CounterSpec(1)}}};
@@ -170,6 +177,23 @@ TEST_P(StagingOnAServer, ARestartDiscardsTheStageAndFreesItsDisk) {
   EXPECT_TRUE(Fails(staging->Commit(), Code::kFailedPrecondition, "restarted"));
   EXPECT_EQ(Must(a.Lookup(keys_)), ones_);
   EXPECT_TRUE(Eventually([&] { return BytesUnder(deployment_.path() + "/rows") < kMiB; }));
+}
+
+TEST_P(StagingOnAServer, AStepThatTimesOutIsRepeatedOnlyWhileTheStoreMerges) {
+  const Table a = TableOfOnes("a");
+  bool leave_files = false;
+  int attempts = 0;
+  const auto step = [&] {
+    while (leave_files && !Must(store_.GetStatus()).compacting) {
+      EXPECT_OK(a.Assign(keys_, ones_));
+      EXPECT_OK(store_.Flush());
+    }
+    return ++attempts < 4 ? absl::DeadlineExceededError("late") : absl::OkStatus();
+  };
+  EXPECT_TRUE(Fails(internal::OutlastMerges(session_, {}, step), Code::kDeadlineExceeded, "late"));
+  EXPECT_EQ(attempts, 1);
+  leave_files = true;
+  EXPECT_OK(internal::OutlastMerges(session_, {}, step));
 }
 
 class StagingOnACluster : public StagingTest {};
