@@ -138,7 +138,9 @@ absl::Status Committer::Take(std::span<const storage::ReplicaStep> steps, bool l
 absl::Status Committer::StartWriteBack(Deadline deadline) {
   if (bytes_since_freeze_ == 0) return absl::OkStatus();
   HOTROW_RETURN_IF_ERROR(write_back_.Wait(deadline));
-  log_.Rotate();
+  // A new log file takes four syncs, and staged rows leave next to nothing to trim.
+  const bool is_loading = !tables_.notes()->stages.empty() && durability_ != Durability::kNone;
+  if (!is_loading || log_.bytes() >= bytes_since_freeze_ / 4) log_.Rotate();
   Freeze(log_.next_record());
   return absl::OkStatus();
 }

@@ -188,7 +188,7 @@ TEST_F(ImportTest, ALoaderGivesFreshStateUnlessARowHasGotItsOwn) {
 
 TEST_F(ImportTest, NewRowsStayOutOfTheLogAndWritesBesideThemDoNot) {
   const TempDir directory;
-  ServerProcess server(directory.path());
+  ServerProcess server(directory.path(), {"--memory", "8MiB"});  // A write-back for each block.
   const Store store = Must(Store::Open(server.target()));
   const Table other = Must(store.CreateTable("other", {.dim = 1}));
   const auto write_beside = [&](const TransferProgress& progress) {
