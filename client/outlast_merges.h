@@ -10,12 +10,14 @@ namespace hotrow::internal {
 
 // A bulk load outruns the merging of the store's files, and is then stopped until a merge ends,
 // which can take minutes. So this repeats a `step` that timed out, for as long as the store answers
-// and is merging. The step must be safe to repeat.
+// and is merging. The bound is for a merge that a stalled disk keeps from ever ending. The step
+// must be safe to repeat.
 inline absl::Status OutlastMerges(Session& session, std::optional<Seconds> timeout,
                                   absl::FunctionRef<absl::Status()> step) {
-  for (;;) {
+  constexpr int kMostTimeouts = 120;
+  for (int timeouts = 1;; ++timeouts) {
     absl::Status status = step();
-    if (!absl::IsDeadlineExceeded(status)) return status;
+    if (!absl::IsDeadlineExceeded(status) || timeouts == kMostTimeouts) return status;
     const absl::StatusOr<Session::Call> call = session.Begin(timeout);
     if (!call.ok() || call->deadline().expired()) return status;  // As after an interrupt.
     const absl::StatusOr<StoreStatus> store = call->backend().GetStatus(call->deadline());

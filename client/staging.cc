@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/outlast_merges.h"
 #include "common/status.h"
 #include "common/training_backend.h"
 #include "hotrow/interrupt.h"
@@ -58,11 +59,11 @@ absl::Status Staging::Explain(const absl::Status& status) const {
 }
 
 absl::StatusOr<std::vector<TableInfo>> Staging::Commit() {
-  {
-    // The catalog is synced at any durability, and must not name rows that a crash would lose.
+  // The catalog is synced at any durability, and must not name rows that a crash would lose.
+  HOTROW_RETURN_IF_ERROR(OutlastMerges(session_, options_.timeout, [&] {
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(options_.timeout));
-    HOTROW_RETURN_IF_ERROR(call.backend().Flush(call.deadline()));
-  }
+    return call.backend().Flush(call.deadline());
+  }));
   HOTROW_ASSIGN_OR_RETURN(const Displaced displaced, FindDisplaced());
   CommitStage commit = {.id = id_, .despite_models = options_.force};
   for (const TableInfo& table : displaced.tables) commit.replaced.push_back(table.generation);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/outlast_merges.h"
 #include "common/key_hash.h"
 #include "common/status.h"
 
@@ -22,6 +23,13 @@ std::vector<CheckpointPiece> CutAtRanges(const CheckpointPiece& piece, uint32_t 
 
 std::vector<CheckpointPiece> Sites::Cut(const CheckpointPiece& piece) const {
   return CutAtRanges(piece, clustered() ? all.front().shards : 1);
+}
+
+absl::StatusOr<LoadedRows> CheckpointCalls::Load(const LoadStep& step) const {
+  absl::StatusOr<LoadedRows> loaded;
+  const auto ask = [&] { return (loaded = Ask(&CheckpointBackend::LoadPiece, step)).status(); };
+  HOTROW_RETURN_IF_ERROR(OutlastMerges(session_, timeout_, ask));
+  return loaded;
 }
 
 absl::StatusOr<Sites> CheckpointCalls::Survey(uint64_t draft) const {

@@ -41,6 +41,8 @@ class CheckpointCalls {
     return (call.backend().checkpoints()->*method)(arguments..., call.deadline());
   }
 
+  absl::StatusOr<LoadedRows> Load(const LoadStep& step) const;
+
   // Fails unless all nodes have the same directory, and see `draft` there if that is not 0.
   absl::StatusOr<Sites> Survey(uint64_t draft = 0) const;
 

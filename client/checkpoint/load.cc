@@ -80,7 +80,7 @@ absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Ma
     Job& job = jobs[index];
     const LoadStep load = {manifest.info.name, job.rest, FullRowFloats(tables[job.table].spec),
                            targets.empty() ? TableInfo() : targets[job.table]};
-    const absl::StatusOr<LoadedRows> loaded = calls.Ask(&CheckpointBackend::LoadPiece, load);
+    const absl::StatusOr<LoadedRows> loaded = calls.Load(load);
     if (!loaded.ok()) return Annotate(loaded.status(), "table " + Quote(tables[job.table].name));
     if (loaded->last_hash < job.rest.first_hash || loaded->last_hash > job.rest.last_hash) {
       return absl::InternalError("malformed reply: it is not the piece that was to be read");

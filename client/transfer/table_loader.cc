@@ -49,7 +49,6 @@ class TableLoader::Load {
     const WriterLock lock(mutex_);
     HOTROW_RETURN_IF_ERROR(CheckOpen());
     if (lacks_rows_) return Refusal("lacks the rows of a call that failed: start it again");
-    HOTROW_RETURN_IF_ERROR(Flush());
     HOTROW_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, staging_->Commit());
     staging_.reset();
     if (tables.size() == 1) return tables[0];
@@ -91,14 +90,6 @@ class TableLoader::Load {
       }));
     }
     return absl::OkStatus();
-  }
-
-  // Staging::Commit flushes too, but does not wait for a merge.
-  absl::Status Flush() const {
-    return internal::OutlastMerges(*session_, timeout_, [&] {
-      HOTROW_ASSIGN_OR_RETURN(const internal::Session::Call call, session_->Begin(timeout_));
-      return call.backend().Flush(call.deadline());
-    });
   }
 
   absl::Status Refusal(std::string_view why) const {

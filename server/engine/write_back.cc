@@ -147,6 +147,12 @@ void WriteBack::AwaitCompaction() {
     const storage::Backlog backlog = ssd_.CompactionBacklog();
     if (backlog == storage::Backlog::kNone) return;
     if (backlog == storage::Backlog::kGrowing && patience.expired()) return;
+    if (spent_log_.held()) {  // The merge needs the room, and the log goes on growing.
+      mutex_.Unlock();
+      spent_log_.Release();
+      mutex_.Lock();
+      continue;
+    }
     changed_.WaitUntil(mutex_, Deadline::After(kPoll));
   }
 }

@@ -215,8 +215,12 @@ TEST(VectorCode, EveryInstructionSetGivesTheSameBits) {
     hwy::SetSupportedTargetsForTest(target);
     EXPECT_EQ(VectorTarget(), hwy::TargetName(target));
     std::vector<std::vector<float>> rows;
-    for (const TableSpec& spec : SpecsOfEveryOptimizer())
+    for (const TableSpec& spec : SpecsOfEveryOptimizer()) {
       rows.push_back(TrainOneRow(spec, nullptr));
+      const std::vector<float> gradient(spec.dim, 0.3F);
+      StepScatteredRows(spec, spec.lr, std::vector<Key>{1}, gradient.data(),
+                        std::vector{rows.back().data()});
+    }
     if (first.empty()) first = rows;
     EXPECT_EQ(rows, first) << VectorTarget();
 
