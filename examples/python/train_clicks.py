@@ -80,6 +80,7 @@ def train(store: hotrow.Store, device: torch.device, arguments: argparse.Namespa
     model = ClickModel(tables, arguments.cache).to(device)
     if arguments.dense is not None and arguments.dense.exists():
         model.load_state_dict(torch.load(arguments.dense, map_location=device, weights_only=True))
+        model.bags.checkpoint_name = None  # Goes on from the store's rows as they are.
     parallel = DistributedDataParallel(model) if RANKS > 1 else model
     optimizers = [torch.optim.Adam(model.parameters(), lr=0.003), hotrow.torch.Optimizer(model)]
 

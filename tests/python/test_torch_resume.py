@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -49,12 +50,79 @@ def test_the_state_names_a_checkpoint_only_while_the_rows_are_its_own(store, cou
     assert bag.checkpoint_name is None
 
     bag.load_state_dict(nameless)
-    assert bag(KEYS)[0, 0] == 2
+    with pytest.warns(UserWarning, match="names no checkpoint"):
+        assert bag(KEYS)[0, 0] == 2
     bag.load_state_dict({name: tensor.half() for name, tensor in named.items()})
     add_one(twin)
     assert bag(KEYS)[0, 0] == 2  # Restored once, for both.
     bag.restore("untrained")
     assert (bag(KEYS)[0, 0], twin.checkpoint_name) == (0, "untrained")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_state_saved_without_a_checkpoint_warns_once_and_only_those_who_train(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    add_one(bag)
+    nameless = bag.state_dict()
+    bag.close()
+    bag.load_state_dict(nameless)
+    with pytest.warns(UserWarning, match='table "counters" keeps its rows'):
+        bag.eval()(KEYS)
+
+    resumed = hotrow.torch.EmbeddingBag(counters)
+    resumed.load_state_dict(nameless)
+    resumed.eval()(KEYS)
+    with pytest.warns(UserWarning, match="names no checkpoint"):
+        add_one(resumed.train())
+    add_one(resumed)
+    resumed.load_state_dict(nameless)
+    resumed.checkpoint_name = None
+    add_one(resumed)
+
+
+@pytest.mark.parametrize("end", ["flush", "release", "close"])
+def test_a_job_that_loads_its_best_state_leaves_those_rows_in_the_store(counters, end):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    add_one(bag)
+    bag.checkpoint("best")
+    best = bag.state_dict()
+    add_one(bag)
+    bag.load_state_dict(best)
+    getattr(bag, end)()
+    assert counters.lookup(1)[0] == 1
+
+
+def test_a_job_that_died_before_saving_its_state_gets_past_that_step(store, counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    for expected in ("step-2", "step-2.2", "step-2.3", "step-2.4"):
+        add_one(bag)
+        assert hotrow.torch.checkpoint(bag, "step-2", unique=True, keep=2)["name"] == expected
+        assert bag.checkpoint_name == expected
+    assert bag.checkpoint("step-", unique=True)["name"] == "step-"
+    with pytest.raises(hotrow.AlreadyExistsError):
+        bag.checkpoint("step-2.4")
+
+
+def test_ranks_that_loaded_different_states_do_not_train(server):
+    def rank(number):
+        with hotrow.open(server.target) as store:
+            table = store.create_table("t", dim=2, optimizer="sgd")
+            bag = hotrow.torch.EmbeddingBag(table, rank=number, world_size=2, job="job")
+            names = [bag.checkpoint("step", unique=True)["name"] for _ in range(2)]
+            assert names == ["step", "step.2"]
+            for loaded in (names, ["step", None]):
+                bag.checkpoint_name = loaded[number]
+                with pytest.raises(ValueError, match="the ranks disagree"):
+                    bag(KEYS)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(rank, range(2)))
+
+
+def test_an_optimizer_refuses_the_rates_of_other_tables(store):
+    state = hotrow.torch.Optimizer(Model(store, "old.")).state_dict()
+    with pytest.raises(ValueError, match=r"tables \['new\.items"):
+        hotrow.torch.Optimizer(Model(store, "new.")).load_state_dict(state)
 
 
 def test_a_module_that_only_reads_never_replaces_the_rows_unasked(store, counters):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
@@ -11,6 +12,7 @@ import torch
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._progress import Progress
 from hotrow._settings import Metadata
+from hotrow._store import Store
 from hotrow._trainer import Trainer
 from hotrow.torch._rows import Rows, jobs_of
 
@@ -49,9 +51,11 @@ def name_from_tensor(state: object) -> str | None:
     return bytes(state.to(torch.uint8).tolist()).rstrip(b"\0").decode(errors="replace") or None
 
 
-def save(modules: Sequence[Rows], name: str, options: SaveOptions) -> dict[str, Any]:
+def save(modules: Sequence[Rows], name: str, unique: bool, options: SaveOptions) -> dict[str, Any]:
     """Saves the trained tables as of their last steps."""
     tables = _trained_tables(modules)
+    if unique:  # The ranks agree, as no checkpoint is made before all have come here.
+        name = _free_name(modules[0].store, name)
     for wanted, some in modules[0].marks.wanted_of(tables).items():
         _restore(modules, wanted, some, {})
     # No rank can step until the checkpoint is complete, so the other jobs need only flush.
@@ -86,6 +90,14 @@ def _restore(
         info = trainer.restore(name, tables=tables, **options)
     modules[0].marks.note_equal(tables, name)
     return info
+
+
+def _free_name(store: Store, name: str) -> str:
+    """Counts on from the highest number, as an old state may name one that `keep` has deleted."""
+    pattern = re.compile(re.escape(str(name)) + r"(?:\.(\d+))?")
+    matches = (pattern.fullmatch(info["name"]) for info in store.checkpoints())
+    taken = [int(match[1] or 1) for match in matches if match]
+    return f"{name}.{max(taken) + 1}" if taken else name
 
 
 def _trained_tables(modules: Sequence[Rows]) -> list[str]:

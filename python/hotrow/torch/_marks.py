@@ -14,10 +14,12 @@ class Marks:
 
     Attributes:
         wanted: By table, the checkpoint that a loaded state named, until it is restored.
+        unsaved: The tables whose loaded state named none, until the user has been told.
     """
 
     def __init__(self) -> None:
         self.wanted: dict[str, str] = {}
+        self.unsaved: set[str] = set()
         self._equal: dict[str, str] = {}
 
     def name_of(self, tables: Iterable[str]) -> str | None:
@@ -37,6 +39,7 @@ class Marks:
         if name is not None and not isinstance(name, str):
             raise InvalidArgumentError(f"the checkpoint's name is {name!r}, but must be a string")
         for table in tables:
+            self.unsaved.discard(table)
             if name is None:
                 self.wanted.pop(table, None)
             else:
@@ -46,6 +49,7 @@ class Marks:
         """After a checkpoint or a restore."""
         for table in tables:
             self.wanted.pop(table, None)
+            self.unsaved.discard(table)
             self._equal[table] = name
 
     def note_change(self, tables: Iterable[str]) -> None:

@@ -34,14 +34,15 @@ def trained_rows_in(model: Model) -> list[Rows]:
 
 
 def checkpoint(
-    model: Model, name: str, **options: Unpack[_checkpoints.SaveOptions]
+    model: Model, name: str, *, unique: bool = False, **options: Unpack[_checkpoints.SaveOptions]
 ) -> dict[str, Any]:
     """Saves every table that the model trains, exactly as of the last step. All ranks call it.
 
-    Until the next step the model's `state_dict()` holds `name`. The options and the result are
-    those of `Store.checkpoint`.
+    Until the next step the model's `state_dict()` holds the checkpoint's name. That is `name`, or
+    with `unique`, if it is taken, "`name`.2" and so on: a job that died before it had saved its
+    state comes to the same step again. The options and the result are those of `Store.checkpoint`.
     """
-    return _checkpoints.save(trained_rows_in(model), name, options)
+    return _checkpoints.save(trained_rows_in(model), name, unique, options)
 
 
 def restore(

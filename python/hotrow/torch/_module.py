@@ -36,7 +36,8 @@ class TableModule(torch.nn.Module):
     In `eval()` mode and under `no_grad()` the rows get no gradient, and none is created or changed.
 
     Its `state_dict` holds `checkpoint_name`, and no rows. Loading one writes nothing by itself: the
-    checkpoint is restored before the module next trains.
+    checkpoint is restored before the module next trains, or in a job before it next reads, flushes
+    or closes.
     """
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
@@ -77,20 +78,24 @@ class TableModule(torch.nn.Module):
     def flush(self) -> None:
         """Returns when the store holds every step of every rank, safe from power loss."""
         if (training := self._rows.training) is not None:
+            training.restore_wanted()
             training.trainer.flush()
 
     def release(self) -> None:
         """Flushes, and lets others write to the tables until the next forward that trains."""
         if (training := self._rows.training) is not None:
+            training.restore_wanted()
             training.release()
 
     def close(self) -> None:
         """Flushes, ends the job and frees the cache. The module can still serve, or train anew."""
         self._rows.close()
 
-    def checkpoint(self, name: str, **options: Unpack[_checkpoints.SaveOptions]) -> dict[str, Any]:
+    def checkpoint(
+        self, name: str, *, unique: bool = False, **options: Unpack[_checkpoints.SaveOptions]
+    ) -> dict[str, Any]:
         """As `hotrow.torch.checkpoint`, for this module alone."""
-        return _checkpoints.save([self._rows], name, options)
+        return _checkpoints.save([self._rows], name, unique, options)
 
     def restore(
         self, name: str | None = None, **options: Unpack[_checkpoints.RestoreOptions]
@@ -102,7 +107,8 @@ class TableModule(torch.nn.Module):
     def checkpoint_name(self) -> str | None:
         """The checkpoint that has the rows of the last step, or that is yet to be restored.
 
-        Setting it is like loading a state that names it. None keeps the rows as they are.
+        Setting it is like loading a state that names it. None keeps the rows as they are, without
+        the warning that follows a state that names none.
         """
         return self._rows.marks.name_of(self._rows.trained)
 
@@ -116,7 +122,9 @@ class TableModule(torch.nn.Module):
 
     def set_extra_state(self, state: object) -> None:
         """Takes what `get_extra_state` gave."""
-        self.checkpoint_name = _checkpoints.name_from_tensor(state)
+        self.checkpoint_name = name = _checkpoints.name_from_tensor(state)
+        if name is None:
+            self._rows.marks.unsaved |= self._rows.trained
 
     def stats(self) -> dict[str, Any]:
         """Those of its `Trainer`, or outside a job of its `Cache`. Empty before either is used."""

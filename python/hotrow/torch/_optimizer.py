@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from hotrow._errors import InvalidArgumentError
 from hotrow.torch._model import trained_rows_in
 from hotrow.torch._rows import Rows, jobs_of
 
@@ -99,6 +100,17 @@ class Optimizer(torch.optim.Optimizer):
             own = {name: rates[name] for name in job.trainer._dims if name in rates}
             job.step(own, None if factor is None else 1 / factor, skip=False)
         return loss
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes the learning rates. The rows' optimizer state is in the tables' checkpoint."""
+        saved = {name for group in state_dict["param_groups"] for name in group.get("tables", [])}
+        # A table that is in no group would step at its own rate, whatever a scheduler sets.
+        if odd := saved ^ {name for group in self.param_groups for name in group["tables"]}:
+            raise InvalidArgumentError(
+                f"the loaded state and this optimizer differ in the tables {sorted(odd)[:20]}: "
+                'if they were renamed, change the "tables" of the state\'s "param_groups"'
+            )
+        super().load_state_dict(state_dict)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the gradients since the last step."""

@@ -59,6 +59,7 @@ class Rows:
         self.store = tables[0].store
         self.marks = marks_of(self.store)
         self._warned = False
+        self._has_trained = False
         self._options: dict[str, Any] = dict(options)
         self._bytes = _native.bytes_of(options.get("cache_size", "256MiB"), "cache_size")
         self.device = str(options.get("device", "auto"))
@@ -98,6 +99,8 @@ class Rows:
         training = self._job(train, result)
         if self.marks.wanted:
             self._heed_loaded_state()
+        if self.marks.unsaved and self._has_trained:
+            self._warn_of_unsaved_rows()
         plain = features.for_library()
         rows = {} if training is None else self._from_trainer(training, plain, train, result)
         rest = [i for i, table in enumerate(plain.tables) if table is not None and i not in rows]
@@ -114,6 +117,7 @@ class Rows:
     def close(self) -> None:
         """Ends the job, and frees the memory."""
         if self.training is not None:
+            self.training.restore_wanted()
             self.training.close()
         self._training = self._cache = None
         self._ahead = Lookahead()
@@ -136,6 +140,17 @@ class Rows:
                 f'the loaded state names checkpoint "{min(wanted)}", but a module that only reads '
                 "leaves the store's rows as they are: call its restore() to replace them, or make "
                 "it with freeze=True to serve them",
+                stacklevel=1,
+            )
+
+    def _warn_of_unsaved_rows(self) -> None:
+        if tables := self.marks.unsaved & self.trained:
+            self.marks.unsaved -= tables
+            warnings.warn(
+                f'the loaded state names no checkpoint, so table "{min(tables)}" keeps its rows, '
+                "which may be of another step than the dense weights: call "
+                "hotrow.torch.checkpoint() before state_dict(), or to go on from these rows, set "
+                "the module's checkpoint_name = None after loading",
                 stacklevel=1,
             )
 
@@ -198,6 +213,7 @@ class Rows:
             self._cache = None
             self._ahead = Lookahead()
             self._training = self._shared_job() or self._new_job(result)
+            self._has_trained = True
         return self.training
 
     def _shared_job(self) -> Training | None:
