@@ -1,13 +1,16 @@
 """Clicks to learn from: generated, or read from files in the format of Criteo's click logs.
 
 A line of those has a label of 0 or 1, 13 counts and 26 categories, with tabs between them. Any but
-the label may be empty. Commas, a header and gzip will do too.
+the label may be empty. Commas, semicolons and gzip will do too. Under a header that names Label,
+I1 to I13 and C1 to C26, the columns may be in any order, and among others.
 """
 
+import contextlib
 import csv
 import gzip
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +22,11 @@ import hotrow
 
 COUNTS = 13
 CATEGORIES = 26
+COLUMNS = [
+    "LABEL",
+    *(f"I{n + 1}" for n in range(COUNTS)),
+    *(f"C{n + 1}" for n in range(CATEGORIES)),
+]
 HELD_OUT_EVERY = 10
 
 
@@ -45,9 +53,26 @@ def generated(steps: int, size: int, seed: int) -> Iterator[Batch]:
         yield Batch(torch.tensor(labels).float(), torch.tensor(counts).float(), torch.tensor(keys))
 
 
+class _Layout(NamedTuple):
+    """How one file is written."""
+
+    delimiter: str
+    width: int = len(COLUMNS)
+    columns: Sequence[int] = range(len(COLUMNS))
+
+
 class _Line(NamedTuple):
     place: str
     fields: list[str]
+    layout: _Layout
+
+
+def _layout_of(names: list[str], delimiter: str, place: str) -> _Layout:
+    if missing := [name for name in COLUMNS if name not in names]:
+        if names[0] == "LABEL" and len(names) == len(COLUMNS):  # Other names, in the usual order.
+            return _Layout(delimiter)
+        raise BadFileError(f"{place}: the header has no column {missing[0]}")
+    return _Layout(delimiter, len(names), [names.index(name) for name in COLUMNS])
 
 
 def _lines(path: Path) -> Iterator[_Line]:
@@ -56,16 +81,32 @@ def _lines(path: Path) -> Iterator[_Line]:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             start = list(itertools.islice(file, 20))
             delimiter = max("\t,;", key="".join(start).count)
+            layout, header_line = _Layout(delimiter), 0
+            reader = csv.reader(start, delimiter=delimiter)
+            for fields in reader:
+                names = [field.strip().upper() for field in fields]
+                if "LABEL" in names and (names[0] == "LABEL" or "I1" in names):
+                    header_line = reader.line_num
+                    layout = _layout_of(names, delimiter, f"{path}, line {header_line}")
+                    break
             reader = csv.reader(itertools.chain(start, file), delimiter=delimiter, strict=True)
-            rows = (fields for fields in reader if any(field.strip() for field in fields))
-            for number, fields in enumerate(rows):
-                if number > 0 or fields[0].strip().lower() != "label":
-                    yield _Line(f"{path}, line {reader.line_num}", fields)
+            for fields in reader:
+                if reader.line_num > header_line and any(field.strip() for field in fields):
+                    yield _Line(f"{path}, line {reader.line_num}", fields, layout)
     except (OSError, EOFError, UnicodeError, csv.Error) as error:
         raise BadFileError(f"cannot read {path} as UTF-8 text: {error}") from None
 
 
-def _count(text: str) -> float:
+def _label(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (label := float(text)) in (0, 1):
+            return label
+    raise ValueError(f"the label is {text!r}, not 0 or 1")
+
+
+def _count(text: str, delimiter: str) -> float:
+    if delimiter == ";" and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(f"{text} may have a point between thousands: save counts as plain digits")
     count = float(text or 0)
     if not math.isfinite(count):
         raise ValueError(f"{text} is no count")
@@ -74,17 +115,15 @@ def _count(text: str) -> float:
 
 def _parse(lines: Sequence[_Line]) -> Batch:
     labels, counts, categories = [], [], []
-    for place, raw in lines:
-        fields = [field.strip() for field in raw]
+    for place, raw, layout in lines:
         try:
-            if len(fields) != 1 + COUNTS + CATEGORIES:
-                raise ValueError(f"it has {len(fields)} fields, not {1 + COUNTS + CATEGORIES}")
-            if fields[0] not in ("0", "1"):
-                raise ValueError(f"the label is {fields[0]!r}, not 0 or 1")
-            counts.append([_count(text) for text in fields[1 : 1 + COUNTS]])
+            if len(raw) < layout.width or any(raw[layout.width :]):
+                raise ValueError(f"it has {len(raw)} fields, not {layout.width}")
+            fields = [raw[column].strip() for column in layout.columns]
+            labels.append(_label(fields[0]))
+            counts.append([_count(text, layout.delimiter) for text in fields[1 : 1 + COUNTS]])
         except ValueError as error:
             raise BadFileError(f"{place}: {error}") from None
-        labels.append(float(fields[0]))
         categories += fields[1 + COUNTS :]
     keys = torch.tensor(hotrow.hash_keys(categories)).view(-1, CATEGORIES)
     return Batch(torch.tensor(labels), torch.tensor(counts), keys)

@@ -73,6 +73,14 @@ class RowRange(DefaultLoadPlanner):
         return tensor
 
 
+def values_by_columns(weights: TensorStorageMetadata) -> int | None:
+    """For equal shards of whole columns, their state's size: TorchRec keeps each one's own sums."""
+    heights = {chunk.sizes[0] for chunk in weights.chunks}
+    widths = {chunk.sizes[1] for chunk in weights.chunks}
+    is_even = heights == {weights.size[0]} and len(widths) == 1
+    return weights.size[0] * len(weights.chunks) if is_even else None
+
+
 def find_tables(saved: Tensors, pattern: str, with_state: bool) -> list[SavedTable]:
     """The tables whose weights' names match. The pattern's first group is the table's name."""
     tables: dict[str, SavedTable] = {}
@@ -83,10 +91,12 @@ def find_tables(saved: Tensors, pattern: str, with_state: bool) -> list[SavedTab
         if name in tables:
             raise ValueError(f"{tables[name].weights} and {weights} would both be table {name}")
         states = [each for each in saved if f".{each}".endswith(f".{name}.momentum1")]
-        if with_state and [saved[each].size for each in states] != [tensor.size[:1]]:
+        sizes = [saved[each].size for each in states]
+        if with_state and sizes not in ([tensor.size[:1]], [(values_by_columns(tensor),)]):
             raise ValueError(
                 f"{weights} has no {name}.momentum1 with one value for each row, as row-wise "
-                "Adagrad keeps unless it is sharded by columns: --no-state starts that afresh"
+                "Adagrad keeps unless it is sharded unevenly by columns: --no-state starts that "
+                "afresh"
             )
         tables[name] = SavedTable(name, weights, states[0] if with_state else None)
     if not tables:
@@ -102,10 +112,10 @@ def shards(
     cuts = sorted({0, weights.size[0], *(chunk.offsets[0] for chunk in weights.chunks)})
     for first, end in itertools.pairwise(cuts):
         # hotrow refuses NaN, so rows that no shard covers cannot slip through.
-        parts = {
-            name: torch.full((end - first, *saved[name].size[1:]), torch.nan)
-            for name in filter(None, (table.weights, table.state))
-        }
+        parts = {table.weights: torch.full((end - first, weights.size[1]), torch.nan)}
+        if table.state:
+            sums_per_row = saved[table.state].size[0] // weights.size[0]
+            parts[table.state] = torch.full((sums_per_row * (end - first),), torch.nan)
         try:
             load_state(parts, checkpoint_id=folder, planner=RowRange(saved, first))
         except CheckpointException as error:
@@ -113,6 +123,8 @@ def shards(
             raise ValueError(
                 f"rows {first} to {end - 1} of {table.weights} cannot be read: {cause}"
             ) from None
+        if table.state:  # The mean over equal groups of columns is that over the row.
+            parts[table.state] = parts[table.state].view(sums_per_row, -1).mean(0)
         yield first, parts
 
 

@@ -15,8 +15,10 @@ for table, axis in (("items", 0), ("old_items", 1)):
     name = f"sparse.embedding_bags.{table}.weight"
     rows = torch.arange(1001 * 6.0).view(1001, 6) + axis
     model[name] = distribute_tensor(rows, mesh, [Shard(axis)])
-    sums = distribute_tensor(torch.arange(1001.0) + axis, mesh, [Shard(0)])
-    state[name] = {f"{table}.momentum1": sums}
+    sums = torch.arange(1001.0)
+    if axis == 1:  # As TorchRec saves them: each shard's own sums, one after the other.
+        sums = torch.cat([sums, sums + 2])
+    state[name] = {f"{table}.momentum1": distribute_tensor(sums, mesh, [Shard(0)])}
 dcp.save({"model": model, "optimizer": {"state": state}}, checkpoint_id=sys.argv[1])
 dist.barrier()
 dist.destroy_process_group()

@@ -13,7 +13,7 @@ import hotrow
 from processes import ROOT, run, torchrun
 
 EXAMPLES = ROOT / "examples" / "python"
-# Without its rows the model gets no lower than 0.6.
+# The example reaches 0.48, and with its rows frozen 0.56.
 GOOD_LOSS = 0.5
 
 
@@ -65,14 +65,22 @@ def test_a_click_log_reads_the_same_however_it_was_saved(example, tmp_path):
     lines = click_lines(12)
     clean = read("\n".join(lines))
     assert clean.labels.tolist() == [0, 1, 0, 0, 1, 0, 0, 1, 0, 1, 0]
-    header = "\t".join(["Label", *(f"I{n}" for n in range(39))])
+    header = "\t".join(["Label", *(f"f{n}" for n in range(39))])
     for text in ("\ufeff" + "\r\n\r\n".join(lines), "\n".join([header, *lines]).replace("\t", ",")):
         assert all(map(torch.equal, read(text), clean))
+    # As pandas and spreadsheets save it: other columns, another order, a title, labels as floats.
+    names = ["Label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+    table = [names, *(line.replace("\t", ".0\t", 1).split("\t") for line in lines)]
+    saved = "\n".join(["Day 0", *(";".join(["id", *fields[::-1], ""]) for fields in table)])
+    assert all(map(torch.equal, read(saved), clean))
 
     for text, words in (
         (f"{lines[0]}\n\n{lines[1]}\tx", "line 3: it has 41 fields"),
         ("2" + lines[0][1:], "line 1: the label is '2'"),
         (lines[0].replace("-1", "nan"), "line 1: nan is no count"),
+        (saved.replace("-1", "1.500"), "line 3: 1.500 may have a point between thousands"),
+        (saved.replace("C7;", "x;"), "line 2: the header has no column C7"),
+        (saved + "\n1;2", "line 15: it has 2 fields, not 42"),
         ("", "at least 10 lines"),
     ):
         with pytest.raises(example("clicks").BadFileError, match=words):
