@@ -1,3 +1,4 @@
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,8 +31,12 @@ def test_two_ranks_resume_after_one_has_died(server, tmp_path):
     command = [Path(__file__).with_name("resuming.py"), server.target, tmp_path]
     with pytest.raises(AssertionError, match=r"exitcode +: 9"):
         torchrun(*command, "crash")
-    with pytest.raises(hotrow.FailedPreconditionError, match="did not end cleanly"):
-        Model(hotrow.open(server.target), "broken.")(0)
+    model = Model(hotrow.open(server.target), "broken.")
+    save = functools.partial(hotrow.torch.checkpoint, model, "of-no-step")
+    for call in (save, lambda: model(0), save):
+        with pytest.raises(hotrow.FailedPreconditionError, match="did not end cleanly"):
+            call()
+    model.users.close()
     assert torchrun(*command).count("from step 5: True\n") == 2
 
 
@@ -123,6 +128,32 @@ def test_an_optimizer_refuses_the_rates_of_other_tables(store):
     state = hotrow.torch.Optimizer(Model(store, "old.")).state_dict()
     with pytest.raises(ValueError, match=r"tables \['new\.items"):
         hotrow.torch.Optimizer(Model(store, "new.")).load_state_dict(state)
+
+
+def test_a_module_that_has_not_trained_saves_and_restores_the_steps_of_its_twin(counters):
+    bag = hotrow.torch.EmbeddingBag(counters, publish_interval=None)
+    twin = hotrow.torch.Embedding(counters)
+    add_one(bag)
+    twin.checkpoint("one")
+    add_one(bag)
+    twin.restore("one")
+    assert bag(KEYS)[0, 0] == 1
+
+
+def test_batches_that_were_prefetched_outlast_a_checkpoint_and_a_restore(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    for _ in range(3):
+        bag.prefetch(KEYS)
+    bag.checkpoint("step-0")
+    add_one(bag)
+    assert bag(KEYS)[0, 0] == 1
+    bag.checkpoint_name = "step-0"
+    assert bag(KEYS)[0, 0] == 0
+
+
+def test_pretrained_rows_are_not_those_of_an_earlier_checkpoint(counters):
+    hotrow.torch.Embedding(counters).checkpoint("empty")
+    assert hotrow.torch.Embedding.from_pretrained([[1, 2]], counters).checkpoint_name is None
 
 
 def test_a_module_that_only_reads_never_replaces_the_rows_unasked(store, counters):

@@ -14,7 +14,8 @@ from hotrow._progress import Progress
 from hotrow._settings import Metadata
 from hotrow._store import Store
 from hotrow._trainer import Trainer
-from hotrow.torch._rows import Rows, jobs_of
+from hotrow.torch._rows import Rows, jobs_by_table
+from hotrow.torch._training import Training
 
 # The longest name. torch.distributed.checkpoint loads into tensors of a fixed shape.
 _NAME_BYTES = 128
@@ -58,8 +59,9 @@ def save(modules: Sequence[Rows], name: str, unique: bool, options: SaveOptions)
         name = _free_name(modules[0].store, name)
     for wanted, some in modules[0].marks.wanted_of(tables).items():
         _restore(modules, wanted, some, {})
+    _check_finished(modules, tables)
     # No rank can step until the checkpoint is complete, so the other jobs need only flush.
-    for job in jobs_of(modules)[1:]:
+    for job in _jobs(modules, tables)[1:]:
         job.trainer.flush()
     with _some_trainer(modules, tables) as trainer:
         info = trainer.checkpoint(name, tables=tables, **options)
@@ -81,7 +83,7 @@ def restore(modules: Sequence[Rows], name: str | None, options: RestoreOptions) 
 def _restore(
     modules: Sequence[Rows], name: str, tables: list[str], options: RestoreOptions
 ) -> dict[str, Any]:
-    jobs = jobs_of(modules)
+    jobs = _jobs(modules, tables)
     for job in jobs:
         job.discard()
     for job in jobs[1:]:
@@ -90,6 +92,24 @@ def _restore(
         info = trainer.restore(name, tables=tables, **options)
     modules[0].marks.note_equal(tables, name)
     return info
+
+
+def _jobs(modules: Sequence[Rows], tables: list[str]) -> list[Training]:
+    """Also those of other modules with these tables, which hold rows that the store lacks."""
+    return list(dict.fromkeys(jobs_by_table(modules[0].store, tables).values()))
+
+
+def _check_finished(modules: Sequence[Rows], tables: list[str]) -> None:
+    """Fails as a forward would, or a dead job's rows would pass for those of one step."""
+    for job in _jobs(modules, tables):
+        if job.forwards == 0:
+            job.trainer.forward(job.trainer.prefetch({min(job.trainer._dims): []}))
+    idle = set(tables) - jobs_by_table(modules[0].store, tables).keys()
+    for rows in modules:
+        if own := sorted(rows.trained & idle):
+            idle -= rows.trained
+            with rows.new_trainer(own, "1MiB", "cpu") as trainer:
+                trainer.forward(trainer.prefetch({own[0]: []}))
 
 
 def _free_name(store: Store, name: str) -> str:
@@ -114,7 +134,7 @@ def _trained_tables(modules: Sequence[Rows]) -> list[str]:
 @contextlib.contextmanager
 def _some_trainer(modules: Sequence[Rows], tables: list[str]) -> Iterator[Trainer]:
     """The first job's, or outside a job one through which the ranks meet for this call."""
-    if jobs := jobs_of(modules):
+    if jobs := _jobs(modules, tables):
         yield jobs[0].trainer
     else:
         with modules[0].new_trainer(tables, "1MiB", "cpu") as trainer:

@@ -53,7 +53,7 @@ class Marks:
             self._equal[table] = name
 
     def note_change(self, tables: Iterable[str]) -> None:
-        """After a step."""
+        """After a step or an assignment."""
         for table in self._equal.keys() & tables if self._equal else ():
             del self._equal[table]
 

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -217,8 +217,7 @@ class Rows:
         return self.training
 
     def _shared_job(self) -> Training | None:
-        known = _trainings.get(self.store) or weakref.WeakValueDictionary()
-        jobs = {name: job for name in self.trained if (job := known.get(name)) and not job.closed}
+        jobs = jobs_by_table(self.store, self.trained)
         if not jobs:
             return None
         if len(jobs) == len(self.trained) and len(set(jobs.values())) == 1:
@@ -250,6 +249,12 @@ class Rows:
                         tables, self._share_of_budget(len(tables)), device=self.device, **options
                     )
             return self._cache
+
+
+def jobs_by_table(store: Store, tables: Iterable[str]) -> dict[str, Training]:
+    """The job of each table that has one, whichever module started it."""
+    known = _trainings.get(store) or weakref.WeakValueDictionary()
+    return {name: job for name in tables if (job := known.get(name)) and not job.closed}
 
 
 def jobs_of(rows: Sequence[Rows]) -> list[Training]:

@@ -56,6 +56,7 @@ class _OneTable(TableModule):
         # In pieces, so that each has its own time-out and only one is converted at a time.
         step = max(1, _VALUES_PER_ASSIGN // table.dim)
         pieces = [slice(first, first + step) for first in range(0, shape[0], step)]
+        module._rows.marks.note_change([table.name])
         for piece in pieces:
             table.assign(keys[piece], embeddings[piece])
         return module
