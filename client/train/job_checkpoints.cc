@@ -28,7 +28,20 @@ absl::Status ShareWithJob(RankGroup& group, uint32_t leader, const TrainRequest&
 
 // No rank can step until this returns, and the lease keeps everybody else from writing.
 absl::Status JobRank::Checkpoint(const std::string& name, const TrainRequest& request) {
-  if (lease_ != 0) HOTROW_RETURN_IF_ERROR(WriteRows(request, /*together=*/true));
+  if (lease_ != 0) {
+    HOTROW_RETURN_IF_ERROR(WriteRows(request, /*together=*/true));
+  } else {
+    // Or a dead job's rows would pass for those of one step, and restoring them would hide that.
+    const Turn turn = {request.stream, Deadline::After(request.timeout)};
+    const auto check_finished = [&](Deadline deadline) -> absl::Status {
+      if (group_.rank() != 0 || continues_unfinished_ || keeper_ != nullptr)
+        return absl::OkStatus();
+      HOTROW_RETURN_IF_ERROR(FollowTables(deadline).status());
+      HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
+      return CheckNoneUnfinished(call.backend(), job_.tables, job_.lease.job, deadline);
+    };
+    HOTROW_RETURN_IF_ERROR(group_.Settle(check_finished(OwnShareOf(turn.deadline)), turn));
+  }
   const auto still_leased = [&]() -> absl::Status {
     if (lease_ == 0) return absl::OkStatus();
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(request.timeout));

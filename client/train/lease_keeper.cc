@@ -8,9 +8,7 @@
 #include "common/training_backend.h"
 
 namespace hotrow::internal {
-namespace {
 
-// Before the lease is taken, since that would be the end of a job that is only paused.
 absl::Status CheckNoneUnfinished(Backend& store, std::span<const TableInfo> tables,
                                  const std::string& own_job, Deadline deadline) {
   HOTROW_ASSIGN_OR_RETURN(const auto jobs, store.catalog()->ListUnfinishedJobs(deadline));
@@ -31,12 +29,11 @@ absl::Status CheckNoneUnfinished(Backend& store, std::span<const TableInfo> tabl
   return absl::OkStatus();
 }
 
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<LeaseKeeper>> LeaseKeeper::Take(
     Session& session, std::span<const TableInfo> tables, const LeaseTerms& terms, bool takes_over,
     std::function<void(const absl::Status&)> on_loss, Deadline deadline) {
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin({}));
+  // Before the lease is taken, since that would be the end of a job that is only paused.
   if (!takes_over) {
     HOTROW_RETURN_IF_ERROR(CheckNoneUnfinished(call.backend(), tables, terms.job, deadline));
   }

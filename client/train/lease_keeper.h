@@ -12,6 +12,10 @@
 
 namespace hotrow::internal {
 
+// Fails if a job has left one of the tables unfinished, or is still at work on it.
+absl::Status CheckNoneUnfinished(Backend& store, std::span<const TableInfo> tables,
+                                 const std::string& own_job, Deadline deadline);
+
 // Holds a job's write lease, and renews it in the background. Meanwhile the catalog has the job as
 // unfinished, which outlasts a lease that lapses or is broken.
 class LeaseKeeper {

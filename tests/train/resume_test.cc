@@ -39,10 +39,13 @@ TEST_P(ResumeTest, TheNextJobIsToldToChooseAndMayContinue) {
     EXPECT_TRUE(
         Fails(undecided.Forward(batch, {row}), absl::StatusCode::kFailedPrecondition, text));
   }
+  EXPECT_TRUE(
+      Fails(undecided.Checkpoint("mixed"), absl::StatusCode::kFailedPrecondition, "did not end"));
   EXPECT_OK(undecided.Evaluate(batch, {row}));
   EXPECT_THAT(Must(store_.ListLeases()), ::testing::IsEmpty());
 
   const Trainer next = NewTrainer({.continue_unfinished = true});
+  EXPECT_OK(next.Checkpoint("mixed"));
   EXPECT_EQ(RowOfOne(next), Floats(2, 2));
   ASSERT_OK(next.Close());
   EXPECT_OK(undecided.Forward(batch, {row}));
@@ -60,6 +63,7 @@ TEST_P(ResumeTest, ATrainerWithoutTheLeaseFollowsTheStoresRestore) {
   const Trainer trainer = NewTrainer();
   const Batch batch = trainer.Prefetch({{"t", Keys{1}}});
   ASSERT_OK(store_.Restore("one"));
+  EXPECT_OK(trainer.Checkpoint("copy"));
   Floats row(2);
   ASSERT_OK(trainer.Evaluate(batch, {row}));
   EXPECT_EQ(row, Floats(2, 1));
