@@ -62,7 +62,7 @@ absl::Status CsvRecords::SplitQuoted(std::string_view line) {
       if (c == '"') ++i;
     } else if (c == delimiter_) {
       cells.push_back({unquoted_.size()});
-    } else if (c == '"' && Trimmed(std::string_view(unquoted_).substr(cell.begin)).empty()) {
+    } else if (c == '"' && Trimmed(std::string_view{unquoted_}.substr(cell.begin)).empty()) {
       in_quotes = true;
       unquoted_.resize(cell.begin);
     } else {
@@ -71,7 +71,7 @@ absl::Status CsvRecords::SplitQuoted(std::string_view line) {
   }
   for (size_t i = 0; i < cells.size(); ++i) {
     const size_t end = i + 1 < cells.size() ? cells[i + 1].begin : unquoted_.size();
-    const std::string_view all = std::string_view(unquoted_).substr(0, end);
+    const std::string_view all = std::string_view{unquoted_}.substr(0, end);
     const size_t quoted_end = cells[i].quoted_end.value_or(cells[i].begin);
     // Spaces within the quotes are part of a text key.
     const bool is_wholly_quoted = cells[i].quoted_end && Trimmed(all.substr(quoted_end)).empty();

@@ -53,8 +53,8 @@ class Importer {
     HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
     result_.keys = source_->keys();
     absl::StatusOr<Table> table = store_.GetTable(name_, {options_.timeout});
+    if (!table.ok() && !absl::IsNotFound(table.status())) return table.status();
     if (table.ok()) existing_ = *std::move(table);
-    if (!existing_ && !absl::IsNotFound(table.status())) return table.status();
     HOTROW_RETURN_IF_ERROR(CheckMode());
     HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, ChooseSpec());
     HOTROW_RETURN_IF_ERROR(existing_ && options_.mode == ImportMode::kMerge ? Merge(spec)
@@ -107,7 +107,7 @@ class Importer {
     }));
     HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
     if (source_->dim() != spec.dim) return Invalid("{} has just been changed", Quote(path_));
-    const absl::Status status = Pass(result_.table, /*checking=*/false, [&](const RowBlock& block) {
+    absl::Status status = Pass(result_.table, /*checking=*/false, [&](const RowBlock& block) {
       bool may_have_written = false;
       const absl::Status last = internal::OutlastMerges(session_, options_.timeout, [&] {
         absl::Status attempt = existing_->Assign(block.keys, block.rows, {options_.timeout});

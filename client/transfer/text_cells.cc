@@ -36,7 +36,7 @@ bool ShowsAllDigits(const std::string& plain) {
   const size_t point = plain.find('.');
   const size_t power_at = std::min(plain.find_first_of("eE"), plain.size());
   if (point > power_at) return false;
-  const std::string_view decimals = std::string_view(plain).substr(point + 1, power_at - point - 1);
+  const std::string_view decimals = std::string_view{plain}.substr(point + 1, power_at - point - 1);
   if (power_at == plain.size()) return decimals.size() != 3;
   size_t power = 0;
   return ParseWhole(PlainSpelling(plain.substr(power_at + 1)), power) && power <= decimals.size();

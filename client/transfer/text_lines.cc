@@ -35,7 +35,7 @@ absl::StatusOr<std::optional<std::string_view>> TextLines::Next() {
     HOTROW_RETURN_IF_ERROR(ReadMore());
   }
   if (used_ == text_.size()) return std::nullopt;
-  std::string_view line = std::string_view(text_).substr(used_, end - used_);
+  std::string_view line = std::string_view{text_}.substr(used_, end - used_);
   used_ = end == std::string::npos ? text_.size() : end + 1;
   if (++number_ == 1 && line.starts_with(kUtf8Mark)) line.remove_prefix(kUtf8Mark.size());
   if (end == std::string::npos && line.ends_with(kDosEnd)) line.remove_suffix(1);

@@ -128,7 +128,7 @@ class WordRecords final : public RowByRowSource {
       bytes_.resize(std::min(left, kMiB));
       HOTROW_RETURN_IF_ERROR(file_->ReadAt(start_, bytes_.size(), bytes_.data()));
     }
-    return std::string_view(bytes_).substr(offset_ - start_);
+    return std::string_view{bytes_}.substr(offset_ - start_);
   }
 
   absl::StatusOr<std::optional<uint64_t>> ReadRow(Key& key, float* values) override {

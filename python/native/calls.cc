@@ -50,7 +50,7 @@ void SetUpCalls() {
 void Raise(const absl::Status& status) {
   const nb::object error = nb::module_::import_("hotrow._errors")
                                .attr("error_for")(ToPython(absl::StatusCodeToString(status.code())),
-                                                  ToPython(std::string(status.message())),
+                                                  ToPython(std::string{status.message()}),
                                                   OutcomeOf(status) == WriteOutcome::kUnknown);
   PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();

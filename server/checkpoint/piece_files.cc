@@ -79,7 +79,7 @@ absl::Status PieceWriter::WriteBlock() {
   AppendArray<uint64_t>(hashes_, block_);
   AppendArray<uint32_t>(erased_, block_);
   block_ += rows_;
-  header.payload_checksum = storage::Checksum(std::string_view(block_).substr(sizeof header));
+  header.payload_checksum = storage::Checksum(std::string_view{block_}.substr(sizeof header));
   header.checksum = ChecksumOfHeader(header, written_.id, written_.bytes, row_floats_);
   block_.replace(0, sizeof header, BytesOf(header));
   written_.bytes += block_.size();

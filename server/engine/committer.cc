@@ -91,7 +91,7 @@ absl::Status Committer::MakeRoom(Deadline deadline) {
 
 absl::Status Committer::Commit(std::string& record) {
   if (record.size() >= kPieceBytes) GiveWay();
-  const std::string_view payload = std::string_view(record).substr(storage::kRecordHeaderBytes);
+  const std::string_view payload = std::string_view{record}.substr(storage::kRecordHeaderBytes);
   if (durability_ != Durability::kNone) {
     std::optional<std::string> shorter = WithoutStagedRows(payload, tables_.notes()->stages);
     HOTROW_RETURN_IF_ERROR(log_.Append(shorter ? *shorter : record));

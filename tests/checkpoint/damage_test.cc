@@ -30,7 +30,7 @@ class DamagedCheckpointTest : public SavingStoreTest {
     const absl::Status status = store_.VerifyCheckpoint("b").status();
     EXPECT_TRUE(Fails(status, absl::StatusCode::kDataLoss, folder_ + file));
     EXPECT_TRUE(Fails(store_.Restore("b"), absl::StatusCode::kDataLoss, folder_ + file));
-    return std::string(status.message());
+    return std::string{status.message()};
   }
 
   void Rewrite(const std::string& file, const std::string& bytes) const {

@@ -19,6 +19,7 @@ class StagingTest : public ::testing::TestWithParam<std::string> {
   std::unique_ptr<Staging> Stage(const std::vector<std::string>& names,
                                  const internal::StagingOptions& options = {}, uint32_t dim = 1) {
     std::vector<TableInfo> tables;
+    tables.reserve(names.size());
     for (const std::string& name : names) tables.push_back({name, 0, CounterSpec(dim)});
     auto staging = Must(Staging::Begin(session_, tables, options));
     for (const TableInfo& table : staging->tables()) EXPECT_OK(Fill(table));

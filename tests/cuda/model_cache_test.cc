@@ -1,5 +1,7 @@
 // A worker that follows a model's versions, on every device.
 
+#include <fmt/core.h>
+
 #include <array>
 #include <atomic>
 #include <future>
@@ -22,7 +24,7 @@ class ModelCacheTest : public ServedTest {
   void Publish(int version, const std::string& model = "m") const {
     std::map<std::string, std::string> tables;
     for (const std::string role : {"users", "items"}) {
-      tables[role] = model + std::to_string(version) + "." + role;
+      tables[role] = fmt::format("{}{}.{}", model, version, role);
       const Table table = Must(
           writer_store_->CreateTable(tables[role], {.dim = static_cast<uint32_t>(3 + version)}));
       const std::vector<Key> keys = KeyRange(0, kStoredKeys);

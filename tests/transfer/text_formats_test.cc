@@ -20,12 +20,10 @@ TEST_F(TextFormatsTest, CsvReadsAlikeHoweverItWasSaved) {
   const std::vector<std::string> files = {
       "7,0.5,-1.25\n-1,3,0.001\n",
       "7,.5,-125e-2\n18446744073709551615,+3.,1E-3",
-      "\xef\xbb\xbf"
-      "7,0.5,-1.25\r\n\r\n,,\r\n-1,3,0.001\r\n\x1a",
+      "\ufeff7,0.5,-1.25\r\n\r\n,,\r\n-1,3,0.001\r\n\x1a",
       "key,a,b\r7,0.5,-1.25\r-1,3,0.001\r",
       "7;0,5;-1,25\n-1;3;0,001\n",
-      "id\ta\tb\n7\t0,5\t\xe2\x88\x92"
-      "1,25\n-1\t3\t0,001\n",
+      "id\ta\tb\n7\t0,5\t\u22121,25\n-1\t3\t0,001\n",
       "sep=;\nid;a;b\n7;0.5;-1.25\n-1;3;0.001\n",
       "Embeddings of March 2024\nExported,2024\n\nid,a,b\n7,0.5,-1.25\n-1,3,0.001\n",
       "Items 2024;;\n;;\n7;0,5;-1,25\n-1;3;0,001\n",
