@@ -23,7 +23,7 @@ std::string CpuModel() {
 }  // namespace
 
 std::string AsTable(const Results& results) {
-  constexpr std::string_view kRow = "{:<26}{:<42}{:>12}{:>12}{:>8}  {}\n";
+  constexpr std::string_view kRow = "{:<28}{:<42}{:>12}{:>12}{:>8}  {}\n";
   std::string table =
       fmt::format(kRow, "work", "peer", "hotrow M/s", "peer M/s", "ratio", "target");
   std::string notes;

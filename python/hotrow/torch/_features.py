@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from hotrow._arrays import ArrayLike, Place, check_integer_tensor, host_integers
 from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import NativeFeature
+from hotrow.torch._tensors import copy_of, equal
 
 
 def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
@@ -119,13 +120,13 @@ class Features:
 
     def copy(self) -> Features:
         """One that the user cannot change."""
-        offsets = None if self.offsets is None else self.offsets.clone()
-        weights = None if self.weights is None else self.weights.detach().clone()
-        return replace(self, keys=self.keys.clone(), offsets=offsets, weights=weights)
+        offsets = None if self.offsets is None else copy_of(self.offsets)
+        weights = None if self.weights is None else copy_of(self.weights)
+        return replace(self, keys=copy_of(self.keys), offsets=offsets, weights=weights)
 
     def has_keys_of(self, other: Features) -> bool:
         """Whether the keys are equal, however they are pooled."""
-        return _equal(self.keys, other.keys)
+        return equal(self.keys, other.keys)
 
     def is_pooled_as(self, other: Features) -> bool:
         """Whether all but the keys is equal."""
@@ -133,15 +134,9 @@ class Features:
             (self.tables, self.modes, self.key_counts)
             == (other.tables, other.modes, other.key_counts)
             and (self.offsets is None or self.bag_counts == other.bag_counts)
-            and _equal(self.offsets, other.offsets)
-            and _equal(self.weights, other.weights)
+            and equal(self.offsets, other.offsets)
+            and equal(self.weights, other.weights)
         )
-
-
-def _equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(a.to(b.device), b)
 
 
 def bags_of(

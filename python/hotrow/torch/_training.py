@@ -20,6 +20,7 @@ from hotrow._errors import FailedPreconditionError
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
 from hotrow.torch._marks import Marks
+from hotrow.torch._tensors import copy_of
 
 _PASSES_THAT_LOOK_FORGOTTEN = 1024
 
@@ -48,9 +49,7 @@ class _Pass:
             if index in self.gradients:
                 self.gradients[index] += gradient.detach()
             else:  # Others may have the same memory, and change it before the step.
-                self.gradients[index] = gradient.detach().clone(
-                    memory_format=torch.contiguous_format
-                )
+                self.gradients[index] = copy_of(gradient)
         training.note_backward(self)
 
     def all_gradients(self) -> list[torch.Tensor]:

@@ -1,0 +1,34 @@
+"""Copies and comparisons that leave torch's threads asleep.
+
+After any operation of their own those spin for milliseconds, on the cores that a step needs.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+_NUMPY_TYPES = (torch.float32, torch.int64)
+
+
+def _suits_numpy(tensor: torch.Tensor) -> bool:
+    plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    return plain and tensor.is_cpu and tensor.dtype in _NUMPY_TYPES
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A contiguous copy, without a gradient."""
+    if _suits_numpy(tensor):
+        return torch.from_numpy(tensor.numpy(force=True).copy())
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
+    """Whether both are None, or have the same shape, type and values."""
+    if a is None or b is None:
+        return a is b
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if _suits_numpy(a) and _suits_numpy(b):
+        return np.array_equal(a.numpy(force=True), b.numpy(force=True))
+    return torch.equal(a.to(b.device), b)
