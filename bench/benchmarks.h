@@ -31,6 +31,7 @@ Results TrainingSteps(size_t shrink);
 Results PrefetchHiding(size_t shrink);
 
 Results Checkpoints(size_t shrink);
+Results SecurityCosts(size_t shrink);
 
 // Only in a build with HOTROW_PYTHON.
 Results TorchSteps(size_t shrink);

@@ -13,7 +13,7 @@
 #include "bench/workload.h"
 #include "common/endpoint.h"
 #include "common/mapped_memory.h"
-#include "server/service/listener.h"
+#include "common/net/listener.h"
 #include "tests/support/process.h"
 #include "tests/support/temp_dir.h"
 

@@ -8,14 +8,14 @@
 
 #include "bench/workload.h"
 #include "common/endpoint.h"
-#include "server/service/listener.h"
+#include "common/net/listener.h"
 
 namespace hotrow::bench {
 
 // Both ends of a blocking TCP connection.
 struct LoopbackPair {
   LoopbackPair() {
-    const service::Listener listener = Checked(service::Listener::Open({"127.0.0.1", 0}));
+    const Listener listener = Checked(Listener::Open({"127.0.0.1", 0}));
     client = Checked(ConnectTo(listener.address, Deadline::After(std::chrono::seconds(10))));
     server = UniqueFd(accept(listener.socket.get(), nullptr, nullptr));
     const int on = 1;

@@ -34,6 +34,7 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"training", TrainingSteps},
     {"prefetch", PrefetchHiding},
     {"checkpoint", Checkpoints},
+    {"security", SecurityCosts},
 #ifdef HOTROW_PYTHON
     {"torch", TorchSteps},
     {"python", PythonLookup},

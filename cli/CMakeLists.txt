@@ -13,6 +13,8 @@ add_executable(hotrow_cli
   row_commands.cc
   serve_command.cc
   server_settings.cc
+  service_manager.cc
+  setting_list.cc
   spec_flags.cc
   status_command.cc
   store_access.cc

@@ -1,35 +1,14 @@
 #include "cli/config_file.h"
 
-#include <fcntl.h>
 #include <toml++/toml.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 
+#include "common/small_file.h"
 #include "common/status.h"
-#include "common/unique_fd.h"
-#include "hotrow/size.h"
 
 namespace hotrow::cli {
 namespace {
-
-// Does not seek, so that the file may be a pipe.
-absl::StatusOr<std::string> ReadConfigText(const std::string& path) {
-  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  while (text.size() <= kMiB) {
-    char buffer[4096];
-    const ssize_t got = fd.valid() ? read(fd.get(), buffer, sizeof buffer) : -1;
-    if (got == 0) return text;
-    if (got < 0) {
-      const std::string cause = ErrnoText(errno);
-      return Invalid("cannot read the configuration {}: {}", Quote(path), cause);
-    }
-    text.append(buffer, got);
-  }
-  return Invalid("{} is larger than 1 MiB, so it is not a configuration", Quote(path));
-}
 
 ConfigEntry EntryOf(const toml::key& key, const toml::node& node) {
   using Type = ConfigEntry::Type;
@@ -70,16 +49,17 @@ std::string_view LineOf(std::string_view text, uint32_t line) {
 }  // namespace
 
 absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path) {
-  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
-  if (text.find('\0') != std::string::npos) {
-    return Invalid("{} is UTF-16 or not text: save it as UTF-8", Quote(path));
-  }
+  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadSmallTextFile(path, "the configuration"));
   std::vector<ConfigEntry> entries;
   try {
     const toml::table table = toml::parse(text);
     for (const auto& [key, node] : table) entries.push_back(EntryOf(key, node));
   } catch (const toml::parse_error& error) {
     const uint32_t line = error.source().begin.line;
+    if (LineOf(text, line).find("token") != std::string_view::npos) {  // It may hold one.
+      return Invalid("{}, line {} is not valid TOML, which is UTF-8 with strings in quotes",
+                     Quote(path), line);
+    }
     return Invalid("{}, line {}: {} is not valid TOML, which is UTF-8 with strings in quotes: {}",
                    Quote(path), line, Quote(LineOf(text, line)), Quote(error.description()));
   }

@@ -3,13 +3,14 @@
 
 #include <chrono>
 #include <csignal>
-#include <fstream>
 #include <future>
 #include <thread>
 
 #include "cli/commands.h"
 #include "cli/server_settings.h"
+#include "cli/service_manager.h"
 #include "common/logging.h"
+#include "common/resident_memory.h"
 #include "common/status.h"
 #include "server/cluster/etcd_map_store.h"
 
@@ -24,22 +25,23 @@ void PrepareProcessToServe() {
   mallopt(M_TRIM_THRESHOLD, 16 * kMiB);
 }
 
-// 0 if the system does not say.
-uint64_t ResidentBytes() {
-  uint64_t mapped_pages = 0;
-  uint64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
-
 // The allocator keeps the holes between buffers of many sizes and lifetimes, which replication and
 // copies leave by the tens of megabytes. Giving them back costs page faults when they are used
 // again, so it is done only once the process nears the size that it is allowed.
-void TrimHeapUntil(const std::future<void>& stop_requested, uint64_t budget_bytes) {
-  const uint64_t near_limit = budget_bytes + budget_bytes / 20 + 32 * kMiB;
-  while (stop_requested.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
-    if (ResidentBytes() > near_limit) malloc_trim(0);
-  }
+void TrimHeapNearLimit(uint64_t budget_bytes) {
+  if (ResidentBytes() > budget_bytes + budget_bytes / 20 + 32 * kMiB) malloc_trim(0);
+}
+
+// Every thread blocks SIGHUP, so it stays pending until it is taken here.
+void ReloadIfHungUp(service::Server& server) {
+  sigset_t hangup;
+  sigemptyset(&hangup);
+  sigaddset(&hangup, SIGHUP);
+  const timespec now{};
+  if (sigtimedwait(&hangup, nullptr, &now) != SIGHUP) return;
+  const absl::Status status = server.Reload();
+  if (status.ok()) return LogInfo("read the certificates and tokens again");
+  LogWarning(fmt::format("keeping the old certificates and tokens: {}", Message(status)));
 }
 
 // Becomes ready at the first SIGTERM or SIGINT; the second ends the process. Call it before any
@@ -49,7 +51,9 @@ std::future<void> WatchForStopSignals() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  sigset_t blocked = signals;
+  sigaddset(&blocked, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
   std::promise<void> stop;
   std::future<void> stop_requested = stop.get_future();
@@ -74,14 +78,22 @@ absl::Status Serve(const Arguments& arguments) {
 
   absl::StatusOr<service::ServerOptions> options = ReadServerOptions(arguments);
   if (!options.ok()) return AsUsageError(options.status());
-  options->open_map_store = cluster::OpenEtcdMapStore;
+  options->open_map_store = [&](std::vector<std::string> urls, std::string name) {
+    return cluster::OpenEtcdMapStore(std::move(urls), std::move(name), options->cluster->etcd_tls);
+  };
   HOTROW_ASSIGN_OR_RETURN(const auto server, service::Server::Start(*options));
 
   absl::Status status;
   if (stop_requested.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    if (options->http) LogInfo("the status page is at " + server->http_url());
     status = Print(fmt::format("serving {} on hotrow://{}\n", Quote(options->engine.directory),
                                server->address().ToString()));
-    if (status.ok()) TrimHeapUntil(stop_requested, options->engine.memory_bytes);
+    TellServiceManager("READY=1");
+  }
+  while (status.ok() &&
+         stop_requested.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
+    TrimHeapNearLimit(options->engine.memory_bytes);
+    ReloadIfHungUp(*server);
   }
   LogInfo("stopping; a second signal ends the server without a flush");
   status.Update(server->Stop());

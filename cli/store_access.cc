@@ -39,6 +39,10 @@ std::vector<Parameter> WithStoreParameters(std::vector<Parameter> own) {
   own.push_back(
       {Parameter::Kind::kOption, "--timeout", "SECONDS",
        fmt::format("For each call to the store (default: {})", StoreOptions().timeout.count())});
+  own.push_back({Parameter::Kind::kOption, "--token-file", "FILE",
+                 "Has the token for the server (default: $HOTROW_TOKEN or $HOTROW_TOKEN_FILE)"});
+  own.push_back({Parameter::Kind::kOption, "--ca-file", "FILE",
+                 "Use TLS, and trust these authorities (default: $HOTROW_CA_FILE)"});
   return own;
 }
 
@@ -88,6 +92,8 @@ absl::StatusOr<StoreAccess> StoreAccess::From(const Arguments& arguments) {
     }
     access.memory_bytes = *bytes;
   }
+  access.token_file = arguments.Find("--token-file");
+  access.ca_file = arguments.Find("--ca-file");
   access.checkpoint_directory = arguments.Find("--checkpoint-dir").value_or("");
   if (arguments.Has("--checkpoint-dir") &&
       (access.checkpoint_directory.empty() || !NamesDirectory(access.target))) {
@@ -104,7 +110,9 @@ absl::Status StoreAccess::Use(const std::function<absl::Status(const Store&)>& u
   const absl::StatusOr<Store> store =
       Store::Open(target, {.timeout = timeout,
                            .memory_bytes = memory_bytes,
-                           .checkpoint_directory = checkpoint_directory});
+                           .checkpoint_directory = checkpoint_directory,
+                           .token_file = token_file,
+                           .ca_file = ca_file});
   if (!embedded && absl::IsInvalidArgument(store.status())) return AsUsageError(store.status());
   if (!embedded && absl::IsUnavailable(store.status())) {
     return Error(absl::StatusCode::kUnavailable,

@@ -13,7 +13,7 @@
 
 namespace hotrow::cli {
 
-// `own`, then --store and --timeout.
+// `own`, then --store, --timeout, --token-file and --ca-file.
 std::vector<Parameter> WithStoreParameters(std::vector<Parameter> own);
 Parameter JsonParameter();
 Parameter MemoryParameter();
@@ -36,6 +36,8 @@ struct StoreAccess {
   uint64_t memory_bytes = StoreOptions().memory_bytes;
   bool may_create = false;           // Whether a directory without a store gets one.
   std::string checkpoint_directory;  // For a directory.
+  std::optional<std::string> token_file;
+  std::optional<std::string> ca_file;
 };
 
 // What a command does with a store. It returns the text for standard output.

@@ -32,9 +32,11 @@ add_library(hotrow_client STATIC
   draft_file.cc
   embedded.cc
   followed_table.cc
+  metrics.cc
   remote/caller.cc
   remote/change_calls.cc
   remote/connection_pool.cc
+  remote/credentials.cc
   remote/exchange.cc
   remote/key_split.cc
   remote/remote_backend.cc

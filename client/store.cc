@@ -44,10 +44,10 @@ absl::StatusOr<Store> Store::Open(std::string_view target, const StoreOptions& o
         Quote(target));
   }
   if (remote && target.ends_with('/') && target != kScheme) target.remove_suffix(1);
-  HOTROW_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend,
-                          remote ? internal::OpenRemote(target.substr(kScheme.size()),
-                                                        options.wait_for_server, deadline)
-                                 : internal::OpenEmbedded(target, options));
+  HOTROW_ASSIGN_OR_RETURN(
+      std::unique_ptr<Backend> backend,
+      remote ? internal::OpenRemote(target.substr(kScheme.size()), options, deadline)
+             : internal::OpenEmbedded(target, options));
   return Store(std::make_shared<Session>(std::move(backend), remote, options.timeout));
 }
 

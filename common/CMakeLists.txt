@@ -18,6 +18,7 @@ add_library(hotrow_common STATIC
   row_ops.cc
   row_packing.cc
   size.cc
+  small_file.cc
   spec_settings.cc
   status.cc
   table_spec.cc
@@ -35,3 +36,5 @@ set_source_files_properties(row_ops.cc row_packing.cc row_cache/probe.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # See the head of the file.
 set_source_files_properties(row_cache/probe.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+
+add_subdirectory(net)

@@ -20,6 +20,7 @@ add_library(hotrow_bindings OBJECT
   native/checkpoints.cc
   native/cluster.cc
   native/features.cc
+  native/metrics.cc
   native/models.cc
   native/reports.cc
   native/store.cc

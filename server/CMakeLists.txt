@@ -57,13 +57,18 @@ target_link_libraries(hotrow_engine
 add_subdirectory(cluster)
 
 add_library(hotrow_service STATIC
+  service/call_metrics.cc
   service/connection.cc
+  service/guard.cc
   service/handler.cc
   service/handler_catalog.cc
-  service/listener.cc
+  service/methods.cc
+  service/monitor.cc
   service/peer_conversions.cc
   service/peer_transport.cc
   service/server.cc
+  service/status_metrics.cc
+  service/status_page.cc
   service/work_queue.cc
 )
 target_link_libraries(hotrow_service PUBLIC hotrow_cluster hotrow_engine hotrow_wire)

@@ -15,13 +15,13 @@ add_custom_target(hotrow_wire_generated DEPENDS ${generated_sources})
 
 add_library(hotrow_wire STATIC
   catalog_conversions.cc checkpoint_conversions.cc cluster_conversions.cc conversions.cc
-  framed_socket.cc spinner.cc training_conversions.cc
+  dial.cc framed_socket.cc spinner.cc training_conversions.cc
   ${generated_sources})
 add_dependencies(hotrow_wire hotrow_wire_generated)
 set_source_files_properties(${generated_sources} PROPERTIES
                             COMPILE_OPTIONS "-w;-O1" SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(hotrow_wire SYSTEM PUBLIC ${generated_dir})
-target_link_libraries(hotrow_wire PUBLIC hotrow_common PkgConfig::thrift)
+target_link_libraries(hotrow_wire PUBLIC hotrow_net PkgConfig::thrift)
 
 target_sources(hotrow_wire PRIVATE unfilled_string.cc)
 set_source_files_properties(unfilled_string.cc PROPERTIES

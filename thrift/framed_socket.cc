@@ -21,6 +21,12 @@ using apache::thrift::transport::TTransportException;
 
 constexpr size_t kSizeFieldBytes = 4;
 constexpr size_t kLargeFieldBytes = 4096;
+constexpr auto kNever = Deadline::Clock::duration::max();
+
+size_t BytesOrThrow(const absl::StatusOr<size_t>& moved) {
+  if (!moved.ok()) throw TTransportException(std::string(Message(moved.status())));
+  return *moved;
+}
 
 [[noreturn]] void ThrowWrongSize() {
   throw TProtocolException(TProtocolException::INVALID_DATA, "it does not have a row for each key");
@@ -28,7 +34,7 @@ constexpr size_t kLargeFieldBytes = 4096;
 
 }  // namespace
 
-FramedSocket::FramedSocket(UniqueFd socket) : socket_(std::move(socket)) {
+FramedSocket::FramedSocket(UniqueFd socket) : stream_(std::move(socket)) {
   const int on = 1;
   const int idle_seconds = 60;  // Finds the connections of machines that have vanished.
   setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -39,19 +45,21 @@ FramedSocket::FramedSocket(UniqueFd socket) : socket_(std::move(socket)) {
 
 bool FramedSocket::IsStale() {
   pollfd event = {fd(), POLLIN};
-  return input_begin_ != input_end_ || poll(&event, 1, 0) != 0;
+  return input_begin_ != input_end_ || stream_.HasBufferedInput() || poll(&event, 1, 0) != 0;
 }
 
-bool FramedSocket::AwaitFrame() {
-  if (input_begin_ == input_end_) spinner_.AwaitInput(fd());
-  while (input_begin_ == input_end_) {
-    const ssize_t got = recv(fd(), input_.data(), input_.size(), 0);
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) return false;
+bool FramedSocket::AwaitFrame(std::optional<Deadline> deadline) {
+  if (input_begin_ != input_end_) return true;
+  for (bool ready = stream_.HasBufferedInput() || spinner_.AwaitInput(fd());; ready = false) {
+    if (!ready && !stream_.Await(POLLIN, deadline.value_or(Deadline::After(kNever)))) return false;
+    iovec target = {input_.data(), input_.size()};
+    const absl::StatusOr<size_t> got = stream_.Receive({&target, 1});
+    if (!got.ok()) return false;
     input_begin_ = 0;
-    input_end_ = got;
+    input_end_ = *got;
+    if (*got > 0) return true;
+    if (deadline && deadline->expired()) return false;
   }
-  return true;
 }
 
 size_t FramedSocket::BeginFrame() {
@@ -140,12 +148,8 @@ void FramedSocket::Receive(uint8_t* data, size_t bytes) {
 size_t FramedSocket::ReceiveSome(uint8_t* data, size_t bytes) {
   std::array<iovec, 2> targets = {
       {{data, bytes}, {input_.data() + input_end_, input_.size() - input_end_}}};
-  msghdr message = {.msg_iov = targets.data(), .msg_iovlen = targets.size()};
   for (;;) {
-    const ssize_t got = recvmsg(fd(), &message, MSG_DONTWAIT);
-    if (got > 0) return got;
-    if (got == 0) throw TTransportException(TTransportException::END_OF_FILE, "the peer hung up");
-    if (errno != EAGAIN && errno != EINTR) throw TTransportException(ErrnoText(errno));
+    if (const size_t got = BytesOrThrow(stream_.Receive(targets))) return got;
     if (deadline_.expired() || !spinner_.AwaitInput(fd())) WaitFor(POLLIN);
   }
 }
@@ -176,11 +180,7 @@ void FramedSocket::flush() {
   memcpy(small_output_.data(), &size, sizeof size);
 
   for (std::span<iovec> rest(pieces); !rest.empty();) {
-    const msghdr message = {.msg_iov = rest.data(), .msg_iovlen = rest.size()};
-    const ssize_t result = sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (result < 0 && errno != EAGAIN && errno != EINTR)
-      throw TTransportException(ErrnoText(errno));
-    size_t sent = std::max<ssize_t>(result, 0);
+    size_t sent = BytesOrThrow(stream_.Send(rest));
     for (; !rest.empty() && sent >= rest[0].iov_len; rest = rest.subspan(1))
       sent -= rest[0].iov_len;
     if (rest.empty()) break;
@@ -197,14 +197,10 @@ void FramedSocket::DiscardOutput() {
 }
 
 void FramedSocket::WaitFor(int16_t events) {
-  pollfd event = {fd(), events};
   while (!deadline_.expired()) {
     constexpr int kAskEveryMs = 250;
     const int patience_ms = std::min(deadline_.remaining_ms(), gives_up_ ? kAskEveryMs : INT_MAX);
-    const Deadline patience = Deadline::After(std::chrono::milliseconds(patience_ms));
-    do {
-      if (poll(&event, 1, patience.next_check().remaining_ms()) > 0) return;
-    } while (!patience.expired());
+    if (stream_.Await(events, Deadline::After(std::chrono::milliseconds(patience_ms)))) return;
     if (gives_up_ && gives_up_()) break;
   }
   throw TTransportException(TTransportException::TIMED_OUT, "the peer did not answer in time");

@@ -15,7 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "common/backend.h"
 #include "common/deadline.h"
-#include "common/unique_fd.h"
+#include "common/net/stream.h"
 #include "thrift/spinner.h"
 
 namespace hotrow::wire {
@@ -33,7 +33,8 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
  public:
   explicit FramedSocket(UniqueFd socket);
 
-  int fd() const { return socket_.get(); }
+  int fd() const { return stream_.fd(); }
+  Stream& stream() { return stream_; }
   void set_deadline(Deadline deadline) { deadline_ = deadline; }
 
   // While the peer keeps this waiting, `gives_up` is asked a few times a second, and can end the
@@ -43,8 +44,8 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   // Whether the peer has hung up, or has sent something that nobody asked for.
   bool IsStale();
 
-  // Waits, without a deadline, for the first bytes of a frame. False if the peer hangs up instead.
-  bool AwaitFrame();
+  // Waits for the first bytes of a frame. False if the peer hangs up, or the time given passes.
+  bool AwaitFrame(std::optional<Deadline> deadline = std::nullopt);
   // Reads a frame's size. Reads then stay within the frame.
   size_t BeginFrame();
 
@@ -79,7 +80,7 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   size_t ReceiveSome(uint8_t* data, size_t bytes);
   void WaitFor(int16_t events);
 
-  UniqueFd socket_;
+  Stream stream_;
   Deadline deadline_ = Deadline::After({});
   std::function<bool()> gives_up_;
   Spinner spinner_;

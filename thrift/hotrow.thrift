@@ -363,6 +363,9 @@ struct StoreStatus {
 // In a cluster, calls that name keys, a hash or shards are for the primary of those shards, and any
 // other node answers UNAVAILABLE. flushRows flushes the node that is asked. Any node takes the rest.
 service Hotrow {
+  // Gives the connection the token's role. On a server that has tokens it must come first, and other
+  // calls fail with UNAUTHENTICATED or PERMISSION_DENIED. An empty token asks whether it has any.
+  void signIn(1: Call call, 2: string token) throws (1: Failure failure)
   Welcome hello(1: Call call) throws (1: Failure failure)
 
   Table createTable(1: Call call, 2: string name, 3: map<string, string> spec)

@@ -59,7 +59,8 @@ struct ShardProgress {
 // repeat. Thread-safe.
 class Caller {
  public:
-  explicit Caller(std::vector<Address> addresses) : router_(std::move(addresses)) {}
+  Caller(std::vector<Address> addresses, wire::Credentials credentials)
+      : router_(std::move(addresses), std::move(credentials)) {}
 
   Router& router() { return router_; }
 

@@ -1,6 +1,5 @@
 #include "client/remote/connection_pool.h"
 
-#include "common/endpoint.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -11,8 +10,8 @@ absl::StatusOr<std::unique_ptr<Connection>> ConnectionPool::Take(Deadline deadli
     if (!connection->channel.socket->IsStale()) return connection;
     hung_up = true;
   }
-  HOTROW_ASSIGN_OR_RETURN(UniqueFd fd, ConnectTo(address_, deadline));
-  return std::make_unique<Connection>(std::move(fd));
+  HOTROW_ASSIGN_OR_RETURN(wire::Channel channel, wire::Dial(address_, credentials_, deadline));
+  return std::make_unique<Connection>(std::move(channel));
 }
 
 void ConnectionPool::Return(std::unique_ptr<Connection> connection) {

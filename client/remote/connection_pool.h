@@ -8,14 +8,15 @@
 
 #include "common/address.h"
 #include "common/mutex.h"
-#include "thrift/framed_socket.h"
+#include "thrift/dial.h"
 #include "wire/Hotrow.h"
 
 namespace hotrow::internal {
 
 // Carries one call at a time.
 struct Connection {
-  explicit Connection(UniqueFd fd) : channel(std::move(fd)), client(channel.protocol) {}
+  explicit Connection(wire::Channel dialled)
+      : channel(std::move(dialled)), client(channel.protocol) {}
 
   wire::Channel channel;
   wire::HotrowClient client;
@@ -25,11 +26,12 @@ struct Connection {
 // Thread-safe.
 class ConnectionPool {
  public:
-  explicit ConnectionPool(Address address) : address_(std::move(address)) {}
+  ConnectionPool(Address address, wire::Credentials credentials)
+      : address_(std::move(address)), credentials_(std::move(credentials)) {}
 
   const std::string& address() const { return address_text_; }
 
-  // An idle connection or a new one. Fails with Unavailable. Sets `hung_up` if the server has ended
+  // An idle connection or a new one. Fails as Dial does. Sets `hung_up` if the server has ended
   // an idle one, as it does when it restarts.
   absl::StatusOr<std::unique_ptr<Connection>> Take(Deadline deadline, bool& hung_up);
 
@@ -44,6 +46,7 @@ class ConnectionPool {
   std::unique_ptr<Connection> TakeIdle();
 
   const Address address_;
+  const wire::Credentials credentials_;
   const std::string address_text_ = address_.ToString();
   std::atomic<Deadline> suspected_until_{Deadline::After({})};
   Mutex mutex_;

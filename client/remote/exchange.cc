@@ -2,9 +2,6 @@
 
 #include <thrift/TApplicationException.h>
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
 #include "thrift/conversions.h"
 
 namespace hotrow::internal {
@@ -12,23 +9,6 @@ namespace {
 
 using apache::thrift::TApplicationException;
 using apache::thrift::transport::TTransportException;
-
-wire::Call CallWithin(Deadline deadline) {
-  // The server gives up a little sooner, so that its word on what happened arrives in time.
-  const int remaining_ms = deadline.remaining_ms();
-  wire::Call call;
-  call.protocol = wire::kProtocolVersion;
-  call.timeout_ms = std::max(1, remaining_ms - std::min(remaining_ms / 16, 250));
-  return call;
-}
-
-// The message may end up on a terminal.
-absl::Status StatusOfFailure(wire::Failure failure) {
-  if (std::any_of(failure.message.begin(), failure.message.end(), absl::ascii_iscntrl)) {
-    failure.message = Quote(failure.message);
-  }
-  return wire::FromWire(failure);
-}
 
 }  // namespace
 
@@ -44,7 +24,7 @@ void Exchange::Send(SendRequest send, Deadline connect_by, std::function<bool()>
   connection_->channel.socket->set_deadline(deadline_);
   connection_->channel.socket->set_gives_up(std::move(gives_up));
   Catching([&] {
-    send(connection_->client, CallWithin(deadline_));
+    send(connection_->client, wire::CallWithin(deadline_));
     in_doubt_ = true;
   });
 }
@@ -66,7 +46,7 @@ void Exchange::Catching(absl::FunctionRef<void()> step) {
     in_doubt_ = failure.outcome_unknown;
     wire::Failure named = failure;
     if (named.overloaded) named.message.insert(0, pool_.address() + ": ");
-    EndAnswered(StatusOfFailure(std::move(named)));
+    EndAnswered(wire::StatusOfFailure(std::move(named)));
   } catch (const TTransportException& error) {
     EndUnanswered(absl::StatusCode::kUnavailable, error.what());
   } catch (const TApplicationException& error) {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "client/remote/caller.h"
 #include "client/remote/change_calls.h"
+#include "client/remote/credentials.h"
 #include "client/remote/remote_catalog.h"
 #include "client/remote/remote_checkpoints.h"
 #include "client/remote/remote_cluster.h"
@@ -21,7 +22,8 @@ using Client = wire::HotrowClient;
 
 class ThriftBackend final : public RemoteBackend {
  public:
-  explicit ThriftBackend(std::vector<Address> addresses) : caller_(std::move(addresses)) {}
+  ThriftBackend(std::vector<Address> addresses, wire::Credentials credentials)
+      : caller_(std::move(addresses), std::move(credentials)) {}
 
   absl::Status Open(bool wait_for_server, Deadline deadline) {
     HOTROW_RETURN_IF_ERROR(Hello(wait_for_server, nullptr, deadline));
@@ -275,14 +277,16 @@ class ThriftBackend final : public RemoteBackend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenRemote(std::string_view addresses,
-                                                    bool wait_for_server, Deadline deadline) {
+                                                    const StoreOptions& options,
+                                                    Deadline deadline) {
   std::vector<Address> parsed;
   const std::vector<std::string> texts = absl::StrSplit(std::string(addresses), ',');
   for (const std::string& text : texts) {
     HOTROW_ASSIGN_OR_RETURN(parsed.emplace_back(), Address::Parse(text));
   }
-  auto backend = std::make_unique<ThriftBackend>(std::move(parsed));
-  HOTROW_RETURN_IF_ERROR(backend->Open(wait_for_server, deadline));
+  HOTROW_ASSIGN_OR_RETURN(wire::Credentials credentials, CredentialsFor(options));
+  auto backend = std::make_unique<ThriftBackend>(std::move(parsed), std::move(credentials));
+  HOTROW_RETURN_IF_ERROR(backend->Open(options.wait_for_server, deadline));
   return backend;
 }
 

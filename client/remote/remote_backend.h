@@ -6,6 +6,7 @@
 
 #include "common/cluster_backend.h"
 #include "common/training_backend.h"
+#include "hotrow/store.h"
 
 namespace hotrow::internal {
 
@@ -18,7 +19,7 @@ class RemoteBackend : public TrainingBackend {
 
 // Connects to one of the servers at "HOST:PORT[,HOST:PORT...]". The backend survives a fork.
 absl::StatusOr<std::unique_ptr<Backend>> OpenRemote(std::string_view addresses,
-                                                    bool wait_for_server, Deadline deadline);
+                                                    const StoreOptions& options, Deadline deadline);
 
 }  // namespace hotrow::internal
 

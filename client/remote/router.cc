@@ -29,7 +29,8 @@ Routes SortedByName(Routes routes) {
 }
 
 // Keeps the connections of `old`, except those to nodes that have left.
-TopologyPtr MakeTopology(Routes routes, const std::vector<Address>& seeds, const Topology& old) {
+TopologyPtr MakeTopology(Routes routes, const std::vector<Address>& seeds,
+                         const wire::Credentials& credentials, const Topology& old) {
   std::map<std::string, size_t> old_places;
   for (size_t i = 0; i < old.pools.size(); ++i) old_places.emplace(old.pools[i]->address(), i);
   auto topology = std::make_shared<Topology>(Topology{std::move(routes)});
@@ -37,7 +38,7 @@ TopologyPtr MakeTopology(Routes routes, const std::vector<Address>& seeds, const
     const auto found = old_places.find(address.ToString());
     const bool kept = found != old_places.end() && found->second >= first_kept;
     topology->pools.push_back(kept ? old.pools[found->second]
-                                   : std::make_shared<ConnectionPool>(address));
+                                   : std::make_shared<ConnectionPool>(address, credentials));
   };
   for (const Routes::Node& node : topology->routes.nodes) add(*Address::Parse(node.address), 0);
   for (const Address& seed : seeds) {
@@ -148,7 +149,8 @@ bool Router::IsSilentAlone(const PoolPtr& pool, Deadline deadline) {
 void Router::Prepare(Local& local) {
   if (local.topology != nullptr) return;
   const Routes* const inherited = routes_;
-  local.topology = MakeTopology(inherited != nullptr ? *inherited : Routes(), seeds_, {});
+  local.topology =
+      MakeTopology(inherited != nullptr ? *inherited : Routes(), seeds_, credentials_, {});
   local.preferred = local.topology->pools.front();
 }
 
@@ -188,7 +190,8 @@ absl::Status Router::AskAround(Deadline deadline) {
     absl::StatusOr<Routes> routes = FetchRoutes(*pool, PatienceAfter(in_vain, deadline));
     // A refusal outranks an error that may pass, and routes outrank both.
     if (routes.ok() || absl::IsUnavailable(status)) status = routes.status();
-    if (!absl::IsUnavailable(routes.status())) {
+    // Being denied says nothing about the server.
+    if (!absl::IsUnavailable(routes.status()) && !absl::IsUnauthenticated(routes.status())) {
       const bool news = routes.ok() && Adopt(*std::move(routes), pool);
       Learn(/*clustered=*/status.ok());
       if (news || ++opinions == kOpinions) break;
@@ -208,7 +211,7 @@ bool Router::Adopt(Routes routes, const PoolPtr& source) {
       routes.version <= old.routes.version) {
     return false;
   }
-  local.topology = MakeTopology(SortedByName(std::move(routes)), seeds_, old);
+  local.topology = MakeTopology(SortedByName(std::move(routes)), seeds_, credentials_, old);
   delete routes_.exchange(new Routes(local.topology->routes));
   const std::vector<PoolPtr>& pools = local.topology->pools;
   const bool stays = std::find(pools.begin(), pools.end(), source) != pools.end();

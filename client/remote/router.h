@@ -28,7 +28,8 @@ using TopologyPtr = std::shared_ptr<const Topology>;
 // A forked child starts with its parent's routes, and with no connections. Thread-safe.
 class Router {
  public:
-  explicit Router(std::vector<Address> seeds) : seeds_(std::move(seeds)) {}
+  Router(std::vector<Address> seeds, wire::Credentials credentials)
+      : seeds_(std::move(seeds)), credentials_(std::move(credentials)) {}
   ~Router() { delete routes_.load(); }
 
   bool clustered() const { return clustered_; }
@@ -82,6 +83,7 @@ class Router {
   bool Adopt(Routes routes, const PoolPtr& source);
 
   const std::vector<Address> seeds_;
+  const wire::Credentials credentials_;
   std::atomic<bool> clustered_{false};
   // An owned copy of the newest routes, used under Local's mutex. Unlike Local it is whole at every
   // instant, so a forked child can read it.

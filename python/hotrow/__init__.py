@@ -16,11 +16,14 @@ from hotrow._errors import (
     InvalidArgumentError,
     NotFoundError,
     OutOfRangeError,
+    PermissionDeniedError,
     ResourceExhaustedError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from hotrow._inputs import Bags
 from hotrow._keys import hash_keys
+from hotrow._metrics import MetricsServer, metrics_text
 from hotrow._models import ModelCache, ServedModel
 from hotrow._store import Store, open
 from hotrow._table import Table
@@ -41,16 +44,20 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "InvalidArgumentError",
+    "MetricsServer",
     "ModelCache",
     "NotFoundError",
     "OutOfRangeError",
+    "PermissionDeniedError",
     "ResourceExhaustedError",
     "ServedModel",
     "Store",
     "Table",
     "TableLoader",
     "Trainer",
+    "UnauthenticatedError",
     "UnavailableError",
     "hash_keys",
+    "metrics_text",
     "open",
 ]

@@ -52,6 +52,14 @@ class DataLossError(Error):
     """Stored data is damaged."""
 
 
+class UnauthenticatedError(Error, PermissionError):
+    """The token is missing or wrong, or the server's certificate cannot be trusted."""
+
+
+class PermissionDeniedError(Error, PermissionError):
+    """The token's role does not allow the call."""
+
+
 _BY_CODE: dict[str, type[Error]] = {
     "INVALID_ARGUMENT": InvalidArgumentError,
     "OUT_OF_RANGE": OutOfRangeError,
@@ -63,6 +71,8 @@ _BY_CODE: dict[str, type[Error]] = {
     "DEADLINE_EXCEEDED": DeadlineExceededError,
     "UNAVAILABLE": UnavailableError,
     "DATA_LOSS": DataLossError,
+    "UNAUTHENTICATED": UnauthenticatedError,
+    "PERMISSION_DENIED": PermissionDeniedError,
 }
 
 for _kind in (Error, *_BY_CODE.values()):

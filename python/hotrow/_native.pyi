@@ -160,8 +160,12 @@ def open(
     checkpoint_dir: str,
     timeout: object,
     wait_for_server: bool,
+    token: str | None,
+    token_file: str | None,
+    ca_file: str | None,
     /,
 ) -> Store: ...
+def metrics_text(stats: dict[str, _Record], /) -> str: ...
 def create_cache(
     store: Store,
     tables: list[str],

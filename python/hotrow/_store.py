@@ -45,6 +45,9 @@ def open(
     checkpoint_dir: str | os.PathLike[str] | None = None,
     timeout: float = 30.0,
     wait_for_server: bool = False,
+    token: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
 ) -> Store:
     """Opens a store.
 
@@ -58,17 +61,32 @@ def open(
         checkpoint_dir: Where a directory's checkpoints are. None: "checkpoints" within it.
         timeout: Seconds, for every call that sets none.
         wait_for_server: Whether to keep trying until the time-out if nothing listens at `target`.
+        token: For a server that has tokens. A store that is given one cannot be pickled.
+        token_file: Has the token. With neither: HOTROW_TOKEN or HOTROW_TOKEN_FILE.
+        ca_file: Turns TLS on, and names the authorities to trust. None: HOTROW_CA_FILE.
     """
     where = path_text(target, "target")
     if where.startswith("hotrow:/") and not isinstance(target, str):
         raise InvalidArgumentError(f"give a server's address as a string, not as the path {where}")
     saves = "" if checkpoint_dir is None else path_text(checkpoint_dir, "checkpoint_dir")
-    native = _native.open(where, memory, durability, threads, saves, timeout, bool(wait_for_server))
-    return Store(native, where, timeout)
+    if token is not None and (not isinstance(token, str) or not token.isascii() or "\0" in token):
+        raise InvalidArgumentError("token must be a string of ASCII")  # It must not be shown.
+    files = (_file_text(token_file, "token_file"), _file_text(ca_file, "ca_file"))
+    native = _native.open(
+        where, memory, durability, threads, saves, timeout, bool(wait_for_server), token, *files
+    )
+    return Store(native, where, timeout, None if token else files)
 
 
-def _reopen(target: str, timeout: float) -> Store:
-    return open(target, timeout=timeout)
+def _file_text(path: object, name: str) -> str | None:
+    text = None if path is None else path_text(path, name)
+    return text and os.path.abspath(text)
+
+
+def _reopen(
+    target: str, timeout: float, token_file: str | None = None, ca_file: str | None = None
+) -> Store:
+    return open(target, timeout=timeout, token_file=token_file, ca_file=ca_file)
 
 
 class Store(StoreCheckpoints, StoreTransfers, StoreModels):
@@ -82,7 +100,14 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         target: What was opened.
     """
 
-    def __init__(self, native: _native.Store, target: str, timeout: float) -> None:
+    def __init__(
+        self,
+        native: _native.Store,
+        target: str,
+        timeout: float,
+        files: tuple[str | None, str | None] | None,
+    ) -> None:
+        self._files = files
         self._native: _native.Store = native
         self._timeout = timeout
         self.target = target
@@ -108,7 +133,12 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
                 "a store on a directory belongs to one process, and cannot be pickled or copied: "
                 "to share tables between processes, run `hotrow serve`"
             )
-        return _reopen, (self.target, self._timeout)
+        if self._files is None:
+            raise FailedPreconditionError(
+                "pickling this store would write its token out: open it with token_file=, or with "
+                "HOTROW_TOKEN set"
+            )
+        return _reopen, (self.target, self._timeout, *self._files)
 
     def create_table(
         self,

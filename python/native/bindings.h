@@ -20,6 +20,7 @@ void BindCluster(nb::module_& module);
 void BindCheckpoints(nb::module_& module);
 void BindTransfers(nb::module_& module);
 void BindModels(nb::module_& module);
+void BindMetrics(nb::module_& module);
 
 // The class that an earlier of those has bound.
 template <typename T>

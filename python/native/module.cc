@@ -18,4 +18,5 @@ NB_MODULE(_native, module) {
   python::BindCheckpoints(module);
   python::BindTransfers(module);
   python::BindModels(module);
+  python::BindMetrics(module);
 }

@@ -10,7 +10,8 @@ namespace {
 using HeldStore = const Held<Store>&;
 
 Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Argument threads,
-                      Argument checkpoint_dir, Argument timeout, bool wait_for_server) {
+                      Argument checkpoint_dir, Argument timeout, bool wait_for_server,
+                      Argument token, Argument token_file, Argument ca_file) {
   const std::string where = TextOf(target, "target");
   const StoreOptions options = {
       .timeout = SecondsOf(timeout, "timeout"),
@@ -18,7 +19,10 @@ Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Arg
       .memory_bytes = BytesOf(memory, "memory"),
       .durability = Check(ParseDurability(TextOf(durability, "durability"))),
       .threads = CountOf(threads, "threads"),
-      .checkpoint_directory = TextOf(checkpoint_dir, "checkpoint_dir")};
+      .checkpoint_directory = TextOf(checkpoint_dir, "checkpoint_dir"),
+      .token = Optional(TextOf, token, "token"),
+      .token_file = Optional(TextOf, token_file, "token_file"),
+      .ca_file = Optional(TextOf, ca_file, "ca_file")};
   return Held(Call([&] { return Store::Open(where, options); }));
 }
 

@@ -38,29 +38,38 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# need_etcd: puts an etcd on the PATH. Installing Debian's package would start a system service, so
-# it is only unpacked.
-need_etcd() {
-  ! command -v etcd >/dev/null || return 0
-  local peers=$root/build/peers
-  if [[ ! -x $peers/bin/etcd ]]; then
-    command -v apt-get >/dev/null || fail "this needs etcd 3.4 or later on the PATH"
-    say "There is no etcd on the PATH. Unpacking the package etcd-server into build/peers/"
-    local work=$peers/etcd-server
+# unpack_program PROGRAM PACKAGE: puts PROGRAM on the PATH. Installing Debian's package would start a
+# system service, so it is only unpacked.
+unpack_program() {
+  local program=$1 package=$2 peers=$root/build/peers
+  ! command -v "$program" >/dev/null || return 0
+  if [[ ! -x $peers/bin/$program ]]; then
+    command -v apt-get >/dev/null || fail "this needs $program on the PATH"
+    say "There is no $program on the PATH. Unpacking the package $package into build/peers/"
+    local work=$peers/$package
     rm -rf "$work"
     mkdir -p "$work/lists/partial" "$peers/bin"
     # If the system's package lists are missing or old, fetch a private set, which needs no root.
     local own_lists=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work")
     (
       cd "$work" || exit
-      apt-get download -qq etcd-server 2>/dev/null ||
-        { apt-get "${own_lists[@]}" update -qq && apt-get "${own_lists[@]}" download -qq etcd-server; }
-    ) >&2 || fail "cannot download etcd-server; put etcd 3.4 or later on the PATH"
-    dpkg-deb -x "$work"/etcd-server_*.deb "$work/files"
-    mv "$work/files/usr/bin/etcd" "$peers/bin/"
+      apt-get download -qq "$package" 2>/dev/null ||
+        { apt-get "${own_lists[@]}" update -qq && apt-get "${own_lists[@]}" download -qq "$package"; }
+    ) >&2 || fail "cannot download $package; put $program on the PATH"
+    dpkg-deb -x "$work/$package"_*.deb "$work/files"
+    mv "$work/files/usr/bin/$program" "$peers/bin/"
     rm -rf "$work"
   fi
   export PATH=$peers/bin:$PATH
+}
+
+need_etcd() { unpack_program etcd etcd-server; }
+
+# Newer releases of Debian give it a package of its own.
+need_promtool() {
+  local package=prometheus
+  [[ -z $(apt-cache search --names-only '^promtool$' 2>/dev/null) ]] || package=promtool
+  unpack_program promtool "$package"
 }
 
 # need_python: makes build/venv, with torch and the tools, unless it is up to date. It takes 6 GB.

@@ -281,6 +281,9 @@ class NodeEngine final : public ClusterEngine {
   }
 
   absl::StatusOr<Reply> Answer(const Request& request) override { return node_->Answer(request); }
+  absl::StatusOr<NodeView> View(ViewDetail detail) override {
+    return node_->operations().View(detail);
+  }
   void Leave() override { node_->Leave(); }
   void Stop() override {
     node_->Stop();

@@ -7,6 +7,7 @@
 #include "server/cluster/cluster_options.h"
 #include "server/cluster/map_store.h"
 #include "server/cluster/messages.h"
+#include "server/cluster/node_view.h"
 #include "server/engine/engine.h"
 
 namespace hotrow::cluster {
@@ -22,6 +23,7 @@ class ClusterEngine : public engine::Engine, public ClusterBackend {
                                                              std::unique_ptr<Transport> transport);
 
   virtual absl::StatusOr<Reply> Answer(const Request& request) = 0;
+  virtual absl::StatusOr<NodeView> View(ViewDetail detail) = 0;
 
   // As those of Node. Calls must still be answered during Leave.
   virtual void Leave() = 0;

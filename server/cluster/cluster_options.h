@@ -12,6 +12,13 @@
 
 namespace hotrow::cluster {
 
+// PEM files for https URLs. Empty means the system's authorities, and no certificate of our own.
+struct EtcdTls {
+  std::string ca;
+  std::string cert;
+  std::string key;
+};
+
 struct ClusterOptions {
   std::vector<std::string> etcd;  // URLs, such as "http://127.0.0.1:2379".
   std::string cluster;
@@ -26,6 +33,8 @@ struct ClusterOptions {
 
   // How long a node may be away before its replicas are made anew on the others.
   std::chrono::milliseconds repair_after = std::chrono::minutes(5);
+
+  EtcdTls etcd_tls;
 };
 
 absl::Status ValidateClusterOptions(const ClusterOptions& options);

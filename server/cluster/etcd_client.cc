@@ -96,7 +96,7 @@ absl::StatusOr<EtcdReply> DecodeEtcdReply(long http_status, const std::string& b
 // A curl handle, which keeps its sockets open between calls. For one thread at a time.
 class EtcdClient::Connection {
  public:
-  Connection() {
+  explicit Connection(const EtcdTls& tls) {
     static const CURLcode initialised = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (initialised == CURLE_OK) curl_ = curl_easy_init();
     if (curl_ == nullptr) return;
@@ -114,6 +114,15 @@ class EtcdClient::Connection {
     curl_easy_setopt(curl_, CURLOPT_ERRORBUFFER, error_);
     curl_easy_setopt(curl_, CURLOPT_WRITEFUNCTION, &Receive);
     curl_easy_setopt(curl_, CURLOPT_PREREQFUNCTION, &CountSend);
+    curl_easy_setopt(curl_, CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
+    if (!tls.ca.empty()) {
+      curl_easy_setopt(curl_, CURLOPT_CAINFO, tls.ca.c_str());
+      curl_easy_setopt(curl_, CURLOPT_CAPATH, nullptr);
+    }
+    if (!tls.cert.empty()) {
+      curl_easy_setopt(curl_, CURLOPT_SSLCERT, tls.cert.c_str());
+      curl_easy_setopt(curl_, CURLOPT_SSLKEY, tls.key.c_str());
+    }
   }
   ~Connection() {
     curl_easy_cleanup(curl_);
@@ -142,7 +151,13 @@ class EtcdClient::Connection {
     if (code == CURLE_WRITE_ERROR)
       return EtcdError("its reply is over {} bytes", kMaxEtcdReplyBytes);
     if (code != CURLE_OK) {
-      return EtcdError("{}", error_[0] != '\0' ? error_ : curl_easy_strerror(code));
+      // TLS 1.3 rejects a client after the handshake, and the alert is often lost in the reset.
+      const bool was_cut =
+          url.starts_with("https") && (code == CURLE_SEND_ERROR || code == CURLE_RECV_ERROR ||
+                                       code == CURLE_GOT_NOTHING || code == CURLE_HTTP2);
+      return EtcdError(
+          "{}{}", error_[0] != '\0' ? error_ : curl_easy_strerror(code),
+          was_cut ? " (it may want a certificate that it trusts: see --etcd-cert)" : "");
     }
     long http_status = 0;
     curl_easy_getinfo(curl_, CURLINFO_RESPONSE_CODE, &http_status);
@@ -168,7 +183,8 @@ class EtcdClient::Connection {
   char error_[CURL_ERROR_SIZE] = {};
 };
 
-EtcdClient::EtcdClient(std::vector<std::string> urls) : urls_(std::move(urls)) {
+EtcdClient::EtcdClient(std::vector<std::string> urls, EtcdTls tls)
+    : urls_(std::move(urls)), tls_(std::move(tls)) {
   HOTROW_CHECK(!urls_.empty());
 }
 
@@ -187,7 +203,7 @@ absl::StatusOr<EtcdReply> EtcdClient::Run(const EtcdTransaction& transaction) {
       idle_.pop_back();
     }
   }
-  if (connection == nullptr) connection = std::make_unique<Connection>();
+  if (connection == nullptr) connection = std::make_unique<Connection>(tls_);
 
   const Deadline deadline = Deadline::After(kEtcdCallTimeout);
   std::string failures;

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
+#include "server/cluster/cluster_options.h"
 
 namespace hotrow::cluster {
 
@@ -51,7 +52,7 @@ struct EtcdReply {
 class EtcdClient {
  public:
   // Does no I/O.
-  explicit EtcdClient(std::vector<std::string> urls);
+  explicit EtcdClient(std::vector<std::string> urls, EtcdTls tls = {});
   ~EtcdClient();
 
   // Linearizable. Returns within about 2 s, and fails only with Unavailable, after which the
@@ -63,6 +64,7 @@ class EtcdClient {
   class Connection;
 
   const std::vector<std::string> urls_;
+  const EtcdTls tls_;
 
   Mutex mutex_;
   size_t preferred_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -64,8 +64,9 @@ size_t BytesOfPuts(const EtcdPuts& puts) {
 
 class EtcdMapStore final : public MapStore {
  public:
-  EtcdMapStore(std::vector<std::string> urls, std::string cluster_name)
-      : etcd_(std::move(urls)), prefix_("/hotrow/" + std::move(cluster_name) + "/") {}
+  EtcdMapStore(std::vector<std::string> urls, std::string cluster_name, EtcdTls tls)
+      : etcd_(std::move(urls), std::move(tls)),
+        prefix_("/hotrow/" + std::move(cluster_name) + "/") {}
 
   absl::StatusOr<MapPtr> Load() override {
     HOTROW_ASSIGN_OR_RETURN(const Snapshot snapshot, Refresh());
@@ -259,9 +260,9 @@ class EtcdMapStore final : public MapStore {
 
 }  // namespace
 
-std::unique_ptr<MapStore> OpenEtcdMapStore(std::vector<std::string> urls,
-                                           std::string cluster_name) {
-  return std::make_unique<EtcdMapStore>(std::move(urls), std::move(cluster_name));
+std::unique_ptr<MapStore> OpenEtcdMapStore(std::vector<std::string> urls, std::string cluster_name,
+                                           EtcdTls tls) {
+  return std::make_unique<EtcdMapStore>(std::move(urls), std::move(cluster_name), std::move(tls));
 }
 
 }  // namespace hotrow::cluster

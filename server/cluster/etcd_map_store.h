@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/cluster/cluster_options.h"
 #include "server/cluster/map_store.h"
 
 namespace hotrow::cluster {
@@ -14,7 +15,8 @@ namespace hotrow::cluster {
 // Load gives the same pointer while the map is unchanged, and fails with DataLoss if the keys were
 // tampered with. Swap fails with InvalidArgument, and stores nothing, if `next` is not valid, does
 // not raise `version`, or has other tables under the same `tables_version`.
-std::unique_ptr<MapStore> OpenEtcdMapStore(std::vector<std::string> urls, std::string cluster_name);
+std::unique_ptr<MapStore> OpenEtcdMapStore(std::vector<std::string> urls, std::string cluster_name,
+                                           EtcdTls tls = {});
 
 }  // namespace hotrow::cluster
 

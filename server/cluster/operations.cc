@@ -142,6 +142,19 @@ StoreStatus Operations::GetStatus() {
   return Diagnose(node_, *map, reports, is_even);
 }
 
+absl::StatusOr<NodeView> Operations::View(ViewDetail detail) {
+  const MutexLock lock(node_.mutex);
+  NodeView view = {.reaches_etcd = node_.etcd_problem.ok(), .map_is_lost = node_.map_is_lost};
+  if (!node_.joined)
+    view.membership = absl::UnavailableError("the node has not joined its cluster");
+  HOTROW_ASSIGN_OR_RETURN(view.store, StatusOfOwnStore(node_, detail.rows));
+  if (!detail.cluster) return view;
+  const MapPtr map = node_.map;
+  const Reports reports = SurveyNodes(node_, primary_, *map, {});
+  view.cluster = Diagnose(node_, *map, reports, /*is_even=*/true).cluster;
+  return view;
+}
+
 // A node that restarts is waited for.
 absl::Status Operations::CheckNodesAnswer(const ClusterMap& map) const {
   for (const auto& [name, record] : map.nodes) {

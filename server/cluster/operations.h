@@ -6,6 +6,7 @@
 
 #include "common/cluster_backend.h"
 #include "server/cluster/map_keeper.h"
+#include "server/cluster/node_view.h"
 #include "server/cluster/primary.h"
 
 namespace hotrow::cluster {
@@ -17,6 +18,7 @@ class Operations {
       : node_(node), keeper_(keeper), primary_(primary) {}
 
   StoreStatus GetStatus();
+  absl::StatusOr<NodeView> View(ViewDetail detail);
   absl::StatusOr<std::vector<ShardMove>> Rebalance(const RebalanceStep& step);
   absl::Status SetDraining(std::string_view name, bool draining);
   absl::Status RemoveNode(std::string_view name);

@@ -6,23 +6,26 @@
 
 namespace hotrow::cluster {
 
+absl::StatusOr<StoreStatus> StatusOfOwnStore(NodeState& node, bool count_rows) {
+  if (node.DiskHangs()) {  // Counting rows would hang too.
+    return StoreStatus{.version = std::string(kVersion), .problems = {"its disk does not answer"}};
+  }
+  std::vector<Shard> led;
+  for (const Shard shard : node.AllShards()) {
+    if (count_rows && node.At(shard).term) led.push_back(shard);
+  }
+  return node.OnDisk(node.Now() + kLagLimit,
+                     [&] { return node.store.StatusOf(led, Deadline::After(kLagLimit)); });
+}
+
 absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, const Survey& survey) {
   SurveyReply reply = {.run = node.run, .map = survey.with_map ? node.map : nullptr};
-  std::vector<Shard> led;
   for (const Shard shard : node.AllShards()) {
     reply.replicas.push_back(ReportOf(node.ReplicaOf(shard)));
     reply.serving.push_back(primary.CanRead(shard, node.Now()) ? 1 : 0);
-    if (node.At(shard).term) led.push_back(shard);
   }
   if (!survey.with_store) return reply;
-  if (node.DiskHangs()) {  // Counting rows would hang too.
-    reply.store =
-        StoreStatus{.version = std::string(kVersion), .problems = {"its disk does not answer"}};
-    return reply;
-  }
-  HOTROW_ASSIGN_OR_RETURN(reply.store, node.OnDisk(node.Now() + kLagLimit, [&] {
-    return node.store.StatusOf(led, Deadline::After(kLagLimit));
-  }));
+  HOTROW_ASSIGN_OR_RETURN(reply.store, StatusOfOwnStore(node, /*count_rows=*/true));
   return reply;
 }
 

@@ -16,6 +16,7 @@ struct NodeReport {
 using Reports = std::map<std::string, NodeReport, std::less<>>;
 
 // These need the node's mutex, and release it for I/O.
+absl::StatusOr<StoreStatus> StatusOfOwnStore(NodeState& node, bool count_rows);
 absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, const Survey& survey);
 // Asks all of the nodes in `map` at once.
 Reports SurveyNodes(NodeState& node, Primary& primary, const ClusterMap& map, const Survey& survey);

@@ -71,6 +71,9 @@ void Refuse(const wire::Channel& channel, const absl::Status& reason) {
   std::string method;
   protocol::TMessageType type{};
   int32_t sequence = 0;
+  if (channel.socket->PeekMethod().empty()) {
+    throw TProtocolException(TProtocolException::INVALID_DATA, "the message names no method");
+  }
   channel.protocol->readMessageBegin(method, type, sequence);
   channel.socket->SkipFrame();
   // In every method's result, the failure is field 1.
@@ -81,62 +84,124 @@ void Refuse(const wire::Channel& channel, const absl::Status& reason) {
   channel.socket->flush();
 }
 
-MemoryGate& FrameGateOf(std::string_view method, Gates& gates) {
-  if (method == "peerCall") return gates.peer_frames;
-  if (method == "pollChanges") return gates.poll_frames;
-  if (method == "extendLease" || method == "askMeeting") return gates.job_frames;
-  return method == "readRows" ? gates.read_frames : gates.frames;
+// False if the client may not go on.
+bool StartTls(const wire::Channel& channel, Guard& guard, Deadline deadline) {
+  const TlsContext::Ptr tls = guard.tls();
+  if (tls == nullptr) return true;
+  Stream& stream = channel.socket->stream();
+  const absl::StatusOr<bool> speaks_tls = stream.PeerSpeaksTls(deadline);
+  if (!speaks_tls.ok()) return false;
+  if (*speaks_tls) {
+    const absl::Status status = stream.AcceptTls(*tls, deadline);
+    if (!status.ok() && !absl::IsUnavailable(status)) {
+      guard.NoteDenial(Guard::Denial::kTls, stream, fmt::format("TLS: {}", Message(status)));
+    }
+    return status.ok();
+  }
+  guard.NoteDenial(Guard::Denial::kTls, stream, "it does not use TLS");
+  channel.socket->set_deadline(deadline);
+  channel.BeginFrame();
+  Refuse(channel,
+         absl::FailedPreconditionError(
+             "the server takes only TLS: set HOTROW_CA_FILE to the certificate of its CA"));
+  channel.socket->Linger();
+  return false;
 }
 
-void ServeCalls(const wire::Channel& channel, const Served& served) {
-  Gates& gates = served.gates;
-  const auto handler = std::make_shared<Handler>(served.engine, served.node, gates);
-  wire::HotrowProcessor for_clients(handler);
-  wire::peer::PeerProcessor for_peers(std::make_shared<PeerHandler>(served.node, gates.queue));
-  for_clients.setEventHandler(std::make_shared<ReplyClock>(*channel.socket));
-  for_peers.setEventHandler(for_clients.getEventHandler());
-  while (!served.stopping && channel.socket->AwaitFrame()) {
-    const Deadline::Clock::time_point arrived = Deadline::Clock::now();
-    channel.socket->set_deadline(Deadline::After(kFrameTimeout));
-    const size_t bytes = channel.BeginFrame();
-    const std::string method = channel.socket->PeekMethod();
-    const bool from_peer = method == "peerCall";
-    if (!from_peer && !served.refusal.empty()) {
+// One connection's calls.
+class Conversation {
+ public:
+  Conversation(const wire::Channel& channel, const Served& served)
+      : channel_(channel), served_(served) {
+    for_clients_.setEventHandler(std::make_shared<ReplyClock>(*channel.socket));
+    for_peers_.setEventHandler(for_clients_.getEventHandler());
+  }
+
+  void Run() {
+    const Deadline sign_in_by = Deadline::After(kFrameTimeout);
+    if (served_.guard != nullptr && !StartTls(channel_, *served_.guard, sign_in_by)) return;
+    while (!served_.stopping) {
+      const bool is_stranger = access_.role() == Role::kNone;
+      if (is_stranger && sign_in_by.expired()) return;
+      if (!channel_.socket->AwaitFrame(is_stranger ? std::optional(sign_in_by) : std::nullopt))
+        return;
+      const Deadline::Clock::time_point arrived = Deadline::Clock::now();
+      channel_.socket->set_deadline(Deadline::After(kFrameTimeout));
+      const size_t bytes = channel_.BeginFrame();
+      const Method& method = MethodNamed(channel_.socket->PeekMethod());
+      const std::optional<absl::StatusCode> code = Answer(method, bytes, arrived);
+      if (!code) return;
+      if (served_.metrics == nullptr) continue;
+      served_.metrics->Record(method, *code, Deadline::Clock::now() - arrived);
+    }
+  }
+
+ private:
+  // Nothing if the connection is to end.
+  std::optional<absl::StatusCode> Answer(const Method& method, size_t bytes,
+                                         Deadline::Clock::time_point arrived) {
+    constexpr size_t kLongestSignIn = 4096;
+    Gates& gates = served_.gates;
+    const bool from_peer = method.name == "peerCall";
+    const bool signs_in = method.role == Role::kNone;
+    if (signs_in && bytes > kLongestSignIn) return Refused(Invalid("the token is too long"));
+    // Over a new connection the client may well have a new token.
+    if (!access_.Renew()) return Dismissed("the connection's token has been withdrawn");
+    if (const absl::Status allowed = access_.Require(method.role, method.action); !allowed.ok()) {
+      return Refused(allowed);
+    }
+    if (!from_peer && !signs_in && !served_.refusal.empty()) {
       gates.queue.CountRefused();
-      TurnAway(channel, served.refusal);
-      return channel.socket->Linger();
+      return Dismissed(served_.refusal);
     }
     std::optional<WorkQueue::Ticket> ticket;
-    if (const std::optional<Work> work = WorkOf(method)) {
-      absl::StatusOr<WorkQueue::Ticket> place = gates.queue.Join(*work);
-      if (!place.ok()) {
-        Refuse(channel, place.status());
-        continue;
-      }
+    if (method.work) {
+      absl::StatusOr<WorkQueue::Ticket> place = gates.queue.Join(*method.work);
+      if (!place.ok()) return Refused(place.status());
       ticket.emplace(*std::move(place));
     }
-    const auto pass = FrameGateOf(method, gates).Enter(bytes, Deadline::After(3 * kFrameTimeout));
+    const auto pass = (gates.*method.frames).Enter(bytes, Deadline::After(3 * kFrameTimeout));
     if (!pass) {
       gates.queue.CountRefused();
-      TurnAway(channel, "the server is too busy to read the request");
-      return;
+      TurnAway(channel_, "the server is too busy to read the request");
+      return std::nullopt;
     }
-    channel.socket->set_deadline(Deadline::After(kFrameTimeout));
-    handler->BeginCall(arrived, std::move(ticket));
+    channel_.socket->set_deadline(Deadline::After(kFrameTimeout));
+    handler_->BeginCall(arrived, std::move(ticket));
     apache::thrift::TProcessor& processor =
-        from_peer ? static_cast<apache::thrift::TProcessor&>(for_peers) : for_clients;
-    if (!processor.process(channel.protocol, channel.protocol, nullptr)) {
+        from_peer ? static_cast<apache::thrift::TProcessor&>(for_peers_) : for_clients_;
+    if (!processor.process(channel_.protocol, channel_.protocol, nullptr)) {
       throw TProtocolException(TProtocolException::INVALID_DATA, "the message is not a call");
     }
-    handler->EndCall();
+    return handler_->EndCall();
   }
-}
+
+  absl::StatusCode Refused(const absl::Status& reason) const {
+    Refuse(channel_, reason);
+    return reason.code();
+  }
+
+  std::nullopt_t Dismissed(const std::string& reason) const {
+    TurnAway(channel_, reason);
+    channel_.socket->Linger();
+    return std::nullopt;
+  }
+
+  const wire::Channel& channel_;
+  const Served& served_;
+  Access access_{served_.guard, channel_.socket->stream()};
+  const std::shared_ptr<Handler> handler_ =
+      std::make_shared<Handler>(served_.engine, served_.node, served_.gates, access_);
+  wire::HotrowProcessor for_clients_{handler_};
+  wire::peer::PeerProcessor for_peers_{
+      std::make_shared<PeerHandler>(served_.node, served_.gates.queue)};
+};
 
 }  // namespace
 
 void ServeConnection(const wire::Channel& channel, const Served& served) {
   try {
-    ServeCalls(channel, served);
+    Conversation(channel, served).Run();
   } catch (const TTransportException&) {
     return;  // Clients come and go.
   } catch (const std::exception& error) {

@@ -11,25 +11,16 @@
 
 namespace hotrow::service {
 
-std::optional<Work> WorkOf(std::string_view method) {
-  if (method == "readRows") return Work::kLookup;
-  if (method == "writeRows") return Work::kWrite;
-  for (const std::string_view scan :
-       {"scanRows", "countRows", "countShards", "verifyShard", "savePiece", "loadPiece"}) {
-    if (method == scan) return Work::kScan;
-  }
-  return std::nullopt;
-}
-
 void Handler::BeginCall(Deadline::Clock::time_point arrived,
                         std::optional<WorkQueue::Ticket> ticket) {
   arrived_ = arrived;
   if (ticket) ticket_.emplace(*std::move(ticket));
 }
 
-void Handler::EndCall() {
+absl::StatusCode Handler::EndCall() {
   pass_.reset();
   ticket_.reset();
+  return std::exchange(failure_, absl::StatusCode::kOk);
 }
 
 Deadline Handler::Admit(const wire::Call& call) const {
@@ -42,6 +33,13 @@ Deadline Handler::Admit(const wire::Call& call) const {
   if (call.timeout_ms <= 0) Raise(Invalid("a call's timeout_ms must be above 0"));
   return Deadline::After(arrived_ + std::chrono::milliseconds(call.timeout_ms) -
                          Deadline::Clock::now());
+}
+
+void Handler::signIn(const wire::Call& call, const std::string& token) {
+  Admit(call);
+  const absl::Status status = access_.SignIn(token);
+  if (token.empty() && !status.ok()) throw wire::ToWire(status);  // An answer, and no failure.
+  Raise(status);
 }
 
 void Handler::hello(wire::Welcome& reply, const wire::Call& call) {
@@ -195,8 +193,9 @@ void Handler::changeLease(const wire::Call& call, const wire::LeaseChange& chang
   const Deadline deadline = Admit(call);
   Reserve(gates_.writes, change.tables.size() * sizeof(TableInfo), deadline);
   std::vector<TableInfo> tables;
-  Raise(engine_.ChangeLease(wire::FromWire(change, tables),
-                            ValueOrRaise(wire::ShardsFromWire(shards)), deadline));
+  const LeaseChange wanted = wire::FromWire(change, tables);
+  if (wanted.end == LeaseEnd::kBroken) Raise(access_.Require(Role::kAdmin, "breaking a lease"));
+  Raise(engine_.ChangeLease(wanted, ValueOrRaise(wire::ShardsFromWire(shards)), deadline));
 }
 
 void Handler::extendLease(const wire::Call& call, int64_t token, const std::string& shards) {
@@ -288,6 +287,7 @@ void Handler::recover(wire::Recovery& reply, const wire::Call& call, bool accept
 
 ClusterBackend& Handler::ClusterOrRaise() const {
   if (cluster_ != nullptr) return *cluster_;
+  // Clients ask lone servers for routes as a matter of course, so it is not counted.
   throw wire::ToWire(absl::FailedPreconditionError(
       "this is a lone server, not a node of a cluster: those are started with `hotrow serve "
       "--etcd`"));
@@ -300,7 +300,7 @@ void Handler::CheckShard(uint32_t shard, Deadline deadline) const {
 
 void Handler::Reserve(MemoryGate& gate, size_t bytes, Deadline deadline) {
   std::optional<MemoryGate::Pass> pass = gate.Enter(bytes, deadline);
-  if (!pass) throw wire::ToWire(gates_.queue.Drop());
+  if (!pass) Raise(gates_.queue.Drop());
   pass_.emplace(*std::move(pass));
 }
 

@@ -9,27 +9,27 @@
 #include "common/cluster_backend.h"
 #include "server/engine/engine.h"
 #include "server/service/gates.h"
+#include "server/service/guard.h"
 #include "thrift/conversions.h"
 #include "wire/Hotrow.h"
 
 namespace hotrow::service {
 
-// The line in which calls of a method wait, if any.
-std::optional<Work> WorkOf(std::string_view method);
-
 // Answers the calls of one connection from the engine. Errors leave as wire::Failure.
 class Handler final : public wire::HotrowIf {
  public:
   // The arguments must outlive the handler. `cluster` is null on a lone node.
-  Handler(engine::Engine& engine, ClusterBackend* cluster, Gates& gates)
-      : engine_(engine), cluster_(cluster), gates_(gates) {}
+  Handler(engine::Engine& engine, ClusterBackend* cluster, Gates& gates, Access& access)
+      : engine_(engine), cluster_(cluster), gates_(gates), access_(access) {}
 
   // Readies the next call, whose time-out counts from when it `arrived`. It must have a `ticket` if
-  // WorkOf names a kind for its method.
+  // its Method has a kind of work.
   void BeginCall(Deadline::Clock::time_point arrived, std::optional<WorkQueue::Ticket> ticket);
-  // Gives back the memory that was reserved for the call whose reply has now been sent.
-  void EndCall();
+  // Gives back the memory that was reserved for the call whose reply has now been sent, and
+  // returns how it ended.
+  absl::StatusCode EndCall();
 
+  void signIn(const wire::Call& call, const std::string& token) override;
   void hello(wire::Welcome& reply, const wire::Call& call) override;
   void createTable(wire::Table& reply, const wire::Call& call, const std::string& name,
                    const wire::Settings& spec) override;
@@ -91,11 +91,13 @@ class Handler final : public wire::HotrowIf {
   // Roughly what a walk over RocksDB's files, or a description of every table, takes.
   static constexpr size_t kScanBytes = 4 * kMiB;
 
-  static void Raise(const absl::Status& status) {
-    if (!status.ok()) throw wire::ToWire(status);
+  void Raise(const absl::Status& status) const {
+    if (status.ok()) return;
+    failure_ = status.code();
+    throw wire::ToWire(status);
   }
   template <typename T>
-  static T ValueOrRaise(absl::StatusOr<T> result) {
+  T ValueOrRaise(absl::StatusOr<T> result) const {
     Raise(result.status());
     return *std::move(result);
   }
@@ -112,6 +114,8 @@ class Handler final : public wire::HotrowIf {
   engine::Engine& engine_;
   ClusterBackend* const cluster_;
   Gates& gates_;
+  Access& access_;
+  mutable absl::StatusCode failure_ = absl::StatusCode::kOk;
   Deadline::Clock::time_point arrived_;
   std::optional<WorkQueue::Ticket> ticket_;
   std::optional<MemoryGate::Pass> pass_;

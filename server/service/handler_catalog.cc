@@ -10,8 +10,12 @@ void Handler::changeCatalog(std::vector<wire::Table>& reply, const wire::Call& c
                             const wire::CatalogChange& change) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, change.tables.size() * kKiB + change.staged.size() * (kKiB / 8), deadline);
-  reply = wire::ToWire(
-      ValueOrRaise(engine_.ChangeCatalog(ValueOrRaise(wire::FromWire(change)), deadline)));
+  const CatalogChange wanted = ValueOrRaise(wire::FromWire(change));
+  if (std::holds_alternative<SetModel>(wanted)) {
+    Raise(access_.Require(Role::kAdmin, "changing a model"));
+  }
+  if (change.despite_models) Raise(access_.Require(Role::kAdmin, "forcing a restore or an import"));
+  reply = wire::ToWire(ValueOrRaise(engine_.ChangeCatalog(wanted, deadline)));
 }
 
 void Handler::listModels(std::vector<wire::Model>& reply, const wire::Call& call,

@@ -2,11 +2,10 @@
 
 #include <map>
 
-#include "common/endpoint.h"
+#include "common/logging.h"
 #include "server/cluster/timing.h"
 #include "server/service/peer_conversions.h"
 #include "thrift/conversions.h"
-#include "thrift/framed_socket.h"
 #include "wire/Peer.h"
 
 namespace hotrow::service {
@@ -14,6 +13,8 @@ namespace {
 
 class PeerTransport final : public cluster::Transport {
  public:
+  explicit PeerTransport(const Guard* guard) : guard_(guard) {}
+
   absl::StatusOr<cluster::Reply> Call(const std::string& address, const cluster::Request& request,
                                       cluster::Duration timeout,
                                       const std::function<bool()>& wanted) override {
@@ -35,6 +36,9 @@ class PeerTransport final : public cluster::Transport {
       return Error(absl::StatusCode::kUnavailable, "node at {}: {}", Quote(address),
                    Quote(error.what()));
     }
+    if (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) {
+      return Denied(Annotate(status, "server " + address));
+    }
     channel.socket->set_gives_up(nullptr);
     Return(address, std::move(channel));
     if (!status.ok()) return status;
@@ -51,8 +55,21 @@ class PeerTransport final : public cluster::Transport {
       }
     }
     HOTROW_ASSIGN_OR_RETURN(const Address parsed, Address::Parse(address));
-    HOTROW_ASSIGN_OR_RETURN(UniqueFd socket, ConnectTo(parsed, Deadline::After(timeout)));
-    return wire::Channel(std::move(socket));
+    absl::StatusOr<wire::Channel> channel = wire::Dial(
+        parsed, guard_ ? guard_->for_peers() : wire::Credentials(), Deadline::After(timeout));
+    if (channel.ok() || absl::IsUnavailable(channel.status())) return channel;
+    return Denied(channel.status());
+  }
+
+  // To the protocol such a node is only silent, so the cause is told here.
+  absl::Status Denied(const absl::Status& cause) {
+    const std::string text = fmt::format("cannot talk to another node: {}", Message(cause));
+    const MutexLock lock(mutex_);
+    if (quiet_until_.expired()) {
+      LogWarning(text + ". Nodes need the same --tls-ca, and each other's first admin token");
+      quiet_until_ = Deadline::After(std::chrono::seconds(10));
+    }
+    return absl::UnavailableError(text);
   }
 
   void Return(const std::string& address, wire::Channel channel) {
@@ -65,15 +82,17 @@ class PeerTransport final : public cluster::Transport {
     next_sweep_ = Deadline::After(std::chrono::minutes(1));
   }
 
+  const Guard* const guard_;
   Mutex mutex_;
+  Deadline quiet_until_ ABSL_GUARDED_BY(mutex_) = Deadline::After({});
   std::multimap<std::string, wire::Channel> idle_ ABSL_GUARDED_BY(mutex_);
   Deadline next_sweep_ ABSL_GUARDED_BY(mutex_) = Deadline::After({});
 };
 
 }  // namespace
 
-std::unique_ptr<cluster::Transport> MakePeerTransport() {
-  return std::make_unique<PeerTransport>();
+std::unique_ptr<cluster::Transport> MakePeerTransport(const Guard* guard) {
+  return std::make_unique<PeerTransport>(guard);
 }
 
 }  // namespace hotrow::service

@@ -4,11 +4,13 @@
 #include <memory>
 
 #include "server/cluster/messages.h"
+#include "server/service/guard.h"
 
 namespace hotrow::service {
 
-// Requests to other nodes over Thrift, on connections that are kept for later ones.
-std::unique_ptr<cluster::Transport> MakePeerTransport();
+// Requests to other nodes over Thrift, on connections that are kept for later ones. A guard gives
+// the credentials, and must outlive it.
+std::unique_ptr<cluster::Transport> MakePeerTransport(const Guard* guard = nullptr);
 
 }  // namespace hotrow::service
 

@@ -10,31 +10,66 @@
 #include <list>
 #include <thread>
 
-#include "common/logging.h"
+#include "common/net/listener.h"
 #include "server/service/connection.h"
-#include "server/service/listener.h"
+#include "server/service/monitor.h"
 #include "server/service/peer_transport.h"
 
 namespace hotrow::service {
 namespace {
 
+// What is there before the store is open.
+struct Front {
+  Listener listener;
+  std::unique_ptr<Guard> guard;
+  std::unique_ptr<Monitor> monitor;  // Or null.
+};
+
+absl::StatusOr<Front> OpenFront(const ServerOptions& options) {
+  Front front;
+  std::optional<std::string> node_host;
+  if (options.cluster) node_host = options.cluster->advertise.value_or(options.listen).host;
+  if (node_host == "0.0.0.0" || node_host == "::") node_host.reset();  // The node refuses those.
+  HOTROW_ASSIGN_OR_RETURN(front.guard, Guard::Create(options.security, node_host));
+  HOTROW_ASSIGN_OR_RETURN(front.listener, Listener::Open(options.listen));
+  HOTROW_RETURN_IF_ERROR(front.guard->CheckListener(front.listener));
+  if (!options.http) return front;
+  HOTROW_ASSIGN_OR_RETURN(Listener http, Listener::Open(*options.http));
+  HOTROW_RETURN_IF_ERROR(front.guard->CheckListener(http));
+  front.monitor = std::make_unique<Monitor>(
+      std::move(http), *front.guard,
+      options.cluster ? options.cluster->node : front.listener.address.ToString(),
+      options.engine.directory);
+  return front;
+}
+
 class ThreadedServer final : public Server {
  public:
-  ThreadedServer(Listener listener, std::unique_ptr<engine::Engine> engine,
-                 cluster::ClusterEngine* node, const ServerOptions& options)
-      : listener_(std::move(listener)),
+  ThreadedServer(Front front, std::unique_ptr<engine::Engine> engine, cluster::ClusterEngine* node,
+                 const ServerOptions& options)
+      : listener_(std::move(front.listener)),
+        guard_(std::move(front.guard)),
+        monitor_(std::move(front.monitor)),
         engine_(std::move(engine)),
         node_(node),
         max_connections_(options.max_connections),
         // The allocator takes as much again.
         gates_(engine::MemoryPlan(options.engine.memory_bytes).request_bytes / 2, options.work),
-        acceptor_([this] { AcceptConnections(); }) {}
+        acceptor_([this] { AcceptConnections(); }) {
+    if (monitor_ == nullptr) return;
+    monitor_->Watch({[this](cluster::ViewDetail detail) { return View(detail); },
+                     [this] { return WholeStatus(); }, [this] { return CountConnections(); }});
+  }
 
   ~ThreadedServer() override { HangUp(); }
 
   const Address& address() const override { return listener_.address; }
 
+  std::string http_url() const override { return monitor_ ? monitor_->url() : ""; }
+  absl::Status Reload() override { return guard_->Reload(); }
+
   absl::Status Stop() override {
+    if (monitor_ != nullptr) monitor_->NoteStopping();
     if (node_ != nullptr) node_->Leave();
     HangUp();
     absl::Status status = engine_->Close(Deadline::After(std::chrono::minutes(10)));
@@ -49,20 +84,41 @@ class ThreadedServer final : public Server {
     std::string refusal;
   };
 
-  void AcceptConnections() {
-    bool failing = false;
-    while (!stopping_) {
-      UniqueFd fd(accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      const int error = errno;
-      if (fd.valid()) {
-        failing = false;
-        Serve(wire::Channel(std::move(fd)));
-      } else if (!stopping_ && error != EINTR && error != ECONNABORTED) {
-        if (!std::exchange(failing, true))
-          LogWarning("cannot accept connections: " + ErrnoText(error));
-        std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      }
+  static Deadline MonitorDeadline() { return Deadline::After(std::chrono::seconds(8)); }
+
+  absl::StatusOr<StoreStatus> WholeStatus() {
+    HOTROW_ASSIGN_OR_RETURN(StoreStatus status, engine_->GetStatus(MonitorDeadline()));
+    gates_.queue.AddCountsTo(status.overload);
+    return status;
+  }
+
+  absl::StatusOr<cluster::NodeView> View(cluster::ViewDetail detail) {
+    cluster::NodeView view;
+    if (node_ != nullptr) {
+      HOTROW_ASSIGN_OR_RETURN(view, node_->View(detail));
+    } else {
+      auto& lone = static_cast<engine::LocalEngine&>(*engine_);
+      HOTROW_ASSIGN_OR_RETURN(view.store, detail.rows
+                                              ? lone.GetStatus(MonitorDeadline())
+                                              : lone.replicas().StatusOf({}, MonitorDeadline()));
     }
+    gates_.queue.AddCountsTo(view.store.overload);
+    return view;
+  }
+
+  size_t CountConnections() {
+    const MutexLock lock(mutex_);
+    return std::ranges::count_if(connections_, [](const auto& c) { return c.channel.has_value(); });
+  }
+
+  void AcceptConnections() {
+    for (UniqueFd fd; (fd = listener_.Accept(stopping_)).valid();)
+      Serve(wire::Channel(std::move(fd)));
+  }
+
+  // A handshake would hold up the acceptor, so with TLS the client only sees the end.
+  void TurnAwayAtOnce(const wire::Channel& channel, const std::string& reason) const {
+    if (guard_->tls() == nullptr) TurnAway(channel, reason);
   }
 
   void Serve(const wire::Channel& channel) {
@@ -79,19 +135,20 @@ class ThreadedServer final : public Server {
     }
     if (connections_.size() >= max_connections_ + for_peers) {
       gates_.queue.CountRefused();
-      return TurnAway(channel, refusal);
+      return TurnAwayAtOnce(channel, refusal);
     }
     Connection& connection = connections_.emplace_back(Connection{channel, {}, std::move(refusal)});
     try {
       connection.thread = std::thread([this, &connection] { RunConnection(connection); });
     } catch (const std::system_error& error) {
       connections_.pop_back();
-      TurnAway(channel, fmt::format("the server cannot start a thread: {}", error.what()));
+      TurnAwayAtOnce(channel, fmt::format("the server cannot start a thread: {}", error.what()));
     }
   }
 
   void RunConnection(Connection& connection) {
-    ServeConnection(*connection.channel, {*engine_, node_, gates_, stopping_, connection.refusal});
+    ServeConnection(*connection.channel, {*engine_, node_, gates_, stopping_, connection.refusal,
+                                          guard_.get(), monitor_ ? &monitor_->calls() : nullptr});
     const MutexLock lock(mutex_);
     connection.channel.reset();
   }
@@ -99,7 +156,8 @@ class ThreadedServer final : public Server {
   void HangUp() {
     if (stopping_.exchange(true)) return;
     if (node_ != nullptr) node_->Stop();
-    shutdown(listener_.socket.get(), SHUT_RDWR);
+    if (monitor_ != nullptr) monitor_->LetGo();
+    listener_.Interrupt();
     acceptor_.join();
     std::list<Connection> connections;
     {
@@ -114,6 +172,8 @@ class ThreadedServer final : public Server {
   }
 
   const Listener listener_;
+  const std::unique_ptr<Guard> guard_;
+  const std::unique_ptr<Monitor> monitor_;
   std::unique_ptr<engine::Engine> engine_;
   cluster::ClusterEngine* const node_;  // The same, or null on a lone node.
   const size_t max_connections_;
@@ -130,27 +190,21 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   if (options.max_connections == 0) return Invalid("max_connections must be at least 1");
   if (options.work.max_writes == 0) return Invalid("max_writes must be at least 1");
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(options.engine));
-  HOTROW_ASSIGN_OR_RETURN(Listener listener, Listener::Open(options.listen));
+  HOTROW_ASSIGN_OR_RETURN(Front front, OpenFront(options));
   std::unique_ptr<engine::Engine> engine;
   cluster::ClusterEngine* node = nullptr;
   if (options.cluster) {
     const cluster::ClusterOptions& wanted = *options.cluster;
-    HOTROW_ASSIGN_OR_RETURN(
-        auto joined, cluster::ClusterEngine::Open(
-                         options.engine, wanted, listener.address,
-                         options.open_map_store(wanted.etcd, wanted.cluster), MakePeerTransport()));
+    HOTROW_ASSIGN_OR_RETURN(auto joined, cluster::ClusterEngine::Open(
+                                             options.engine, wanted, front.listener.address,
+                                             options.open_map_store(wanted.etcd, wanted.cluster),
+                                             MakePeerTransport(front.guard.get())));
     node = joined.get();
     engine = std::move(joined);
   } else {
     HOTROW_ASSIGN_OR_RETURN(engine, engine::Engine::Open(options.engine));
   }
-  if (!listener.is_loopback) {
-    LogWarning(
-        fmt::format("listening on {} without authentication or encryption: whoever can reach "
-                    "it can read and change every table",
-                    listener.address.ToString()));
-  }
-  return std::make_unique<ThreadedServer>(std::move(listener), std::move(engine), node, options);
+  return std::make_unique<ThreadedServer>(std::move(front), std::move(engine), node, options);
 }
 
 }  // namespace hotrow::service

@@ -11,6 +11,7 @@
 #include "server/cluster/cluster_options.h"
 #include "server/cluster/map_store.h"
 #include "server/engine/engine_options.h"
+#include "server/service/security_options.h"
 #include "server/service/work_limits.h"
 
 namespace hotrow::service {
@@ -24,6 +25,8 @@ struct ServerOptions {
   std::function<std::unique_ptr<cluster::MapStore>(std::vector<std::string> urls,
                                                    std::string cluster)>
       open_map_store;  // For a cluster.
+  SecurityOptions security;
+  std::optional<Address> http;  // For metrics, probes and the status page.
 };
 
 // An engine behind the Thrift service, with a thread for each connection: a call is read, answered
@@ -37,6 +40,12 @@ class Server {
   virtual ~Server() = default;
 
   virtual const Address& address() const = 0;
+
+  // Of the status page, or empty.
+  virtual std::string http_url() const = 0;
+
+  // Reads the certificates and the token files again. After an error the old ones stay.
+  virtual absl::Status Reload() = 0;
 
   // Hands over its shards, answers the calls in flight, hangs up, and flushes the store. Call it
   // once.

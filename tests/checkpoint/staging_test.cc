@@ -50,9 +50,9 @@ class StagingTest : public ::testing::TestWithParam<std::string> {
   const Floats twos_ = Floats(500, 2);
   Deployment deployment_{GetParam()};
   Store store_ = Must(Store::Open(deployment_.target()));
-  internal::Session session_{
-      Must(internal::OpenRemote(deployment_.target().substr(9), true, InAMinute())), true,
-      Seconds(60)};
+  internal::Session session_{Must(internal::OpenRemote(deployment_.target().substr(9),
+                                                       {.wait_for_server = true}, InAMinute())),
+                             true, Seconds(60)};
   Backend& backend_ = Must(session_.Begin({})).backend();
 };
 HOTROW_ON_STORES(StagingTest, "Server", "Cluster");

@@ -97,7 +97,7 @@ TEST_P(EveryTarget, CreatesAltersListsAndDropsTables) {
 
 TEST_F(StoreCommands, ListsAndBreaksLeases) {
   const auto backend =
-      Must(internal::OpenRemote(target_.substr(strlen("hotrow://")), false, InAMinute()));
+      Must(internal::OpenRemote(target_.substr(strlen("hotrow://")), {}, InAMinute()));
   LeasedJob job = {"007", {Must(backend->GetTable("t", InAMinute()))}};
   EXPECT_EQ(Out({"lease", "list"}), "");
   ASSERT_OK(job.Take(*backend));

@@ -11,7 +11,7 @@
 
 #include "common/key_hash.h"
 #include "common/mutex.h"
-#include "server/service/listener.h"
+#include "common/net/listener.h"
 #include "thrift/cluster_conversions.h"
 #include "thrift/conversions.h"
 #include "thrift/framed_socket.h"
@@ -275,7 +275,7 @@ class FakeCluster::Node final : public wire::HotrowNull {
 
   State& state_;
   const size_t index_;
-  const service::Listener listener_ = service::Listener::Open({"127.0.0.1", 0}).value();
+  const Listener listener_ = Listener::Open({"127.0.0.1", 0}).value();
   std::set<int> sockets_;  // Under the state's mutex.
   std::list<std::thread> threads_;
   std::thread acceptor_;

@@ -13,7 +13,7 @@ namespace hotrow::test {
 namespace {
 
 std::unique_ptr<Backend> BackendAt(const std::string& address) {
-  return Must(internal::OpenRemote(address, false, InAMinute()));
+  return Must(internal::OpenRemote(address, {}, InAMinute()));
 }
 
 class Meetings : public ::testing::TestWithParam<std::string> {

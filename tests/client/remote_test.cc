@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "server/service/listener.h"
+#include "common/net/listener.h"
 #include "tests/client/test_store.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
@@ -52,7 +52,7 @@ class Proxy {
     }
   }
 
-  const service::Listener listener_ = Must(service::Listener::Open({"127.0.0.1", 0}));
+  const Listener listener_ = Must(Listener::Open({"127.0.0.1", 0}));
   std::thread thread_;
 };
 

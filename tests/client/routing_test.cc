@@ -88,7 +88,7 @@ TEST_F(Routing, EachNodeGetsOneRequestAndRowsComeBackInOrder) {
 TEST_F(Routing, OneRequestToEachNodeCarriesSeveralTables) {
   ASSERT_OK(PushOne());
   const Deadline deadline = Deadline::After(std::chrono::seconds(20));
-  const auto backend = Must(internal::OpenRemote(cluster_.address(0), false, deadline));
+  const auto backend = Must(internal::OpenRemote(cluster_.address(0), {}, deadline));
   const TableInfo info = Must(backend->GetTable("t", deadline));
   const TableInfo other = {"other", info.generation + 1, info.spec};
   const Keys unknown = Sequence(1000, 50);

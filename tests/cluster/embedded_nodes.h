@@ -37,7 +37,9 @@ class EmbeddedNodes {
                     .wall_clock_ms = wall_clock_ms_},
          .listen = node.address,
          .cluster = cluster::ClusterOptions{{etcd_.url()}, LocalCluster::kName, name},
-         .open_map_store = cluster::OpenEtcdMapStore}));
+         .open_map_store = [](const auto& urls, const auto& name) {
+           return cluster::OpenEtcdMapStore(urls, name);
+         }}));
     node.address = node.server->address();
   }
 

@@ -14,7 +14,7 @@ namespace {
 class ClusterJobs : public ClusterFixture {
  protected:
   std::unique_ptr<Backend> ClientOf(int index) {
-    return Must(internal::OpenRemote(node(index).address(), false, InAMinute()));
+    return Must(internal::OpenRemote(node(index).address(), {}, InAMinute()));
   }
 
   Table NewTable() { return Must(store().CreateTable("t", {.dim = 1})); }
@@ -150,7 +150,7 @@ TEST_F(ClusterJobs, RanksOnSeveralHostsConnectByTheRouteToTheStore) {
   for (uint32_t rank = 0; rank < kRanks; ++rank) {
     threads.emplace_back([&, rank] {
       network.Enter(static_cast<int>(rank));
-      const auto client = Must(internal::OpenRemote(server.address(), false, InAMinute()));
+      const auto client = Must(internal::OpenRemote(server.address(), {}, InAMinute()));
       const auto meet = [&](std::string_view mine) {
         return client->Meet({"a", rank, kRanks, std::string(mine)}, InAMinute());
       };

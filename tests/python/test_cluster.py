@@ -1,46 +1,21 @@
 import contextlib
-import os
-import subprocess
 
 import numpy as np
 import pytest
 
 import hotrow
-from processes import Server, eventually, free_port
+from monitoring import await_nodes, etcd_in
+from processes import Server
 
 
 @pytest.fixture
 def cluster_store(tmp_path):
-    url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-    command = [
-        "etcd",
-        "--data-dir",
-        tmp_path / "etcd",
-        "--listen-client-urls",
-        url,
-        "--advertise-client-urls",
-        url,
-    ]
-    command += [
-        "--listen-peer-urls",
-        peer,
-        "--initial-advertise-peer-urls",
-        peer,
-        "--initial-cluster",
-        f"default={peer}",
-    ]
-    environment = os.environ | {"NO_PROXY": "*", "ETCD_UNSUPPORTED_ARCH": "arm64"}
     with contextlib.ExitStack() as stack:
-        etcd = stack.enter_context(
-            subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment)
-        )
-        stack.callback(etcd.kill)
+        _, url = stack.enter_context(etcd_in(tmp_path / "etcd"))
         flags = ["--etcd", url, "--cluster", "test", "--shards", "6"]
         nodes = [stack.enter_context(Server(tmp_path / n, *flags, "--node", n)) for n in "abc"]
         store = stack.enter_context(hotrow.open(nodes[0].target))
-        eventually(
-            lambda: store.status()["healthy"] and len(store.status()["cluster"]["nodes"]) == 3
-        )
+        await_nodes(store, 3)
         yield store
 
 

@@ -16,3 +16,6 @@ hotrow_test(server_test
     tiers_test.cc
     write_buffer_test.cc
   LIBRARIES hotrow hotrow_service)
+
+hotrow_test(security_test SOURCES security_test.cc LIBRARIES hotrow hotrow_service)
+target_compile_definitions(security_test PRIVATE HOTROW_IDL_DIR="${PROJECT_SOURCE_DIR}/thrift")

@@ -8,9 +8,9 @@
 
 #include "common/endpoint.h"
 #include "common/key_hash.h"
+#include "common/net/listener.h"
 #include "hotrow/hotrow.h"
 #include "server/service/connection.h"
-#include "server/service/listener.h"
 #include "tests/server/engine_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/raw_socket.h"
@@ -196,7 +196,7 @@ class Overload : public ::testing::Test {
       Must(engine::Engine::Open({.directory = directory_.path(), .memory_bytes = 8 * kMiB}));
   service::Gates gates_{0, {.max_lookups = 1, .max_writes = 1, .max_waiting = 1}};
   WorkQueue& queue_ = gates_.queue;
-  const service::Listener listener_ = Must(service::Listener::Open({"127.0.0.1", 0}));
+  const Listener listener_ = Must(Listener::Open({"127.0.0.1", 0}));
   std::thread acceptor_{[this] { AcceptAll(); }};
   Store store_ = Must(Store::Open("hotrow://" + listener_.address.ToString()));
   const Table table_ = Must(store_.CreateTable(

@@ -138,6 +138,8 @@ void ServerProcess::Start() {
   constexpr std::string_view kScheme = "hotrow://";
   std::vector<std::string> command = {HotrowProgram(), "serve",    "--data-dir",
                                       data_dir_,       "--listen", address_};
+  // Other addresses are those of a test's private network.
+  if (!address_.starts_with("127.")) command.emplace_back("--insecure");
   command.insert(command.begin(), launcher_.begin(), launcher_.end());
   command.insert(command.end(), flags_.begin(), flags_.end());
   process_ = std::make_unique<Process>(command);

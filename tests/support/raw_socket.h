@@ -39,6 +39,15 @@ class RawSocket {
     return recv(fd_.get(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
   }
 
+  // Until the peer hangs up.
+  std::string ReceiveAll() const {
+    std::string all;
+    char buffer[4096];
+    for (ssize_t got = 0; (got = recv(fd_.get(), buffer, sizeof buffer, 0)) > 0;)
+      all.append(buffer, got);
+    return all;
+  }
+
   // Nothing if the peer hangs up first.
   std::optional<std::string> ReceiveFrame() const {
     uint32_t size = 0;

@@ -12,6 +12,7 @@
 #include "hotrow/interrupt.h"
 #include "hotrow/key.h"
 #include "hotrow/lease.h"
+#include "hotrow/metrics.h"
 #include "hotrow/model.h"
 #include "hotrow/size.h"
 #include "hotrow/store.h"

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,6 +44,11 @@ struct StoreOptions {
   Durability durability = Durability::kLog;
   uint32_t threads = 0;              // That one call may use. 0: one per core.
   std::string checkpoint_directory;  // Empty: "checkpoints" in the store's directory.
+
+  // For a server. Unset: HOTROW_TOKEN or HOTROW_TOKEN_FILE, and HOTROW_CA_FILE. Empty: none.
+  std::optional<std::string> token;
+  std::optional<std::string> token_file;  // Read again for each new connection.
+  std::optional<std::string> ca_file;     // Turns TLS on, and names the authorities to trust.
 };
 
 // Chooses write leases by one of the two.

@@ -1,12 +1,15 @@
-#include "server/service/listener.h"
+#include "common/net/listener.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 #include "common/endpoint.h"
+#include "common/logging.h"
 #include "common/status.h"
 
-namespace hotrow::service {
+namespace hotrow {
 
 absl::StatusOr<Listener> Listener::Open(const Address& address) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<Endpoint> endpoints,
@@ -37,4 +40,18 @@ absl::StatusOr<Listener> Listener::Open(const Address& address) {
                ErrnoText(error));
 }
 
-}  // namespace hotrow::service
+UniqueFd Listener::Accept(const std::atomic<bool>& stopping) const {
+  for (bool failing = false; !stopping;) {
+    UniqueFd fd(accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    const int error = errno;
+    if (fd.valid()) return fd;
+    if (stopping || error == EINTR || error == ECONNABORTED) continue;
+    if (!std::exchange(failing, true)) LogWarning("cannot accept connections: " + ErrnoText(error));
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return {};
+}
+
+void Listener::Interrupt() const { shutdown(socket.get(), SHUT_RDWR); }
+
+}  // namespace hotrow
