@@ -9,6 +9,12 @@ add_executable(hotrow_cli
   lease_commands.cc
   main.cc
   model_commands.cc
+  plan/curve_chart.cc
+  plan/hit_rates.cc
+  plan/plan_command.cc
+  plan/plan_flags.cc
+  plan/plan_report.cc
+  plan/sizing.cc
   progress_bar.cc
   row_commands.cc
   serve_command.cc

@@ -15,6 +15,7 @@ Command PutCommand();
 Command GetCommand();
 Command EraseCommand();
 Command StatusCommand();
+Command PlanCommand();
 
 Command ImportCommand();
 Command ExportCommand();

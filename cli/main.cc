@@ -39,7 +39,8 @@ Command Program() {
       .subcommands = {ServeCommand(), TableCommand(), PutCommand(), GetCommand(), EraseCommand(),
                       ImportCommand(), ExportCommand(), CheckpointCommand(), ModelCommand(),
                       LeaseCommand(), StatusCommand(), RebalanceCommand(), DrainCommand(),
-                      UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand()},
+                      UndrainCommand(), RemoveCommand(), VerifyCommand(), RecoverCommand(),
+                      PlanCommand()},
   };
 }
 

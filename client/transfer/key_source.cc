@@ -5,6 +5,7 @@
 #include "client/transfer/npy.h"
 #include "client/transfer/text_cells.h"
 #include "client/transfer/text_lines.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -62,7 +63,6 @@ class KeyLines final : public KeySource {
     return count_ == rows_.rows ? absl::OkStatus() : WrongKeyCount(*file_, count_, rows_);
   }
 
- private:
   absl::StatusOr<std::optional<Key>> NextKey() {
     for (;;) {
       HOTROW_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines_.Next());
@@ -82,6 +82,7 @@ class KeyLines final : public KeySource {
     }
   }
 
+ private:
   const SharedFile file_;
   TextLines lines_;
   const bool text_keys_;
@@ -97,6 +98,12 @@ bool IsWideText(const SharedFile& file) {
   absl::StatusOr<std::optional<std::string_view>> line = lines.Next();
   while (line.ok() && *line == "") line = lines.Next();
   return line.ok() && !HasControlBytes(line->value_or(""));
+}
+
+absl::StatusOr<bool> HasLines(const SharedFile& file, bool text_keys) {
+  if (!IsNpy(*file)) return text_keys || !HasControlBytes(file->head()) || IsWideText(file);
+  if (text_keys) return file->Fault("is an npy array, but text keys need a file of lines");
+  return false;
 }
 
 absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& file) {
@@ -119,12 +126,29 @@ std::unique_ptr<KeySource> KeysIn(StoredArray keys) {
 absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, bool text_keys,
                                                        const StoredArray& rows) {
   HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
-  const bool is_text = text_keys || !HasControlBytes(file->head()) || IsWideText(file);
-  if (is_text && !IsNpy(*file)) return std::make_unique<KeyLines>(file, text_keys, rows);
-  if (text_keys) return file->Fault("is an npy array, but text keys need a file of lines");
+  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, HasLines(file, text_keys));
+  if (has_lines) return std::make_unique<KeyLines>(file, text_keys, rows);
   HOTROW_ASSIGN_OR_RETURN(StoredArray keys, BinaryKeysOf(file));
   if (keys.rows != rows.rows) return WrongKeyCount(*file, keys.rows, rows);
   return KeysIn(std::move(keys));
 }
 
 }  // namespace hotrow::transfer
+
+absl::StatusOr<std::vector<hotrow::Key>> hotrow::ReadKeyFile(const std::string& path,
+                                                             bool text_keys) {
+  HOTROW_ASSIGN_OR_RETURN(const transfer::SharedFile file, transfer::InputFile::Open(path));
+  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, transfer::HasLines(file, text_keys));
+  std::vector<Key> keys;
+  if (!has_lines) {
+    HOTROW_ASSIGN_OR_RETURN(const transfer::StoredArray stored, transfer::BinaryKeysOf(file));
+    keys.resize(stored.rows);
+    HOTROW_RETURN_IF_ERROR(transfer::KeysIn(stored)->Next(keys));
+    return keys;
+  }
+  for (transfer::KeyLines lines(file, text_keys, {.rows = UINT64_MAX});;) {
+    HOTROW_ASSIGN_OR_RETURN(const std::optional<Key> key, lines.NextKey());
+    if (!key) return keys;
+    keys.push_back(*key);
+  }
+}

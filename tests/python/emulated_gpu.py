@@ -11,6 +11,7 @@ import torch
 
 import hotrow
 import hotrow.torch
+from planning import measured_hit_rate, plan, zipf_keys
 from twins import DIM, ROWS, loss_of, random_bags
 
 spec = importlib.util.spec_from_file_location("_emulator", hotrow._native.__file__)
@@ -103,3 +104,14 @@ def test_a_model_trained_on_either_device_serves_on_the_other(store):
         assert serving.stats()["device"] == serves_on
         served.append(table.lookup(range(ROWS)))
     assert (served[0] == served[1]).all()
+
+
+def test_a_planned_gpu_cache_has_the_planned_rows_and_hit_rate(store):
+    found = plan("--rows=30k", "--dim=4", "--zipf=0.9", "--batch=1024", "--headroom=1")
+    table = store.create_table("t", dim=4)
+    size = next(point["bytes"] for point in found["curve"] if point["cached"] == 0.1)
+    cache = table.cache(size, device="cuda", max_staleness=1000)
+    measured = measured_hit_rate(cache, zipf_keys(30_000, 0.9, 150_000), 40_000)
+    print(f"planned {found['hit_rate']:.4f}, measured {measured:.4f}, {cache.stats()}")
+    assert cache.stats()["rows"] == pytest.approx(3000, rel=0.1)
+    assert measured == pytest.approx(found["hit_rate"], abs=0.02)

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "hotrow/call_options.h"
+#include "hotrow/key.h"
 #include "hotrow/table_spec.h"
 
 namespace hotrow {
@@ -82,6 +83,9 @@ struct TransferResult {
   uint64_t rows = 0;  // In the file, so a key that it repeats counts again.
   std::string keys;   // Where the keys were or are, in words for people.
 };
+
+// All the keys of a file like that of ImportOptions: a 1-D npy array, bare int64s, or lines.
+absl::StatusOr<std::vector<Key>> ReadKeyFile(const std::string& path, bool text_keys = false);
 
 }  // namespace hotrow
 
