@@ -22,6 +22,10 @@ add_subdirectory(examples)
 if(HOTROW_PYTHON)
   add_subdirectory(python)
 endif()
+# pip installs only the Python package and the command.
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  add_subdirectory(packaging)
+endif()
 
 if(HOTROW_TESTS OR HOTROW_BENCHMARKS)
   add_subdirectory(tests/support)
