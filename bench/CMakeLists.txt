@@ -10,6 +10,7 @@ if(hiredis_FOUND)
     main.cc
     memory_lookup.cc
     report.cc
+    scale.cc
     security.cc
     serving.cc
     serving_failover.cc

@@ -16,6 +16,7 @@ Results LoopbackLookup(size_t shrink);
 Results LoggedAssigns(size_t shrink);
 Results BinaryImport(size_t shrink);
 Results SsdLookup(size_t shrink);
+Results Scale(size_t shrink);
 
 Results Failover(size_t shrink);
 Results Growth(size_t shrink);

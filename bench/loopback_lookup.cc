@@ -10,6 +10,7 @@
 
 #include "bench/benchmarks.h"
 #include "bench/loopback_pair.h"
+#include "bench/serving.h"
 #include "bench/workload.h"
 #include "common/endpoint.h"
 #include "common/mapped_memory.h"
@@ -157,21 +158,32 @@ Results LoopbackLookup(size_t shrink) {
     contenders.emplace_back([peer](auto keys, auto out) { peer->Lookup(keys, out); });
     comparisons.push_back({.work = "loopback lookup",
                            .peer = fmt::format("{} {} MGET", name, *version),
-                           .target_ratio = 8});
+                           .target_ratio = 10});
   }
 
   constexpr size_t kBatch = 1024;
   const BareTcp bare(rows, kBatch);
   contenders.emplace_back([&](auto keys, auto out) { bare.Lookup(keys, out); });
-  comparisons.push_back({.work = "loopback lookup", .peer = "bare blocking TCP, known positions"});
+  comparisons.push_back({.work = "loopback lookup",
+                         .peer = "bare blocking TCP, known positions",
+                         .target_ratio = 0.7});
 
-  const std::vector<double> rates =
-      RaceLookups({.rows = rows, .batch = kBatch, .round = Seconds(1.0) / shrink}, contenders);
+  std::vector<std::vector<double>> calls;
+  const std::vector<double> rates = RaceLookups(
+      {.rows = rows, .batch = kBatch, .round = Seconds(1.0) / shrink, .calls = &calls}, contenders);
   for (size_t i = 0; i < comparisons.size(); ++i) {
     comparisons[i].hotrow_keys_per_s = rates[0];
     comparisons[i].peer_keys_per_s = rates[i + 1];
   }
-  return {comparisons};
+  Results results = {comparisons};
+  for (size_t i = 0; i + 1 < comparisons.size(); ++i) {
+    const double ours = Percentile(calls[0], 99);
+    const double theirs = Percentile(calls[i + 1], 99);
+    results.measurements.push_back({"loopback lookup: p99 over that of " + comparisons[i].peer,
+                                    ours / theirs, 0.2,
+                                    fmt::format("{:.0f} and {:.0f} us", ours * 1e6, theirs * 1e6)});
+  }
+  return results;
 }
 
 }  // namespace hotrow::bench

@@ -23,6 +23,7 @@ constexpr auto kBenchmarks = std::to_array<Benchmark>({
     {"assign", LoggedAssigns},
     {"import", BinaryImport},
     {"ssd", SsdLookup},
+    {"scale", Scale},
     {"failover", Failover},
     {"growth", Growth},
     {"move", ShardMoves},

@@ -1,45 +1,72 @@
-// Embedded lookups of rows in memory, on one thread.
+// Embedded lookups of rows in memory.
+
+#include <fmt/core.h>
 
 #include <cstring>
+#include <future>
 
 #include "absl/container/flat_hash_map.h"
 #include "bench/benchmarks.h"
+#include "bench/serving.h"
 #include "bench/workload.h"
 #include "common/mapped_memory.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::bench {
+namespace {
 
-Results MemoryLookup(size_t shrink) {
+// The rates of two callers together and of one alone, in turns.
+std::pair<double, double> RatesOfTwoAndOne(LookupRace race, const LookupFn& lookup) {
+  race.round /= 10;
+  const auto play = [&](uint64_t seed) {
+    LookupRace own = race;
+    own.seed = seed << 48;
+    return RaceLookups(own, {lookup})[0];
+  };
+  std::vector<double> two;
+  std::vector<double> one;
+  for (uint64_t turn = 0; turn < 5; ++turn) {
+    one.push_back(play(3 * turn));
+    std::future<double> other = std::async(std::launch::async, play, 3 * turn + 1);
+    two.push_back(play(3 * turn + 2));
+    two.back() += other.get();
+  }
+  return {Percentile(two, 50), Percentile(one, 50)};
+}
+
+// The peers know the dim when they are compiled, which hotrow does not.
+template <uint32_t kWidth>
+void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
+  constexpr size_t kBytes = kWidth * sizeof(float);
   const size_t rows = 4'000'000 / shrink;
   const test::TempDir directory;
   const Store store =
-      Checked(Store::Open(directory.path(), {.memory_bytes = 2 * kGiB, .threads = 1}));
-  const Table table = Checked(store.CreateTable("t", {.dim = kDim}));
-  LoadRows(rows, Assigner(table));
+      Checked(Store::Open(directory.path(), {.memory_bytes = 4 * kGiB, .threads = 1}));
+  const Table table = Checked(store.CreateTable("t", {.dim = kWidth}));
+  LoadRows(rows, Assigner(table), kWidth);
   Check(store.Flush());
   WaitUntilIdle(store);
 
   absl::flat_hash_map<Key, uint32_t> map;
   map.reserve(rows);
-  std::vector<float> heap_rows(rows * kDim);
-  const MappedMemory huge_pages = Checked(MappedMemory::Create(rows * kRowBytes));
+  std::vector<float> heap_rows(rows * kWidth);
+  const MappedMemory huge_pages = Checked(MappedMemory::Create(rows * kBytes));
   auto* const huge_rows = reinterpret_cast<float*>(huge_pages.data());
   for (uint32_t row = 0; row < rows; ++row) {
     map[KeyOfRow(row)] = row;
-    MakeRow(KeyOfRow(row), 0, &heap_rows[size_t{row} * kDim]);
+    MakeRow(KeyOfRow(row), 0, &heap_rows[size_t{row} * kWidth], kWidth);
   }
-  memcpy(huge_rows, heap_rows.data(), rows * kRowBytes);
+  memcpy(huge_rows, heap_rows.data(), rows * kBytes);
 
   const auto map_over = [&](const float* stored) -> LookupFn {
     return [&map, stored](std::span<const Key> keys, std::span<float> out) {
       for (size_t i = 0; i < keys.size(); ++i) {
-        memcpy(&out[i * kDim], stored + size_t{map.find(keys[i])->second} * kDim, kRowBytes);
+        memcpy(&out[i * kWidth], stored + size_t{map.find(keys[i])->second} * kWidth, kBytes);
       }
     };
   };
   // No index at all: what the memory system can do.
-  const LookupFn gather = [&](auto keys, auto out) { GatherRows(huge_rows, keys, out); };
+  const LookupFn gather = [&](auto keys, auto out) { GatherRows<kWidth>(huge_rows, keys, out); };
 
   // The memory that any index of key digests must touch besides: a line of index, and one with the
   // full key. Here nothing is compared, and no load depends on another.
@@ -52,20 +79,37 @@ Results MemoryLookup(size_t shrink) {
         __builtin_prefetch(extra.data() + ((key >> 32) * index_lines >> 32) * 64);
         __builtin_prefetch(extra.data() + index_lines * 64 + RowOfKey(key) * 16);
       }
-      gather(keys.subspan(first, 256), out.subspan(first * kDim));
+      gather(keys.subspan(first, 256), out.subspan(first * kWidth));
     }
   };
 
+  const LookupRace race = {
+      .rows = rows, .batch = 4096, .round = Seconds(0.3) / shrink, .dim = kWidth};
   const std::vector<double> rates = RaceLookups(
-      {.rows = rows, .batch = 4096, .round = Seconds(0.5) / shrink},
+      race,
       {Reader(table), map_over(heap_rows.data()), map_over(huge_rows), gather, gather_and_touch});
+  const auto [two, one] = RatesOfTwoAndOne(race, Reader(table));
+  const auto [two_gathers, one_gather] = RatesOfTwoAndOne(race, gather);
   const TierHits hits = Checked(store.GetStatus()).hits;
   if (hits.ssd + hits.unknown != 0) throw std::runtime_error("some rows were not in memory");
-  const std::string work = "embedded lookup";
-  return {{{work, "absl::flat_hash_map + memcpy", rates[0], rates[1], 4},
-           {work, "the same, rows on huge pages", rates[0], rates[2]},
-           {work, "limit: gather at known positions", rates[0], rates[3]},
-           {work, "limit: that, and a line of index and key", rates[0], rates[4]}}};
+  const std::string work = fmt::format("embedded lookup, dim {}", kWidth);
+  comparisons.insert(comparisons.end(),
+                     {{work, "absl::flat_hash_map + memcpy", rates[0], rates[1], 5},
+                      {work, "the same, rows on huge pages", rates[0], rates[2]},
+                      {work, "limit: gather at known positions", rates[0], rates[3], 0.5},
+                      {work, "limit: that, and a line of index and key", rates[0], rates[4]},
+                      {fmt::format("two threads, dim {}", kWidth), "one thread", two, one, 1.7,
+                       fmt::format("the gather gains {:.2f}x", two_gathers / one_gather)}});
+}
+
+}  // namespace
+
+Results MemoryLookup(size_t shrink) {
+  Results results;
+  RaceInMemory<16>(shrink, results.comparisons);
+  RaceInMemory<64>(shrink, results.comparisons);
+  RaceInMemory<128>(shrink, results.comparisons);
+  return results;
 }
 
 }  // namespace hotrow::bench

@@ -8,6 +8,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "bench/benchmarks.h"
@@ -99,6 +100,20 @@ class PlainRocksDb {
 
 size_t RowsFor(uint64_t budget) { return 10 * budget / kRowBytes / 4096 * 4096; }
 
+// Of 4 KiB at random places in a file of that size, with deep queues on every core. 0 without fio.
+double ReadsPerSecondOfDisk(const std::string& path, uint64_t bytes) {
+  test::Process fio({"env", "fio", "--name=reads", "--filename=" + path,
+                     fmt::format("--size={}", bytes), "--rw=randread", "--bs=4k", "--direct=1",
+                     "--ioengine=libaio", "--iodepth=128", "--iodepth_batch=32",
+                     fmt::format("--numjobs={}", AvailableCores()), "--group_reporting",
+                     "--time_based", "--ramp_time=2", "--runtime=8", "--output-format=json"});
+  constexpr int kNotFound = 127;
+  const int status = fio.Wait();
+  if (status == kNotFound) return 0;
+  if (status != 0) throw std::runtime_error("fio failed: " + fio.err());
+  return nlohmann::json::parse(fio.out())["jobs"][0]["read"]["iops"];
+}
+
 struct Writable {
   WriteFn write;
   std::function<void()> flush;
@@ -164,7 +179,7 @@ Results LoggedAssigns(size_t shrink) {
       rows, {[&](auto keys, auto values) { db.Write(keys, values); }, [&] { db.Flush(); },
              [&] { db.WaitUntilIdle(); }, [&](auto keys, auto out) { db.Lookup(keys, out); }});
   const std::string peer = "RocksDB WriteBatch";
-  return {{{"logged assigns", peer, ours.until_flushed, theirs.until_flushed, 3,
+  return {{{"logged assigns", peer, ours.until_flushed, theirs.until_flushed, 5,
             fmt::format("{} assigns to {} rows, budget {}", 2 * rows, rows, FormatSize(budget))},
            {"the same, until merged", peer, ours.until_merged, theirs.until_merged}}};
 }
@@ -269,9 +284,16 @@ Results SsdLookup(size_t shrink) {
   }
   const double from_ssd = static_cast<double>(status.hits.ssd) /
                           static_cast<double>(status.hits.ssd + status.hits.memory);
-  return {{{"SSD lookup", "RocksDB MultiGet", rates[0], rates[1], 3,
-            fmt::format("{} rows, budget {}; hotrow read {:.0f}% of keys from the SSD ({})", rows,
-                        FormatSize(budget), 100 * from_ssd, status.ssd_reads)}}};
+  Results results = {
+      {{"SSD lookup", "RocksDB MultiGet", rates[0], rates[1], 4,
+        fmt::format("{} rows, budget {}; hotrow read {:.0f}% of keys from the SSD ({})", rows,
+                    FormatSize(budget), 100 * from_ssd, status.ssd_reads)}}};
+  if (const double iops =
+          shrink == 1 ? ReadsPerSecondOfDisk(directory / "fio", status.ssd_bytes) : 0) {
+    results.comparisons.push_back(
+        {"its keys from the SSD", "limit: fio's random reads", rates[0] * from_ssd, iops, 0.5});
+  }
+  return results;
 }
 
 }  // namespace hotrow::bench

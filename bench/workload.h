@@ -3,7 +3,9 @@
 #ifndef HOTROW_BENCH_WORKLOAD_H_
 #define HOTROW_BENCH_WORKLOAD_H_
 
+#include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <functional>
 #include <span>
 #include <stdexcept>
@@ -33,17 +35,26 @@ constexpr Key KeyOfRow(uint64_t number) { return HashKey(number) ^ kKeySalt; }
 constexpr uint64_t RowOfKey(Key key) { return UnhashKey(key ^ kKeySalt); }
 
 // The row that `key` has after its `version`-th overwrite.
-void MakeRow(Key key, uint32_t version, float* row);
-void CheckRow(Key key, uint32_t version, const float* row);
+void MakeRow(Key key, uint32_t version, float* row, uint32_t dim = kDim);
+void CheckRow(Key key, uint32_t version, const float* row, uint32_t dim = kDim);
 
 // Copies the keys' rows out of an array that has each at its number, prefetching ahead.
-void GatherRows(const float* stored, std::span<const Key> keys, std::span<float> out);
+template <uint32_t kWidth = kDim>
+void GatherRows(const float* stored, std::span<const Key> keys, std::span<float> out) {
+  constexpr size_t kAhead = kWidth < kDim ? 32 : 16;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const float* const coming =
+        stored + RowOfKey(keys[std::min(i + kAhead, keys.size() - 1)]) * kWidth;
+    for (size_t column = 0; column < kWidth; column += 16) __builtin_prefetch(coming + column);
+    memcpy(&out[i * kWidth], stored + RowOfKey(keys[i]) * kWidth, kWidth * sizeof(float));
+  }
+}
 
 using WriteFn = std::function<void(std::span<const Key> keys, std::span<const float> rows)>;
 using LookupFn = std::function<void(std::span<const Key> keys, std::span<float> rows)>;
 
 // Writes version 0 of the first `rows` rows, in batches.
-void LoadRows(size_t rows, const WriteFn& write);
+void LoadRows(size_t rows, const WriteFn& write, uint32_t dim = kDim);
 WriteFn Assigner(const Table& table);
 LookupFn Reader(const Table& table);
 
@@ -57,6 +68,10 @@ struct LookupRace {
   size_t batch = 0;
   std::chrono::duration<double> round{};
   std::vector<uint32_t> versions;  // By row, or empty for version 0 throughout.
+  uint32_t dim = kDim;
+  uint64_t seed = 0;
+  // If given, it gets the seconds of each counted call, by contender.
+  std::vector<std::vector<double>>* calls = nullptr;
 };
 
 // The contenders take turns, for seven rounds after one to warm up, and each gets the median of its

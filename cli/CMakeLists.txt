@@ -1,10 +1,13 @@
+# Apart, for the fuzzer.
+add_library(hotrow_settings STATIC command.cc config_file.cc server_settings.cc setting_list.cc)
+target_link_libraries(hotrow_settings PUBLIC hotrow_service PRIVATE tomlplusplus::tomlplusplus)
+target_compile_options(hotrow_settings PRIVATE -O1)
+
 add_executable(hotrow_cli
   checkpoint_commands.cc
   cluster_commands.cc
   cluster_text_reports.cc
-  command.cc
   command_line.cc
-  config_file.cc
   json_reports.cc
   lease_commands.cc
   main.cc
@@ -18,9 +21,7 @@ add_executable(hotrow_cli
   progress_bar.cc
   row_commands.cc
   serve_command.cc
-  server_settings.cc
   service_manager.cc
-  setting_list.cc
   spec_flags.cc
   status_command.cc
   store_access.cc
@@ -31,7 +32,7 @@ add_executable(hotrow_cli
 )
 set_target_properties(hotrow_cli PROPERTIES OUTPUT_NAME hotrow)
 target_link_libraries(hotrow_cli PRIVATE
-  hotrow hotrow_etcd hotrow_service
-  absl::time CLI11::CLI11 nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+  hotrow hotrow_etcd hotrow_settings
+  absl::time CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the header-only libraries are slow to optimise.
 target_compile_options(hotrow_cli PRIVATE -O1)

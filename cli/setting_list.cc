@@ -157,7 +157,8 @@ std::vector<Setting> NodeSettings() {
          return SetFrom(ParseCount(text, 0), options.engine.threads);
        }},
       {"max_connections", ValueKind::kCount, "N",
-       WithDefault("Connections beyond these are turned away", defaults.max_connections),
+       WithDefault("Connections beyond these are turned away",
+                   "1024, or fewer with a small budget"),
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseCount(text, 1), options.max_connections);
        }},

@@ -146,7 +146,7 @@ def measure(load: Workload, rowwise: bool) -> Record:
 
     what = f"{load.tables} table{'s' * (load.tables > 1)}"
     peer = "FBGEMM, row-wise Adagrad" if rowwise else "torch.nn.EmbeddingBag, sparse Adagrad"
-    target = None if load.tables > 1 else 1 if rowwise else 5
+    target = None if load.tables > 1 else 1.25 if rowwise else 5
     return comparison(
         f"{what}, {THREADS} thread{'s' * (THREADS > 1)}", peer, STEPS * load.keys, seconds, target
     )

@@ -18,6 +18,13 @@
 namespace hotrow::service {
 namespace {
 
+// A connection has a thread, and a small frame that no gate counts. They must fit in what the
+// memory guarantee allows beyond the budget.
+uint32_t ConnectionsWithinBudget(const ServerOptions& options) {
+  const uint64_t each = options.security.tls_cert.empty() ? 48 * kKiB : 80 * kKiB;
+  return std::min<uint64_t>(1024, (16 * kMiB + options.engine.memory_bytes / 16) / each);
+}
+
 // What is there before the store is open.
 struct Front {
   Listener listener;
@@ -52,7 +59,7 @@ class ThreadedServer final : public Server {
         monitor_(std::move(front.monitor)),
         engine_(std::move(engine)),
         node_(node),
-        max_connections_(options.max_connections),
+        max_connections_(options.max_connections.value_or(ConnectionsWithinBudget(options))),
         // The allocator takes as much again.
         gates_(engine::MemoryPlan(options.engine.memory_bytes).request_bytes / 2, options.work),
         acceptor_([this] { AcceptConnections(); }) {
@@ -187,7 +194,7 @@ class ThreadedServer final : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  if (options.max_connections == 0) return Invalid("max_connections must be at least 1");
+  if (options.max_connections == 0U) return Invalid("max_connections must be at least 1");
   if (options.work.max_writes == 0) return Invalid("max_writes must be at least 1");
   HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(options.engine));
   HOTROW_ASSIGN_OR_RETURN(Front front, OpenFront(options));

@@ -19,7 +19,7 @@ namespace hotrow::service {
 struct ServerOptions {
   engine::EngineOptions engine;
   Address listen = {"127.0.0.1", 7700};
-  uint32_t max_connections = 1024;
+  std::optional<uint32_t> max_connections;  // Unset: 1,024, or as many as the budget allows.
   WorkLimits work;
   std::optional<cluster::ClusterOptions> cluster;  // Unset for a lone node.
   std::function<std::unique_ptr<cluster::MapStore>(std::vector<std::string> urls,
