@@ -98,6 +98,10 @@ absl::Status CheckArguments(const Command& program, const Command& command,
   }
   if (!extras.empty()) {
     const std::string word = Quote(Unshielded(extras.front()));
+    if (extras.front().starts_with("--") && word.find("token") != std::string::npos) {
+      return Invalid("there is no option {}: tokens come from files or the environment",
+                     Quote(extras.front().substr(0, extras.front().find('='))));
+    }
     if (extras.front().starts_with('-')) return Invalid("there is no option {}", word);
     if (command.run) return Invalid("{} is one argument too many", word);
     return Invalid("{} is not a command: the commands are {}", word, choices);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/net/tokens.h"
 #include "common/small_file.h"
 #include "common/status.h"
 
@@ -56,12 +57,13 @@ absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path)
     for (const auto& [key, node] : table) entries.push_back(EntryOf(key, node));
   } catch (const toml::parse_error& error) {
     const uint32_t line = error.source().begin.line;
-    if (LineOf(text, line).find("token") != std::string_view::npos) {  // It may hold one.
+    const std::string_view content = LineOf(text, line);
+    if (content.find("token") != std::string_view::npos || ParseToken(content).ok()) {  // A secret?
       return Invalid("{}, line {} is not valid TOML, which is UTF-8 with strings in quotes",
                      Quote(path), line);
     }
     return Invalid("{}, line {}: {} is not valid TOML, which is UTF-8 with strings in quotes: {}",
-                   Quote(path), line, Quote(LineOf(text, line)), Quote(error.description()));
+                   Quote(path), line, Quote(content), Quote(error.description()));
   }
   std::sort(entries.begin(), entries.end(),
             [](const ConfigEntry& a, const ConfigEntry& b) { return a.line < b.line; });

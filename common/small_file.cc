@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 
 #include "common/status.h"
 #include "common/unique_fd.h"
@@ -29,6 +30,13 @@ absl::StatusOr<std::string> ReadSmallTextFile(const std::string& path, std::stri
   }
   if (text.find('\0') == std::string::npos) return text;
   return Invalid("{} is UTF-16 or not text: save it as UTF-8", Quote(path));
+}
+
+absl::Status CheckRereadable(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_other(path, error)) return absl::OkStatus();
+  return Invalid("{} is a pipe or a device, but must be a file, which can be read again",
+                 Quote(path));
 }
 
 }  // namespace hotrow

@@ -12,6 +12,9 @@ namespace hotrow {
 // "the configuration". They never show what the file holds.
 absl::StatusOr<std::string> ReadSmallTextFile(const std::string& path, std::string_view what);
 
+// Fails for a pipe or a device. A file that is missing is left to whoever reads it.
+absl::Status CheckRereadable(const std::string& path);
+
 }  // namespace hotrow
 
 #endif  // HOTROW_COMMON_SMALL_FILE_H_

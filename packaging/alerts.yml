@@ -58,7 +58,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses or drops calls. Add nodes, or raise its limits."
       - alert: HotrowCertificateExpiring
-        expr: hotrow_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        expr: last_over_time(hotrow_certificate_expiry_timestamp_seconds[1d]) - time() < 14 * 86400
         labels: {severity: warning}
         annotations:
           summary: "The certificate of {{ $labels.instance }} ends within two weeks. Renew it, and send SIGHUP."

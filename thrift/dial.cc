@@ -42,8 +42,9 @@ absl::Status ShowToken(const Channel& channel, const Credentials& credentials, D
 }  // namespace
 
 absl::StatusOr<Channel> Dial(const Address& address, const Credentials& credentials,
-                             Deadline deadline) {
+                             Deadline deadline, bool* reached) {
   HOTROW_ASSIGN_OR_RETURN(UniqueFd fd, ConnectTo(address, deadline));
+  if (reached != nullptr) *reached = true;
   Channel channel(std::move(fd));
   if (credentials.tls != nullptr) {
     const absl::Status status =

@@ -18,9 +18,10 @@ struct Credentials {
   std::string token_file;
 };
 
-// A connection that is ready for calls. Fails with Unavailable if another try may do better.
+// A connection that is ready for calls. Fails with Unavailable if another try may do better. Sets
+// `reached` if something listens there.
 absl::StatusOr<Channel> Dial(const Address& address, const Credentials& credentials,
-                             Deadline deadline);
+                             Deadline deadline, bool* reached = nullptr);
 
 // The first argument of a call that is sent now.
 Call CallWithin(Deadline deadline);

@@ -3,6 +3,7 @@
 // are packed values or full rows as in docs/disk-format.md, all little-endian.
 //
 // Fields and methods may be added without raising the version; a peer skips what it does not know.
+// Adjacent releases work together, so one that raises it must still speak and serve the one before.
 
 namespace cpp hotrow.wire
 

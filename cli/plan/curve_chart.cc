@@ -46,7 +46,7 @@ std::string AsSvg(const HitCurve& curve) {
       R"(<rect width="728" height="440" fill="#fff"/>)";
   svg += ChartLabel(kChartLeft, 26, "start", "Hit rate against cache size",
                     R"( font-size="16" fill="#101828")");
-  svg += ChartLabel(kChartLeft, 44, "start", "With " + curve.traffic);
+  svg += ChartLabel(kChartLeft, 44, "start", "Of a serving cache, with " + curve.traffic);
   for (int percent = 0; percent <= 100; percent += 20) {
     const double y = y_of(percent / 100.0);
     svg += GridLine(kChartLeft, y, kChartRight, y);

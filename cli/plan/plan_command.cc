@@ -8,6 +8,7 @@
 #include "cli/plan/plan_flags.h"
 #include "cli/plan/plan_report.h"
 #include "cli/reports.h"
+#include "common/logging.h"
 #include "common/status.h"
 #include "hotrow/transfer.h"
 
@@ -25,7 +26,14 @@ absl::StatusOr<Traffic> TrafficOf(PlanRequest& request) {
     return Invalid("{} has {} keys, but a trace needs at least {}", Quote(*request.trace),
                    keys.size(), kShortestTrace);
   }
+  const size_t count = keys.size();
   Traffic traffic = Traffic::Recorded(std::move(keys), request.batch);
+  if (2 * traffic.distinct_keys() > count) {
+    LogWarning(
+        fmt::format("most keys of {} come only once. Either it is too short, or it was misread: a "
+                    "line is one key, and a binary file is bare int64s",
+                    Quote(*request.trace)));
+  }
   if (wishes.tables[0].rows == 0) wishes.tables[0].rows = traffic.distinct_keys();
   if (static_cast<double>(traffic.distinct_keys()) <= wishes.TotalRows()) return traffic;
   return Invalid("{} has {} distinct keys, but the tables have only {} rows", Quote(*request.trace),
@@ -64,6 +72,10 @@ absl::StatusOr<PlanReport> MakePlan(PlanRequest request) {
     HOTROW_ASSIGN_OR_RETURN(const uint64_t rows, traffic->RowsFor(*request.hit_rate));
     wishes.cached = static_cast<double>(rows) / wishes.TotalRows();
   }
+  if (wishes.cached > 0) {
+    wishes.cached =
+        std::max(wishes.cached, std::min(1.0, Traffic::kFewestRows / wishes.TotalRows()));
+  }
   HOTROW_ASSIGN_OR_RETURN(report.sizing, SizeHardware(wishes));
   for (const auto& [bits, dtype] : {std::pair(16U, Dtype::kFp16), {8U, Dtype::kInt8}}) {
     std::optional<Wishes> narrower = WithDtype(wishes, dtype);
@@ -92,9 +104,13 @@ absl::Status Plan(const Arguments& arguments) {
   if (!request.ok()) return AsUsageError(request.status());
   const std::optional<std::string> svg = arguments.Find("--svg");
   const std::optional<std::string> toml = arguments.Find("--toml");
-  if (svg && svg == toml) return AsUsageError(Invalid("--svg and --toml name the same file"));
+  std::error_code error;
+  const auto real = [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  };
+  if (svg && toml && real(*svg) == real(*toml))
+    return AsUsageError(Invalid("--svg and --toml name the same file"));
   for (const std::optional<std::string>& path : {svg, toml}) {
-    std::error_code error;
     if (!path || arguments.Has("--force") || !std::filesystem::is_regular_file(*path, error))
       continue;
     return Error(absl::StatusCode::kAlreadyExists, "{} exists: --force replaces it", Quote(*path));

@@ -175,7 +175,7 @@ absl::Status CheckCombination(const Arguments& arguments, const PlanRequest& req
   if (request.zipf && request.trace) return Invalid("give --zipf or --trace, not both");
   if (request.hit_rate && arguments.Has("--cached"))
     return Invalid("give --cached or --hit-rate, not both");
-  if (request.text_keys && !request.trace) return Invalid("--text-keys is for a --trace");
+  if (request.text_keys && !request.trace) return Invalid("--text is for a --trace");
   for (const char* flag : {"--hit-rate", "--batch", "--svg"}) {
     if (arguments.Has(flag) && !request.zipf && !request.trace)
       return Invalid("{} needs --zipf or --trace", flag);
@@ -210,7 +210,7 @@ std::vector<Parameter> PlanParameters() {
       option("--replicas", "N", "Copies of each shard (default: 1 on one node, otherwise 2)"),
       option("--zipf", "X", "Predict hit rates for keys that follow Zipf's law with this exponent"),
       option("--trace", "FILE", "Or for these keys: lines, npy or bare int64"),
-      {Parameter::Kind::kSwitch, "--text-keys", "", "The trace's lines are texts"},
+      {Parameter::Kind::kSwitch, "--text", "", "The trace's lines are texts"},
       option("--batch", "N", "Keys in a lookup (default: 1024)"),
       option("--hit-rate", "SHARE", "Size the cache for this, in place of --cached"),
       option("--requests-per-minute", "N", "For the number of inference replicas"),
@@ -225,8 +225,7 @@ std::vector<Parameter> PlanParameters() {
 }
 
 absl::StatusOr<PlanRequest> ReadPlanRequest(const Arguments& arguments) {
-  PlanRequest request = {.trace = arguments.Find("--trace"),
-                         .text_keys = arguments.Has("--text-keys")};
+  PlanRequest request = {.trace = arguments.Find("--trace"), .text_keys = arguments.Has("--text")};
   Wishes& wishes = request.wishes;
   HOTROW_ASSIGN_OR_RETURN(wishes.tables, ReadTables(arguments));
   HOTROW_RETURN_IF_ERROR(ReadUse(arguments, wishes));

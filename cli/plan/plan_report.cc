@@ -73,8 +73,9 @@ std::string CurveAsText(const HitCurve& curve) {
     lines.push_back({Percent(point.share), FormatSize(point.bytes),
                      fmt::format("{:.1f}%", 100 * point.hit_rate)});
   }
-  return fmt::format("With {}, {} of the rows hit {:.1f}% of lookups.\n{}", curve.traffic,
-                     Percent(curve.planned.share), 100 * curve.planned.hit_rate, Aligned(lines));
+  return fmt::format("With {}, a serving cache of {} of the rows hits {:.1f}% of lookups.\n{}",
+                     curve.traffic, Percent(curve.planned.share), 100 * curve.planned.hit_rate,
+                     Aligned(lines));
 }
 
 std::string InferenceAsText(const InferenceSizing& inference) {
@@ -112,6 +113,10 @@ std::string AsText(const PlanReport& report) {
   }
   if (!report.narrower.empty()) add(SavingsAsText(report));
   if (report.curve) add(CurveAsText(*report.curve));
+  if (report.curve && report.wishes.training) {
+    add("A trainer reports a lower rate, since it counts each key of a batch once, and evicts "
+        "by\nanother policy.\n");
+  }
   if (report.inference) add(InferenceAsText(*report.inference));
   return text;
 }
@@ -130,6 +135,7 @@ std::string AsJson(const PlanReport& report) {
   }
   if (report.curve) {
     json["hit_rate"] = report.curve->planned.hit_rate;
+    json["hit_rate_of"] = "serving cache";
     for (const auto& [share, bytes, hit_rate] : report.curve->points) {
       json["curve"].push_back({{"cached", share}, {"bytes", bytes}, {"hit_rate", hit_rate}});
     }

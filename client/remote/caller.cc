@@ -44,6 +44,7 @@ absl::Status Caller::Call(const Rpc& rpc, Deadline deadline) {
   Retries retries(deadline);
   std::map<std::string, absl::Status> refusals;
   bool in_doubt = false;
+  absl::Status denial;
   absl::Status status;
   for (PoolPtr pool = rpc.first ? rpc.first : router_.Preferred();; pool = router_.Preferred()) {
     const size_t servers = router_.topology()->pools.size();
@@ -66,11 +67,14 @@ absl::Status Caller::Call(const Rpc& rpc, Deadline deadline) {
     if (exchange.answered() && router_.unsure()) {
       router_.Refresh(Deadline::Clock::now(), deadline).IgnoreError();
     }
-    if (!unavailable || (rpc.needs_lone_server && router_.clustered())) break;
-    if (!rpc.waits_for_server && !exchange.connected() && (servers == 1 || !connect_by.expired())) {
+    // The fault may be one node's alone.
+    if (exchange.denied()) denial = status;
+    if ((!unavailable && !exchange.denied()) || (rpc.needs_lone_server && router_.clustered()))
+      break;
+    if (exchange.denied() || (!exchange.connected() && (servers == 1 || !connect_by.expired()))) {
       refusals[pool->address()] = status;
-      if (refusals.size() >= servers) {
-        status = JoinedRefusals(refusals);
+      if (refusals.size() >= servers && (!rpc.waits_for_server || !denial.ok())) {
+        status = denial.ok() ? JoinedRefusals(refusals) : denial;
         break;
       }
     }

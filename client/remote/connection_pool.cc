@@ -4,13 +4,15 @@
 
 namespace hotrow::internal {
 
-absl::StatusOr<std::unique_ptr<Connection>> ConnectionPool::Take(Deadline deadline, bool& hung_up) {
+absl::StatusOr<std::unique_ptr<Connection>> ConnectionPool::Take(Deadline deadline, bool& hung_up,
+                                                                 bool& reached) {
   while (std::unique_ptr<Connection> connection = TakeIdle()) {
     // A write sent to a server that has gone would count as one that may have happened.
     if (!connection->channel.socket->IsStale()) return connection;
     hung_up = true;
   }
-  HOTROW_ASSIGN_OR_RETURN(wire::Channel channel, wire::Dial(address_, credentials_, deadline));
+  HOTROW_ASSIGN_OR_RETURN(wire::Channel channel,
+                          wire::Dial(address_, credentials_, deadline, &reached));
   return std::make_unique<Connection>(std::move(channel));
 }
 

@@ -33,7 +33,7 @@ class ConnectionPool {
 
   // An idle connection or a new one. Fails as Dial does. Sets `hung_up` if the server has ended
   // an idle one, as it does when it restarts.
-  absl::StatusOr<std::unique_ptr<Connection>> Take(Deadline deadline, bool& hung_up);
+  absl::StatusOr<std::unique_ptr<Connection>> Take(Deadline deadline, bool& hung_up, bool& reached);
 
   // Only for a connection whose last call ended with a whole reply.
   void Return(std::unique_ptr<Connection> connection);

@@ -13,9 +13,11 @@ using apache::thrift::transport::TTransportException;
 }  // namespace
 
 void Exchange::Send(SendRequest send, Deadline connect_by, std::function<bool()> gives_up) {
-  absl::StatusOr<std::unique_ptr<Connection>> connection = pool_.Take(connect_by, hung_up_);
+  absl::StatusOr<std::unique_ptr<Connection>> connection =
+      pool_.Take(connect_by, hung_up_, connected_);
   if (!connection.ok()) {
     status_ = connection.status();
+    denied_ = !absl::IsUnavailable(status_);
     pool_.Suspect();
     return;
   }

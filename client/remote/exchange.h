@@ -29,6 +29,8 @@ class Exchange {
   // Unavailable if another attempt may do better.
   const absl::Status& status() const { return status_; }
   bool connected() const { return connected_; }
+  // Whether the server's certificate or our token was not taken, so that no call was sent.
+  bool denied() const { return denied_; }
   bool answered() const { return answered_; }
   // Whether the attempt failed, and yet the server may have acted on it.
   bool in_doubt() const { return in_doubt_; }
@@ -46,6 +48,7 @@ class Exchange {
   absl::Status status_;
   bool hung_up_ = false;
   bool connected_ = false;
+  bool denied_ = false;
   bool answered_ = false;
   bool in_doubt_ = false;
 };

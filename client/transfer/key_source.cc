@@ -140,6 +140,12 @@ absl::StatusOr<std::vector<hotrow::Key>> hotrow::ReadKeyFile(const std::string& 
   HOTROW_ASSIGN_OR_RETURN(const transfer::SharedFile file, transfer::InputFile::Open(path));
   HOTROW_ASSIGN_OR_RETURN(const bool has_lines, transfer::HasLines(file, text_keys));
   std::vector<Key> keys;
+  for (const std::string_view mark :
+       {"\x1f\x8b\x08", "PK\x03\x04", "\x28\xb5\x2f\xfd", "\3757zXZ", "BZh9", "PAR1\x15"}) {
+    if (file->head().starts_with(mark)) {
+      return file->Fault("is compressed, an archive or Parquet: save the keys as lines or as npy");
+    }
+  }
   if (!has_lines) {
     HOTROW_ASSIGN_OR_RETURN(const transfer::StoredArray stored, transfer::BinaryKeysOf(file));
     keys.resize(stored.rows);

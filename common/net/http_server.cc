@@ -105,7 +105,7 @@ absl::Status HttpServer::Serve(Stream& stream) const {
   HttpResponse response = {400, tls ? "this port takes https\n" : "this port takes plain http\n"};
   if (speaks_tls == (tls != nullptr)) {
     HOTROW_ASSIGN_OR_RETURN(head, ReadHead(stream, deadline));
-    response = Answer(head);
+    response = Answer(head, stream);
   }
   std::string reply = HeadOf(response) + (head.starts_with("HEAD ") ? "" : response.body);
   deadline = Deadline::After(kHttpPatience);
@@ -135,13 +135,13 @@ absl::StatusOr<std::string> HttpServer::ReadHead(Stream& stream, Deadline deadli
   return head;
 }
 
-HttpResponse HttpServer::Answer(std::string_view head) const {
+HttpResponse HttpServer::Answer(std::string_view head, const Stream& stream) const {
   if (head.size() > kLongestHead) return {400, "the request's headers are over 16 KiB\n"};
   const std::vector<std::string> words =
       absl::StrSplit(std::string(head.substr(0, head.find_first_of("\r\n"))), ' ');
   if (words.size() != 3 || !words[2].starts_with("HTTP/1.")) return {400, "this is not HTTP/1\n"};
   if (words[0] != "GET" && words[0] != "HEAD") return {405, "only GET and HEAD are served\n"};
-  return handler_({words[1].substr(0, words[1].find('?')), TokenIn(head)});
+  return handler_({words[1].substr(0, words[1].find('?')), TokenIn(head), stream.PeerHost()});
 }
 
 absl::Status HttpServer::Await(const Stream& stream, int16_t events, Deadline deadline) const {

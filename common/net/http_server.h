@@ -14,6 +14,7 @@ namespace hotrow {
 struct HttpRequest {
   std::string path;   // Without its query.
   std::string token;  // A bearer token, or the password of basic authentication.
+  std::string client;
 };
 
 struct HttpResponse {
@@ -39,7 +40,7 @@ class HttpServer {
   void AcceptRequests();
   absl::Status Serve(Stream& stream) const;
   absl::StatusOr<std::string> ReadHead(Stream& stream, Deadline deadline) const;
-  HttpResponse Answer(std::string_view head) const;
+  HttpResponse Answer(std::string_view head, const Stream& stream) const;
   absl::Status Await(const Stream& stream, int16_t events, Deadline deadline) const;
 
   const Listener listener_;

@@ -95,7 +95,8 @@ absl::Status Stream::ConnectTls(const TlsContext& tls, const std::string& host, 
     return Error(absl::StatusCode::kUnauthenticated, "has a certificate that {}",
                  tls.Objection(code, host));
   }
-  if (absl::IsUnavailable(status)) return Annotate(status, "did not finish the TLS handshake");
+  if (absl::IsUnavailable(status))
+    return Annotate(status, "did not finish the TLS handshake, as at its limit of connections");
   return Error(absl::StatusCode::kFailedPrecondition,
                "does not speak TLS 1.3 ({}): start it with --tls-cert, or connect without a CA "
                "file, such as HOTROW_CA_FILE",

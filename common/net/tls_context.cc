@@ -14,6 +14,7 @@ namespace {
 
 // OpenSSL's own errors do not tell a missing file from a wrong one.
 absl::Status CheckPem(const std::string& path, std::string_view what, std::string_view label) {
+  HOTROW_RETURN_IF_ERROR(CheckRereadable(path));
   const absl::StatusOr<std::string> text = ReadSmallTextFile(path, what);
   if (!text.ok() && Message(text.status()).starts_with("cannot read")) return text.status();
   if (!text.ok() || text->find(fmt::format("{}-----", label)) == std::string::npos) {

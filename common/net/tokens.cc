@@ -1,5 +1,7 @@
 #include "common/net/tokens.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -34,6 +36,12 @@ absl::StatusOr<std::string> ParseToken(std::string_view text) {
 
 absl::StatusOr<std::vector<std::string>> ReadTokenFile(const std::string& path) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const bool may_be_token =
+      ParseToken(path).ok() && path[0] != '/' && path.find('.') == std::string::npos;
+  if (may_be_token && access(path.c_str(), F_OK) != 0) {
+    return Invalid(
+        "there is no such token file; its name is not shown, as it may be a token itself");
+  }
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadSmallTextFile(path, "the token file"));
   std::string_view rest = text;
   if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());

@@ -1,5 +1,7 @@
 #include "server/cluster/admission.h"
 
+#include <atomic>
+#include <future>
 #include <sstream>
 
 #include "common/status.h"
@@ -52,6 +54,10 @@ absl::Status CheckNameIsFree(const NodeSettings& settings, const Applicant& appl
   const Request request = {{map.id, self}, self.node, Survey{}};
   const absl::StatusOr<Reply> reply =
       transport.Call(address, request, kSilenceLimit, [] { return true; });
+  if (const std::string denial = DenialIn(reply.status()); !denial.empty()) {
+    return Refusal("a server is running at the address of node {}, and may be it: {}",
+                   Quote(self.node), denial);
+  }
   if (!reply.ok()) return absl::OkStatus();
   // The address may be another spelling of this node's own.
   const auto* const answer = std::get_if<SurveyReply>(&reply->body);
@@ -116,6 +122,29 @@ absl::Status CheckAdmission(const NodeSettings& settings, const Applicant& appli
   }
   HOTROW_RETURN_IF_ERROR(CheckSettingsAgree(settings, applicant.shards, map->settings));
   return CheckNameIsFree(settings, applicant, *map, transport);
+}
+
+absl::Status CheckSomeNodeAccepts(const Member& self, const ClusterMap& map, Transport& transport) {
+  constexpr Duration kBriefly = std::chrono::milliseconds(500);
+  std::atomic<bool> accepted = false;
+  std::vector<std::future<std::string>> denials;
+  for (const auto& node : map.nodes) {
+    if (node.first == self.node) continue;
+    denials.push_back(std::async(std::launch::async, [&] {
+      const absl::StatusOr<Reply> reply =
+          transport.Call(node.second.address, {{map.id, self}, node.first, Survey{}}, kBriefly,
+                         [&] { return !accepted; });
+      if (reply.ok()) accepted = true;
+      return DenialIn(reply.status());
+    }));
+  }
+  std::string cause;
+  for (std::future<std::string>& denial : denials) cause = std::max(cause, denial.get());
+  if (accepted || cause.empty()) return absl::OkStatus();
+  return Refusal(
+      "cannot talk to any node that is running: {}. Nodes need the same --tls-ca, and each other's "
+      "first admin token",
+      cause);
 }
 
 ClusterSettings SettingsOfNewCluster(const NodeSettings& settings, uint32_t shards) {

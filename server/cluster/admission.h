@@ -46,6 +46,9 @@ struct Applicant {
 absl::Status CheckAdmission(const NodeSettings& settings, const Applicant& applicant,
                             const ClusterMap* map, Transport& transport);
 
+// A node with the wrong certificate or token would take the others for dead, and take their shards.
+absl::Status CheckSomeNodeAccepts(const Member& self, const ClusterMap& map, Transport& transport);
+
 // Those of a cluster that this node founds.
 ClusterSettings SettingsOfNewCluster(const NodeSettings& settings, uint32_t shards);
 

@@ -50,7 +50,10 @@ class NodeEngine final : public ClusterEngine {
                                 UnopenedDirectory::Inspect(engine_options, settings.options));
         HOTROW_ASSIGN_OR_RETURN(const MapPtr map, map_store_->Load());
         if (map != nullptr) engine_options.shards_if_new = map->settings.shards;
-        return CheckAdmission(settings, directory.applicant(), map.get(), *transport_);
+        HOTROW_RETURN_IF_ERROR(
+            CheckAdmission(settings, directory.applicant(), map.get(), *transport_));
+        if (map == nullptr) return absl::OkStatus();
+        return CheckSomeNodeAccepts(directory.applicant().identity.member, *map, *transport_);
       }));
       HOTROW_ASSIGN_OR_RETURN(local_, engine::Engine::Open(engine_options));
       auto node = Node::Start(settings, {*runtime_, *transport_, *map_store_, local_->replicas()});

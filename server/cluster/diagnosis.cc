@@ -5,6 +5,7 @@
 #include "common/status.h"
 #include "common/version.h"
 #include "server/cluster/decisions.h"
+#include "server/cluster/node_view.h"
 #include "server/cluster/recovery.h"
 
 namespace hotrow::cluster {
@@ -63,6 +64,12 @@ void AddNodes(const NodeState& self, const ClusterMap& map, const Reports& repor
           {fmt::format("two servers have been started as node {}", Quote(name)),
            "stop the one that should not be, and restart the other"});
     }
+    if (const auto denial = self.denials.find(name); !node.up && denial != self.denials.end()) {
+      cluster.problems.push_back({fmt::format("node {} is running, but cannot be talked to: {}",
+                                              Quote(name), denial->second),
+                                  "mend the certificates or the admin tokens, and send SIGHUP"});
+      continue;
+    }
     if (!node.up && self.map_is_lost) {
       cluster.problems.push_back(
           {fmt::format("node {} does not answer at {}", Quote(name), Quote(record.address)),
@@ -96,7 +103,9 @@ void AddNodes(const NodeState& self, const ClusterMap& map, const Reports& repor
     AddStore(*store, total);
     for (const std::string& problem : store->problems) {
       cluster.problems.push_back({fmt::format("node {}: {}", Quote(name), problem),
-                                  fmt::format("mend its disk, or `hotrow drain {}`", name)});
+                                  problem == kExpiredCertificate
+                                      ? kRenewCertificate
+                                      : fmt::format("mend its disk, or `hotrow drain {}`", name)});
     }
   }
 }

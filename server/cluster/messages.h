@@ -132,6 +132,16 @@ struct Reply {
   std::variant<HeartbeatReply, AppendReply, CopyReply, DigestReply, SurveyReply> body;
 };
 
+// Begins the message of a transport's error if the node is alive, but one of the two does not take
+// the other's certificate or token. To the protocol it is then as good as cut off.
+inline constexpr std::string_view kDenialPrefix = "cannot talk to another node: ";
+
+// The cause of a denial, or nothing.
+inline std::string DenialIn(const absl::Status& status) {
+  const std::string text(status.message());
+  return text.starts_with(kDenialPrefix) ? text.substr(kDenialPrefix.size()) : "";
+}
+
 // Carries requests to other nodes. Thread-safe.
 class Transport {
  public:

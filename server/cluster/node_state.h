@@ -143,6 +143,7 @@ struct NodeState {
   bool stopping = false;
   absl::Status etcd_problem;
   bool map_is_lost = false;
+  std::map<std::string, std::string> denials;  // By node, those that the last survey met.
 
   Time leases_unknown_until;  // An earlier run may have granted any.
   Time awake_since;           // Silence before this may have been our own.

@@ -8,6 +8,11 @@
 
 namespace hotrow::cluster {
 
+// The one problem of a server that is not its disk's, and the remedy.
+inline constexpr char kExpiredCertificate[] =
+    "its certificate has expired, so no new client gets in";
+inline constexpr char kRenewCertificate[] = "renew it, and send the server SIGHUP";
+
 // The costly parts of a NodeView.
 struct ViewDetail {
   bool rows = false;     // Of each table, in the shards that the node leads.

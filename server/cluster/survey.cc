@@ -44,6 +44,9 @@ Reports SurveyNodes(NodeState& node, Primary& primary, const ClusterMap& map,
     absl::StatusOr<Reply> reply = node.transport.Call(address, request, kLagLimit, wanted);
     auto* const answer = reply.ok() ? std::get_if<SurveyReply>(&reply->body) : nullptr;
     const MutexLock lock(node.mutex);
+    node.denials.erase(name);
+    if (std::string denial = DenialIn(reply.status()); !denial.empty())
+      node.denials[name] = std::move(denial);
     if (answer == nullptr || answer->replicas.size() != node.shards.size() ||
         answer->serving.size() != node.shards.size()) {
       return;

@@ -44,13 +44,17 @@ class ReplyClock final : public apache::thrift::TProcessorEventHandler {
 
 class PeerHandler final : public wire::peer::PeerIf {
  public:
-  PeerHandler(cluster::ClusterEngine* node, const WorkQueue& queue) : node_(node), queue_(queue) {}
+  explicit PeerHandler(const Served& served)
+      : node_(served.node), queue_(served.gates.queue), guard_(served.guard) {}
 
   void peerCall(wire::peer::Reply& reply, const wire::peer::Request& request) override {
     absl::StatusOr<cluster::Reply> answer = Answer(request);
     if (!answer.ok()) throw wire::ToWire(answer.status());
     auto* const survey = std::get_if<cluster::SurveyReply>(&answer->body);
-    if (survey != nullptr && survey->store) queue_.AddCountsTo(survey->store->overload);
+    if (survey != nullptr && survey->store) {
+      queue_.AddCountsTo(survey->store->overload);
+      if (guard_ != nullptr) guard_->AddProblemTo(*survey->store);
+    }
     reply = ToWire(*answer);
   }
 
@@ -63,6 +67,7 @@ class PeerHandler final : public wire::peer::PeerIf {
 
   cluster::ClusterEngine* const node_;
   const WorkQueue& queue_;
+  const Guard* const guard_;
 };
 
 // Answers the call whose frame has begun with `reason`, and spends no memory on its arguments.
@@ -94,11 +99,12 @@ bool StartTls(const wire::Channel& channel, Guard& guard, Deadline deadline) {
   if (*speaks_tls) {
     const absl::Status status = stream.AcceptTls(*tls, deadline);
     if (!status.ok() && !absl::IsUnavailable(status)) {
-      guard.NoteDenial(Guard::Denial::kTls, stream, fmt::format("TLS: {}", Message(status)));
+      guard.NoteDenial(Guard::Denial::kTls, stream.PeerHost(),
+                       fmt::format("TLS: {}", Message(status)));
     }
     return status.ok();
   }
-  guard.NoteDenial(Guard::Denial::kTls, stream, "it does not use TLS");
+  guard.NoteDenial(Guard::Denial::kTls, stream.PeerHost(), "it does not use TLS");
   channel.socket->set_deadline(deadline);
   channel.BeginFrame();
   Refuse(channel,
@@ -193,8 +199,7 @@ class Conversation {
   const std::shared_ptr<Handler> handler_ =
       std::make_shared<Handler>(served_.engine, served_.node, served_.gates, access_);
   wire::HotrowProcessor for_clients_{handler_};
-  wire::peer::PeerProcessor for_peers_{
-      std::make_shared<PeerHandler>(served_.node, served_.gates.queue)};
+  wire::peer::PeerProcessor for_peers_{std::make_shared<PeerHandler>(served_)};
 };
 
 }  // namespace

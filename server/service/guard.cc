@@ -7,7 +7,9 @@
 
 #include "common/logging.h"
 #include "common/net/tokens.h"
+#include "common/small_file.h"
 #include "common/status.h"
+#include "server/cluster/node_view.h"
 
 namespace hotrow::service {
 
@@ -51,6 +53,7 @@ absl::Status Guard::LoadTokens(Secrets& secrets) const {
     const SecurityOptions::Tokens& given = options_.TokensOf(role);
     std::vector<std::string> tokens;
     if (!given.file.empty()) {
+      HOTROW_RETURN_IF_ERROR(CheckRereadable(given.file));
       HOTROW_ASSIGN_OR_RETURN(tokens, ReadTokenFile(given.file));
     }
     if (!given.token.empty()) tokens.push_back(given.token);
@@ -92,6 +95,21 @@ TlsContext::Ptr Guard::tls() const {
   return secrets_.tls;
 }
 
+bool Guard::HasExpired() const {
+  const TlsContext::Ptr context = tls();
+  return context != nullptr && context->expiry() < std::time(nullptr);
+}
+
+void Guard::AddProblemTo(StoreStatus& status) const {
+  if (!HasExpired()) return;
+  std::string problem = cluster::kExpiredCertificate;
+  if (status.cluster) {
+    problem = fmt::format("the node at {}: {}", Quote(node_host_.value_or("")), problem);
+    status.cluster->problems.push_back({problem, cluster::kRenewCertificate});
+  }
+  status.problems.push_back(std::move(problem));
+}
+
 wire::Credentials Guard::for_peers() const {
   const MutexLock lock(mutex_);
   return secrets_.for_peers;
@@ -116,14 +134,14 @@ Role Guard::RoleOf(std::string_view token) const {
   return found;
 }
 
-void Guard::NoteDenial(Denial denial, const Stream& stream, std::string_view why) {
-  CountDenial(denial);
+void Guard::NoteDenial(Denial denial, std::string_view client, std::string_view why) {
+  ++denials_[static_cast<size_t>(denial)];
   {
     const MutexLock lock(mutex_);
     if (!quiet_until_.expired()) return;
     quiet_until_ = Deadline::After(std::chrono::seconds(10));
   }
-  LogWarning(fmt::format("denied a client at {}: {}", stream.PeerHost(), why));
+  LogWarning(fmt::format("denied a client at {}: {}", client, why));
 }
 
 Access::Access(Guard* guard, const Stream& stream) : guard_(guard), stream_(stream) { Renew(); }
@@ -135,7 +153,8 @@ absl::Status Access::SignIn(const std::string& token) {
   token_ = role_ != Role::kNone ? token : "";
   if (role_ != Role::kNone) return absl::OkStatus();
   // With an empty one, a client only asks whether it needs any.
-  if (!token.empty()) guard_->NoteDenial(Guard::Denial::kToken, stream_, "its token is wrong");
+  if (!token.empty())
+    guard_->NoteDenial(Guard::Denial::kToken, stream_.PeerHost(), "its token is wrong");
   return absl::UnauthenticatedError("the token is not one of this server's");
 }
 
@@ -149,14 +168,14 @@ bool Access::Renew() {
 absl::Status Access::Require(Role needed, std::string_view action) const {
   if (role_ >= needed) return absl::OkStatus();
   if (role_ == Role::kNone) {
-    guard_->NoteDenial(Guard::Denial::kToken, stream_, "it has no token");
+    guard_->NoteDenial(Guard::Denial::kToken, stream_.PeerHost(), "it has no token");
     return absl::UnauthenticatedError(
         "the server needs a token: set HOTROW_TOKEN or HOTROW_TOKEN_FILE");
   }
   const std::string why =
       fmt::format("{} needs a token with the {} role, but this one has the {} role", action,
                   RoleName(needed), RoleName(role_));
-  guard_->NoteDenial(Guard::Denial::kRole, stream_, why);
+  guard_->NoteDenial(Guard::Denial::kRole, stream_.PeerHost(), why);
   return absl::PermissionDeniedError(why);
 }
 

@@ -10,6 +10,7 @@
 
 #include "common/mutex.h"
 #include "common/net/listener.h"
+#include "hotrow/store_status.h"
 #include "server/service/security_options.h"
 #include "thrift/dial.h"
 
@@ -34,13 +35,15 @@ class Guard {
   absl::Status CheckListener(const Listener& listener) const;
 
   TlsContext::Ptr tls() const;  // Null if there is no TLS.
+  bool HasExpired() const;
+  // Adds that to the status which this server gives.
+  void AddProblemTo(StoreStatus& status) const;
   wire::Credentials for_peers() const;
   // A server without tokens takes everybody for an admin.
   Role RoleOf(std::string_view token) const;
 
   // Counts it, and logs it unless another has been logged lately.
-  void NoteDenial(Denial denial, const Stream& stream, std::string_view why);
-  void CountDenial(Denial denial) { ++denials_[static_cast<size_t>(denial)]; }
+  void NoteDenial(Denial denial, std::string_view client, std::string_view why);
   uint64_t denials(size_t kind) const { return denials_[kind]; }
 
  private:
@@ -74,6 +77,7 @@ class Access {
   // Without a guard it may do everything.
   Access(Guard* guard, const Stream& stream);
 
+  const Guard* guard() const { return guard_; }
   Role role() const { return role_; }
 
   absl::Status SignIn(const std::string& token);

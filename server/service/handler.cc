@@ -235,6 +235,7 @@ void Handler::getStatus(wire::StoreStatus& reply, const wire::Call& call) {
   Reserve(gates_.reads, kScanBytes / 2, deadline);
   StoreStatus status = ValueOrRaise(engine_.GetStatus(deadline));
   gates_.queue.AddCountsTo(status.overload);
+  if (access_.guard() != nullptr) access_.guard()->AddProblemTo(status);
   reply = wire::ToWire(status);
 }
 

@@ -37,7 +37,8 @@ HttpResponse Monitor::Answer(const HttpRequest& request) {
   }
   const bool trusted = guard_.RoleOf(request.token) >= Role::kRead;
   if (!is_probe && !trusted) {
-    if (!request.token.empty()) guard_.CountDenial(Guard::Denial::kToken);
+    if (!request.token.empty())
+      guard_.NoteDenial(Guard::Denial::kToken, request.client, "its token for HTTP is wrong");
     return {401, "this needs one of the server's tokens, as a bearer token or as the password\n"};
   }
   const ReaderLock lock(subject_mutex_);
@@ -56,6 +57,7 @@ absl::Status Monitor::CheckOpen() const {
 absl::Status Monitor::CheckReady(const cluster::NodeView& view) const {
   if (stopping_) return absl::UnavailableError("the server is stopping");
   if (!view.store.problems.empty()) return absl::UnavailableError(view.store.problems.front());
+  if (guard_.HasExpired()) return absl::UnavailableError(cluster::kExpiredCertificate);
   return view.membership;
 }
 

@@ -63,7 +63,7 @@ class PeerTransport final : public cluster::Transport {
 
   // To the protocol such a node is only silent, so the cause is told here.
   absl::Status Denied(const absl::Status& cause) {
-    const std::string text = fmt::format("cannot talk to another node: {}", Message(cause));
+    const std::string text = fmt::format("{}{}", cluster::kDenialPrefix, Message(cause));
     const MutexLock lock(mutex_);
     if (quiet_until_.expired()) {
       LogWarning(text + ". Nodes need the same --tls-ca, and each other's first admin token");

@@ -96,6 +96,7 @@ class ThreadedServer final : public Server {
   absl::StatusOr<StoreStatus> WholeStatus() {
     HOTROW_ASSIGN_OR_RETURN(StoreStatus status, engine_->GetStatus(MonitorDeadline()));
     gates_.queue.AddCountsTo(status.overload);
+    guard_->AddProblemTo(status);
     return status;
   }
 

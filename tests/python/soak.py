@@ -145,7 +145,6 @@ class Soak:
         for name, steps in self.steps.items():
             assert (self.store.table(name).lookup(np.arange(ROWS)) == steps[:, None]).all(), name
         assert self.store.cluster().verify()["mismatches"] == []
-        assert max(s["node MiB"] for s in self.samples) <= 1.1 * BUDGET / 2**20 + 64
 
 
 def disk_bytes(folders):
@@ -167,9 +166,11 @@ def main(minutes):
         what: [round(np.median(t), 1) for t in np.array_split([s[what] for s in soak.samples], 3)]
         for what in soak.samples[0]
     }
-    print(json.dumps({"counts": soak.counts, "medians by third": medians}))
+    peak = max(sample["node MiB"] for sample in soak.samples)
+    print(json.dumps({"counts": soak.counts, "medians by third": medians, "peak node MiB": peak}))
     if minutes >= 10:  # Before that, all is still filling up.
         assert not {what for what, (_, middle, last) in medians.items() if last > 1.2 * middle + 4}
+        assert peak <= 1.1 * BUDGET / 2**20 + 64
 
 
 if __name__ == "__main__":

@@ -149,6 +149,14 @@ def test_bad_settings_name_their_cause_and_show_no_token(tokens):
     assert '"none": No such file' in failure(*serve, "--read-token-file=none")
     Path("c.toml").write_text(f"admin_token = x{tokens['admin']}")
     assert tokens["admin"] not in failure(*serve, "--config=c.toml")
+    for slip in (
+        f"--token={tokens['admin']}",
+        f"--admin-token-file={tokens['admin']}",
+        "--config=admin.token",
+    ):
+        assert tokens["admin"] not in failure(*serve, slip)
+    os.mkfifo("pipe")
+    assert "is a pipe" in failure(*serve, "--read-token-file=pipe")
     assert "HOTROW_READ_TOKEN" in failure(*serve, env=os.environ | {"HOTROW_READ_TOKEN": ""})
     node = [*serve, "--cluster=c", "--node=a"]
     assert "for https" in failure(*node, "--etcd=http://127.0.0.1:1", "--etcd-ca=ca.pem")
@@ -194,3 +202,35 @@ def test_a_clusters_admin_token_is_replaced_under_load(tokens):
         assert table.lookup(range(100)).ravel().tolist() == [len(pushes)] * 100
         await_nodes(store, 2)
         assert open_with(new).cluster().verify()["mismatches"] == []
+
+
+def test_a_node_with_the_wrong_secrets_harms_no_other(tokens):
+    Path("other").mkdir()
+    run("bash", "-ec", PREPARE.replace("10.0.0.1", "127.0.0.1"), cwd="other")
+    other_tls = [flag.replace("=", "=other/") for flag in [*TLS_FLAGS, "--tls-ca=ca.pem"]]
+    other_token = ["--admin-token-file=other/admin.token"]
+    with contextlib.ExitStack() as stack:
+        _, url = stack.enter_context(etcd_in("etcd"))
+        flags = [*TLS_FLAGS, *TOKEN_FLAGS, "--tls-ca=ca.pem", "--etcd", url, "--cluster=c"]
+        a, b = (stack.enter_context(Server(n, *flags, "--node", n)) for n in "ab")
+        store = hotrow.open(a.target, token=tokens["read"], ca_file="ca.pem")
+        await_nodes(store, 2)
+        serve = ["hotrow", "serve", "--listen=127.0.0.1:0", *flags, "--node=b"]
+        assert "may be it" in failure(*serve, "--data-dir=twin", *other_token)
+        b.__exit__()
+        assert "not trusted" in failure(*serve, "--data-dir=b", *other_tls)
+        assert "not one of this server's" in failure(*serve, "--data-dir=b", *other_token)
+
+        stranger = stack.enter_context(Server("x", *other_tls))
+        seeds = f"{stranger.target},{a.target.removeprefix('hotrow://')}"
+        assert hotrow.open(seeds, token=tokens["read"], ca_file="ca.pem").tables() == []
+
+        shutil.copy("admin.token", "b.token")
+        b = stack.enter_context(Server("b", *flags, "--node=b", "--admin-token-file=b.token"))
+        await_nodes(store, 2)
+        shutil.copy("other/admin.token", "b.token")
+        b.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "cannot be talked to" in str(store.status()["problems"]))
+        shutil.copy("admin.token", "b.token")
+        b.process.send_signal(signal.SIGHUP)
+        await_nodes(store, 2)

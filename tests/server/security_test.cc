@@ -250,10 +250,20 @@ TEST_F(Security, ClientsAreToldWhatIsWrong) {
   EXPECT_TRUE(Fails(Store::Open(target(), {.ca_file = certificate_.key}),
                     StatusCode::kInvalidArgument, "not PEM text with a CERTIFICATE"));
 
+  const Store connected = OpenAs(Role::kRead);
   const Certificate brief(dir_ / "server", "IP:127.0.0.1", 3);
   ASSERT_OK(server_->Reload());
   EXPECT_TRUE(Eventually([&] { return !Open(token).ok(); }));
   EXPECT_TRUE(unauthenticated(Open(token), "has expired"));
+  EXPECT_TRUE(Eventually([&] { return !Must(connected.GetStatus()).problems.empty(); }));
+}
+
+TEST_F(Security, AClientOverTheLimitOfConnectionsKeepsTrying) {
+  options_.max_connections = 1;
+  Start();
+  const Store first = OpenAs(Role::kRead);
+  EXPECT_TRUE(Fails(Store::Open(target(), {.timeout = Seconds(0.5), .ca_file = certificate_.cert}),
+                    StatusCode::kDeadlineExceeded, "limit of connections"));
 }
 
 TEST_F(Security, ATlsClientIsToldOfAPlainServer) {
