@@ -25,7 +25,7 @@ std::string TokenIn(std::string_view head) {
         absl::StrSplit(line, absl::ByAnyChar(": \t\r"), absl::SkipEmpty());
     if (words.size() < 3 || !absl::EqualsIgnoreCase(words[0], "authorization")) continue;
     // A token may have a colon.
-    const std::string value(absl::StripAsciiWhitespace(
+    std::string value(absl::StripAsciiWhitespace(
         line.substr(line.find(words[1], words[0].size()) + words[1].size())));
     if (absl::EqualsIgnoreCase(words[1], "bearer")) return value;
     std::string pair;

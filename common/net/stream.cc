@@ -89,7 +89,7 @@ absl::Status Stream::ConnectTls(const TlsContext& tls, const std::string& host, 
     if (SSL_set1_host(ssl, host.c_str()) != 1) return Invalid("has a name that TLS cannot check");
     SSL_set_tlsext_host_name(ssl, host.c_str());
   }
-  const absl::Status status = ShakeHands(deadline);
+  absl::Status status = ShakeHands(deadline);
   if (status.ok()) return status;
   if (const long code = SSL_get_verify_result(ssl); code != X509_V_OK) {
     return Error(absl::StatusCode::kUnauthenticated, "has a certificate that {}",

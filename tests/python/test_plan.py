@@ -97,7 +97,7 @@ def test_hit_rates_for_zipf_are_within_two_points_of_a_real_cache(server, expone
     found = plan("--rows", rows, "--dim=16", "--zipf", exponent, "--cached", share, "--headroom=1")
     with hotrow.open(server.target) as store:
         cache = cache_of(store, rows, found["gpu_memory_bytes"])
-        measured = measured_hit_rate(cache, zipf_keys(rows, exponent, 3_000_000), 500_000)
+        measured = measured_hit_rate(cache, zipf_keys(rows, exponent, 4_000_000), 2_000_000)
     print(f"planned {found['hit_rate']:.4f}, measured {measured:.4f}")
     assert found["hit_rate"] == pytest.approx(measured, abs=0.02)
 
