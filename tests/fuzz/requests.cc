@@ -81,7 +81,7 @@ class RequestTarget final : public Target {
     for (const int8_t op : {0, 1, 2, 3}) {
       write.op = op;
       read.columns = static_cast<int8_t>(op % 3);
-      id.sequence = op;
+      id.sequence = static_cast<uint8_t>(op);
       client.send_writeRows(call, id, {write, write});
       client.send_readRows(call, {read});
       client.send_scanRows(call, read.table, read.columns, 0);
