@@ -1,8 +1,8 @@
 // The lookup's inner loop, compiled once per instruction set.
 //
 // A lookup is two dependent trips to DRAM, one for the bucket and one for the row. So keys go
-// through in blocks, first the one trip and then the other, each in a short loop that prefetches
-// well ahead.
+// through in blocks, first the one trip and then the other, each in short loops that prefetch
+// well ahead. One loop that overlaps the two trips is slower.
 //
 // Buckets and rows are read with plain vector loads while the writer may be changing them, and the
 // sequence lock then rejects what was read. ThreadSanitizer cannot judge that, so this file is
@@ -36,14 +36,15 @@ HWY_INLINE uint64_t MatchBucket(const Bucket& bucket, uint32_t digest, uint64_t&
     hn::StoreMaskBits(d, hn::Eq(digests, hn::Set(d, digest)), bits);
     matches |= unsigned{bits[0]} << i;
   }
-  // Without a branch, which would be mispredicted for each key in its second bucket.
-  const auto word = static_cast<size_t>(std::countr_zero(matches | 1U << Bucket::kEntries));
+  matches &= (1U << Bucket::kEntries) - 1;
+  // Without a branch, which would be mispredicted for each key in its second bucket: if none
+  // matches, the last entry is read.
+  const int word = std::countr_zero(matches | 1U << (Bucket::kEntries - 1));
   const uint64_t entry = __atomic_load_n(words + word, __ATOMIC_RELAXED);
   // The writer may have moved another key's entry here since, and our version says nothing of that.
-  const auto matched = static_cast<uint64_t>(word < Bucket::kEntries);
-  const uint64_t usable = matched & static_cast<uint64_t>(DigestOf(entry) == digest);
-  raced |= matched ^ usable;
-  return entry & -usable;
+  const uint64_t keep = -static_cast<uint64_t>(DigestOf(entry) == digest);
+  raced |= matches & ~keep;
+  return entry & keep;
 }
 
 HWY_INLINE void CopyRow(const std::byte* HWY_RESTRICT from, std::byte* HWY_RESTRICT to,
@@ -115,8 +116,9 @@ HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
   return false;
 }
 
-constexpr size_t kBlockKeys = 256;
-constexpr size_t kAhead = 16;
+constexpr size_t kBlockKeys = 512;
+constexpr size_t kBucketsAhead = 32;
+constexpr size_t kRowsAhead = 24;
 
 // Sets each key's hash, its version, and its index entry or 0. Returns false if a 0 may be wrong.
 HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHash* hashes,
@@ -124,20 +126,23 @@ HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
   // Both buckets must be of one segment, since an entry may change sides when that is rebuilt.
   const Segment* segments[kBlockKeys];
   const Bucket* buckets[kBlockKeys];
+  for (size_t i = 0; i < count; ++i) hashes[i] = KeyHash::Of(p.table, keys[i]);
   for (size_t i = 0; i < count; ++i) {
-    const KeyHash hash = hashes[i] = KeyHash::Of(p.table, keys[i]);
+    const KeyHash hash = hashes[i];
     versions[i] = VersionOf(p, hash);
     const Segment& segment = p.index->SegmentOf(hash);
     segments[i] = &segment;
     buckets[i] = &segment.At(hash.bucket(segment.buckets));
-    if (i < kAhead) __builtin_prefetch(buckets[i]);
+    if (i < kBucketsAhead) __builtin_prefetch(buckets[i]);
   }
   uint64_t raced = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (i + kBucketsAhead < count) __builtin_prefetch(buckets[i + kBucketsAhead]);
+    entries[i] = MatchBucket(*buckets[i], hashes[i].digest(), raced);
+  }
   uint16_t unmatched[kBlockKeys];
   size_t unmatched_count = 0;
   for (size_t i = 0; i < count; ++i) {
-    if (i + kAhead < count) __builtin_prefetch(buckets[i + kAhead]);
-    entries[i] = MatchBucket(*buckets[i], hashes[i].digest(), raced);
     unmatched[unmatched_count] = static_cast<uint16_t>(i);
     unmatched_count += entries[i] == 0 ? 1 : 0;
   }
@@ -163,8 +168,12 @@ HWY_INLINE void PrefetchSlot(const Probe& p, uint64_t entry) {
   if (p.shape.row_bytes % kCacheLineBytes != 0) __builtin_prefetch(row + bytes - 1);
 }
 
-void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<size_t>& misses) {
-  const Probe p = probe;  // A local copy, which stores to the rows cannot alias.
+// `kCopyBytes` is the probe's, or 0 for any.
+template <size_t kCopyBytes>
+HWY_NOINLINE void ProbeBlocks(const Probe& probe, size_t begin, size_t end,
+                              std::vector<size_t>& misses) {
+  Probe p = probe;  // A local copy, which stores to the rows cannot alias.
+  if constexpr (kCopyBytes != 0) p.copy_bytes = kCopyBytes;
   KeyHash hashes[kBlockKeys];
   uint32_t versions[kBlockKeys];
   uint64_t entries[kBlockKeys];
@@ -173,9 +182,9 @@ void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<si
     const uint64_t moves = p.index->moves();
     const bool has_moved =
         !FindEntries(p, p.keys + first, count, hashes, versions, entries) || MayHaveMoved(p, moves);
-    for (size_t i = 0; i < std::min(kAhead, count); ++i) PrefetchSlot(p, entries[i]);
+    for (size_t i = 0; i < std::min(kRowsAhead, count); ++i) PrefetchSlot(p, entries[i]);
     for (size_t i = 0; i < count; ++i) {
-      if (i + kAhead < count) PrefetchSlot(p, entries[i + kAhead]);
+      if (i + kRowsAhead < count) PrefetchSlot(p, entries[i + kRowsAhead]);
       if (HWY_LIKELY(entries[i] != 0 &&
                      TryCopy(p, first + i, hashes[i], versions[i], SlotOf(entries[i]))))
         continue;
@@ -183,6 +192,22 @@ void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<si
         misses.push_back(first + i);
       }
     }
+  }
+}
+
+// Rows of several lines are copied a seventh faster when the compiler knows their width.
+void ProbeRangeImpl(const Probe& probe, size_t begin, size_t end, std::vector<size_t>& misses) {
+  switch (probe.copy_bytes) {
+    case 64:
+      return ProbeBlocks<64>(probe, begin, end, misses);
+    case 128:
+      return ProbeBlocks<128>(probe, begin, end, misses);
+    case 256:
+      return ProbeBlocks<256>(probe, begin, end, misses);
+    case 512:
+      return ProbeBlocks<512>(probe, begin, end, misses);
+    default:
+      return ProbeBlocks<0>(probe, begin, end, misses);
   }
 }
 

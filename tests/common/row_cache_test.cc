@@ -125,7 +125,7 @@ TEST(HostCache, OldStampsAreMisses) {
 TEST(HostCache, NeverReturnsAReplacedOrErasedRow) {
   const auto cache = Must(RowCache::Create(256 * kKiB));
   std::vector<std::unique_ptr<TaggedTable>> tables;
-  for (const size_t dim : {1, 5, 5, 64, 300, 16384}) {
+  for (const size_t dim : {1, 5, 5, 16, 32, 64, 128, 300, 16384}) {
     tables.push_back(std::make_unique<TaggedTable>(*cache, dim));
   }
   std::vector<std::unordered_map<Key, int>> latest(tables.size());
