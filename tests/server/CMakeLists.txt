@@ -17,5 +17,5 @@ hotrow_test(server_test
     write_buffer_test.cc
   LIBRARIES hotrow hotrow_service)
 
-hotrow_test(security_test SOURCES security_test.cc LIBRARIES hotrow hotrow_service)
+hotrow_test(security_test SOURCES http_test.cc security_test.cc LIBRARIES hotrow hotrow_service)
 target_compile_definitions(security_test PRIVATE HOTROW_IDL_DIR="${PROJECT_SOURCE_DIR}/thrift")

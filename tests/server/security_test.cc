@@ -1,7 +1,5 @@
 // TLS, tokens and roles, on a server in this process.
 
-#include <poll.h>
-
 #include <fstream>
 #include <future>
 #include <numeric>
@@ -11,14 +9,10 @@
 #include "common/net/listener.h"
 #include "common/net/tokens.h"
 #include "common/small_file.h"
-#include "hotrow/hotrow.h"
 #include "server/service/methods.h"
-#include "server/service/server.h"
-#include "tests/support/certificate.h"
+#include "tests/server/secured_server.h"
 #include "tests/support/eventually.h"
 #include "tests/support/raw_socket.h"
-#include "tests/support/status_matchers.h"
-#include "tests/support/temp_dir.h"
 #include "thrift/conversions.h"
 #include "thrift/dial.h"
 #include "wire/Hotrow.h"
@@ -27,87 +21,31 @@ namespace hotrow::test {
 namespace {
 
 using absl::StatusCode;
-using service::Role;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-Deadline InAMinute() { return Deadline::After(std::chrono::minutes(1)); }
-std::string TokenOf(Role role) { return fmt::format("the-secret-of-the-{}-role", RoleName(role)); }
-
-// The whole reply to a request, or why there is none.
-std::string Http(const std::string& url, const std::string& request, const TlsContext::Ptr& tls) {
-  const size_t start = url.find("//") + 2;
-  const Address address = Must(Address::Parse(url.substr(start, url.find('/', start) - start)));
-  Stream stream(Must(ConnectTo(address, InAMinute())));
-  if (tls) {
-    EXPECT_OK(stream.ConnectTls(*tls, address.host, InAMinute()));
-  }
-  for (std::string rest = request; !rest.empty() && stream.Await(POLLOUT, InAMinute());) {
-    iovec piece = {rest.data(), rest.size()};
-    rest.erase(0, Must(stream.Send({&piece, 1})));
-  }
-  for (std::string reply;;) {
-    char buffer[1000];
-    iovec target = {buffer, sizeof buffer};
-    const absl::StatusOr<size_t> got = stream.Receive({&target, 1});
-    if (!got.ok() || (*got == 0 && !stream.Await(POLLIN, InAMinute()))) return reply;
-    reply.append(buffer, *got);
-  }
+// How a call without arguments ends. One that gets past the guard fails for their lack.
+absl::Status Call(const wire::Channel& channel, const std::string& method) {
+  namespace protocol = apache::thrift::protocol;
+  protocol::TProtocol& wire = *channel.protocol;
+  channel.socket->set_deadline(InAMinute());
+  wire.writeMessageBegin(method, protocol::T_CALL, 1);
+  wire.writeFieldStop();
+  channel.socket->flush();
+  channel.BeginFrame();
+  std::string name;
+  protocol::TMessageType type{};
+  protocol::TType field_type{};
+  int32_t sequence = 0;
+  int16_t field = 0;
+  wire.readMessageBegin(name, type, sequence);
+  wire.readFieldBegin(name, field_type, field);
+  EXPECT_EQ(std::pair(type, field), std::pair(protocol::T_REPLY, int16_t{1})) << method;
+  wire::Failure failure;
+  failure.read(&wire);
+  channel.socket->SkipFrame();
+  return wire::FromWire(failure);
 }
-
-class Security : public ::testing::Test {
- protected:
-  Security() {
-    options_.security = {.tls_cert = certificate_.cert, .tls_key = certificate_.key};
-    for (const Role role : service::kTokenRoles) {
-      options_.security.TokensOf(role).file = Write(std::string(RoleName(role)), TokenOf(role));
-    }
-  }
-
-  std::string Write(const std::string& name, const std::string& text) const {
-    std::ofstream(dir_ / name) << text;
-    return dir_ / name;
-  }
-
-  void Start() { server_ = Must(service::Server::Start(options_)); }
-  std::string target() const { return "hotrow://" + server_->address().ToString(); }
-  absl::StatusOr<Store> Open(const std::string& token) const {
-    return Store::Open(target(), {.token = token, .ca_file = certificate_.cert});
-  }
-  Store OpenAs(Role role) const { return Must(Open(TokenOf(role))); }
-  TlsContext::Ptr Trust() const { return Must(TlsContext::ForClient(certificate_.cert)); }
-
-  // How a call without arguments ends. One that gets past the guard fails for their lack.
-  static absl::Status Call(const wire::Channel& channel, const std::string& method) {
-    namespace protocol = apache::thrift::protocol;
-    protocol::TProtocol& wire = *channel.protocol;
-    channel.socket->set_deadline(InAMinute());
-    wire.writeMessageBegin(method, protocol::T_CALL, 1);
-    wire.writeFieldStop();
-    channel.socket->flush();
-    channel.BeginFrame();
-    std::string name;
-    protocol::TMessageType type{};
-    protocol::TType field_type{};
-    int32_t sequence = 0;
-    int16_t field = 0;
-    wire.readMessageBegin(name, type, sequence);
-    wire.readFieldBegin(name, field_type, field);
-    EXPECT_EQ(std::pair(type, field), std::pair(protocol::T_REPLY, int16_t{1})) << method;
-    wire::Failure failure;
-    failure.read(&wire);
-    channel.socket->SkipFrame();
-    return wire::FromWire(failure);
-  }
-
-  TempDir dir_;
-  Certificate certificate_{dir_ / "server"};
-  service::ServerOptions options_ = {
-      .engine = {.directory = dir_ / "data", .memory_bytes = 64 * kMiB},
-      .listen = {"127.0.0.1", 0},
-      .http = Address{"127.0.0.1", 0}};
-  std::unique_ptr<service::Server> server_;
-};
 
 // The RPCs come from the IDL, so a new one fails here until it has been given a role.
 TEST_F(Security, EveryRpcRefusesNoTokenAWrongOneAndTooWeakARole) {
@@ -367,48 +305,6 @@ TEST_F(Security, StrangersCannotKeepAConnection) {
   EXPECT_TRUE(
       Eventually([&] { return silent.HungUp() && halfway.HungUp() && unnamed.socket->IsStale(); }));
   EXPECT_OK(store.ListTables());
-}
-
-TEST_F(Security, HttpHasTlsAndTokensTooButProbesNeedNoToken) {
-  Start();
-  const auto get = [&](const std::string& path, const std::string& header = "") {
-    return Http(server_->http_url(), fmt::format("GET {} HTTP/1.1\r\n{}\r\n", path, header),
-                Trust());
-  };
-  const std::string bearer = fmt::format("authorization:  Bearer {}\r\n", TokenOf(Role::kRead));
-  EXPECT_THAT(get("/healthz"), HasSubstr(" 200 "));
-  EXPECT_THAT(get("/readyz?verbose"), HasSubstr(" 200 "));
-  for (const std::string path : {"/", "/metrics"}) {
-    EXPECT_THAT(get(path), HasSubstr(" 401 "));
-    EXPECT_THAT(get(path, "Authorization: Bearer wrong\r\n"), HasSubstr(" 401 "));
-    EXPECT_THAT(get(path, "Authorization: Basic !\r\nAuthorization:\r\n"), HasSubstr(" 401 "));
-    EXPECT_THAT(get(path, bearer), HasSubstr(" 200 "));
-  }
-  EXPECT_THAT(get("/metrics", bearer), HasSubstr("hotrow_denied_total{cause=\"token\"} 2\n"));
-  EXPECT_THAT(get("/other", bearer), HasSubstr(" 404 "));
-  EXPECT_THAT(get("/", std::string(30'000, 'x')), HasSubstr("over 16 KiB"));
-  EXPECT_THAT(Http(server_->http_url(), "POST / HTTP/1.1\r\n\r\n", Trust()), HasSubstr(" 405 "));
-  EXPECT_THAT(Http(server_->http_url(), "\n\n", Trust()), HasSubstr(" 400 "));
-  EXPECT_THAT(Http(server_->http_url(), "GET / HTTP/1.1\r\n\r\n", nullptr),
-              HasSubstr("takes https"));
-
-  ASSERT_OK(server_->Stop());
-  EXPECT_THAT(get("/healthz"), HasSubstr(" 200 "));
-  EXPECT_THAT(get("/readyz", bearer), ::testing::AllOf(HasSubstr(" 503 "), HasSubstr("stopping")));
-  EXPECT_THAT(get("/metrics", bearer), HasSubstr("\nhotrow_ready 0\n"));
-}
-
-TEST(WorkerMetrics, AreServedUntilTheServerGoes) {
-  std::atomic<uint64_t> hits = 5;
-  const MetricsServer server = Must(MetricsServer::Start("127.0.0.1:0", [&] {
-    return WorkerStats{.caches = {{"items", {.device = "cpu", .hits = hits}}}};
-  }));
-  hits = 7;
-  EXPECT_THAT(
-      Http(fmt::format("http://{}/", server.address()), "GET /metrics HTTP/1.0\r\n\r\n", nullptr),
-      HasSubstr("hotrow_cache_hits_total{cache=\"items\",device=\"cpu\"} 7\n"));
-  EXPECT_TRUE(
-      Fails(MetricsText({.caches = {{"a\"b", {}}}}), StatusCode::kInvalidArgument, "not a name"));
 }
 
 }  // namespace
