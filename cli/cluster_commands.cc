@@ -7,6 +7,7 @@
 #include "cli/store_access.h"
 #include "common/deadline.h"
 #include "common/status.h"
+#include "common/throttle.h"
 
 namespace hotrow::cli {
 namespace {
@@ -15,15 +16,14 @@ namespace {
 class ProgressLines {
  public:
   void Show(const std::string& line) {
-    if (line == last_ || !quiet_until_.expired()) return;
+    if (line == last_ || !throttle_.Admits()) return;
     std::fputs((line + "\n").c_str(), stderr);
     last_ = line;
-    quiet_until_ = Deadline::After(std::chrono::seconds(1));
   }
 
  private:
   std::string last_;
-  Deadline quiet_until_ = Deadline::After({});
+  Throttle throttle_{std::chrono::seconds(1)};
 };
 
 absl::Status RunOnCluster(const Arguments& arguments,

@@ -42,11 +42,7 @@ Staging::Staging(Session& session, std::vector<TableInfo> tables, StagingOptions
 
 Staging::~Staging() {
   constexpr Seconds kPatience{3.0};  // A store that does not hear of it finds out by itself.
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    stopped_.NotifyOne();
-  }
+  stop_.Raise();
   const InterruptScope uninterrupted(nullptr);
   if (may_exist_) Change(AbortStage{id_}, kPatience).IgnoreError();
   if (thread_.joinable()) thread_.join();
@@ -125,13 +121,7 @@ absl::StatusOr<std::vector<TableInfo>> Staging::Change(const CatalogChange& chan
 
 void Staging::KeepRenewing() {
   const Seconds period = options_.lifetime / 6;
-  for (;;) {
-    {
-      const Deadline next = Deadline::After(OnClock(period));
-      const MutexLock lock(mutex_);
-      while (!stopping_ && stopped_.WaitUntil(mutex_, next)) continue;
-      if (stopping_) return;
-    }
+  while (stop_.Pause(OnClock(period))) {
     Change(RenewStage{id_}, period).IgnoreError();  // The next write or the commit tells.
   }
 }

@@ -10,7 +10,7 @@
 
 #include "client/session.h"
 #include "common/catalog.h"
-#include "common/mutex.h"
+#include "common/stop_signal.h"
 
 namespace hotrow::internal {
 
@@ -66,9 +66,7 @@ class Staging {
   std::vector<TableInfo> tables_;
   bool may_exist_ = false;
 
-  Mutex mutex_;
-  CondVar stopped_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  StopSignal stop_;
   std::thread thread_;
 };
 

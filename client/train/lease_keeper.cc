@@ -71,26 +71,17 @@ absl::Status LeaseKeeper::End(bool finished, Deadline deadline) {
 }
 
 absl::Status LeaseKeeper::Renew(Deadline::Clock::duration period) {
-  for (;;) {
-    {
-      const Deadline next = Deadline::After(period);
-      const MutexLock lock(mutex_);
-      while (!stopping_ && stopped_.WaitUntil(mutex_, next)) continue;
-      if (stopping_) return absl::OkStatus();
-    }
+  while (stop_.Pause(period)) {
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
     absl::Status status =
         call.backend().RenewLease(tables_, token_, call.Within(period).deadline());
     if (IsFinal(status)) return status;
   }
+  return absl::OkStatus();
 }
 
 void LeaseKeeper::Stop() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    stopped_.NotifyOne();
-  }
+  stop_.Raise();
   if (thread_.joinable()) thread_.join();
 }
 

@@ -8,7 +8,7 @@
 
 #include "client/session.h"
 #include "common/backend.h"
-#include "common/mutex.h"
+#include "common/stop_signal.h"
 
 namespace hotrow::internal {
 
@@ -44,9 +44,7 @@ class LeaseKeeper {
   Session& session_;
   const std::span<const TableInfo> tables_;
   const uint64_t token_;
-  Mutex mutex_;
-  CondVar stopped_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  StopSignal stop_;
   std::thread thread_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/mutex.h"
+#include "common/stop_signal.h"
 
 namespace hotrow::internal {
 
@@ -15,11 +16,7 @@ class Nudger {
  public:
   Nudger() = default;
   ~Nudger() {
-    {
-      const MutexLock lock(mutex_);
-      stopping_ = true;
-      stopped_.NotifyOne();
-    }
+    stop_.Raise();
     if (thread_.joinable()) thread_.join();
   }
   Nudger(const Nudger&) = delete;
@@ -41,16 +38,14 @@ class Nudger {
   }
 
   void Run() {
-    const MutexLock lock(mutex_);
-    while (!stopping_) {
-      stopped_.WaitUntil(mutex_, Deadline::After(Deadline::kInterruptInterval));
+    while (stop_.Pause(Deadline::kInterruptInterval)) {
+      const MutexLock lock(mutex_);
       if (nudge_) nudge_();
     }
   }
 
+  StopSignal stop_;
   Mutex mutex_;
-  CondVar stopped_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::function<void()> nudge_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_;
 };

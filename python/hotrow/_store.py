@@ -7,7 +7,6 @@ import os
 import sys
 import weakref
 from collections.abc import Iterable
-from types import TracebackType
 from typing import Any, Literal
 
 from hotrow import _native
@@ -119,12 +118,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
     def __enter__(self) -> Store:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,27 +18,16 @@ Expirer::Expirer(EngineParts parts, storage::RowStore& ssd, Writer writer)
     : parts_(std::move(parts)), ssd_(ssd), writer_(std::move(writer)), thread_([this] { Run(); }) {}
 
 Expirer::~Expirer() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    wake_.NotifyOne();
-  }
+  stop_.Raise();
   thread_.join();
 }
 
 void Expirer::Run() {
-  while (Pause(kExpiryTick)) {
+  while (stop_.Pause(kExpiryTick)) {
     do {
       ReclaimSpace();
     } while (SweepTables());
   }
-}
-
-bool Expirer::Pause(Deadline::Clock::duration duration) {
-  const Deadline until = Deadline::After(duration);
-  const MutexLock lock(mutex_);
-  while (!stopping_ && !until.expired()) wake_.WaitUntil(mutex_, until);
-  return !stopping_;
 }
 
 bool Expirer::SweepTables() {
@@ -70,12 +59,11 @@ bool Expirer::SweepTables() {
     if (!progress.next_hash) progress.shard = (progress.shard + 1) % led.size();
     // A job may have taken a lease since the scan.
     const bool expected = absl::IsUnavailable(status) || absl::IsFailedPrecondition(status);
-    if (!status.ok() && !expected && next_warning_.expired()) {
+    if (!status.ok() && !expected && warnings_.Admits()) {
       LogWarning(fmt::format("cannot expire rows of table {}: {}", Quote(table->info.name),
                              Message(status)));
-      next_warning_ = Deadline::After(std::chrono::minutes(1));
     }
-    if (!Pause(std::exchange(owed_rest_, {}))) return false;
+    if (!stop_.Pause(std::exchange(owed_rest_, {}))) return false;
   }
   return more;
 }

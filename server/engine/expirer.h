@@ -7,7 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "common/mutex.h"
+#include "common/stop_signal.h"
+#include "common/throttle.h"
 #include "server/engine/engine_replicas.h"
 
 namespace hotrow::engine {
@@ -40,8 +41,6 @@ class Expirer {
   };
 
   void Run();
-  // Returns false, at once, if the thread is to stop.
-  bool Pause(Deadline::Clock::duration duration);
   // A stretch of each table that is due, so that a large one does not hold up the others. Returns
   // whether there may be more to do.
   bool SweepTables();
@@ -58,11 +57,9 @@ class Expirer {
   std::map<uint64_t, Progress> progress_;  // By generation.
   std::optional<uint64_t> erased_bytes_;   // Unset until some table has a ttl.
   Deadline::Clock::duration owed_rest_{};
-  Deadline next_warning_ = Deadline::After({});
+  Throttle warnings_{std::chrono::minutes(1)};
 
-  Mutex mutex_;
-  CondVar wake_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  StopSignal stop_;
   std::thread thread_;
 };
 

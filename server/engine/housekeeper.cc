@@ -10,11 +10,7 @@ Housekeeper::Housekeeper(const MemoryPlan& plan, RowCache& host_tier, Tiers& tie
 }
 
 Housekeeper::~Housekeeper() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    wake_.NotifyOne();
-  }
+  stop_.Raise();
   thread_.join();
 }
 
@@ -35,11 +31,7 @@ void Housekeeper::NoteLedgerBytes(uint64_t bytes) {
 
 void Housekeeper::Run() {
   constexpr auto kInterval = std::chrono::milliseconds(200);
-  const MutexLock lock(mutex_);
-  while (!stopping_) {
-    if (wake_.WaitUntil(mutex_, Deadline::After(kInterval))) continue;
-    Look();
-  }
+  while (stop_.Pause(kInterval)) Look();
 }
 
 void Housekeeper::Look() {

@@ -6,6 +6,7 @@
 
 #include "common/mutex.h"
 #include "common/row_cache/row_cache.h"
+#include "common/stop_signal.h"
 #include "server/engine/engine_options.h"
 #include "server/engine/tiers.h"
 #include "server/storage/row_store.h"
@@ -52,9 +53,7 @@ class Housekeeper {
   double recent_reads_ = 0;
   Deadline idle_from_ = Deadline::After(kIdleAfter);
 
-  Mutex mutex_;
-  CondVar wake_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  StopSignal stop_;
   std::thread thread_;
 };
 

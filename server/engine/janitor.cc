@@ -8,22 +8,12 @@ constexpr auto kJanitorTick = std::chrono::milliseconds(250);
 }  // namespace
 
 Janitor::~Janitor() {
-  {
-    const MutexLock lock(mutex_);
-    stopping_ = true;
-    stopped_.NotifyOne();
-  }
+  stop_.Raise();
   thread_.join();
 }
 
 void Janitor::Run() {
-  for (;;) {
-    {
-      const Deadline next = Deadline::After(kJanitorTick);
-      const MutexLock lock(mutex_);
-      while (!stopping_ && stopped_.WaitUntil(mutex_, next)) continue;
-      if (stopping_) return;
-    }
+  while (stop_.Pause(kJanitorTick)) {
     WatchStages();
     chores_.tidy_checkpoints();
   }

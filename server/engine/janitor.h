@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "common/catalog.h"
-#include "common/mutex.h"
+#include "common/stop_signal.h"
 #include "server/engine/catalog_changes.h"
 
 namespace hotrow::engine {
@@ -37,9 +37,7 @@ class Janitor {
 
   const Chores chores_;
   std::map<uint64_t, Watched> watched_;
-  Mutex mutex_;
-  CondVar stopped_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  StopSignal stop_;
   std::thread thread_;
 };
 

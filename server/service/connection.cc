@@ -4,6 +4,7 @@
 
 #include "common/logging.h"
 #include "server/service/peer_conversions.h"
+#include "server/service/service_status.h"
 #include "wire/Peer.h"
 
 namespace hotrow::service {
@@ -51,10 +52,7 @@ class PeerHandler final : public wire::peer::PeerIf {
     absl::StatusOr<cluster::Reply> answer = Answer(request);
     if (!answer.ok()) throw wire::ToWire(answer.status());
     auto* const survey = std::get_if<cluster::SurveyReply>(&answer->body);
-    if (survey != nullptr && survey->store) {
-      queue_.AddCountsTo(survey->store->overload);
-      if (guard_ != nullptr) guard_->AddProblemTo(*survey->store);
-    }
+    if (survey != nullptr && survey->store) AddServiceStatus(queue_, guard_, *survey->store);
     reply = ToWire(*answer);
   }
 

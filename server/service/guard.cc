@@ -136,12 +136,7 @@ Role Guard::RoleOf(std::string_view token) const {
 
 void Guard::NoteDenial(Denial denial, std::string_view client, std::string_view why) {
   ++denials_[static_cast<size_t>(denial)];
-  {
-    const MutexLock lock(mutex_);
-    if (!quiet_until_.expired()) return;
-    quiet_until_ = Deadline::After(std::chrono::seconds(10));
-  }
-  LogWarning(fmt::format("denied a client at {}: {}", client, why));
+  if (warnings_.Admits()) LogWarning(fmt::format("denied a client at {}: {}", client, why));
 }
 
 Access::Access(Guard* guard, const Stream& stream) : guard_(guard), stream_(stream) { Renew(); }

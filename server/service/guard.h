@@ -10,6 +10,7 @@
 
 #include "common/mutex.h"
 #include "common/net/listener.h"
+#include "common/throttle.h"
 #include "hotrow/store_status.h"
 #include "server/service/security_options.h"
 #include "thrift/dial.h"
@@ -68,7 +69,7 @@ class Guard {
   std::array<std::atomic<uint64_t>, kDenialNames.size()> denials_{};
   mutable Mutex mutex_;
   Secrets secrets_ ABSL_GUARDED_BY(mutex_);
-  Deadline quiet_until_ ABSL_GUARDED_BY(mutex_) = Deadline::After({});
+  Throttle warnings_{std::chrono::seconds(10)};
 };
 
 // What the client of one connection may do. Not thread-safe.

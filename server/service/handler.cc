@@ -4,6 +4,7 @@
 
 #include "common/give_way.h"
 #include "common/version.h"
+#include "server/service/service_status.h"
 #include "thrift/catalog_conversions.h"
 #include "thrift/cluster_conversions.h"
 #include "thrift/training_conversions.h"
@@ -234,8 +235,7 @@ void Handler::getStatus(wire::StoreStatus& reply, const wire::Call& call) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, kScanBytes / 2, deadline);
   StoreStatus status = ValueOrRaise(engine_.GetStatus(deadline));
-  gates_.queue.AddCountsTo(status.overload);
-  if (access_.guard() != nullptr) access_.guard()->AddProblemTo(status);
+  AddServiceStatus(gates_.queue, access_.guard(), status);
   reply = wire::ToWire(status);
 }
 

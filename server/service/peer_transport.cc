@@ -3,6 +3,7 @@
 #include <map>
 
 #include "common/logging.h"
+#include "common/throttle.h"
 #include "server/cluster/timing.h"
 #include "server/service/peer_conversions.h"
 #include "thrift/conversions.h"
@@ -64,10 +65,8 @@ class PeerTransport final : public cluster::Transport {
   // To the protocol such a node is only silent, so the cause is told here.
   absl::Status Denied(const absl::Status& cause) {
     const std::string text = fmt::format("{}{}", cluster::kDenialPrefix, Message(cause));
-    const MutexLock lock(mutex_);
-    if (quiet_until_.expired()) {
+    if (warnings_.Admits()) {
       LogWarning(text + ". Nodes need the same --tls-ca, and each other's first admin token");
-      quiet_until_ = Deadline::After(std::chrono::seconds(10));
     }
     return absl::UnavailableError(text);
   }
@@ -83,8 +82,8 @@ class PeerTransport final : public cluster::Transport {
   }
 
   const Guard* const guard_;
+  Throttle warnings_{std::chrono::seconds(10)};
   Mutex mutex_;
-  Deadline quiet_until_ ABSL_GUARDED_BY(mutex_) = Deadline::After({});
   std::multimap<std::string, wire::Channel> idle_ ABSL_GUARDED_BY(mutex_);
   Deadline next_sweep_ ABSL_GUARDED_BY(mutex_) = Deadline::After({});
 };

@@ -14,6 +14,7 @@
 #include "server/service/connection.h"
 #include "server/service/monitor.h"
 #include "server/service/peer_transport.h"
+#include "server/service/service_status.h"
 
 namespace hotrow::service {
 namespace {
@@ -95,8 +96,7 @@ class ThreadedServer final : public Server {
 
   absl::StatusOr<StoreStatus> WholeStatus() {
     HOTROW_ASSIGN_OR_RETURN(StoreStatus status, engine_->GetStatus(MonitorDeadline()));
-    gates_.queue.AddCountsTo(status.overload);
-    guard_->AddProblemTo(status);
+    AddServiceStatus(gates_.queue, guard_.get(), status);
     return status;
   }
 
