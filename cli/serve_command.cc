@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -7,30 +6,15 @@
 #include <thread>
 
 #include "cli/commands.h"
+#include "cli/server_heap.h"
 #include "cli/server_settings.h"
 #include "cli/service_manager.h"
 #include "common/logging.h"
-#include "common/resident_memory.h"
 #include "common/status.h"
 #include "server/cluster/etcd_map_store.h"
 
 namespace hotrow::cli {
 namespace {
-
-void PrepareProcessToServe() {
-  // Freed request buffers are to be reused by all connection threads, rather than kept in an arena
-  // for each or mapped anew for each call. The memory budget counts on it.
-  mallopt(M_ARENA_MAX, 2);
-  mallopt(M_MMAP_THRESHOLD, 8 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 16 * kMiB);
-}
-
-// The allocator keeps the holes between buffers of many sizes and lifetimes, which replication and
-// copies leave by the tens of megabytes. Giving them back costs page faults when they are used
-// again, so it is done only once the process nears the size that it is allowed.
-void TrimHeapNearLimit(uint64_t budget_bytes) {
-  if (ResidentBytes() > budget_bytes + budget_bytes / 20 + 32 * kMiB) malloc_trim(0);
-}
 
 // Every thread blocks SIGHUP, so it stays pending until it is taken here.
 void ReloadIfHungUp(service::Server& server) {
@@ -73,11 +57,12 @@ std::future<void> WatchForStopSignals() {
 }
 
 absl::Status Serve(const Arguments& arguments) {
-  PrepareProcessToServe();
+  ShareHeapBetweenThreads();
   const std::future<void> stop_requested = WatchForStopSignals();
 
   absl::StatusOr<service::ServerOptions> options = ReadServerOptions(arguments);
   if (!options.ok()) return AsUsageError(options.status());
+  FitHeapToBudget(options->engine.memory_bytes);
   options->open_map_store = [&](std::vector<std::string> urls, std::string name) {
     return cluster::OpenEtcdMapStore(std::move(urls), std::move(name), options->cluster->etcd_tls);
   };

@@ -66,7 +66,9 @@ absl::StatusOr<LoadedRows> CheckpointService::LoadPiece(const LoadStep& step, De
   const bool restores = step.table.generation != 0;
   HOTROW_ASSIGN_OR_RETURN(const storage::Directory folder,
                           directory_.FindCheckpoint(step.checkpoint));
-  const size_t batch = KeysPerRequest(step.row_floats) / 2;
+  const size_t batch =
+      std::max<size_t>(1, engine::MemoryPlan(local_.options().memory_bytes).step_bytes /
+                              BytesPerKey(step.row_floats));
   std::vector<Key> keys;
   std::vector<float> rows(restores ? batch * step.row_floats : 0);
   LoadedRows loaded = {.last_hash = step.piece.last_hash};

@@ -191,7 +191,9 @@ absl::StatusOr<DigestReply> DigestStretch(NodeState& node, Shard shard, engine::
   };
   DigestReply reply = {.tables_version = node.map->tables_version};
   HOTROW_RETURN_IF_ERROR(node.OnDisk([&]() -> absl::Status {
-    HOTROW_ASSIGN_OR_RETURN(stretch, node.store.ReadStretch(shard, from, DiskDeadline()));
+    HOTROW_ASSIGN_OR_RETURN(
+        stretch,
+        node.store.ReadStretch(shard, from, engine::StretchFor::kComparing, DiskDeadline()));
     HOTROW_ASSIGN_OR_RETURN(const auto writes, storage::ParseWrites(stretch.writes));
     for (const storage::LoggedWrite& write : writes) {
       for (const storage::LoggedPart& part : write.parts) {

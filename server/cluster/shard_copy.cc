@@ -83,7 +83,8 @@ class ShardCopy {
     for (unsent_ = engine::RowCursor{}; unsent_;) {
       const Time began = node_.Now();
       HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.OnDisk([&] {
-        return node_.store.ReadStretch(shard_, *unsent_, DiskDeadline());
+        return node_.store.ReadStretch(shard_, *unsent_, engine::StretchFor::kCopying,
+                                       DiskDeadline());
       }));
       const size_t bytes = stretch.writes.size();
       if (bytes != 0) HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::move(stretch.writes)).status());
@@ -126,7 +127,7 @@ class ShardCopy {
           return node_.store.ReadKeys(generation, rest, writes, DiskDeadline());
         }));
         rest = rest.subspan(count);
-        if (writes.size() < kMiB / 2) continue;
+        if (writes.size() < kMiB / 8) continue;
         HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::exchange(writes, {})).status());
       }
       sent += keys.size();

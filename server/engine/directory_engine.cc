@@ -377,6 +377,7 @@ EngineParts DirectoryEngine::Parts() {
           *lease_timers_,
           *queue_,
           *reclaimer_,
+          plan_.step_bytes,
           options_.wall_clock_ms,
           [this](Deadline deadline) { return Flush(deadline); },
           [this](auto shards, Deadline deadline) { return StatusOf(shards, deadline); }};

@@ -36,7 +36,8 @@ MemoryPlan::MemoryPlan(uint64_t budget, bool in_cluster)
       request_id_bytes(std::clamp(budget / 32, 4 * kMiB, 256 * kMiB)),
       log_bytes(std::clamp(4 * write_buffer_bytes, 16 * kMiB, kGiB)),
       history_bytes(std::clamp(budget / 16, 4 * kMiB, in_cluster ? 4 * kGiB : 64 * kMiB)),
-      replication_bytes(in_cluster ? 32 * kMiB : 0) {}
+      replication_bytes(in_cluster ? 32 * kMiB : 0),
+      step_bytes(std::clamp(budget / 128, 128 * kKiB, kMiB)) {}
 
 uint64_t MemoryPlan::BlockCacheBytes(const Needs& needs) const {
   return std::min(InSteps(needs.filters_and_indexes * 9 / 8), budget_bytes / 3);

@@ -70,9 +70,11 @@ struct MemoryPlan {
   uint64_t request_bytes;       // For calls in flight.
   uint64_t request_id_bytes;    // The most, past which the oldest clients are expired.
   uint64_t log_bytes;           // Of log, after which a write-back starts. It bounds a restart.
-  uint64_t
-      history_bytes;  // For the keys of recent writes, from which replicas and caches catch up.
+  uint64_t history_bytes;  // For the keys of recent writes, for replicas and caches to catch up.
   uint64_t replication_bytes;  // For entries and copies on their way between nodes.
+  // Of rows that a restore or a shard's copy moves at once. Several are under way together, and
+  // each is copied a few times on its way to another node's log.
+  uint64_t step_bytes;
 
  private:
   uint64_t InSteps(uint64_t bytes) const;

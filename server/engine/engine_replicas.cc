@@ -14,7 +14,7 @@ using storage::LoggedPart;
 using storage::LoggedWrite;
 using storage::Shard;
 
-constexpr size_t kStretchBytes = kMiB;
+constexpr size_t kComparedStretchBytes = kMiB;
 
 struct PreparedProposal final : Proposal {
   PreparedWrite write;
@@ -116,7 +116,9 @@ class EngineReplicas final : public ReplicaStore {
     return parts_.tiers.EraseShards(erased, shards());
   }
 
-  absl::StatusOr<Stretch> ReadStretch(Shard shard, RowCursor from, Deadline deadline) override {
+  absl::StatusOr<Stretch> ReadStretch(Shard shard, RowCursor from, StretchFor use,
+                                      Deadline deadline) override {
+    const size_t bytes = use == StretchFor::kCopying ? parts_.step_bytes : kComparedStretchBytes;
     std::vector<TablePtr> tables = parts_.tables.ListWithStaged();
     std::erase_if(tables, [&](const TablePtr& t) { return t->info.generation < from.generation; });
     std::sort(tables.begin(), tables.end(), [](const TablePtr& a, const TablePtr& b) {
@@ -127,7 +129,7 @@ class EngineReplicas final : public ReplicaStore {
       const uint64_t generation = table->info.generation;
       const uint64_t first_hash = generation == from.generation ? from.hash : 0;
       TimedRows rows = {generation, FullRowFloats(table->info.spec)};
-      const size_t room = kStretchBytes - std::min(kStretchBytes, stretch.writes.size());
+      const size_t room = bytes - std::min(bytes, stretch.writes.size());
       const size_t limit = room / BytesPerKey(rows.row_floats) + 1;
       rows.rows.reserve(limit * rows.row_floats * sizeof(float));
       HOTROW_ASSIGN_OR_RETURN(
@@ -140,7 +142,7 @@ class EngineReplicas final : public ReplicaStore {
       stretch.rows += rows.keys.size();
       if (next_hash) {
         stretch.next = {generation, *next_hash};
-      } else if (stretch.writes.size() >= kStretchBytes) {
+      } else if (stretch.writes.size() >= bytes) {
         stretch.next = {generation + 1, 0};
       }
       if (stretch.next) break;
@@ -153,7 +155,7 @@ class EngineReplicas final : public ReplicaStore {
     const TablePtr table = parts_.tables.FindGeneration(generation);
     if (table == nullptr) return keys.size();
     const uint32_t row_floats = FullRowFloats(table->info.spec);
-    keys = keys.first(std::min(keys.size(), kStretchBytes / BytesPerKey(row_floats)));
+    keys = keys.first(std::min(keys.size(), 1 + parts_.step_bytes / BytesPerKey(row_floats)));
     TimedRows read = {generation, row_floats, {keys.begin(), keys.end()}};
     HOTROW_ASSIGN_OR_RETURN(const std::vector<uint8_t> found,
                             parts_.tiers.ReadTimed(*table, read, std::nullopt, deadline));

@@ -22,6 +22,7 @@ struct EngineParts {
   LeaseTimers& lease_timers;
   WriteQueue& queue;
   Reclaimer& reclaimer;
+  size_t step_bytes;  // See MemoryPlan.
   std::function<uint64_t()> wall_clock_ms;
   std::function<absl::Status(Deadline)> flush;
   std::function<absl::StatusOr<StoreStatus>(std::span<const storage::Shard>, Deadline)> status_of;

@@ -40,6 +40,10 @@ struct Stretch {
   std::optional<RowCursor> next;  // Unset at the shard's end.
 };
 
+// A stretch that is compared ends at the same row on every node. One that is copied fits the
+// budget.
+enum class StretchFor { kComparing, kCopying };
+
 // A node's replicas and its disk, as the cluster's protocol sees them: the engine, or a simulation.
 //
 // Thread-safe, but Compute and Take need their shards to themselves.
@@ -68,8 +72,8 @@ class ReplicaStore {
   // Erases all rows of partial replicas, durably. It needs the shards to itself.
   virtual absl::Status EraseRows(std::span<const storage::Shard> shards, Deadline deadline) = 0;
 
-  // About a megabyte of rows from `from` on.
-  virtual absl::StatusOr<Stretch> ReadStretch(storage::Shard shard, RowCursor from,
+  // Up to about a megabyte of rows from `from` on.
+  virtual absl::StatusOr<Stretch> ReadStretch(storage::Shard shard, RowCursor from, StretchFor use,
                                               Deadline deadline) = 0;
   // Appends to `writes` what gives a replica the rows, or the absence, of the first of some
   // distinct keys, up to about a megabyte, and returns how many those are.

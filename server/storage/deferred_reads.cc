@@ -19,8 +19,12 @@ namespace {
 constexpr unsigned kRingDepth = 64;
 constexpr unsigned kReadsPerSubmit = 16;
 
-// Bounds the buffers of one lookup. Past it, the lookup reads for itself and waits.
+// Each deferral runs the lookup again. Past this many, it reads for itself and waits.
 constexpr size_t kMaxDeferralsPerLookup = 6;
+
+size_t BytesOfPagesAround(uint64_t offset, size_t bytes) {
+  return RoundUp(offset % kPageBytes + bytes, kPageBytes);
+}
 
 }  // namespace
 
@@ -30,7 +34,7 @@ class PageBuffer {
   void Cover(uint64_t offset, size_t bytes) {
     skipped_ = offset % kPageBytes;
     start_ = offset - skipped_;
-    const size_t size = RoundUp(skipped_ + bytes, kPageBytes);
+    const size_t size = BytesOfPagesAround(offset, bytes);
     if (std::exchange(size_, size) == size) return;
     pages_.reset(static_cast<char*>(std::aligned_alloc(kPageBytes, size)));
   }
@@ -69,8 +73,10 @@ struct ReadRing::Attempt {
   std::vector<DeferredRead> reads;
   PageBuffer spare;       // A page kept from one lookup for the next.
   bool deferred = false;  // Whether its latest run added a read, and so does not count.
+  ReadAllowance* allowance = nullptr;
 
   void Reset() {
+    for (const DeferredRead& read : reads) allowance->GiveBack(read.buffer.size());
     if (!reads.empty() && reads[0].buffer.size() == kPageBytes) spare = std::move(reads[0].buffer);
     reads.clear();
   }
@@ -103,9 +109,11 @@ class DeferrableFile final : public rocksdb::FSRandomAccessFile {
       }
       if (done == nullptr && attempt->reads.size() < kMaxDeferralsPerLookup) {
         if (ReadFromPageCache(offset, bytes, scratch)) return rocksdb::IOStatus::OK();
-        attempt->reads.push_back({fd_, offset, bytes, std::exchange(attempt->spare, {})});
-        attempt->deferred = true;
-        return rocksdb::IOStatus::Busy();
+        if (attempt->allowance->Take(BytesOfPagesAround(offset, bytes))) {
+          attempt->reads.push_back({fd_, offset, bytes, std::exchange(attempt->spare, {})});
+          attempt->deferred = true;
+          return rocksdb::IOStatus::Busy();
+        }
       }
     }
     return ReadAndWait(offset, bytes, result, scratch);
@@ -223,13 +231,14 @@ void ReadRing::Queue(Attempt& attempt) {
   if (io_uring_sq_ready(ring_.get()) >= kReadsPerSubmit) io_uring_submit(ring_.get());
 }
 
-absl::Status ReadRing::Run(const Lookups& lookups) {
+absl::Status ReadRing::Run(const Lookups& lookups, ReadAllowance& allowance) {
   const size_t count = lookups.count;
   absl::Status status;
   size_t next = 0;
   size_t in_flight = 0;
   // Runs the attempt's lookup, and further ones in its place, until one has to wait for the disk.
   const auto advance = [&](Attempt& attempt) {
+    attempt.allowance = &allowance;
     while (status.ok() && (!attempt.reads.empty() || next < count)) {
       if (attempt.reads.empty()) attempt.index = next++;
       attempt.deferred = false;

@@ -10,6 +10,7 @@
 
 #include <rocksdb/file_system.h>
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -38,6 +39,25 @@ struct Lookups {
   absl::FunctionRef<bool(size_t, std::string_view block)> finish;
 };
 
+// The memory that the deferred reads of all rings share. A lookup keeps each of its reads until it
+// ends, and there are several, of filters and indexes too, when the block cache is short.
+class ReadAllowance {
+ public:
+  explicit ReadAllowance(size_t bytes) : left_(bytes) {}
+
+  bool Take(size_t bytes) {
+    size_t left = left_.load(std::memory_order_relaxed);
+    while (left >= bytes) {
+      if (left_.compare_exchange_weak(left, left - bytes, std::memory_order_relaxed)) return true;
+    }
+    return false;
+  }
+  void GiveBack(size_t bytes) { left_.fetch_add(bytes, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<size_t> left_;
+};
+
 // An io_uring and its buffers. One thread at a time.
 class ReadRing {
  public:
@@ -47,8 +67,9 @@ class ReadRing {
   static std::unique_ptr<ReadRing> Create();
   ~ReadRing();
 
-  // Returns the first error.
-  absl::Status Run(const Lookups& lookups);
+  // Returns the first error. A read that `allowance` has no room for is made at once, and waited
+  // for.
+  absl::Status Run(const Lookups& lookups, ReadAllowance& allowance);
 
  private:
   explicit ReadRing(std::unique_ptr<io_uring> ring);

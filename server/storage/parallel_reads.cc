@@ -1,10 +1,12 @@
 #include "server/storage/parallel_reads.h"
 
 #include "common/status_macros.h"
+#include "hotrow/size.h"
 
 namespace hotrow::storage {
 
-ParallelReads::ParallelReads(bool use_io_uring) : rings_to_make_(4 + AvailableCores()) {
+ParallelReads::ParallelReads(bool use_io_uring, uint64_t memory_bytes)
+    : allowance_(kMiB + memory_bytes / 64), rings_to_make_(4 + AvailableCores()) {
   constexpr size_t kSleepingReaders = 32;
   std::unique_ptr<ReadRing> ring = use_io_uring ? ReadRing::Create() : nullptr;
   if (ring != nullptr) {
@@ -29,7 +31,7 @@ absl::Status ParallelReads::Run(const Lookups& lookups, Deadline deadline) {
     for (size_t i = 0; i < count; ++i) HOTROW_RETURN_IF_ERROR(lookup_in_time(i));
     return absl::OkStatus();
   }
-  absl::Status status = ring->Run({count, lookup_in_time, lookups.finish});
+  absl::Status status = ring->Run({count, lookup_in_time, lookups.finish}, allowance_);
   const MutexLock lock(mutex_);
   idle_rings_.push_back(std::move(ring));
   return status;

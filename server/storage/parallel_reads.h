@@ -16,7 +16,8 @@ namespace hotrow::storage {
 // where that is not allowed, on many sleeping threads. Thread-safe.
 class ParallelReads {
  public:
-  explicit ParallelReads(bool use_io_uring);
+  // `memory_bytes` is the store's budget.
+  ParallelReads(bool use_io_uring, uint64_t memory_bytes);
 
   bool uses_io_uring() const { return threads_ == nullptr; }
 
@@ -26,6 +27,7 @@ class ParallelReads {
  private:
   std::unique_ptr<ReadRing> TakeRing();
 
+  ReadAllowance allowance_;
   std::unique_ptr<ThreadPool> threads_;
 
   Mutex mutex_;

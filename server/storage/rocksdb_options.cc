@@ -14,6 +14,8 @@ namespace hotrow::storage {
 
 namespace {
 
+constexpr uint64_t kLeastReadaheadBytes = 32 * kKiB;
+
 // RocksDB's own logger aborts the process when it writes to a full disk. The errors that matter
 // reach us through return values and a listener.
 class NoInfoLog final : public rocksdb::Logger {
@@ -25,9 +27,11 @@ class NoInfoLog final : public rocksdb::Logger {
 
 }  // namespace
 
-int RunsBeforeCompaction(Pace pace, size_t files_per_ingest) {
+int RunsBeforeCompaction(Pace pace, size_t files_per_ingest, uint64_t memory_bytes) {
   if (pace == Pace::kIdle) return 3;
-  return pace == Pace::kMixed ? 4 + 4 * static_cast<int>(files_per_ingest) : 256;
+  if (pace == Pace::kMixed) return 4 + 4 * static_cast<int>(files_per_ingest);
+  // A merge reads ahead in all of its files at once.
+  return static_cast<int>(std::clamp<uint64_t>(memory_bytes / 8 / kLeastReadaheadBytes, 64, 256));
 }
 
 std::shared_ptr<rocksdb::Cache> MakeBlockCache(uint64_t memory_bytes) {
@@ -85,7 +89,8 @@ rocksdb::Options MakeRocksDbOptions(std::shared_ptr<rocksdb::Cache> block_cache,
   options.max_background_flushes = 1;
   options.max_background_compactions = jobs;
   options.max_subcompactions = std::max(1, jobs / 2);
-  options.compaction_readahead_size = std::clamp(memory_bytes / 2048, 32 * kKiB, 2 * kMiB);
+  options.compaction_readahead_size =
+      std::clamp(memory_bytes / 2048, kLeastReadaheadBytes, 2 * kMiB);
   options.writable_file_max_buffer_size = std::clamp(memory_bytes / 256, kMiB, 4 * kMiB);
 
   options.write_buffer_size = 64 * kKiB;  // Nothing goes through the memtable.

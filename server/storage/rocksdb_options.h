@@ -17,7 +17,7 @@ enum class Pace {
 };
 
 // RocksDB counts each ingested file as a run, although those of one write-back do not overlap.
-int RunsBeforeCompaction(Pace pace, size_t files_per_ingest);
+int RunsBeforeCompaction(Pace pace, size_t files_per_ingest, uint64_t memory_bytes);
 
 // Comes on top of the cache's share of the budget. Without it a small store could not keep even one
 // partition of each file's filter and index.

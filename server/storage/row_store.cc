@@ -90,8 +90,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const Directory& direct
   store->dropped_tables_->Update(catalog);
   store->block_cache_ = MakeBlockCache(options.memory_bytes);
   rocksdb::Options rocks = MakeRocksDbOptions(store->block_cache_, options.memory_bytes, direct_io);
-  rocks.level0_file_num_compaction_trigger =
-      RunsBeforeCompaction(Pace::kMixed, options.files_per_ingest);
+  rocks.level0_file_num_compaction_trigger = store->RunsAllowed(Pace::kMixed);
   rocks.create_if_missing = create;
   rocks.compaction_filter_factory = store->dropped_tables_;
   HOTROW_ASSIGN_OR_RETURN(
@@ -237,7 +236,7 @@ void RowStore::SetPace(Pace pace) {
       free_bytes < 2 * FileBytes()) {
     pace = Pace::kMixed;
   }
-  database_->SetCompactionTrigger(RunsBeforeCompaction(pace, files_per_ingest()));
+  database_->SetCompactionTrigger(RunsAllowed(pace));
   pace_ = pace;
 }
 
@@ -248,19 +247,18 @@ Backlog RowStore::CompactionBacklog() {
   database_->Inspect([&](rocksdb::DB& db) { db.GetColumnFamilyMetaData(&metadata); });
   if (metadata.levels.empty()) return Backlog::kNone;
   const std::vector<rocksdb::SstFileMetaData>& files = metadata.levels[0].files;
-  if (std::ssize(files) > 2 * RunsBeforeCompaction(Pace::kBulk, files_per_ingest())) {
+  if (std::ssize(files) > 2 * RunsAllowed(Pace::kBulk)) {
     return Backlog::kExcessive;
   }
   const auto waiting = std::count_if(files.begin(), files.end(),
                                      [](const auto& file) { return !file.being_compacted; });
-  return waiting > RunsBeforeCompaction(pace_, files_per_ingest()) + 16 ? Backlog::kGrowing
-                                                                        : Backlog::kNone;
+  return waiting > RunsAllowed(pace_) + 16 ? Backlog::kGrowing : Backlog::kNone;
 }
 
 bool RowStore::IsCompacting() {
   return Property("rocksdb.num-running-compactions") > 0 ||
          (problem().ok() && Property("rocksdb.num-files-at-level0") >
-                                static_cast<uint64_t>(RunsBeforeCompaction(Pace::kIdle, 1)));
+                                static_cast<uint64_t>(RunsAllowed(Pace::kIdle)));
 }
 
 absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes) {

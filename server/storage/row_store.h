@@ -89,14 +89,19 @@ class RowStore {
   RowStore(Directory directory, uint32_t shards, const RowStoreOptions& options)
       : directory_(std::move(directory)),
         shards_(shards),
-        reads_(options.io_uring),
+        memory_bytes_(options.memory_bytes),
+        reads_(options.io_uring, options.memory_bytes),
         builders_(options.files_per_ingest) {}
 
   absl::Status CheckIngestCount(rocksdb::DB& db);
+  int RunsAllowed(Pace pace) const {
+    return RunsBeforeCompaction(pace, files_per_ingest(), memory_bytes_);
+  }
   uint64_t Property(const std::string& name);
 
   const Directory directory_;
   const uint32_t shards_;
+  const uint64_t memory_bytes_;
   ParallelReads reads_;
   Mutex ingest_mutex_;
   ThreadPool builders_;

@@ -126,9 +126,8 @@ class Soak:
         while not self.done.wait(2):
             sample = {}
             for who, pid in (("node", self.nodes["a"].process.pid), ("client", os.getpid())):
-                status = Path(f"/proc/{pid}/status").read_text()
-                sample[f"{who} MiB"] = int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
-                sample[f"{who} threads"] = int(re.search(r"Threads:\s+(\d+)", status)[1])
+                sample[f"{who} MiB"] = status_of(pid, "VmRSS") / 1024
+                sample[f"{who} threads"] = status_of(pid, "Threads")
                 sample[f"{who} descriptors"] = len(os.listdir(f"/proc/{pid}/fd"))
             for what, folders in (("stores", "abc"), ("checkpoints", ["checkpoints"])):
                 sample[f"{what} MiB"] = disk_bytes(self.directory / f for f in folders) / 2**20
@@ -147,6 +146,10 @@ class Soak:
         assert self.store.cluster().verify()["mismatches"] == []
 
 
+def status_of(pid, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 def disk_bytes(folders):
     sizes = {}
     for folder in folders:
@@ -162,15 +165,15 @@ def main(minutes):
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
         soak = Soak(Path(directory), stack, pause=min(15, 5 * minutes))
         soak.run(60 * minutes)
+        peak = status_of(soak.nodes["a"].process.pid, "VmHWM") / 1024
     medians = {
         what: [round(np.median(t), 1) for t in np.array_split([s[what] for s in soak.samples], 3)]
         for what in soak.samples[0]
     }
-    peak = max(sample["node MiB"] for sample in soak.samples)
     print(json.dumps({"counts": soak.counts, "medians by third": medians, "peak node MiB": peak}))
+    assert peak <= 1.1 * BUDGET / 2**20 + 64
     if minutes >= 10:  # Before that, all is still filling up.
         assert not {what for what, (_, middle, last) in medians.items() if last > 1.2 * middle + 4}
-        assert peak <= 1.1 * BUDGET / 2**20 + 64
 
 
 if __name__ == "__main__":

@@ -78,7 +78,8 @@ class StepStore {
   std::map<Key, float> Counts() const {
     std::map<Key, float> counts;
     for (std::optional<uint64_t> next = 0; next;) {
-      const ScanPage page = Must(engine->Scan(table, Columns::kValues, *next, Soon()));
+      const ScanPage page =
+          Must(engine->Scan(table, Columns::kValues, *next, engine::StretchFor::kCopying, Soon()));
       for (size_t i = 0; i < page.keys.size(); ++i) counts[page.keys[i]] = page.rows[i * kDim];
       next = page.next_hash;
     }
@@ -182,7 +183,8 @@ TEST(Replicas, ACopyBringsRowsAndRequestIdsAndIsKnownToBeUnfinishedUntilThen) {
   const auto copy_rows = [&] {
     size_t stretches = 0;
     for (std::optional<engine::RowCursor> next = engine::RowCursor{}; next; ++stretches) {
-      const engine::Stretch stretch = Must(from.replicas().ReadStretch(Shard{0}, *next, Soon()));
+      const engine::Stretch stretch =
+          Must(from.replicas().ReadStretch(Shard{0}, *next, engine::StretchFor::kCopying, Soon()));
       ASSERT_OK(to.Take({.kind = StepKind::kFill, .bytes = storage::Share(stretch.writes)},
                         /*logged=*/false));
       next = stretch.next;

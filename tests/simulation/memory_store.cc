@@ -149,6 +149,7 @@ absl::Status MemoryStore::EraseRows(std::span<const Shard> shards, Deadline dead
 }
 
 absl::StatusOr<engine::Stretch> MemoryStore::ReadStretch(Shard shard, engine::RowCursor from,
+                                                         engine::StretchFor /*use*/,
                                                          Deadline /*deadline*/) {
   HOTROW_RETURN_IF_ERROR(UseDisk());
   const auto& counters = counters_[IndexOf(shard)];

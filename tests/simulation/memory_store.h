@@ -57,7 +57,7 @@ class MemoryStore final : public engine::ReplicaStore {
   void NoteServing(Shard shard) override { timers_->NoteServing(shard); }
   absl::Status EraseRows(std::span<const Shard> shards, Deadline deadline) override;
   absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from,
-                                              Deadline deadline) override;
+                                              engine::StretchFor use, Deadline deadline) override;
   absl::StatusOr<size_t> ReadKeys(uint64_t generation, std::span<const Key> keys,
                                   std::string& writes, Deadline deadline) override;
   void Reclaim(Shard /*shard*/) override {}
