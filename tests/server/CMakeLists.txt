@@ -2,6 +2,7 @@ hotrow_test(server_test
   SOURCES
     change_feed_test.cc
     damaged_files_test.cc
+    deferred_reads_test.cc
     disk_faults_test.cc
     expiry_test.cc
     leases_test.cc

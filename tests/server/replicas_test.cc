@@ -207,6 +207,19 @@ TEST(Replicas, ACopyBringsRowsAndRequestIdsAndIsKnownToBeUnfinishedUntilThen) {
   EXPECT_EQ(to.replicas().replica(Shard{0}).EncodeLedger(), ledger);
 }
 
+TEST(Replicas, AStretchFitsTheBudgetUnlessNodesCompareIt) {
+  StepStore small(1, 16 * kMiB);
+  StepStore large(1, kGiB);
+  for (StepStore* store : {&small, &large}) store->Write(store->Compute(KeyRange(0, 30000)));
+  const auto first = [](const StepStore& store, engine::StretchFor use) {
+    return Must(store.replicas().ReadStretch(Shard{0}, {}, use, Soon()));
+  };
+  EXPECT_LT(first(small, engine::StretchFor::kCopying).writes.size(), 130 * kKiB);
+  EXPECT_GT(first(large, engine::StretchFor::kCopying).writes.size(), kMiB / 2);
+  EXPECT_EQ(first(small, engine::StretchFor::kComparing).next.value(),
+            first(large, engine::StretchFor::kComparing).next.value());
+}
+
 // Enough rounds for RocksDB to merge erasures with the rows from before and after them.
 TEST(Replicas, AnErasedShardIsGoneFromEveryTierAndCanBeFilledAgain) {
   constexpr uint32_t kShards = 4;
