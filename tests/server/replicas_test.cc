@@ -78,8 +78,7 @@ class StepStore {
   std::map<Key, float> Counts() const {
     std::map<Key, float> counts;
     for (std::optional<uint64_t> next = 0; next;) {
-      const ScanPage page =
-          Must(engine->Scan(table, Columns::kValues, *next, engine::StretchFor::kCopying, Soon()));
+      const ScanPage page = Must(engine->Scan(table, Columns::kValues, *next, Soon()));
       for (size_t i = 0; i < page.keys.size(); ++i) counts[page.keys[i]] = page.rows[i * kDim];
       next = page.next_hash;
     }
