@@ -71,8 +71,9 @@ struct DeferredRead {
 struct ReadRing::Attempt {
   size_t index = 0;
   std::vector<DeferredRead> reads;
-  PageBuffer spare;       // A page kept from one lookup for the next.
-  bool deferred = false;  // Whether its latest run added a read, and so does not count.
+  PageBuffer spare;             // A page kept from one lookup for the next.
+  bool deferred = false;        // Whether its latest run was cut short, and so does not count.
+  bool may_be_put_off = false;  // Whether reads are in flight that will give memory back.
   ReadAllowance* allowance = nullptr;
 
   void Reset() {
@@ -112,8 +113,10 @@ class DeferrableFile final : public rocksdb::FSRandomAccessFile {
         if (attempt->allowance->Take(BytesOfPagesAround(offset, bytes))) {
           attempt->reads.push_back({fd_, offset, bytes, std::exchange(attempt->spare, {})});
           attempt->deferred = true;
-          return rocksdb::IOStatus::Busy();
+        } else {
+          attempt->deferred = attempt->may_be_put_off && attempt->reads.empty();
         }
+        if (attempt->deferred) return rocksdb::IOStatus::Busy();
       }
     }
     return ReadAndWait(offset, bytes, result, scratch);
@@ -237,26 +240,39 @@ absl::Status ReadRing::Run(const Lookups& lookups, ReadAllowance& allowance) {
   size_t next = 0;
   size_t in_flight = 0;
   // Runs the attempt's lookup, and further ones in its place, until one has to wait for the disk.
+  // False if none is left, or the next has to wait for memory.
   const auto advance = [&](Attempt& attempt) {
     attempt.allowance = &allowance;
+    attempt.may_be_put_off = in_flight > 0;
     while (status.ok() && (!attempt.reads.empty() || next < count)) {
       if (attempt.reads.empty()) attempt.index = next++;
       attempt.deferred = false;
       current_attempt = &attempt;
       absl::Status result = lookups.run(attempt.index);
       current_attempt = nullptr;
+      if (attempt.deferred && attempt.reads.empty()) {
+        --next;
+        return false;
+      }
       if (attempt.deferred) {
         Queue(attempt);
         ++in_flight;
-        return;
+        return true;
       }
       status = std::move(result);
       attempt.Reset();
     }
     attempt.Reset();
+    return false;
+  };
+  std::vector<Attempt*> idle;
+  idle.reserve(attempts_.size());
+  for (Attempt& attempt : attempts_) idle.push_back(&attempt);
+  const auto advance_idle = [&] {
+    while (!idle.empty() && advance(*idle.back())) idle.pop_back();
   };
 
-  for (size_t i = 0; i < attempts_.size() && next < count; ++i) advance(attempts_[i]);
+  advance_idle();
   // Even after an error, the kernel has to be done with the buffers.
   while (in_flight > 0) {
     io_uring_cqe* completion = nullptr;
@@ -270,7 +286,8 @@ absl::Status ReadRing::Run(const Lookups& lookups, ReadAllowance& allowance) {
     io_uring_cqe_seen(ring_.get(), completion);
     --in_flight;
     if (lookups.finish(attempt.index, read.result)) attempt.Reset();
-    advance(attempt);
+    idle.push_back(&attempt);
+    advance_idle();
   }
   return status;
 }

@@ -67,8 +67,8 @@ class ReadRing {
   static std::unique_ptr<ReadRing> Create();
   ~ReadRing();
 
-  // Returns the first error. A read that `allowance` has no room for is made at once, and waited
-  // for.
+  // Returns the first error. A lookup that `allowance` has no room for waits for others of the
+  // batch to end. If there are none, or it holds memory itself, it reads at once and waits.
   absl::Status Run(const Lookups& lookups, ReadAllowance& allowance);
 
  private:

@@ -30,6 +30,7 @@ TEST(DeferredReads, StayWithinTheirAllowanceAndAllGetTheirBytes) {
   std::set<size_t> waiting;
   std::set<size_t> answered;
   size_t most_waiting = 0;
+  size_t read_alone = 0;
   const auto run = [&](size_t i) {
     std::string bytes(kBlockBytes, '?');
     rocksdb::Slice result;
@@ -37,7 +38,7 @@ TEST(DeferredReads, StayWithinTheirAllowanceAndAllGetTheirBytes) {
       waiting.insert(i);
       most_waiting = std::max(most_waiting, waiting.size());
     } else {
-      waiting.erase(i);
+      read_alone += 1 - waiting.erase(i);
       if (result.ToStringView() == block(i)) answered.insert(i);
     }
     return absl::OkStatus();
@@ -46,8 +47,14 @@ TEST(DeferredReads, StayWithinTheirAllowanceAndAllGetTheirBytes) {
   storage::ReadAllowance allowance(kBlocksAllowed * kBlockBytes);
   ASSERT_OK(ring->Run({kLookups, run, never_finish}, allowance));
   EXPECT_EQ(answered.size(), kLookups);
-  EXPECT_EQ(most_waiting, kBlocksAllowed);
+  EXPECT_EQ(most_waiting, kBlocksAllowed + 1);  // The last one waits for memory.
+  EXPECT_EQ(read_alone, 0U);
   EXPECT_TRUE(allowance.Take(kBlocksAllowed * kBlockBytes)) << "not all of it was given back";
+
+  answered.clear();
+  ASSERT_OK(ring->Run({kLookups, run, never_finish}, allowance));
+  EXPECT_EQ(answered.size(), kLookups);
+  EXPECT_EQ(read_alone, kLookups) << "others hold all of the allowance";
 }
 
 }  // namespace
