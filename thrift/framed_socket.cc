@@ -198,8 +198,7 @@ void FramedSocket::DiscardOutput() {
 
 void FramedSocket::WaitFor(int16_t events) {
   while (!deadline_.expired()) {
-    constexpr int kAskEveryMs = 250;
-    const int patience_ms = std::min(deadline_.remaining_ms(), gives_up_ ? kAskEveryMs : INT_MAX);
+    const int patience_ms = std::min(deadline_.remaining_ms(), gives_up_ ? ask_every_ms_ : INT_MAX);
     if (stream_.Await(events, Deadline::After(std::chrono::milliseconds(patience_ms)))) return;
     if (gives_up_ && gives_up_()) break;
   }

@@ -37,9 +37,12 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   Stream& stream() { return stream_; }
   void set_deadline(Deadline deadline) { deadline_ = deadline; }
 
-  // While the peer keeps this waiting, `gives_up` is asked a few times a second, and can end the
-  // wait as the deadline would. Null asks nobody.
-  void set_gives_up(std::function<bool()> gives_up) { gives_up_ = std::move(gives_up); }
+  // While the peer keeps this waiting, `gives_up` is asked at intervals, and can end the wait as
+  // the deadline would. Null asks nobody.
+  void set_gives_up(std::function<bool()> gives_up, int every_ms = 250) {
+    gives_up_ = std::move(gives_up);
+    ask_every_ms_ = every_ms;
+  }
 
   // Whether the peer has hung up, or has sent something that nobody asked for.
   bool IsStale();
@@ -83,6 +86,7 @@ class FramedSocket : public apache::thrift::transport::TVirtualTransport<FramedS
   Stream stream_;
   Deadline deadline_ = Deadline::After({});
   std::function<bool()> gives_up_;
+  int ask_every_ms_ = 0;
   Spinner spinner_;
 
   std::array<uint8_t, 2048> input_{};

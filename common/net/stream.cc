@@ -1,6 +1,8 @@
 #include "common/net/stream.h"
 
 #include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
@@ -68,6 +70,13 @@ std::string Stream::PeerHost() const {
     getnameinfo(peer.get(), peer.length, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
   }
   return host;
+}
+
+std::chrono::milliseconds Stream::Silence() const {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &length);
+  return std::chrono::milliseconds(std::min(info.tcpi_last_data_recv, info.tcpi_last_data_sent));
 }
 
 void Stream::StartSession(const TlsContext& tls) {

@@ -25,6 +25,8 @@ class Stream {
 
   int fd() const { return socket_.get(); }
   std::string PeerHost() const;
+  // For how long no data has crossed the network either way, however long it then lay unread.
+  std::chrono::milliseconds Silence() const;
 
   // These two do the handshake. ConnectTls fails with Unavailable if another try may do better, and
   // its errors go on from the server's name.

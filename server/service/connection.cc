@@ -2,6 +2,7 @@
 
 #include <thrift/TApplicationException.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/logging.h"
 #include "server/service/peer_conversions.h"
 #include "server/service/service_status.h"
@@ -171,6 +172,8 @@ class Conversation {
       return std::nullopt;
     }
     channel_.socket->set_deadline(Deadline::After(kFrameTimeout));
+    if (!from_peer) GiveUpOnSilenceInACrowd();
+    const absl::Cleanup patience = [this] { channel_.socket->set_gives_up(nullptr); };
     handler_->BeginCall(arrived, std::move(ticket));
     apache::thrift::TProcessor& processor =
         from_peer ? static_cast<apache::thrift::TProcessor&>(for_peers_) : for_clients_;
@@ -178,6 +181,18 @@ class Conversation {
       throw TProtocolException(TProtocolException::INVALID_DATA, "the message is not a call");
     }
     return handler_->EndCall();
+  }
+
+  // Clients that stalled while they waited at a gate are dropped one soon after the other. The
+  // pause is for a sender that was held up only because nobody read its bytes.
+  void GiveUpOnSilenceInACrowd() const {
+    constexpr int kPauseMs = 50;
+    channel_.socket->set_gives_up(
+        [this] {
+          return channel_.socket->stream().Silence() >= served_.gates.max_silence &&
+                 served_.gates.IsCrowded();
+        },
+        kPauseMs);
   }
 
   absl::StatusCode Refused(const absl::Status& reason) const {

@@ -1,6 +1,9 @@
 #ifndef HOTROW_SERVER_SERVICE_GATES_H_
 #define HOTROW_SERVER_SERVICE_GATES_H_
 
+#include <algorithm>
+#include <array>
+
 #include "hotrow/size.h"
 #include "server/service/memory_gate.h"
 #include "server/service/work_queue.h"
@@ -17,7 +20,8 @@ namespace hotrow::service {
 // and their ranks while they wait for each other.
 struct Gates {
   Gates(size_t bytes, const WorkLimits& limits)
-      : queue(limits),
+      : max_silence(limits.max_silence),
+        queue(limits),
         frames(4 * kMiB + bytes / 4),
         read_frames(kMiB + bytes / 16),
         peer_frames(4 * kMiB + bytes / 8),
@@ -28,6 +32,15 @@ struct Gates {
         scans(8 * kMiB),
         change_pages(3 * kMiB + bytes / 8) {}
 
+  // Whether some client's call waits for what others hold.
+  bool IsCrowded() {
+    return queue.IsCrowded() ||
+           std::ranges::any_of(std::array{&frames, &read_frames, &poll_frames, &job_frames, &reads,
+                                          &writes, &scans, &change_pages},
+                               &MemoryGate::IsCrowded);
+  }
+
+  const std::chrono::milliseconds max_silence;
   WorkQueue queue;
   MemoryGate frames;
   MemoryGate read_frames;

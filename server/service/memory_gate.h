@@ -50,6 +50,11 @@ class MemoryGate {
     return Pass(*this, bytes);
   }
 
+  bool IsCrowded() {
+    const MutexLock lock(mutex_);
+    return !queue_.empty();
+  }
+
  private:
   void Leave(size_t bytes) {
     if (bytes == 0) return;

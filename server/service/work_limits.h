@@ -1,6 +1,7 @@
 #ifndef HOTROW_SERVER_SERVICE_WORK_LIMITS_H_
 #define HOTROW_SERVER_SERVICE_WORK_LIMITS_H_
 
+#include <chrono>
 #include <cstdint>
 
 namespace hotrow::service {
@@ -10,6 +11,8 @@ struct WorkLimits {
   // Writes mostly wait for the log and for backups, and those that wait together commit together.
   uint32_t max_writes = 64;
   uint32_t max_waiting = 256;  // Of each kind, beyond those that may run.
+  // Within a frame, while other calls may be waiting for what the client holds.
+  std::chrono::milliseconds max_silence = std::chrono::seconds(1);
 };
 
 }  // namespace hotrow::service

@@ -42,6 +42,13 @@ absl::StatusOr<WorkQueue::Ticket> WorkQueue::Join(Work work) {
   return Ticket(*this, work);
 }
 
+bool WorkQueue::IsCrowded() const {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(lines_, [&](const Line& line) {
+    return !line.ready.empty() || 2 * line.tickets > line.most_running + most_waiting_;
+  });
+}
+
 void WorkQueue::CountRefused() {
   const MutexLock lock(mutex_);
   ++refused_;

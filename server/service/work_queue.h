@@ -48,6 +48,9 @@ class WorkQueue {
   // Never waits. If the line is full it fails with an error for which IsOverloaded holds.
   absl::StatusOr<Ticket> Join(Work work);
 
+  // Whether calls wait for a turn, or a line is more than half full.
+  bool IsCrowded() const;
+
   // For calls that are refused or dropped elsewhere. The second returns the error for the call.
   void CountRefused();
   absl::Status Drop();

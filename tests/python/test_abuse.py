@@ -62,9 +62,9 @@ def test_a_thousand_connections_that_stall_cost_no_call_and_bounded_memory(tmp_p
                 peer.sendall(FRAME[: 15 * number])
             stack.enter_context(peer)
         assert (table.lookup(keys) == rows).all()
+        table.assign(keys, 2 * rows)
+        assert (table.lookup(keys) == 2 * rows).all()
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         peak = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
         print(f"peak {peak:.1f} MiB")
         assert peak <= 1.1 * 8 + 64
-        table.erase([1])  # Its turn comes when the stalled writes have had their time.
-        assert not table.contains([1])[0]

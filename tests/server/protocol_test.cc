@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <random>
+#include <thread>
 
 #include "server/service/server.h"
 #include "tests/server/engine_fixture.h"
@@ -22,7 +23,12 @@ using apache::thrift::protocol::TBinaryProtocol;
 
 class Protocol : public ::testing::Test {
  protected:
-  Protocol() {
+  explicit Protocol(const service::WorkLimits& work = {.max_silence = std::chrono::hours(1)})
+      : server_(Must(service::Server::Start(
+            {.engine = {.directory = directory_.path(), .memory_bytes = kMiB},
+             .listen = {"127.0.0.1", 0},
+             .max_connections = 40,
+             .work = work}))) {
     call_.protocol = 1;
     call_.timeout_ms = 60000;
     auto framed = std::make_shared<transport::TFramedTransport>(
@@ -80,10 +86,7 @@ class Protocol : public ::testing::Test {
   }
 
   const TempDir directory_;
-  const std::unique_ptr<service::Server> server_ =
-      Must(service::Server::Start({.engine = {.directory = directory_.path(), .memory_bytes = kMiB},
-                                   .listen = {"127.0.0.1", 0},
-                                   .max_connections = 40}));
+  const std::unique_ptr<service::Server> server_;
   std::optional<wire::HotrowClient> client_;
   wire::Call call_;
   wire::WritePart write_;
@@ -195,6 +198,34 @@ TEST_F(Protocol, LargeWritesThatStallDoNotHoldUpALargeRead) {
   client_->readRows(results, call_, {part});
   // Had the read waited its turn, it would have come through only when one of them was hung up on.
   for (const RawSocket& socket : stalled) EXPECT_FALSE(socket.HungUp());
+}
+
+class ImpatientProtocol : public Protocol {
+ protected:
+  ImpatientProtocol() : Protocol({.max_silence = std::chrono::milliseconds(200)}) {}
+};
+
+// Two fill the gate. At 10 s for each two, the write would be turned away after 30 s.
+TEST_F(ImpatientProtocol, LargeWritesThatStallGiveWayToAnother) {
+  std::vector<RawSocket> stalled;
+  for (int i = 0; i < 20; ++i) {
+    stalled.emplace_back(port()).Send(RawSocket::BigEndian(2 * kMiB) + CallOf("writeRows"));
+    AnswerTo(Framed(""));
+  }
+  EXPECT_OK(WriteChanged([](wire::WritePart& part) {
+    wire::Pack<Key>(KeyRange(100, 30'000), part.keys);
+    part.rows.assign(part.keys.size(), '\0');
+  }));
+  EXPECT_TRUE(stalled[0].HungUp());
+}
+
+TEST_F(ImpatientProtocol, AClientThatIsInNobodysWayMayPause) {
+  const std::string frame = Framed(CallOf("listTables") + '\0');
+  const RawSocket slow(port());
+  slow.Send(frame.substr(0, frame.size() - 1));
+  std::this_thread::sleep_for(std::chrono::milliseconds(400));
+  slow.Send(frame.substr(frame.size() - 1));
+  EXPECT_TRUE(slow.ReceiveFrame());
 }
 
 TEST_F(Protocol, StalledClientsHoldUpNobodyAndTooManyAreTold) {
