@@ -51,6 +51,12 @@ std::string_view LineOf(std::string_view text, uint32_t line) {
 
 absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path) {
   HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadSmallTextFile(path, "the configuration"));
+  // The parser recurses for each dot of a key, without a limit of its own.
+  constexpr int kMostDots = 2000;
+  if (std::ranges::count(text, '.') > kMostDots) {
+    return Invalid("{} has more than {} dots, so it cannot be the configuration", Quote(path),
+                   kMostDots);
+  }
   std::vector<ConfigEntry> entries;
   try {
     const toml::table table = toml::parse(text);

@@ -131,6 +131,17 @@ TEST_F(Serve, NamesTheFileLineAndKeyOfABadSetting) {
   EXPECT_FALSE(std::filesystem::exists(data_));
 }
 
+TEST_F(Serve, RefusesAConfigurationThatNestsWithoutEnd) {
+  std::string key;
+  for (int i = 0; i < 200'000; ++i) key += "a.";
+  for (const std::string& text : {key + "a = 1", "[" + key + "a]", "a = {" + key + "a = 1}"}) {
+    WriteConfig(text);
+    EXPECT_TRUE(Refused(FailToServe({"--config", config_}), 2, "more than 2000 dots"));
+  }
+  WriteConfig("a = " + std::string(200'000, '['));
+  EXPECT_TRUE(Refused(FailToServe({"--config", config_}), 2, "is not valid TOML"));
+}
+
 TEST_F(Serve, RefusesBadFlagsAndUnreadableFiles) {
   EXPECT_TRUE(Refused(FailToServe({}), 2, "--data-dir"));
   EXPECT_TRUE(Refused(FailToServe({"--config", config_}), 2, "No such file"));
