@@ -8,6 +8,7 @@ add_library(hotrow_engine STATIC
   engine/change_pages.cc
   engine/committer.cc
   engine/directory_engine.cc
+  engine/directory_engine_start.cc
   engine/engine.cc
   engine/engine_options.cc
   engine/engine_replicas.cc

@@ -31,7 +31,9 @@ absl::StatusOr<std::unique_ptr<LocalEngine>> Engine::Open(EngineOptions options)
   if (!options.boot_id) options.boot_id = storage::CurrentBootId();
   if (!options.wall_clock_ms) options.wall_clock_ms = ClockMs<std::chrono::system_clock>;
   if (!options.steady_clock_ms) options.steady_clock_ms = ClockMs<std::chrono::steady_clock>;
-  return OpenDirectoryEngine(std::move(options));
+  auto engine = std::make_unique<DirectoryEngine>(std::move(options));
+  HOTROW_RETURN_IF_ERROR(engine->Start());
+  return engine;
 }
 
 absl::StatusOr<std::vector<storage::Shard>> ChooseShards(std::span<const uint32_t> indexes,
