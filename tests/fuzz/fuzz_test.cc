@@ -13,7 +13,9 @@ class FuzzTarget : public ::testing::TestWithParam<const char*> {};
 TEST_P(FuzzTarget, TakesItsSeedsAndRefusesSomeOfTheirMutations) {
   const std::unique_ptr<Target> target = MakeTarget(GetParam());
   const std::vector<std::string> seeds = target->Seeds();
-  for (size_t i = 0; i < seeds.size(); ++i) EXPECT_TRUE(target->Run(seeds[i])) << "seed " << i;
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    EXPECT_TRUE(MakeTarget(GetParam())->Run(seeds[i])) << "seed " << i;
+  }
   std::mt19937 random(1);
   int refused = 0;
   for (int round = 0; round < 200; ++round) {

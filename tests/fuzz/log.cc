@@ -21,12 +21,13 @@ class LogTarget final : public Target {
   std::vector<std::string> Seeds() override {
     const std::vector<Key> keys = {1, 2};
     const std::vector<float> rows = {1, 2, 3, 4};
-    const std::vector<storage::WriteTime> times = {5, 6};
+    const std::vector<storage::WriteTime> times(2, StoppedClockMs() / 1000);
     const storage::ShardEntry entry = {.position = {storage::Epoch{1}, storage::Sequence{1}}};
     const RequestId id = {{StoppedClockMs(), 1}, 1, 1};
     std::vector<std::string> seeds(4);
     storage::AppendWrite({id, 0, {&entry, 1}, {{table_.generation, 2, keys, rows, times}}},
                          seeds[0]);
+    HOTROW_CHECK(Replay(seeds[0]) == keys.size());  // Or no input would get past the log.
     storage::AppendWrite({id, 5, {&entry, 1}, {{table_.generation, 0, keys}}, {&id, 1}}, seeds[1]);
     const auto lease = std::make_shared<storage::LoggedLease>(storage::LoggedLease{
         7, LeaseEnd::kNone, {"job", "holder", std::chrono::seconds(1)}, {table_.generation}});
@@ -60,7 +61,8 @@ class LogTarget final : public Target {
                                  .wall_clock_ms = StoppedClockMs});
   }
 
-  void Replay(const std::string& payload) const {
+  // Returns the number of rows that the store then has.
+  size_t Replay(const std::string& payload) const {
     const std::filesystem::path copy = directory_ / "copy";
     std::filesystem::remove_all(copy);
     std::filesystem::copy(directory_ / "original", copy, std::filesystem::copy_options::recursive);
@@ -74,9 +76,10 @@ class LogTarget final : public Target {
     const std::filesystem::path segment = copy / "log" / storage::SegmentName(newest);
     WriteFile(segment, ReadFile(segment) + record);
     const auto engine = Open(copy);
-    if (!engine.ok()) return;
-    (*engine)->Scan(table_, Columns::kFullRow, 0, Later()).IgnoreError();
+    if (!engine.ok()) return 0;
+    const absl::StatusOr<ScanPage> page = (*engine)->Scan(table_, Columns::kFullRow, 0, Later());
     (*engine)->Close(Later()).IgnoreError();
+    return page.ok() ? page->keys.size() : 0;
   }
 
   const test::TempDir directory_;

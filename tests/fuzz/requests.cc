@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <thrift/transport/TBufferTransports.h>
 
+#include <array>
+
 #include "hotrow/interrupt.h"
 #include "server/service/connection.h"
 #include "tests/fuzz/targets.h"
@@ -47,14 +49,21 @@ class RequestTarget final : public Target {
       service::ServeConnection(wire::Channel(UniqueFd(ends[1])),
                                {*engine_, nullptr, gates_, stopping});
     }
-    constexpr size_t kTypeOfMessage = 7;
-    char reply[kTypeOfMessage + 1] = {};
-    recv(ours.get(), reply, sizeof reply, MSG_DONTWAIT);
-    return reply[kTypeOfMessage] == apache::thrift::protocol::T_REPLY;
+    return FirstCallSucceeded(ours.get());
   }
 
  private:
   using EndSeed = absl::FunctionRef<void()>;
+
+  static bool FirstCallSucceeded(int socket) {
+    constexpr size_t kType = 7;
+    constexpr size_t kNameLength = 11;  // Its last byte. The name, a number and the result follow.
+    std::array<uint8_t, 512> reply{};
+    recv(socket, reply.data(), reply.size(), MSG_DONTWAIT);
+    const uint8_t* const field = &reply[kNameLength + 1 + reply[kNameLength] + sizeof(int32_t)];
+    const bool is_failure = field[0] == apache::thrift::protocol::T_STRUCT && field[2] == 1;
+    return reply[kType] == apache::thrift::protocol::T_REPLY && !is_failure;
+  }
 
   void Reset() {
     engine_.reset();
@@ -74,24 +83,29 @@ class RequestTarget final : public Target {
     wire::ReadPart read;
     read.table = write.table = wire::RefTo(table_);
     wire::Pack<Key>(std::vector<Key>{1, 2}, write.keys);
-    wire::Pack<float>(std::vector<float>{1, 2, 3, 4}, write.rows);
     read.keys = write.keys;
     wire::RequestId id;
     id.client.issued_ms = static_cast<int64_t>(StoppedClockMs());
     for (const int8_t op : {0, 1, 2, 3}) {
       write.op = op;
+      const size_t floats = size_t{2} * FloatsOf(static_cast<WriteOp>(op), table_.spec);
+      wire::Pack<float>(std::vector<float>(floats), write.rows);
       read.columns = static_cast<int8_t>(op % 3);
-      id.sequence = static_cast<uint8_t>(op);
+      id.sequence = static_cast<uint8_t>(op) + 1;
       client.send_writeRows(call, id, {write, write});
       client.send_readRows(call, {read});
       client.send_scanRows(call, read.table, read.columns, 0);
       end();
     }
+    read.keys.assign(20'000, '\1');  // Large fields take another path, and pass a gate.
+    client.send_readRows(call, {read});
+    end();
     client.send_hello(call);
     client.send_signIn(call, "token");
     client.send_pollChanges(call, {read.table}, std::string(24, '\0'), 0);
     end();
     client.send_countRows(call, read.table);
+    client.send_countShards(call, read.table, std::string(4, '\0'));
     client.send_getStatus(call);
     client.send_flushRows(call);
     end();
@@ -138,6 +152,8 @@ class RequestTarget final : public Target {
     change.model.versions[0].tables["role"] = table;
     client.send_changeCatalog(call, change);
     client.send_listModels(call, "m", true);
+    client.send_listUnfinishedJobs(call);
+    client.send_dropTable(call, table);
     end();
 
     wire::CheckpointChange checkpoint;
@@ -153,6 +169,7 @@ class RequestTarget final : public Target {
     client.send_readManifestPage(call, "c", 0);
     client.send_loadPiece(call, "c", piece, 7, table);
     client.send_listCheckpoints(call, "");
+    client.send_surveySite(call, 3);
     end();
   }
 

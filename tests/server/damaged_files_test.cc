@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 #include "tests/server/engine_fixture.h"
@@ -188,6 +189,39 @@ TEST_F(DamagedFiles, ACorruptBlockGivesAnErrorAndNeverAWrongRow) {
   }
   EXPECT_GT(unreadable, 0U);
   EXPECT_LT(unreadable, 100U);
+}
+
+// It reaches the indexes, filters and footer at the end of a table file, and RocksDB's manifest.
+TEST_F(DamagedFiles, NoFlippedBitInRocksDbsFilesGivesAWrongRow) {
+  const std::vector<Key> keys = KeyRange(0, 200);
+  store_.options.shards = 1;
+  store_.Open();
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_OK(store_.Increment(keys));
+    ASSERT_OK(store_.engine->Flush(Soon()));
+  }
+  store_.engine.reset();
+  const TempDir pristine;
+  fs::copy(directory_.path(), pristine.path(), fs::copy_options::recursive);
+  std::mt19937 random(5);
+  size_t errors = 0;
+  for (const fs::directory_entry& file : fs::directory_iterator(pristine / "rows")) {
+    const std::string name = file.path().filename();
+    if (!name.ends_with(".sst") && !name.starts_with("MANIFEST")) continue;
+    for (size_t from_end = 1; from_end <= file.file_size();
+         from_end += 1 + random() % (8 + from_end / 2)) {
+      store_.engine.reset();
+      fs::remove_all(directory_.path());
+      fs::copy(pristine.path(), directory_.path(), fs::copy_options::recursive);
+      FlipBit(directory_ / ("rows/" + name), file.file_size() - from_end);
+      const absl::Status opened = store_.TryOpen();
+      const absl::StatusOr<std::vector<float>> counts = opened.ok() ? store_.Read(keys) : opened;
+      errors += counts.ok() ? 0 : 1;
+      if (!counts.ok()) continue;
+      ASSERT_EQ(*counts, std::vector<float>(keys.size(), 2)) << name << " at -" << from_end;
+    }
+  }
+  EXPECT_GT(errors, 30U);
 }
 
 TEST_F(DamagedFiles, OptionsThatCannotWorkAreRefused) {
