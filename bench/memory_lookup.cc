@@ -34,7 +34,7 @@ std::pair<double, double> RatesOfTwoAndOne(LookupRace race, const LookupFn& look
   return {Percentile(two, 50), Percentile(one, 50)};
 }
 
-// The peers know the dim when they are compiled, which hotrow does not.
+// The peers are compiled for the dim, as hotrow is for the common ones.
 template <uint32_t kWidth>
 void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
   constexpr size_t kBytes = kWidth * sizeof(float);

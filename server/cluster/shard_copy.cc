@@ -117,6 +117,7 @@ class ShardCopy {
     std::optional<WriteHold> hold;
     if (changes->crowded) hold.emplace(node_, shard_, since_);
     size_t sent = 0;
+    constexpr size_t kWorthSending = 128 * kKiB;  // The smallest budget's step.
     std::string writes;
     for (auto& table : changes->keys) {
       const uint64_t generation = table.first;
@@ -127,7 +128,7 @@ class ShardCopy {
           return node_.store.ReadKeys(generation, rest, writes, DiskDeadline());
         }));
         rest = rest.subspan(count);
-        if (writes.size() < kMiB / 8) continue;
+        if (writes.size() < kWorthSending) continue;
         HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::exchange(writes, {})).status());
       }
       sent += keys.size();

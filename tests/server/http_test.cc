@@ -2,9 +2,10 @@
 
 #include <poll.h>
 
+#include "common/endpoint.h"
 #include "common/net/listener.h"
+#include "common/net/stream.h"
 #include "tests/server/secured_server.h"
-#include "thrift/dial.h"
 
 namespace hotrow::test {
 namespace {

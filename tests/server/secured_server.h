@@ -3,6 +3,8 @@
 
 #include <fstream>
 
+#include "common/net/tls_context.h"
+#include "common/status.h"
 #include "hotrow/hotrow.h"
 #include "server/service/server.h"
 #include "tests/support/certificate.h"
