@@ -92,7 +92,7 @@ class RequestTarget final : public Target {
       wire::Pack<float>(std::vector<float>(floats), write.rows);
       read.columns = static_cast<int8_t>(op % 3);
       id.sequence = static_cast<uint8_t>(op) + 1;
-      client.send_writeRows(call, id, {write, write});
+      client.send_writeRows(call, id, {write});
       client.send_readRows(call, {read});
       client.send_scanRows(call, read.table, read.columns, 0);
       end();
