@@ -1,16 +1,12 @@
 #include <fstream>
 #include <random>
-#include <sstream>
 
 #include "client/checkpoint/manifest.h"
 #include "tests/checkpoint/saved_rows.h"
+#include "tests/support/files.h"
 
 namespace hotrow::test {
 namespace {
-
-std::string BytesOfFile(const std::string& path) {
-  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-}
 
 // Checkpoint "b" is "a" and some changes, and the store has moved on from both.
 class DamagedCheckpointTest : public SavingStoreTest {
@@ -48,7 +44,7 @@ TEST_P(DamagedCheckpointTest, DamageToAnyFileIsReportedWithItsPlaceAndChangesNoT
   ASSERT_GE(files.size(), 16);
   for (size_t i = 0; i < 16; ++i) {
     const std::string& file = files[i];
-    const std::string whole = BytesOfFile(folder_ + file);
+    const std::string whole = ReadFile(folder_ + file);
     std::string bytes = whole;
     const size_t place = i % 4 == 1 ? random() % 32 : random() % bytes.size();
     if (i % 4 == 0) {
@@ -70,7 +66,7 @@ TEST_P(DamagedCheckpointTest, DamageToAnyFileIsReportedWithItsPlaceAndChangesNoT
 }
 
 TEST_P(DamagedCheckpointTest, OneWithABadManifestIsListedAsSuchAndCanBeDeleted) {
-  std::string manifest = BytesOfFile(folder_ + "MANIFEST");
+  std::string manifest = ReadFile(folder_ + "MANIFEST");
   manifest[manifest.size() / 2] ^= 1;
   for (const std::string& bytes : {manifest, std::string(), std::string(2 * kMiB, 'x')}) {
     Rewrite("MANIFEST", bytes);
@@ -89,7 +85,7 @@ TEST_P(DamagedCheckpointTest, OneWithABadManifestIsListedAsSuchAndCanBeDeleted) 
 
 TEST_P(DamagedCheckpointTest, TheNextCheckpointDoesNotInheritTheDamage) {
   for (const std::string& file : EntriesOf(saved_ / "a.checkpoint", ".rows")) {
-    std::string bytes = BytesOfFile(folder_ + file);
+    std::string bytes = ReadFile(folder_ + file);
     bytes.back() ^= 1;
     Rewrite(file, bytes);
   }

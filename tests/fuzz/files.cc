@@ -1,5 +1,6 @@
 // Checkpoint manifests, files to import, and configurations.
 
+#include "tests/support/files.h"
 #include "absl/strings/str_split.h"
 #include "cli/server_settings.h"
 #include "client/checkpoint/manifest.h"
@@ -58,7 +59,7 @@ class ImportTarget final : public Target {
     for (const char* name : {"t.csv", "t.npy", "t.safetensors"})
       Required(store.Export("t", scratch / name));
     Required(store.Export("t", scratch / "dump", {.format = FileFormat::kHugeCtr}));
-    const auto read = [&](const char* name) { return ReadFile(scratch / name); };
+    const auto read = [&](const char* name) { return test::ReadFile(scratch / name); };
     const std::string dump = read("dump/key") + kDivider + read("dump/emb_vector");
     return {"a" + read("t.csv"),
             "a\ufeffTitle\r\nsep=;\r\nid;x;y\r\n\"7\";0,5;-1\r\n8;3;1e-3\r\n",
@@ -89,7 +90,7 @@ class ImportTarget final : public Target {
     for (const auto& file : std::filesystem::directory_iterator(directory_.path()))
       std::filesystem::remove(file);
     for (size_t i = 0; i < std::min(names.size(), parts.size()); ++i)
-      WriteFile(directory_ / names[i], parts[i]);
+      test::WriteFile(directory_ / names[i], parts[i]);
     ImportOptions options = {.text_keys = input[0] < 0};
     if (names.back() == "keys") options.key_file = directory_ / "keys";
     return ReadAll(directory_ / names[0], options).ok();
@@ -122,7 +123,7 @@ class ConfigTarget final : public Target {
   }
 
   bool Run(std::string_view input) override {
-    WriteFile(path_, input);
+    test::WriteFile(path_, input);
     ReadTokenFile(path_).IgnoreError();
     cli::Arguments arguments;
     arguments.Add("--config", path_);

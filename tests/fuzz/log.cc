@@ -5,6 +5,7 @@
 #include "server/storage/log_segment.h"
 #include "server/storage/replica_step.h"
 #include "tests/fuzz/targets.h"
+#include "tests/support/files.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::fuzz {
@@ -74,7 +75,7 @@ class LogTarget final : public Target {
     std::string record = std::string(storage::kRecordHeaderBytes, '\0') + payload;
     storage::SealRecord(newest, record);
     const std::filesystem::path segment = copy / "log" / storage::SegmentName(newest);
-    WriteFile(segment, ReadFile(segment) + record);
+    test::WriteFile(segment, test::ReadFile(segment) + record);
     const auto engine = Open(copy);
     if (!engine.ok()) return 0;
     const absl::StatusOr<ScanPage> page = (*engine)->Scan(table_, Columns::kFullRow, 0, Later());

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "tests/fuzz/targets.h"
+#include "tests/support/files.h"
 
 namespace {
 
@@ -18,7 +19,7 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   if (corpus == nullptr) return 0;
   size_t number = 0;
   for (const std::string& seed : target->Seeds()) {
-    hotrow::fuzz::WriteFile(fmt::format("{}/seed-{}", corpus, ++number), seed);
+    hotrow::test::WriteFile(fmt::format("{}/seed-{}", corpus, ++number), seed);
   }
   return 0;
 }

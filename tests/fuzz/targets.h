@@ -1,7 +1,6 @@
 #ifndef HOTROW_TESTS_FUZZ_TARGETS_H_
 #define HOTROW_TESTS_FUZZ_TARGETS_H_
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -33,9 +32,6 @@ std::unique_ptr<Target> MakeLogTarget();
 std::unique_ptr<Target> MakeManifestTarget();
 std::unique_ptr<Target> MakeImportTarget();
 std::unique_ptr<Target> MakeConfigTarget();
-
-void WriteFile(const std::filesystem::path& path, std::string_view bytes);
-std::string ReadFile(const std::filesystem::path& path);
 
 void Require(const absl::Status& status);
 template <typename T>

@@ -1,11 +1,12 @@
 // Directories that are not as the store left them.
 
+#include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <random>
-#include <sstream>
 
 #include "tests/server/engine_fixture.h"
+#include "tests/support/eventually.h"
+#include "tests/support/files.h"
 
 namespace hotrow::test {
 namespace {
@@ -15,40 +16,14 @@ namespace fs = std::filesystem;
 constexpr auto kDataLoss = absl::StatusCode::kDataLoss;
 constexpr auto kRefused = absl::StatusCode::kFailedPrecondition;
 
-std::string ReadFile(const fs::path& path) {
-  std::ostringstream contents;
-  contents << std::ifstream(path, std::ios::binary).rdbuf();
-  return contents.str();
-}
-
-void WriteFile(const fs::path& path, const std::string& contents) {
-  std::ofstream(path, std::ios::binary) << contents;
-}
-
-void FlipBit(const fs::path& path, size_t offset) {
-  std::string contents = ReadFile(path);
-  contents.at(offset) ^= 0x10;
-  WriteFile(path, contents);
-}
-
 class DamagedFiles : public ::testing::Test {
  protected:
-  // The largest file in a folder of the store with this extension.
-  fs::path Largest(const std::string& folder, const std::string& extension) const {
-    fs::path largest;
-    for (const fs::directory_entry& entry : fs::directory_iterator(directory_ / folder)) {
-      if (entry.path().extension() != extension) continue;
-      if (largest.empty() || entry.file_size() > fs::file_size(largest)) largest = entry.path();
-    }
-    return largest;
-  }
-
   // Leaves three increments of keys_ in the log alone.
   fs::path CrashWithLog() {
     store_.Open();
     for (int i = 0; i < 3; ++i) EXPECT_OK(store_.Increment(keys_));
     store_.engine.reset();
-    return Largest("log", ".log");
+    return LargestFile(directory_ / "log", ".log");
   }
 
   const TempDir directory_;
@@ -168,27 +143,65 @@ TEST_F(DamagedFiles, AManifestCutShortIsAnErrorAndCostsNoRows) {
   EXPECT_EQ(Must(store_.Read(keys_))[0], 1);
 }
 
-TEST_F(DamagedFiles, ACorruptBlockGivesAnErrorAndNeverAWrongRow) {
-  const std::vector<Key> keys = KeyRange(0, 5000);
-  store_.options.shards = 1;
-  store_.Open();
-  ASSERT_OK(store_.Increment(keys));
-  ASSERT_OK(store_.engine->Flush(Soon()));
-  store_.engine.reset();
-  const fs::path table = Largest("rows", ".sst");
-  FlipBit(table, fs::file_size(table) / 2);
-
-  store_.Open();
-  EXPECT_TRUE(Fails(store_.Read(keys), kDataLoss, table.filename()));
-  EXPECT_TRUE(Fails(store_.engine->Count(store_.table, Soon()), kDataLoss, "corrupt"));
-  size_t unreadable = 0;
-  for (const Key key : keys) {
-    const absl::StatusOr<std::vector<float>> counts = store_.Read({&key, 1});
-    ASSERT_EQ(counts.value_or(std::vector<float>{1})[0], 1);
-    unreadable += counts.ok() ? 0 : 1;
+class CorruptBlock : public DamagedFiles {
+ protected:
+  void SetUp() override {
+    store_.options.shards = 1;
+    store_.Open();
+    ASSERT_OK(store_.Increment(stored_));
+    ASSERT_OK(store_.engine->Flush(Soon()));
+    store_.engine.reset();
+    file_ = LargestFile(directory_ / "rows", ".sst");
+    FlipBit(file_, fs::file_size(file_) / 2);
+    store_.Open();
   }
-  EXPECT_GT(unreadable, 0U);
-  EXPECT_LT(unreadable, 100U);
+
+  // All others must be right.
+  std::vector<Key> UnreadableKeys() const {
+    std::vector<Key> unreadable;
+    for (const Key key : stored_) {
+      const absl::StatusOr<std::vector<float>> counts = store_.Read({&key, 1});
+      if (!counts.ok()) unreadable.push_back(key);
+      EXPECT_TRUE(counts.ok() ? (*counts)[0] == 1 : counts.status().code() == kDataLoss) << key;
+    }
+    return unreadable;
+  }
+
+  const std::vector<Key> stored_ = KeyRange(0, 5000);
+  fs::path file_;
+};
+
+TEST_F(CorruptBlock, GivesAnErrorAndNeverAWrongRow) {
+  EXPECT_TRUE(Fails(store_.Read(stored_), kDataLoss, file_.filename()));
+  EXPECT_TRUE(Fails(store_.engine->Count(store_.table, Soon()), kDataLoss, "corrupt"));
+  const std::vector<Key> unreadable = UnreadableKeys();
+  EXPECT_GT(unreadable.size(), 0U);
+  EXPECT_LT(unreadable.size(), 100U);
+  // A step must not start such a row anew.
+  EXPECT_TRUE(Fails(store_.Increment(unreadable), kDataLoss, file_.filename()));
+}
+
+// A merge that skipped the block would make its rows unknown, and they would read as new.
+TEST_F(CorruptBlock, OutlastsMergesAndCostsNoLaterWrite) {
+  const std::vector<Key> unreadable = UnreadableKeys();
+  std::vector<Key> written;
+  for (Key round = 0; round < 12; ++round) {
+    const std::vector<Key> keys = KeyRange(stored_.size() + round * 2000, 2000);
+    const absl::Status status = store_.Increment(keys);
+    if (status.ok()) written.insert(written.end(), keys.begin(), keys.end());
+    for (const absl::Status& each : {status, store_.engine->Flush(Soon())}) {
+      EXPECT_TRUE(each.ok() || each.code() == kDataLoss) << each;
+    }
+  }
+  AwaitTrue("a merge to meet the block", [&] {
+    return std::ranges::any_of(store_.Status().problems, [](const std::string& problem) {
+      return problem.starts_with("RocksDB cannot compact its files: a file is corrupt");
+    });
+  });
+  store_.Open();
+  EXPECT_EQ(UnreadableKeys(), unreadable);
+  ASSERT_FALSE(written.empty());
+  EXPECT_EQ(Must(store_.Read(written)), std::vector<float>(written.size(), 1));
 }
 
 // It reaches the indexes, filters and footer at the end of a table file, and RocksDB's manifest.

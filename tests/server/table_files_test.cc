@@ -3,13 +3,11 @@
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/sst_file_writer.h>
 
-#include <fstream>
-#include <sstream>
-
 #include "server/storage/data_block.h"
 #include "server/storage/page_blocks.h"
 #include "server/storage/rocksdb_options.h"
 #include "tests/server/engine_fixture.h"
+#include "tests/support/files.h"
 
 namespace hotrow::test {
 namespace {
@@ -31,9 +29,7 @@ class TableFiles : public ::testing::Test {
               .ok());
     }
     EXPECT_TRUE(writer.Finish().ok());
-    std::ostringstream contents;
-    contents << std::ifstream(path_, std::ios::binary).rdbuf();
-    return contents.str();
+    return test::ReadFile(path_);
   }
 
   rocksdb::TableProperties Properties() const {

@@ -65,13 +65,13 @@ TEST_F(ExportTest, TheFilesAreAsOtherProgramsExpectThem) {
   const auto npy = [&](const std::string& literal) {
     return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + padded(literal, 117) + "\n";
   };
-  EXPECT_EQ(ContentsOf(files_ / "a.csv"), "key,v0\n-1,0.5\n");
-  EXPECT_EQ(ContentsOf(files_ / "m/key") + ContentsOf(files_ / "m/emb_vector"), key + row);
-  EXPECT_EQ(ContentsOf(files_ / "a.npy"),
+  EXPECT_EQ(ReadFile(files_ / "a.csv"), "key,v0\n-1,0.5\n");
+  EXPECT_EQ(ReadFile(files_ / "m/key") + ReadFile(files_ / "m/emb_vector"), key + row);
+  EXPECT_EQ(ReadFile(files_ / "a.npy"),
             npy("{'descr': '<f4', 'fortran_order': False, 'shape': (1, 1), }") + row);
-  EXPECT_EQ(ContentsOf(files_ / "a.keys.npy"),
+  EXPECT_EQ(ReadFile(files_ / "a.keys.npy"),
             npy("{'descr': '<i8', 'fortran_order': False, 'shape': (1,), }") + key);
-  EXPECT_EQ(ContentsOf(files_ / "a.safetensors"),
+  EXPECT_EQ(ReadFile(files_ / "a.safetensors"),
             Bytes<uint64_t>({248}) +
                 padded(R"({"embeddings":{"dtype":"F32","shape":[1,1],"data_offsets":[8,12]},)"
                        R"("keys":{"dtype":"I64","shape":[1],"data_offsets":[0,8]}})",
@@ -125,7 +125,7 @@ TEST_F(ExportTest, ItDestroysNothingButAnEarlierExport) {
   EXPECT_TRUE(Fails(store_.Export("t", notes, {FileFormat::kSok}), kInvalid, "only be imported"));
   EXPECT_TRUE(
       Fails(store_.Export("t", files_ / "no/a.csv"), absl::StatusCode::kNotFound, "no/a.csv"));
-  EXPECT_EQ(ContentsOf(notes), "mine");
+  EXPECT_EQ(ReadFile(notes), "mine");
 
   using std::filesystem::perms;
   std::filesystem::permissions(notes, perms::owner_read | perms::owner_write);

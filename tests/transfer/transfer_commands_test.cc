@@ -26,7 +26,7 @@ class TransferCommandsTest : public TransferTest {
     auto process = std::make_unique<Process>(words);
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(4))) {
       process->Stop();
-      const std::string io = ContentsOf("/proc/" + std::to_string(process->pid()) + "/io");
+      const std::string io = ReadFile("/proc/" + std::to_string(process->pid()) + "/io");
       if (std::stoull(io.substr(io.find(counter) + counter.size())) > 8 * kMiB) return process;
       process->Signal(SIGCONT);
     }
@@ -84,7 +84,7 @@ TEST_F(TransferCommandsTest, AnExportDoesNotReplaceTheFileBehindStandardOutput) 
   Process process({"/bin/sh", "-c", R"("$0" export t /dev/stdout --format csv --store "$1" >>"$2")",
                    HotrowProgram(), target_, log});
   EXPECT_TRUE(Refused(OutcomeOfProcess(process), 2, "is the standard output"));
-  EXPECT_EQ(ContentsOf(log), "earlier\n");
+  EXPECT_EQ(ReadFile(log), "earlier\n");
 }
 
 TEST_F(TransferCommandsTest, ATerminalGetsABar) {
@@ -135,7 +135,7 @@ TEST_F(TransferCommandsTest, AKillDuringAnImportLosesNothing) {
 TEST_F(TransferCommandsTest, ASignalDuringAnExportLeavesTheOldFile) {
   ASSERT_EQ(Hotrow({"import", "t", WriteLargeNpy("large.npy", 40000, 256)}).status, 0);
   const std::set<std::string> names = NamesIn(files_.path());
-  const std::string old_file = ContentsOf(csv_);
+  const std::string old_file = ReadFile(csv_);
   for (const int signal : {SIGTERM, SIGHUP}) {
     const auto inherited = std::signal(signal, SIG_DFL);  // Under nohup it is ignored.
     const std::unique_ptr<Process> process = StopMidway({"export", "t", csv_}, "wchar:");
@@ -146,7 +146,7 @@ TEST_F(TransferCommandsTest, ASignalDuringAnExportLeavesTheOldFile) {
     EXPECT_EQ(NamesIn(files_.path()), names);
   }
   StopMidway({"export", "t", csv_}, "wchar:").reset();
-  EXPECT_EQ(ContentsOf(csv_), old_file);
+  EXPECT_EQ(ReadFile(csv_), old_file);
 }
 
 TEST_F(TransferCommandsTest, MemoryDoesNotGrowWithTheFile) {

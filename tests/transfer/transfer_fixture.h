@@ -4,13 +4,13 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "hotrow/hotrow.h"
+#include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -36,11 +36,6 @@ inline std::string NpyFile(const std::string& descr, const std::string& shape,
                              ", 'shape': (" + shape + "), }  \n";
   return std::string("\x93NUMPY\x01\x00", 8) +
          Bytes<uint16_t>({static_cast<uint16_t>(header.size())}) + header + data;
-}
-
-inline std::string ContentsOf(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 inline std::set<std::string> NamesIn(const std::string& directory) {
