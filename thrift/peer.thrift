@@ -74,6 +74,7 @@ struct SurveyReply {
   3: binary serving
   4: binary map_json
   5: optional hotrow.StoreStatus store
+  6: map<i32, string> stuck_copies
 }
 
 // Each has one of its optional fields.

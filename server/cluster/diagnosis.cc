@@ -95,6 +95,8 @@ void AddNodes(const NodeState& self, const ClusterMap& map, const Reports& repor
            fmt::format("`{}`, or `hotrow undrain {}`", is_needed ? "hotrow drain " + name : remove,
                        name)});
     }
+    for (const auto& [shard, cause] : report->second.reply.stuck_copies)
+      cluster.problems.push_back(StuckCopy(name, shard, cause));
     const std::optional<StoreStatus>& store = report->second.reply.store;
     if (!store) continue;
     node.version = store->version;
@@ -175,6 +177,12 @@ void AddShards(const NodeState& self, const ClusterMap& map, const Reports& repo
 }
 
 }  // namespace
+
+Finding StuckCopy(std::string_view node, uint32_t shard, std::string_view cause) {
+  return {fmt::format("node {} cannot copy shard {}: {}", Quote(node), shard, cause),
+          "if the shard has another replica, stop the node and empty its directory; if not, "
+          "restore the table from a checkpoint"};
+}
 
 StoreStatus Diagnose(const NodeState& node, const ClusterMap& map, const Reports& reports,
                      bool is_even) {

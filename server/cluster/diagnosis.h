@@ -1,10 +1,16 @@
 #ifndef HOTROW_SERVER_CLUSTER_DIAGNOSIS_H_
 #define HOTROW_SERVER_CLUSTER_DIAGNOSIS_H_
 
+#include <cstdint>
+#include <string_view>
+
 #include "hotrow/store_status.h"
 #include "server/cluster/survey.h"
 
 namespace hotrow::cluster {
+
+// The problem of a node whose copy of a shard ends at a corrupt file.
+Finding StuckCopy(std::string_view node, uint32_t shard, std::string_view cause);
 
 // The whole cluster's status, from one node's map and what the nodes reported. Needs the node's
 // mutex, and only reads.

@@ -3,6 +3,7 @@
 #ifndef HOTROW_SERVER_CLUSTER_MESSAGES_H_
 #define HOTROW_SERVER_CLUSTER_MESSAGES_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -113,6 +114,7 @@ struct SurveyReply {
   std::vector<uint8_t> serving;         // By shard.
   MapPtr map;
   std::optional<StoreStatus> store;
+  std::map<uint32_t, std::string> stuck_copies;  // By shard: the corruption that stops its copy.
 };
 
 struct Sender {

@@ -71,6 +71,7 @@ struct Term {
   int holds = 0;         // Writes wait while this is above 0.
   bool copying = false;  // A copy to another node is under way.
   Time next_copy;
+  std::string corruption;  // What ended the last copy, if it was a corrupt file.
 
   // For the uncommitted entry, if there is one: when it was logged, and who waits for it, by shard.
   Time staged;

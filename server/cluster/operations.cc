@@ -177,6 +177,27 @@ absl::Status Operations::CheckNodesAnswer(const ClusterMap& map) const {
   return absl::OkStatus();
 }
 
+// A copy that meets a corrupt file is tried again and again, and would be waited for without end.
+// The other moves are made first.
+absl::Status Operations::CheckMovesCanGoOn(const std::vector<ShardMove>& moves) {
+  if (moves.empty() || node_.Now() < next_look_at_moves_) return absl::OkStatus();
+  next_look_at_moves_ = node_.Now() + kPatience;
+  ClusterMap running = *node_.map;
+  std::erase_if(running.nodes, [&](const auto& node) { return !node_.IsUp(node.first); });
+  const Reports reports = SurveyNodes(node_, primary_, running, {});
+  absl::Status status;
+  for (const ShardMove& move : moves) {
+    if (!move.started) continue;
+    const auto report = reports.find(move.from.front());
+    if (report == reports.end()) return absl::OkStatus();
+    const auto stuck = report->second.reply.stuck_copies.find(move.shard);
+    if (stuck == report->second.reply.stuck_copies.end()) return absl::OkStatus();
+    const Finding finding = StuckCopy(report->first, move.shard, stuck->second);
+    status.Update(absl::DataLossError(finding.what + "; " + finding.remedy));
+  }
+  return status;
+}
+
 absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep& step) {
   const MutexLock lock(node_.mutex);
   HOTROW_RETURN_IF_ERROR(Refresh());
@@ -192,6 +213,7 @@ absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep
     moves = MovesTowards(layout, map);
     return StartMoves(moves, step.bytes_per_s, map);
   }));
+  HOTROW_RETURN_IF_ERROR(CheckMovesCanGoOn(moves));
   return moves;
 }
 

@@ -28,11 +28,13 @@ class Operations {
  private:
   absl::Status Refresh();
   absl::Status CheckNodesAnswer(const ClusterMap& map) const;
+  absl::Status CheckMovesCanGoOn(const std::vector<ShardMove>& moves);
   absl::StatusOr<Recovery> RebuildMap(bool accept_loss, bool dry_run);
 
   NodeState& node_;
   MapKeeper& keeper_;
   Primary& primary_;
+  Time next_look_at_moves_;  // Under the node's mutex.
 };
 
 }  // namespace hotrow::cluster

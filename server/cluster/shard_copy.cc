@@ -231,6 +231,7 @@ bool CopyOneShard(NodeState& node, uint64_t session) {
   }
   if (Term* const term = node.TermOf(shard, since)) {
     term->copying = false;
+    term->corruption = absl::IsDataLoss(status) ? Message(status) : "";
     if (failed) term->next_copy = node.Now() + kPatience;
   }
   return true;

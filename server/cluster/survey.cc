@@ -23,6 +23,10 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
   for (const Shard shard : node.AllShards()) {
     reply.replicas.push_back(ReportOf(node.ReplicaOf(shard)));
     reply.serving.push_back(primary.CanRead(shard, node.Now()) ? 1 : 0);
+    const std::optional<Term>& term = node.At(shard).term;
+    if (term && !term->corruption.empty() && !IsInPlace(node.RecordOf(shard))) {
+      reply.stuck_copies[IndexOf(shard)] = term->corruption;
+    }
   }
   if (!survey.with_store) return reply;
   HOTROW_ASSIGN_OR_RETURN(reply.store, StatusOfOwnStore(node, /*count_rows=*/true));

@@ -133,6 +133,7 @@ void PutBody(const cluster::SurveyReply& reply, peer::Reply& out) {
   wire::Pack<cluster::ReplicaReport>(reply.replicas, out.survey.replicas);
   wire::Pack<uint8_t>(reply.serving, out.survey.serving);
   out.survey.map_json = PackMap(reply.map);
+  out.survey.stuck_copies.insert(reply.stuck_copies.begin(), reply.stuck_copies.end());
   if (reply.store) out.survey.__set_store(wire::ToWire(*reply.store));
 }
 
@@ -196,6 +197,7 @@ absl::Status GetBody(const peer::DigestReply& in, cluster::DigestReply& reply) {
 
 absl::Status GetBody(const peer::SurveyReply& in, cluster::SurveyReply& reply) {
   reply.run = static_cast<uint64_t>(in.run);
+  reply.stuck_copies.insert(in.stuck_copies.begin(), in.stuck_copies.end());
   if (in.__isset.store) {
     HOTROW_ASSIGN_OR_RETURN(reply.store, wire::FromWire(in.store));
   }

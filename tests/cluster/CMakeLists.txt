@@ -19,6 +19,7 @@ target_link_libraries(hotrow_faulty_disk PRIVATE ${CMAKE_DL_LIBS})
 hotrow_test(cluster_process_test
   SOURCES
     chaos_test.cc
+    corrupt_node_test.cc
     failures_test.cc
     faulty_disk_test.cc
     jobs_test.cc

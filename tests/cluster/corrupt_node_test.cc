@@ -1,0 +1,79 @@
+// A node with flipped bits in the files of its rows.
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+
+#include "tests/cluster/cluster_fixture.h"
+#include "tests/cluster/mirrored_table.h"
+#include "tests/support/files.h"
+
+namespace hotrow::test {
+namespace {
+
+class CorruptNode : public ClusterFixture {
+ protected:
+  static ::testing::AssertionResult IsCorrupt(const absl::Status& status) {
+    return Fails(status, absl::StatusCode::kDataLoss, "is corrupt");
+  }
+
+  // Restarts node 0 with a bit flipped in the row of a key whose primary it is.
+  void Corrupt(const MirroredTable& rows) {
+    const Key key = KeyLedBy(AwaitRest(store()), NameOf(0));
+    const std::vector<float> row = rows.Expected({&key, 1});
+    const std::string bytes(reinterpret_cast<const char*>(row.data()), row.size() * sizeof(float));
+    ASSERT_EQ(node(0).Terminate(), 0);
+    for (const auto& file : std::filesystem::directory_iterator(node(0).data_dir() + "/rows")) {
+      const size_t offset = ReadFile(file).find(bytes);
+      if (offset != std::string::npos) FlipBit(file, offset);
+    }
+    node(0).Start();
+    AwaitStatus(store(), "the node to be back", [](const ClusterStatus& status) {
+      return NodeNamed(status, NameOf(0)).primaries == kShards / 2;
+    });
+  }
+
+  // Returns how many of the keys cannot be read. All others must be right.
+  static size_t CountUnreadable(const MirroredTable& rows) {
+    size_t unreadable = 0;
+    for (const Key key : FirstKeys(2000)) {
+      const absl::StatusOr<std::vector<float>> row = rows.table().Lookup({&key, 1});
+      EXPECT_TRUE(row.ok() ? *row == rows.Expected({&key, 1}) : IsCorrupt(row.status())) << key;
+      unreadable += row.ok() ? 0 : 1;
+    }
+    return unreadable;
+  }
+};
+
+TEST_F(CorruptNode, GivesErrorsUntilItIsEmptiedAndFilledFromTheOtherReplica) {
+  Start(2);
+  const MirroredTable rows(store());
+  Corrupt(rows);
+  EXPECT_THAT(CountUnreadable(rows), ::testing::AllOf(::testing::Gt(0U), ::testing::Lt(100U)));
+  EXPECT_TRUE(IsCorrupt(cluster().Verify().status()));
+
+  ASSERT_EQ(node(0).Terminate(), 0);
+  rows.ExpectIntact();
+  std::filesystem::remove_all(node(0).data_dir());
+  node(0).Start();
+  ExpectReplicasAgree(store());
+  rows.ExpectIntact();
+}
+
+TEST_F(CorruptNode, IsDrainedOfAllButTheCorruptShardAndSaysWhy) {
+  Start(2, {"--replicas", "1"});
+  const MirroredTable rows(store());
+  Corrupt(rows);
+  const size_t unreadable = CountUnreadable(rows);
+  EXPECT_GT(unreadable, 0U);
+  EXPECT_TRUE(IsCorrupt(cluster().Drain(NameOf(0)).status()));
+  EXPECT_EQ(NodeNamed(AwaitProblem(store(), "cannot copy shard"), NameOf(0)).replicas, 1U);
+  EXPECT_EQ(CountUnreadable(rows), unreadable);
+
+  // As after a restore, the rows that cannot be read are no longer wanted.
+  ASSERT_OK(store().DropTable("t"));
+  AwaitTrue("the drain", [&] { return cluster().Drain(NameOf(0)).ok(); });
+}
+
+}  // namespace
+}  // namespace hotrow::test
