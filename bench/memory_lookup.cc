@@ -61,7 +61,7 @@ void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
   const auto map_over = [&](const float* stored) -> LookupFn {
     return [&map, stored](std::span<const Key> keys, std::span<float> out) {
       for (size_t i = 0; i < keys.size(); ++i) {
-        memcpy(&out[i * kWidth], stored + size_t{map.find(keys[i])->second} * kWidth, kBytes);
+        CopyRow<kWidth>(stored + size_t{map.find(keys[i])->second} * kWidth, &out[i * kWidth]);
       }
     };
   };

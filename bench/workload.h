@@ -38,6 +38,16 @@ constexpr uint64_t RowOfKey(Key key) { return UnhashKey(key ^ kKeySalt); }
 void MakeRow(Key key, uint32_t version, float* row, uint32_t dim = kDim);
 void CheckRow(Key key, uint32_t version, const float* row, uint32_t dim = kDim);
 
+// A cache line at a time. GCC makes `rep movsq` of one long memcpy, which would slow the peers.
+template <uint32_t kWidth>
+void CopyRow(const float* from, float* to) {
+  static_assert(kWidth % 16 == 0);
+#pragma GCC unroll 8
+  for (size_t column = 0; column < kWidth; column += 16) {
+    memcpy(to + column, from + column, 16 * sizeof(float));
+  }
+}
+
 // Copies the keys' rows out of an array that has each at its number, prefetching ahead.
 template <uint32_t kWidth = kDim>
 void GatherRows(const float* stored, std::span<const Key> keys, std::span<float> out) {
@@ -46,7 +56,7 @@ void GatherRows(const float* stored, std::span<const Key> keys, std::span<float>
     const float* const coming =
         stored + RowOfKey(keys[std::min(i + kAhead, keys.size() - 1)]) * kWidth;
     for (size_t column = 0; column < kWidth; column += 16) __builtin_prefetch(coming + column);
-    memcpy(&out[i * kWidth], stored + RowOfKey(keys[i]) * kWidth, kWidth * sizeof(float));
+    CopyRow<kWidth>(stored + RowOfKey(keys[i]) * kWidth, &out[i * kWidth]);
   }
 }
 
