@@ -149,6 +149,10 @@ absl::StatusOr<ServerOptions> ReadServerOptions(const Arguments& arguments) {
   if (!options.cluster) return options;
   HOTROW_RETURN_IF_ERROR(CheckClusterSettings(*options.cluster));
   HOTROW_RETURN_IF_ERROR(CheckEtcdTls(options));
+  HOTROW_RETURN_IF_ERROR(
+      cluster::ValidateNodeAddress(options.cluster->advertise.value_or(options.listen)));
+  options.engine.in_cluster = true;
+  HOTROW_RETURN_IF_ERROR(engine::ValidateEngineOptions(options.engine));
   return options;
 }
 

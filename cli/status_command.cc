@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/reports.h"
 #include "cli/store_access.h"
+#include "cli/text_layout.h"
 #include "common/status.h"
 
 namespace hotrow::cli {
@@ -52,7 +53,7 @@ absl::Status ShowStatus(const Arguments& arguments) {
   HOTROW_RETURN_IF_ERROR(Print(Render(arguments, report)));
   if (report.status.problems.empty()) return absl::OkStatus();
   return Error(absl::StatusCode::kUnavailable, "the store is not healthy: {}",
-               Quote(report.status.problems.front()));
+               Printable(report.status.problems.front()));
 }
 
 }  // namespace

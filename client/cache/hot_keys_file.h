@@ -14,7 +14,7 @@
 
 namespace hotrow::internal {
 
-// Some keys of one table that are equally used. docs/serving.md gives the format of a file of them.
+// Some keys of one table that are equally used. docs/disk-format.md describes a file of them.
 struct KeyGroup {
   static constexpr size_t kMostKeys = 65536;
 

@@ -380,10 +380,7 @@ absl::StatusOr<std::unique_ptr<ClusterEngine>> ClusterEngine::Open(
     engine::EngineOptions engine_options, const ClusterOptions& options, const Address& listening,
     std::unique_ptr<MapStore> map_store, std::unique_ptr<Transport> transport) {
   const Address address = options.advertise.value_or(listening);
-  if (address.host == "0.0.0.0" || address.host == "::") {
-    return Invalid("others cannot reach this node at {}: give --advertise HOST:PORT",
-                   address.ToString());
-  }
+  HOTROW_RETURN_IF_ERROR(ValidateNodeAddress(address));
   engine_options.in_cluster = true;
   if (!engine_options.boot_id) engine_options.boot_id = storage::CurrentBootId();
   HOTROW_RETURN_IF_ERROR(ValidateClusterOptions(options));

@@ -51,4 +51,10 @@ absl::Status ValidateClusterOptions(const ClusterOptions& options) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateNodeAddress(const Address& address) {
+  if (address.host != "0.0.0.0" && address.host != "::") return absl::OkStatus();
+  return Invalid("others cannot reach this node at {}: give --advertise HOST:PORT",
+                 address.ToString());
+}
+
 }  // namespace hotrow::cluster

@@ -39,6 +39,9 @@ struct ClusterOptions {
 
 absl::Status ValidateClusterOptions(const ClusterOptions& options);
 
+// Of the address that others are told: `advertise`, or else the one that the node listens on.
+absl::Status ValidateNodeAddress(const Address& address);
+
 }  // namespace hotrow::cluster
 
 #endif  // HOTROW_SERVER_CLUSTER_CLUSTER_OPTIONS_H_

@@ -171,6 +171,10 @@ TEST_F(Serve, RefusesClusterSettingsThatDoNotFitTogether) {
   EXPECT_TRUE(Refused(FailToServe({"--config", config_}), 2, "needs --cluster and --node"));
   EXPECT_TRUE(Refused(FailToServe({"--config", config_, "--node", "n", "--min-copies", "3"}), 2,
                       "min_copies is 3, but must be from 1 to 2"));
+  EXPECT_TRUE(Refused(FailToServe({"--config", config_, "--node", "n", "--durability", "none"}), 2,
+                      "a cluster needs log or sync"));
+  EXPECT_TRUE(Refused(FailToServe({"--config", config_, "--node", "n", "--listen", "0.0.0.0:0"}), 2,
+                      "give --advertise"));
   EXPECT_FALSE(std::filesystem::exists(data_));
 }
 
