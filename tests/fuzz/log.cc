@@ -66,7 +66,14 @@ class LogTarget final : public Target {
   size_t Replay(const std::string& payload) const {
     const std::filesystem::path copy = directory_ / "copy";
     std::filesystem::remove_all(copy);
-    std::filesystem::copy(directory_ / "original", copy, std::filesystem::copy_options::recursive);
+    // Not std::filesystem::copy, which fails if libFuzzer's alarm interrupts it.
+    const std::filesystem::path original = directory_ / "original";
+    for (const auto& file : std::filesystem::recursive_directory_iterator(original)) {
+      if (file.is_directory()) continue;
+      const std::filesystem::path to = copy / file.path().lexically_relative(original);
+      std::filesystem::create_directories(to.parent_path());
+      test::WriteFile(to, test::ReadFile(file));
+    }
     uint64_t newest = 0;
     for (const auto& file : std::filesystem::directory_iterator(copy / "log")) {
       newest =
