@@ -181,7 +181,7 @@ void AddShards(const NodeState& self, const ClusterMap& map, const Reports& repo
 Finding StuckCopy(std::string_view node, uint32_t shard, std::string_view cause) {
   return {fmt::format("node {} cannot copy shard {}: {}", Quote(node), shard, cause),
           "if the shard has another replica, stop the node and empty its directory; if not, "
-          "restore the table from a checkpoint"};
+          "restore the table from a checkpoint and drain the node first"};
 }
 
 StoreStatus Diagnose(const NodeState& node, const ClusterMap& map, const Reports& reports,

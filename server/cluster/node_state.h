@@ -62,6 +62,13 @@ struct Follower {
 
 enum class Outcome : uint8_t { kCommitted, kOpen, kShortOfCopies, kUnknown };
 
+// A corrupt file of this node that has ended a copy.
+struct Corruption {
+  std::string cause;
+  std::optional<engine::RowCursor> at;  // The start of the stretch that the copy had come to.
+  uint64_t tables_version = 0;          // With other tables, its rows may no longer be wanted.
+};
+
 // What a primary keeps for one term, from the epoch that elects it to the one that replaces it.
 struct Term {
   Epoch since{};
@@ -71,7 +78,7 @@ struct Term {
   int holds = 0;         // Writes wait while this is above 0.
   bool copying = false;  // A copy to another node is under way.
   Time next_copy;
-  std::string corruption;  // What ended the last copy, if it was a corrupt file.
+  std::optional<Corruption> corruption;  // Until a copy gets past it.
 
   // For the uncommitted entry, if there is one: when it was logged, and who waits for it, by shard.
   Time staged;

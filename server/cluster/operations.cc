@@ -41,16 +41,19 @@ std::vector<ShardMove> MovesTowards(const Layout& layout, const ClusterMap& map)
   return moves;
 }
 
-// Copies go a few at a time, or one under a limit. Primaries change last, and together.
-bool StartMoves(std::vector<ShardMove>& moves, uint64_t bytes_per_s, ClusterMap& map) {
+// Copies go a few at a time, or one under a limit, not counting those that are stuck. Primaries
+// change last, and together.
+bool StartMoves(std::vector<ShardMove>& moves, const std::map<uint32_t, Finding>& stuck,
+                uint64_t bytes_per_s, ClusterMap& map) {
   const auto at_once = static_cast<ptrdiff_t>(bytes_per_s != 0 ? 1 : 2 * map.nodes.size());
   const auto copies = [](const ShardMove& move) {
     return std::any_of(move.to.begin(), move.to.end(), [&](const std::string& node) {
       return std::find(move.from.begin(), move.from.end(), node) == move.from.end();
     });
   };
-  ptrdiff_t running = std::count_if(moves.begin(), moves.end(),
-                                    [&](const auto& m) { return m.started && copies(m); });
+  ptrdiff_t running = std::count_if(moves.begin(), moves.end(), [&](const auto& m) {
+    return m.started && copies(m) && !stuck.contains(m.shard);
+  });
   const bool copies_left = std::any_of(moves.begin(), moves.end(),
                                        [&](const auto& m) { return !m.started && copies(m); });
   bool edited = false;
@@ -178,29 +181,26 @@ absl::Status Operations::CheckNodesAnswer(const ClusterMap& map) const {
 }
 
 // A copy that meets a corrupt file is tried again and again, and would be waited for without end.
-// The other moves are made first.
-absl::Status Operations::CheckMovesCanGoOn(const std::vector<ShardMove>& moves) {
-  if (moves.empty() || node_.Now() < next_look_at_moves_) return absl::OkStatus();
+// Most calls find none, because the nodes are only asked now and then.
+std::map<uint32_t, Finding> Operations::FindStuckCopies() {
+  std::map<uint32_t, Finding> stuck;
+  if (node_.Now() < next_look_at_moves_ || std::ranges::all_of(node_.map->shards, IsInPlace)) {
+    return stuck;
+  }
   next_look_at_moves_ = node_.Now() + kPatience;
   ClusterMap running = *node_.map;
   std::erase_if(running.nodes, [&](const auto& node) { return !node_.IsUp(node.first); });
-  const Reports reports = SurveyNodes(node_, primary_, running, {});
-  absl::Status status;
-  for (const ShardMove& move : moves) {
-    if (!move.started) continue;
-    const auto report = reports.find(move.from.front());
-    if (report == reports.end()) return absl::OkStatus();
-    const auto stuck = report->second.reply.stuck_copies.find(move.shard);
-    if (stuck == report->second.reply.stuck_copies.end()) return absl::OkStatus();
-    const Finding finding = StuckCopy(report->first, move.shard, stuck->second);
-    status.Update(absl::DataLossError(finding.what + "; " + finding.remedy));
+  for (const auto& [name, report] : SurveyNodes(node_, primary_, running, {})) {
+    for (const auto& [shard, cause] : report.reply.stuck_copies)
+      stuck[shard] = StuckCopy(name, shard, cause);
   }
-  return status;
+  return stuck;
 }
 
 absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep& step) {
   const MutexLock lock(node_.mutex);
   HOTROW_RETURN_IF_ERROR(Refresh());
+  const auto stuck = step.dry_run ? std::map<uint32_t, Finding>() : FindStuckCopies();
   ClusterMap planned = *node_.map;
   if (!step.draining.empty()) HOTROW_RETURN_IF_ERROR(MarkDraining(step.draining, true, planned));
   HOTROW_RETURN_IF_ERROR(CheckNodesAnswer(planned));
@@ -211,10 +211,12 @@ absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep
     // A plan for other nodes or targets waits for the next step.
     if (map.nodes != planned.nodes || TargetsOf(map) != TargetsOf(planned)) return false;
     moves = MovesTowards(layout, map);
-    return StartMoves(moves, step.bytes_per_s, map);
+    return StartMoves(moves, stuck, step.bytes_per_s, map);
   }));
-  HOTROW_RETURN_IF_ERROR(CheckMovesCanGoOn(moves));
-  return moves;
+  const auto can_go_on = [&](const ShardMove& m) { return !m.started || !stuck.contains(m.shard); };
+  if (moves.empty() || std::ranges::any_of(moves, can_go_on)) return moves;
+  const Finding& finding = stuck.at(moves.front().shard);
+  return absl::DataLossError(finding.what + "; " + finding.remedy);
 }
 
 absl::Status Operations::SetDraining(std::string_view name, bool draining) {

@@ -28,7 +28,7 @@ class Operations {
  private:
   absl::Status Refresh();
   absl::Status CheckNodesAnswer(const ClusterMap& map) const;
-  absl::Status CheckMovesCanGoOn(const std::vector<ShardMove>& moves);
+  std::map<uint32_t, Finding> FindStuckCopies();  // By shard.
   absl::StatusOr<Recovery> RebuildMap(bool accept_loss, bool dry_run);
 
   NodeState& node_;

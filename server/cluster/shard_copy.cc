@@ -1,6 +1,7 @@
 #include "server/cluster/shard_copy.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "common/key_hash.h"
 #include "common/status.h"
@@ -60,6 +61,24 @@ class ShardCopy {
     }
   }
 
+  // Notes a corrupt file of our own. One that the receiver reports is not this node's fault.
+  template <typename Fn>
+  std::invoke_result_t<Fn> Read(const Fn& read) {
+    const uint64_t tables_version = node_.map->tables_version;
+    auto result = node_.OnDisk(read);
+    Term* const term = node_.TermOf(shard_, since_);
+    if (term != nullptr && absl::IsDataLoss(result.status())) {
+      term->corruption = {std::string(Message(result.status())), unsent_, tables_version};
+    }
+    return result;
+  }
+
+  void ForgetCorruptionBehind(engine::RowCursor read) {
+    Term* const term = node_.TermOf(shard_, since_);
+    if (term == nullptr || !term->corruption) return;
+    if (term->corruption->at && read >= *term->corruption->at) term->corruption.reset();
+  }
+
   bool StartsFrom(const ReplicaReport& theirs) {
     if (theirs.condition != engine::Condition::kWhole) return false;
     for (const Position position : {theirs.last, theirs.applied}) {
@@ -82,10 +101,11 @@ class ShardCopy {
     rows_kind_ = Copy::Kind::kBulkRows;
     for (unsent_ = engine::RowCursor{}; unsent_;) {
       const Time began = node_.Now();
-      HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, node_.OnDisk([&] {
-        return node_.store.ReadStretch(shard_, *unsent_, engine::StretchFor::kCopying,
-                                       DiskDeadline());
-      }));
+      HOTROW_ASSIGN_OR_RETURN(engine::Stretch stretch, Read([&] {
+                                return node_.store.ReadStretch(
+                                    shard_, *unsent_, engine::StretchFor::kCopying, DiskDeadline());
+                              }));
+      ForgetCorruptionBehind(*unsent_);
       const size_t bytes = stretch.writes.size();
       if (bytes != 0) HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::move(stretch.writes)).status());
       unsent_ = stretch.next;
@@ -124,9 +144,9 @@ class ShardCopy {
       std::vector<Key>& keys = table.second;
       node_.Unlocked([&] { KeepSentOnce(generation, keys); });
       for (std::span<const Key> rest(keys); !rest.empty();) {
-        HOTROW_ASSIGN_OR_RETURN(const size_t count, node_.OnDisk([&] {
-          return node_.store.ReadKeys(generation, rest, writes, DiskDeadline());
-        }));
+        HOTROW_ASSIGN_OR_RETURN(
+            const size_t count,
+            Read([&] { return node_.store.ReadKeys(generation, rest, writes, DiskDeadline()); }));
         rest = rest.subspan(count);
         if (writes.size() < kWorthSending) continue;
         HOTROW_RETURN_IF_ERROR(Send(rows_kind_, std::exchange(writes, {})).status());
@@ -231,7 +251,7 @@ bool CopyOneShard(NodeState& node, uint64_t session) {
   }
   if (Term* const term = node.TermOf(shard, since)) {
     term->copying = false;
-    term->corruption = absl::IsDataLoss(status) ? Message(status) : "";
+    if (!failed) term->corruption.reset();
     if (failed) term->next_copy = node.Now() + kPatience;
   }
   return true;

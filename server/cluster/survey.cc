@@ -24,8 +24,9 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
     reply.replicas.push_back(ReportOf(node.ReplicaOf(shard)));
     reply.serving.push_back(primary.CanRead(shard, node.Now()) ? 1 : 0);
     const std::optional<Term>& term = node.At(shard).term;
-    if (term && !term->corruption.empty() && !IsInPlace(node.RecordOf(shard))) {
-      reply.stuck_copies[IndexOf(shard)] = term->corruption;
+    if (term && term->corruption && term->corruption->tables_version == node.map->tables_version &&
+        !IsInPlace(node.RecordOf(shard))) {
+      reply.stuck_copies[IndexOf(shard)] = term->corruption->cause;
     }
   }
   if (!survey.with_store) return reply;

@@ -66,13 +66,14 @@ TEST_F(CorruptNode, IsDrainedOfAllButTheCorruptShardAndSaysWhy) {
   Corrupt(rows);
   const size_t unreadable = CountUnreadable(rows);
   EXPECT_GT(unreadable, 0U);
-  EXPECT_TRUE(IsCorrupt(cluster().Drain(NameOf(0)).status()));
+  // Under a rate only one shard moves at a time, and the corrupt one must not keep that turn.
+  EXPECT_TRUE(IsCorrupt(cluster().Drain(NameOf(0), {.bytes_per_s = 100 * kMiB}).status()));
   EXPECT_EQ(NodeNamed(AwaitProblem(store(), "cannot copy shard"), NameOf(0)).replicas, 1U);
   EXPECT_EQ(CountUnreadable(rows), unreadable);
 
   // As after a restore, the rows that cannot be read are no longer wanted.
   ASSERT_OK(store().DropTable("t"));
-  AwaitTrue("the drain", [&] { return cluster().Drain(NameOf(0)).ok(); });
+  ASSERT_OK(cluster().Drain(NameOf(0)));
 }
 
 }  // namespace
