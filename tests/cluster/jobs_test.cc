@@ -21,6 +21,8 @@ class ClusterJobs : public ClusterFixture {
 
   // A write to all shards would be refused if only one had the lease.
   static void ExpectEveryShardRefuses(const Table& table) {
+    // This finds the primaries. A write that first went to a lost one has an unknown outcome.
+    ASSERT_OK(table.Lookup(FirstKeys(60)));
     for (const Key key : FirstKeys(60)) {
       ASSERT_TRUE(Fenced(table.Assign({&key, 1}, std::vector<float>{-1}), "job \"a\""));
     }
