@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_split.h"
 #include "client/train/gloo_network.h"
+#include "client/train/gloo_pair.h"
 #include "client/train/nudger.h"
 #include "common/status.h"
 
@@ -150,13 +151,15 @@ absl::StatusOr<RankCard> GlooCommunicator::Listen(std::string_view store_host, D
   RankCard card;
   HOTROW_ASSIGN_OR_RETURN(card.network, ChooseRankNetwork(store_host, deadline));
   try {
-    context_ = gloo::transport::tcp::CreateDevice(card.network.ip.c_str())
-                   ->createContext(static_cast<int>(rank_), static_cast<int>(windows_.size()));
+    const auto device = gloo::transport::tcp::CreateDevice(card.network.ip.c_str());
+    context_ = device->createContext(static_cast<int>(rank_), static_cast<int>(windows_.size()));
     context_->setTimeout(std::chrono::milliseconds::zero());  // None: each call brings its own.
     std::vector<char> before;
     for (uint32_t peer = 0; peer < windows_.size(); ++peer) {
       const std::vector<char> address =
-          peer == rank_ ? before : context_->createPair(static_cast<int>(peer))->address().bytes();
+          peer == rank_
+              ? before
+              : CreateGuardedPair(*device, *context_, static_cast<int>(peer)).address().bytes();
       AppendAddress(address, before, card.addresses);
     }
     address_bytes_ = before.size();

@@ -6,6 +6,7 @@ hotrow_test(client_test
   SOURCES
     dtypes_test.cc
     fill_guard_test.cc
+    gloo_pair_test.cc
     gloo_test.cc
     interrupt_test.cc
     jobs_test.cc

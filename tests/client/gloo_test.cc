@@ -176,16 +176,12 @@ TEST_F(GlooTest, SizesThatDisagreeGiveAnErrorAndOverrunNothing) {
 // Which of two ranks listens depends on their ports.
 TEST_F(GlooTest, ARankThatDiesAfterTheMeetingIsNamed) {
   connect_seconds_ = 1;
+  after_meeting_ = [](uint32_t rank) {
+    return rank == 1 ? absl::CancelledError("gone") : absl::OkStatus();
+  };
   for (int attempt = 0; attempt < 3; ++attempt) {
-    // It is gone before the other connects. Meanwhile, Gloo could abort: see docs/guarantees.md.
-    std::latch gone(1);
-    after_meeting_ = [&](uint32_t rank) {
-      if (rank == 1) return absl::CancelledError("gone");
-      gone.wait();
-      return absl::OkStatus();
-    };
     RunRanks(2, [&](uint32_t rank, Link link) {
-      if (rank == 1) return gone.count_down();
+      if (rank == 1) return;
       std::string in(8, '\0');
       const absl::Status status = link.ok() ? Swap(link, rank, "", in, Within(60)) : link.status();
       EXPECT_THAT(std::string(status.message()), testing::HasSubstr("rank 1"));
