@@ -4,6 +4,7 @@
 
 #include "client/cuda/counters.h"
 #include "common/mapped_memory.h"
+#include "common/row_ops.h"
 #include "common/status.h"
 
 namespace hotrow::gpu {
@@ -45,14 +46,14 @@ absl::Status GpuPass::Reserve() {
     if (view.places.found == Place::kHost)
       HOTROW_RETURN_IF_ERROR(scratch_.host_found.Reserve(keys));
     if (view.pooled()) HOTROW_RETURN_IF_ERROR(scratch_.sources.Reserve(keys));
+    HOTROW_RETURN_IF_ERROR(HostFills(view) ? scratch_.host_misses.Reserve(keys)
+                                           : scratch_.device_misses.Reserve(keys));
   }
   HOTROW_RETURN_IF_ERROR(scratch_.host_counters.Reserve(internal::Passes::kMostSlices));
   HOTROW_RETURN_IF_ERROR(
       scratch_.counters.ReserveZeroed(internal::Passes::kMostSlices, lookup_.stream));
   HOTROW_RETURN_IF_ERROR(scratch_.keys.host.Reserve(keys));
   HOTROW_RETURN_IF_ERROR(scratch_.cells.ReserveZeroed(2 * keys, lookup_.stream));
-  HOTROW_RETURN_IF_ERROR(scratch_.misses.Reserve(keys));
-  HOTROW_RETURN_IF_ERROR(scratch_.rank_of_leader.Reserve(keys));
   HOTROW_RETURN_IF_ERROR(scratch_.offsets.Reserve(GrowthStep(used_.offsets, geometry.pass_keys)));
   HOTROW_RETURN_IF_ERROR(
       scratch_.host_result.Reserve(GrowthStep(used_.staged_words, geometry.staging_floats)));
@@ -114,9 +115,12 @@ absl::Status GpuPass::Probe() {
                       .cells = scratch_.cells.data() + 2 * at,
                       .pass = scratch_.passes,
                       .counters = scratch_.counters.data() + i,
-                      .misses = scratch_.misses.data() + at,
-                      .distinct_keys = scratch_.keys.host.data() + at,
-                      .rank_of_leader = scratch_.rank_of_leader.data() + at};
+                      .distinct_keys = scratch_.keys.host.data() + at};
+    const auto list_misses_in = [&](const auto& list) {
+      args.misses = list.misses.data() + at;
+      args.rank_of_leader = list.rank_of_leader.data() + at;
+    };
+    HostFills(view) ? list_misses_in(scratch_.host_misses) : list_misses_in(scratch_.device_misses);
     args.floor.by_shard = scratch_.floors.device.data();
     HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchProbe(args, lookup_.stream), "start a lookup"));
     if (!view.pooled()) continue;
@@ -154,32 +158,75 @@ std::vector<internal::SliceMisses> GpuPass::Misses() const {
   return misses;
 }
 
-absl::Status GpuPass::Fill(std::span<const internal::MissRun> runs,
-                           internal::CacheDevice::Fetch fetch) {
-  const bool zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros;
-  bool needs_found = zero_unknown;
+absl::StatusOr<bool> GpuPass::Fill(std::span<const internal::MissRun> runs,
+                                   internal::CacheDevice::Fetch fetch) {
   std::vector<internal::RowBatch> batches;
   batches.reserve(runs.size());
   for (const internal::MissRun& run : runs) {
     const View view = ViewOf(run.slice);
-    needs_found |= view.places.found != Place::kNowhere;
     batches.push_back({view.part.index,
                        scratch_.MissedBy(run.slice).subspan(run.first, run.count),
                        {scratch_.fetched.host.data() + run.word_at, run.count * view.format.words},
                        {scratch_.fetched_found.host.data() + run.key_at, run.count}});
   }
   HOTROW_RETURN_IF_ERROR(fetch(batches));
+  internal::PerPart<internal::MissRun> for_gpu;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (HostFills(ViewOf(runs[i].slice))) {
+      FillOnHost(runs[i], batches[i]);
+    } else {
+      for_gpu.push_back(runs[i]);
+    }
+  }
+  if (for_gpu.empty()) return false;
+  HOTROW_RETURN_IF_ERROR(QueueFills(for_gpu));
+  return true;
+}
+
+// Pooling stays on the GPU: here it would need every hit's row to cross the bus, not only the sums.
+bool GpuPass::HostFills(const View& view) const {
+  return lookup_.query.listener == nullptr && !view.pooled() && view.places.rows == Place::kHost &&
+         (view.places.found == Place::kHost || view.places.found == Place::kNowhere);
+}
+
+void GpuPass::FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const {
+  const View view = ViewOf(run.slice);
+  const RowFormat& format = view.format;
+  const std::span misses(scratch_.host_misses.misses.data() + view.slice.at.keys,
+                         scratch_.host_counters.data()[run.slice].misses);
+  const uint32_t* const ranks = scratch_.host_misses.rank_of_leader.data() + view.slice.at.keys;
+  float* const rows = ResultOf(view);
+  uint8_t* const found = FoundOf(view);
+  for (const Miss miss : misses) {
+    const size_t i = ranks[miss.leader] - run.first;
+    if (i >= run.count) continue;
+    if (found != nullptr) found[miss.position] = fetched.found[i];
+    float* const row = rows + size_t{miss.position} * format.dim;
+    if (lookup_.query.unknown == UnknownKeys::kZeros && fetched.found[i] == 0) {
+      std::fill_n(row, format.dim, 0.0F);
+    } else {
+      UnpackRows(format.dtype, format.dim, 1, &fetched.rows[i * format.words], row);
+    }
+  }
+}
+
+absl::Status GpuPass::QueueFills(std::span<const internal::MissRun> runs) {
+  const bool zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros;
+  const bool needs_found = zero_unknown || std::ranges::any_of(runs, [&](const auto& run) {
+                             return ViewOf(run.slice).places.found != Place::kNowhere;
+                           });
+  const internal::MissRun& last = runs.back();
+  HOTROW_RETURN_IF_ERROR(scratch_.fetched.Send(
+      last.word_at + last.count * ViewOf(last.slice).format.words, lookup_.stream));
   HOTROW_RETURN_IF_ERROR(
-      scratch_.fetched.Send(runs.back().word_at + batches.back().rows.size(), lookup_.stream));
-  HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Send(
-      needs_found ? runs.back().key_at + runs.back().count : 0, lookup_.stream));
+      scratch_.fetched_found.Send(needs_found ? last.key_at + last.count : 0, lookup_.stream));
 
   for (const internal::MissRun& run : runs) {
     const View view = ViewOf(run.slice);
     const FillArgs args = {
-        .misses = scratch_.misses.data() + view.slice.at.keys,
+        .misses = scratch_.device_misses.misses.data() + view.slice.at.keys,
         .miss_count = scratch_.host_counters.data()[run.slice].misses,
-        .rank_of_leader = scratch_.rank_of_leader.data() + view.slice.at.keys,
+        .rank_of_leader = scratch_.device_misses.rank_of_leader.data() + view.slice.at.keys,
         .fetched = scratch_.fetched.device.data() + run.word_at,
         .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
         .first_rank = static_cast<uint32_t>(run.first),
@@ -199,6 +246,15 @@ absl::Status GpuPass::PoolFilled() {
     HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchPool(PoolArgsOf(i), lookup_.stream), "pool rows"));
   }
   return absl::OkStatus();
+}
+
+bool GpuPass::HostAwaitsFills() const {
+  for (size_t i = 0; i < slices_.size(); ++i) {
+    const View view = ViewOf(i);
+    if (view.places.host_reads_results() && !HostFills(view) && !scratch_.MissedBy(i).empty())
+      return true;
+  }
+  return false;
 }
 
 void GpuPass::Deliver() const {

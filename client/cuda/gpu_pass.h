@@ -40,13 +40,18 @@ class GpuPass {
   // With the probes ended: what is wrong with offsets that only the GPU could read.
   absl::Status CheckBags() const;
 
-  // Fetches some misses and puts them in place. The last fill must have ended.
-  absl::Status Fill(std::span<const internal::MissRun> runs, internal::CacheDevice::Fetch fetch);
+  // Fetches some misses and puts them in place, or queues that and returns true. What the last
+  // fill queued must have ended.
+  absl::StatusOr<bool> Fill(std::span<const internal::MissRun> runs,
+                            internal::CacheDevice::Fetch fetch);
 
   // Pools the slices that had to wait for their misses.
   absl::Status PoolFilled();
 
-  // With all work ended: hands over the results that belong in host memory.
+  // Whether results that the host reads depend on work that was queued after the probes.
+  bool HostAwaitsFills() const;
+
+  // With that work ended: hands over the results that belong in host memory.
   void Deliver() const;
 
   std::vector<internal::SliceMisses> Misses() const;
@@ -73,6 +78,10 @@ class GpuPass {
 
   View ViewOf(size_t slice) const;
   absl::Status Reserve();
+  // Whether the slice's fetched rows need not visit the GPU, since it is all bound for the host.
+  bool HostFills(const View& view) const;
+  void FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const;
+  absl::Status QueueFills(std::span<const internal::MissRun> runs);
   float* ResultOf(const View& view) const;
   uint8_t* FoundOf(const View& view) const;
   float* GatheredOf(const View& view) const;

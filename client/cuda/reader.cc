@@ -87,22 +87,25 @@ class Reader {
   }
 
   absl::Status FetchMisses(GpuPass& pass, Fetch fetch) {
+    const uint64_t misses_before = counts_.misses;
     for (size_t slice = 0; slice < scratch_.probed.size(); ++slice)
       counts_ += scratch_.CountsOf(slice);
-    bool has_filled = false;
-    HOTROW_RETURN_IF_ERROR(internal::ForEachFetch(pass.Misses(), lookup_.geometry.staging_floats,
-                                                  [&](std::span<const internal::MissRun> runs) {
-                                                    if (std::exchange(has_filled, true)) {
-                                                      HOTROW_RETURN_IF_ERROR(
-                                                          scratch_.last_use.Record(stream_));
-                                                      HOTROW_RETURN_IF_ERROR(Wait());
-                                                    }
-                                                    return pass.Fill(runs, fetch);
-                                                  }));
-    if (!has_filled) return absl::OkStatus();
+    if (counts_.misses == misses_before) return absl::OkStatus();
+
+    bool has_queued = false;  // Since the last wait.
+    const auto fill = [&](std::span<const internal::MissRun> runs) -> absl::Status {
+      if (has_queued) {
+        HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
+        HOTROW_RETURN_IF_ERROR(Wait());
+      }
+      HOTROW_ASSIGN_OR_RETURN(has_queued, pass.Fill(runs, fetch));
+      return absl::OkStatus();
+    };
+    HOTROW_RETURN_IF_ERROR(
+        internal::ForEachFetch(pass.Misses(), lookup_.geometry.staging_floats, fill));
     HOTROW_RETURN_IF_ERROR(pass.PoolFilled());
     HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
-    return host_reads_results_ ? Wait() : absl::OkStatus();
+    return pass.HostAwaitsFills() ? Wait() : absl::OkStatus();
   }
 
   const LookupContext& lookup_;

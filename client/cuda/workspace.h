@@ -30,6 +30,18 @@ struct Upload {
   DeviceBuffer<T> device;
 };
 
+// Where a probe lists its misses. ProbeArgs describes the arrays.
+template <Memory kMemory>
+struct MissList {
+  absl::Status Reserve(size_t keys) {
+    const absl::Status status = misses.Reserve(keys);
+    return status.ok() ? rank_of_leader.Reserve(keys) : status;
+  }
+
+  Buffer<Miss, kMemory> misses;
+  Buffer<uint32_t, kMemory> rank_of_leader;
+};
+
 // The scratch memory of one lookup. The buffers grow with the batches and then stay.
 struct Workspace {
   // A slice whose probe has been launched.
@@ -63,11 +75,11 @@ struct Workspace {
   PinnedBuffer<float> host_result;
   PinnedBuffer<uint8_t> host_found;
   PinnedBuffer<LookupCounters> host_counters;  // By slice.
+  MissList<Memory::kPinned> host_misses;       // Of the slices that the host completes.
 
   DeviceBuffer<LookupCounters> counters;
   DeviceBuffer<uint64_t> cells;
-  DeviceBuffer<Miss> misses;
-  DeviceBuffer<uint32_t> rank_of_leader;
+  MissList<Memory::kDevice> device_misses;
   DeviceBuffer<const float*> sources;
   DeviceBuffer<float> gathered;
   uint64_t passes = 0;

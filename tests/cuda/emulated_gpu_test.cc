@@ -119,6 +119,23 @@ TEST(EmulatedGpuTest, ALookupIntoDeviceMemoryDoesNotWaitAfterItsFetch) {
   EXPECT_EQ(rows.Read(), cache.rows_of(0).Make(keys, 1));
 }
 
+TEST(EmulatedGpuTest, ALookupIntoHostMemoryNeedsNothingOfTheGpuAfterItsFetch) {
+  DeviceDriver cache = OpenEmulated({8}, kMiB);
+  cache.Admit(0, KeyRange(0, 4), 1);
+  const GpuStream stream;
+  const std::vector<Key> keys = {7, 0, 9, 7, 3, 8, 9};
+  std::vector<float> rows(keys.size() * 8);
+  EXPECT_OK(cache.Run(
+      {0, keys, rows.data(), stream.get()}, [&](std::span<const internal::RowBatch> missed) {
+        emulator::Pause(stream.get());
+        EXPECT_THAT(missed[0].keys, ::testing::SizeIs(3));
+        std::ranges::copy(cache.rows_of(0).Make(missed[0].keys, 1), missed[0].rows.begin());
+        return absl::OkStatus();
+      }));
+  EXPECT_EQ(rows, cache.rows_of(0).Make(keys, 1));
+  emulator::Resume(stream.get());
+}
+
 TEST(EmulatedGpuTest, AnAsynchronousLookupIntoDeviceMemoryDoesNotWaitAtAll) {
   const TempDir dir;
   const Table table = Must(Must(Store::Open(dir.path())).CreateTable("t", {.dim = 8}));
