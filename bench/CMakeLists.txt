@@ -6,6 +6,7 @@ if(hiredis_FOUND)
     checkpoint.cc
     cluster_changes.cc
     cluster_costs.cc
+    gather.cc
     loopback_lookup.cc
     main.cc
     memory_lookup.cc
@@ -23,7 +24,9 @@ if(hiredis_FOUND)
   )
   target_link_libraries(hotrow_bench PRIVATE
     hotrow hotrow_service hotrow_process absl::flat_hash_set absl::random_distributions
-    PkgConfig::hiredis nlohmann_json::nlohmann_json)
+    PkgConfig::hiredis PkgConfig::hwy nlohmann_json::nlohmann_json)
+  # Highway includes it into itself.
+  set_source_files_properties(gather.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   add_dependencies(hotrow_bench hotrow_cli)
   if(HOTROW_PYTHON)
     add_library(native_lookups MODULE python/native_lookups.cc)

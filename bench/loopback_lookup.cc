@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "bench/benchmarks.h"
+#include "bench/gather.h"
 #include "bench/loopback_pair.h"
 #include "bench/serving.h"
 #include "bench/workload.h"
@@ -98,7 +99,7 @@ class BareTcp {
       std::vector<Key> keys(batch);
       std::vector<float> reply(batch * kDim);
       while (recv(ends_.server.get(), keys.data(), batch * sizeof(Key), MSG_WAITALL) > 0) {
-        GatherRows(stored, keys, reply);
+        GatherRows(stored, kDim, keys, reply);
         send(ends_.server.get(), reply.data(), batch * kRowBytes, MSG_NOSIGNAL);
       }
     });

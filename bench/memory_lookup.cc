@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "bench/benchmarks.h"
+#include "bench/gather.h"
 #include "bench/serving.h"
 #include "bench/workload.h"
 #include "common/mapped_memory.h"
@@ -32,6 +33,16 @@ std::pair<double, double> RatesOfTwoAndOne(LookupRace race, const LookupFn& look
     two.back() += other.get();
   }
   return {Percentile(two, 50), Percentile(one, 50)};
+}
+
+// A cache line at a time. GCC makes `rep movsq` of one long memcpy, which would slow the map.
+template <uint32_t kWidth>
+void CopyRow(const float* from, float* to) {
+  static_assert(kWidth % 16 == 0);
+#pragma GCC unroll 8
+  for (size_t column = 0; column < kWidth; column += 16) {
+    memcpy(to + column, from + column, 16 * sizeof(float));
+  }
 }
 
 // The peers are compiled for the dim, as hotrow is for the common ones.
@@ -66,40 +77,46 @@ void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
     };
   };
   // No index at all: what the memory system can do.
-  const LookupFn gather = [&](auto keys, auto out) { GatherRows<kWidth>(huge_rows, keys, out); };
+  const LookupFn gather = [&](auto keys, auto out) { GatherRows(huge_rows, kWidth, keys, out); };
 
-  // The memory that any index of key digests must touch besides: a line of index, and one with the
-  // full key. Here nothing is compared, and no load depends on another.
-  const size_t index_lines = rows / 6;
-  const MappedMemory extra = Checked(MappedMemory::Create(index_lines * 64 + rows * 16));
-  memset(extra.data(), 1, extra.size());
-  const LookupFn gather_and_touch = [&](std::span<const Key> keys, std::span<float> out) {
-    for (size_t first = 0; first < keys.size(); first += 256) {
-      for (const Key key : keys.subspan(first, 256)) {
-        __builtin_prefetch(extra.data() + ((key >> 32) * index_lines >> 32) * 64);
-        __builtin_prefetch(extra.data() + index_lines * 64 + RowOfKey(key) * 16);
-      }
-      gather(keys.subspan(first, 256), out.subspan(first * kWidth));
-    }
+  // What any index must add to that, at 8 bytes a row, and what one of key digests must. Nothing is
+  // hashed, compared or checked for a write.
+  const MappedMemory extra = Checked(MappedMemory::Create(rows * 24));
+  memset(extra.data(), 0, extra.size());
+  const Detour detour = {{reinterpret_cast<const uint32_t*>(extra.data()), 2 * rows},
+                         {reinterpret_cast<const Key*>(extra.data()) + rows, 2 * rows}};
+  const LookupFn by_index = [&](auto keys, auto out) {
+    GatherRows(huge_rows, kWidth, keys, out, {.index = detour.index});
+  };
+  const LookupFn by_index_and_key = [&](auto keys, auto out) {
+    GatherRows(huge_rows, kWidth, keys, out, detour);
   };
 
   const LookupRace race = {
       .rows = rows, .batch = 4096, .round = Seconds(0.3) / shrink, .dim = kWidth};
-  const std::vector<double> rates = RaceLookups(
-      race,
-      {Reader(table), map_over(heap_rows.data()), map_over(huge_rows), gather, gather_and_touch});
+  const std::vector<double> rates =
+      RaceLookups(race, {Reader(table), map_over(heap_rows.data()), map_over(huge_rows), gather,
+                         by_index, by_index_and_key});
+  LookupRace few_rows = race;
+  few_rows.rows = 256;
+  few_rows.round /= 10;
+  const double undelayed = RaceLookups(few_rows, {Reader(table)})[0];
   const auto [two, one] = RatesOfTwoAndOne(race, Reader(table));
   const auto [two_gathers, one_gather] = RatesOfTwoAndOne(race, gather);
   const TierHits hits = Checked(store.GetStatus()).hits;
   if (hits.ssd + hits.unknown != 0) throw std::runtime_error("some rows were not in memory");
   const std::string work = fmt::format("embedded lookup, dim {}", kWidth);
-  comparisons.insert(comparisons.end(),
-                     {{work, "absl::flat_hash_map + memcpy", rates[0], rates[1], 5},
-                      {work, "the same, rows on huge pages", rates[0], rates[2]},
-                      {work, "limit: gather at known positions", rates[0], rates[3], 0.5},
-                      {work, "limit: that, and a line of index and key", rates[0], rates[4]},
-                      {fmt::format("two threads, dim {}", kWidth), "one thread", two, one, 1.7,
-                       fmt::format("the gather gains {:.2f}x", two_gathers / one_gather)}});
+  comparisons.insert(
+      comparisons.end(),
+      {{work, "absl::flat_hash_map + memcpy", rates[0], rates[1], 5},
+       {work, "the same, rows on huge pages", rates[0], rates[2]},
+       {work, "limit: gather at known positions", rates[0], rates[3], 0.5,
+        fmt::format("with 256 rows, which the processor caches, a key takes {:.1f} ns",
+                    1e9 / undelayed)},
+       {work, "limit: that, behind a read of an index", rates[0], rates[4]},
+       {work, "limit: that, and a read of the key", rates[0], rates[5]},
+       {fmt::format("two threads, dim {}", kWidth), "one thread", two, one, 1.7,
+        fmt::format("the gather gains {:.2f}x", two_gathers / one_gather)}});
 }
 
 }  // namespace

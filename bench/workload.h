@@ -3,9 +3,7 @@
 #ifndef HOTROW_BENCH_WORKLOAD_H_
 #define HOTROW_BENCH_WORKLOAD_H_
 
-#include <algorithm>
 #include <chrono>
-#include <cstring>
 #include <functional>
 #include <span>
 #include <stdexcept>
@@ -37,28 +35,6 @@ constexpr uint64_t RowOfKey(Key key) { return UnhashKey(key ^ kKeySalt); }
 // The row that `key` has after its `version`-th overwrite.
 void MakeRow(Key key, uint32_t version, float* row, uint32_t dim = kDim);
 void CheckRow(Key key, uint32_t version, const float* row, uint32_t dim = kDim);
-
-// A cache line at a time. GCC makes `rep movsq` of one long memcpy, which would slow the peers.
-template <uint32_t kWidth>
-void CopyRow(const float* from, float* to) {
-  static_assert(kWidth % 16 == 0);
-#pragma GCC unroll 8
-  for (size_t column = 0; column < kWidth; column += 16) {
-    memcpy(to + column, from + column, 16 * sizeof(float));
-  }
-}
-
-// Copies the keys' rows out of an array that has each at its number, prefetching ahead.
-template <uint32_t kWidth = kDim>
-void GatherRows(const float* stored, std::span<const Key> keys, std::span<float> out) {
-  constexpr size_t kAhead = kWidth < kDim ? 32 : 16;
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const float* const coming =
-        stored + RowOfKey(keys[std::min(i + kAhead, keys.size() - 1)]) * kWidth;
-    for (size_t column = 0; column < kWidth; column += 16) __builtin_prefetch(coming + column);
-    CopyRow<kWidth>(stored + RowOfKey(keys[i]) * kWidth, &out[i * kWidth]);
-  }
-}
 
 using WriteFn = std::function<void(std::span<const Key> keys, std::span<const float> rows)>;
 using LookupFn = std::function<void(std::span<const Key> keys, std::span<float> rows)>;

@@ -2,7 +2,7 @@
 //
 // A lookup is two dependent trips to DRAM, one for the bucket and one for the row. So keys go
 // through in blocks, first the one trip and then the other, each in short loops that prefetch
-// well ahead. One loop that overlaps the two trips is slower.
+// in bursts. One loop that overlaps the two trips is no faster.
 //
 // Buckets and rows are read with plain vector loads while the writer may be changing them, and the
 // sequence lock then rejects what was read. ThreadSanitizer cannot judge that, so this file is
@@ -12,6 +12,8 @@
 
 #include <algorithm>
 #include <bit>
+
+#include "common/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/row_cache/probe.cc"
@@ -117,8 +119,6 @@ HWY_NOINLINE bool RetryCopy(const Probe& p, size_t i, KeyHash hash) {
 }
 
 constexpr size_t kBlockKeys = 512;
-constexpr size_t kBucketsAhead = 32;
-constexpr size_t kRowsAhead = 24;
 
 // Sets each key's hash, its version, and its index entry or 0. Returns false if a 0 may be wrong.
 HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHash* hashes,
@@ -127,19 +127,18 @@ HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
   const Segment* segments[kBlockKeys];
   const Bucket* buckets[kBlockKeys];
   for (size_t i = 0; i < count; ++i) hashes[i] = KeyHash::Of(p.table, keys[i]);
-  for (size_t i = 0; i < count; ++i) {
+  const auto locate = [&](size_t i) HWY_ATTR {
     const KeyHash hash = hashes[i];
     versions[i] = VersionOf(p, hash);
     const Segment& segment = p.index->SegmentOf(hash);
     segments[i] = &segment;
     buckets[i] = &segment.At(hash.bucket(segment.buckets));
-    if (i < kBucketsAhead) __builtin_prefetch(buckets[i]);
-  }
+    PrefetchLine(buckets[i]);
+  };
   uint64_t raced = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (i + kBucketsAhead < count) __builtin_prefetch(buckets[i + kBucketsAhead]);
+  PrefetchInBursts(count, locate, [&](size_t i) HWY_ATTR {
     entries[i] = MatchBucket(*buckets[i], hashes[i].digest(), raced);
-  }
+  });
   uint16_t unmatched[kBlockKeys];
   size_t unmatched_count = 0;
   for (size_t i = 0; i < count; ++i) {
@@ -150,7 +149,7 @@ HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
     const KeyHash hash = hashes[unmatched[n]];
     const Segment& segment = *segments[unmatched[n]];
     buckets[n] = &segment.At(segment.OtherBucket(hash.bucket(segment.buckets), hash.digest()));
-    __builtin_prefetch(buckets[n]);
+    PrefetchLine(buckets[n]);
   }
   for (size_t n = 0; n < unmatched_count; ++n) {
     entries[unmatched[n]] = MatchBucket(*buckets[n], hashes[unmatched[n]].digest(), raced);
@@ -161,11 +160,11 @@ HWY_INLINE bool FindEntries(const Probe& p, const Key* keys, size_t count, KeyHa
 HWY_INLINE void PrefetchSlot(const Probe& p, uint64_t entry) {
   // Past its first lines, the hardware's own prefetcher takes over a long row.
   constexpr size_t kMostBytes = 8 * kCacheLineBytes;
-  __builtin_prefetch(&p.arena.Header(SlotOf(entry)));
+  PrefetchLine(&p.arena.Header(SlotOf(entry)));
   const std::byte* const row = p.arena.Row(SlotOf(entry), p.shape);
   const size_t bytes = std::min(p.copy_bytes, kMostBytes);
-  for (size_t at = 0; at < bytes; at += kCacheLineBytes) __builtin_prefetch(row + at);
-  if (p.shape.row_bytes % kCacheLineBytes != 0) __builtin_prefetch(row + bytes - 1);
+  for (size_t at = 0; at < bytes; at += kCacheLineBytes) PrefetchLine(row + at);
+  if (p.shape.row_bytes % kCacheLineBytes != 0) PrefetchLine(row + bytes - 1);
 }
 
 // `kCopyBytes` is the probe's, or 0 for any.
@@ -182,16 +181,15 @@ HWY_NOINLINE void ProbeBlocks(const Probe& probe, size_t begin, size_t end,
     const uint64_t moves = p.index->moves();
     const bool has_moved =
         !FindEntries(p, p.keys + first, count, hashes, versions, entries) || MayHaveMoved(p, moves);
-    for (size_t i = 0; i < std::min(kRowsAhead, count); ++i) PrefetchSlot(p, entries[i]);
-    for (size_t i = 0; i < count; ++i) {
-      if (i + kRowsAhead < count) PrefetchSlot(p, entries[i + kRowsAhead]);
+    const auto prefetch = [&](size_t i) HWY_ATTR { PrefetchSlot(p, entries[i]); };
+    PrefetchInBursts(count, prefetch, [&](size_t i) HWY_ATTR {
       if (HWY_LIKELY(entries[i] != 0 &&
                      TryCopy(p, first + i, hashes[i], versions[i], SlotOf(entries[i]))))
-        continue;
+        return;
       if ((entries[i] == 0 && !has_moved) || !RetryCopy(probe, first + i, hashes[i])) {
         misses.push_back(first + i);
       }
-    }
+    });
   }
 }
 
