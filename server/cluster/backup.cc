@@ -153,13 +153,15 @@ absl::Status Backup::Discard(std::span<const Shard> shards) {
   }
   HOTROW_RETURN_IF_ERROR(node_.Take(steps));
   if (with_rows.empty()) return absl::OkStatus();
-  return node_.Unlocked([&] { return node_.store.EraseRows(with_rows, DiskDeadline()); });
+  return node_.NoteWrite(
+      node_.Unlocked([&] { return node_.store.EraseRows(with_rows, DiskDeadline()); }));
 }
 
 // What was not logged must be on the disk before anything that is logged builds on it.
 absl::Status Backup::FlushBulk(Shard shard) {
   if (!node_.At(shard).copy.unflushed) return absl::OkStatus();
-  HOTROW_RETURN_IF_ERROR(node_.OnDisk([&] { return node_.store.Flush(DiskDeadline()); }));
+  HOTROW_RETURN_IF_ERROR(
+      node_.NoteWrite(node_.OnDisk([&] { return node_.store.Flush(DiskDeadline()); })));
   node_.At(shard).copy.unflushed = false;
   return absl::OkStatus();
 }

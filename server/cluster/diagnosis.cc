@@ -95,8 +95,11 @@ void AddNodes(const NodeState& self, const ClusterMap& map, const Reports& repor
            fmt::format("`{}`, or `hotrow undrain {}`", is_needed ? "hotrow drain " + name : remove,
                        name)});
     }
+    std::map<std::string_view, std::vector<uint32_t>> stuck;  // By cause.
     for (const auto& [shard, cause] : report->second.reply.stuck_copies)
-      cluster.problems.push_back(StuckCopy(name, shard, cause));
+      stuck[cause].push_back(shard);
+    for (const auto& [cause, shards] : stuck)
+      cluster.problems.push_back(StuckCopy(name, shards, cause));
     const std::optional<StoreStatus>& store = report->second.reply.store;
     if (!store) continue;
     node.version = store->version;
@@ -178,10 +181,11 @@ void AddShards(const NodeState& self, const ClusterMap& map, const Reports& repo
 
 }  // namespace
 
-Finding StuckCopy(std::string_view node, uint32_t shard, std::string_view cause) {
-  return {fmt::format("node {} cannot copy shard {}: {}", Quote(node), shard, cause),
-          "if the shard has another replica, stop the node and empty its directory; if not, "
-          "restore the table from a checkpoint and drain the node first"};
+Finding StuckCopy(std::string_view node, const std::vector<uint32_t>& shards,
+                  std::string_view cause) {
+  return {fmt::format("node {} cannot copy {}: {}", Quote(node), NameShards(shards), cause),
+          "drain the node, then stop it, empty its directory and start it; if the drain fails, "
+          "other replicas or a restore from a checkpoint must supply its rows"};
 }
 
 StoreStatus Diagnose(const NodeState& node, const ClusterMap& map, const Reports& reports,

@@ -10,7 +10,8 @@
 namespace hotrow::cluster {
 
 // The problem of a node whose copy of a shard ends at a corrupt file.
-Finding StuckCopy(std::string_view node, uint32_t shard, std::string_view cause);
+Finding StuckCopy(std::string_view node, const std::vector<uint32_t>& shards,
+                  std::string_view cause);
 
 // The whole cluster's status, from one node's map and what the nodes reported. Needs the node's
 // mutex, and only reads.

@@ -89,6 +89,14 @@ void NodeState::WakeAll() {
   }
 }
 
+// Copies are refused while the node is unwell, and then tried again.
+absl::Status NodeState::NoteWrite(absl::Status status) {
+  if (absl::IsDataLoss(status)) {
+    write_corruption = {std::string(Message(status)), Now() + kLagLimit + 2 * kPatience};
+  }
+  return status;
+}
+
 absl::Status NodeState::Take(std::span<const storage::ReplicaStep> steps, bool logged) {
   if (steps.empty()) return absl::OkStatus();
   absl::Status status = OnDisk(Now(), [&] { return store.Take(steps, logged, DiskDeadline()); });
@@ -96,7 +104,7 @@ absl::Status NodeState::Take(std::span<const storage::ReplicaStep> steps, bool l
     unwell_until = Now() + kLagLimit;
     decide->NotifyAll();
   }
-  return status;
+  return NoteWrite(status);
 }
 
 absl::StatusOr<Reply> NodeState::Exchange(const Member& to, Request request, Duration timeout,

@@ -158,6 +158,11 @@ struct NodeState {
   Time last_awake;
   Time unwell_until;                  // The disk has refused a write lately.
   std::multiset<Time> disk_work_due;  // Of the calls of OnDisk that are under way.
+  // A corrupt file that has kept this node from taking rows, until it should have done so again.
+  struct {
+    std::string cause;
+    Time until;
+  } write_corruption;
   std::vector<LocalShard> shards;
   std::map<std::string, Peer, std::less<>> peers;  // Entries are never removed.
 
@@ -212,6 +217,9 @@ struct NodeState {
   auto OnDisk(Work work) {
     return OnDisk(Now() + kDiskLimit, std::move(work));
   }
+
+  // Returns the outcome of a write to the store, having noted a corrupt file that it met.
+  absl::Status NoteWrite(absl::Status status);
 
   // Has the store take steps for shards that the caller has made busy.
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged = true);

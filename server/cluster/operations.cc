@@ -181,19 +181,19 @@ absl::Status Operations::CheckNodesAnswer(const ClusterMap& map) const {
 }
 
 // A copy that meets a corrupt file is tried again and again, and would be waited for without end.
-// Most calls find none, because the nodes are only asked now and then.
+// While none is stuck, the nodes are only asked now and then.
 std::map<uint32_t, Finding> Operations::FindStuckCopies() {
   std::map<uint32_t, Finding> stuck;
   if (node_.Now() < next_look_at_moves_ || std::ranges::all_of(node_.map->shards, IsInPlace)) {
     return stuck;
   }
-  next_look_at_moves_ = node_.Now() + kPatience;
   ClusterMap running = *node_.map;
   std::erase_if(running.nodes, [&](const auto& node) { return !node_.IsUp(node.first); });
   for (const auto& [name, report] : SurveyNodes(node_, primary_, running, {})) {
     for (const auto& [shard, cause] : report.reply.stuck_copies)
-      stuck[shard] = StuckCopy(name, shard, cause);
+      stuck[shard] = StuckCopy(name, {shard}, cause);
   }
+  if (stuck.empty()) next_look_at_moves_ = node_.Now() + kPatience;
   return stuck;
 }
 

@@ -251,8 +251,11 @@ bool CopyOneShard(NodeState& node, uint64_t session) {
   }
   if (Term* const term = node.TermOf(shard, since)) {
     term->copying = false;
-    if (!failed) term->corruption.reset();
-    if (failed) term->next_copy = node.Now() + kPatience;
+    if (failed) {
+      term->next_copy = node.Now() + kPatience;
+    } else {
+      term->corruption.reset();
+    }
   }
   return true;
 }

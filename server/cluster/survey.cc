@@ -5,6 +5,24 @@
 #include "server/cluster/backup.h"
 
 namespace hotrow::cluster {
+namespace {
+
+// Null unless a corrupt file of this node stops a copy of the shard, from here or to here.
+const std::string* CorruptionInTheWay(NodeState& node, Shard shard) {
+  const ShardRecord& record = node.RecordOf(shard);
+  if (IsInPlace(record)) return nullptr;
+  if (const std::optional<Term>& term = node.At(shard).term) {
+    const bool stops =
+        term->corruption && term->corruption->tables_version == node.map->tables_version;
+    return stops ? &term->corruption->cause : nullptr;
+  }
+  const bool receives =
+      record.Targets(node.self.node) && record.FindMember(node.self.node) == nullptr;
+  return receives && node.Now() < node.write_corruption.until ? &node.write_corruption.cause
+                                                              : nullptr;
+}
+
+}  // namespace
 
 absl::StatusOr<StoreStatus> StatusOfOwnStore(NodeState& node, bool count_rows) {
   if (node.DiskHangs()) {  // Counting rows would hang too.
@@ -23,10 +41,8 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
   for (const Shard shard : node.AllShards()) {
     reply.replicas.push_back(ReportOf(node.ReplicaOf(shard)));
     reply.serving.push_back(primary.CanRead(shard, node.Now()) ? 1 : 0);
-    const std::optional<Term>& term = node.At(shard).term;
-    if (term && term->corruption && term->corruption->tables_version == node.map->tables_version &&
-        !IsInPlace(node.RecordOf(shard))) {
-      reply.stuck_copies[IndexOf(shard)] = term->corruption->cause;
+    if (const std::string* const cause = CorruptionInTheWay(node, shard)) {
+      reply.stuck_copies[IndexOf(shard)] = *cause;
     }
   }
   if (!survey.with_store) return reply;
