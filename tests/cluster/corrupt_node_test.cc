@@ -76,23 +76,23 @@ TEST_F(CorruptNode, IsDrainedOfAllButTheCorruptShardAndSaysWhy) {
   ASSERT_OK(cluster().Drain(NameOf(0)));
 }
 
-// Some of its flushes fail, and each that does starts a copy anew. These shards take several.
-TEST_F(CorruptNode, FailsADrainOntoItOnceAMergeHasMetTheFileAndSaysWhy) {
-  Start(2, {"--replicas", "1"});
+TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
+  const std::vector<Key> key = {KeyLedBy(Start(2, {"--replicas", "1"}), NameOf(1))};
   const MirroredTable rows(store());
-  const Table filler = Must(store().CreateTable("filler", {.dim = 1024}));
-  const std::vector<Key> keys = FirstKeys(12'000);
-  const std::vector<float> ones(keys.size() * 1024, 1);
-  ASSERT_OK(filler.Assign(keys, ones));
   Corrupt(rows);
-  const size_t unreadable = CountUnreadable(rows);
+  // A merge that fails has RocksDB opened anew, after which writes would work for a while.
+  WriteFile(node(0).data_dir() + "/rows/CURRENT", "damaged");
+  const Table filler = Must(store().CreateTable("filler", {.dim = 64}));
+  const std::vector<Key> keys = FirstKeys(2000);
+  const std::vector<float> ones(keys.size() * 64, 1);
   AwaitTrue("a merge to meet the block",
             [&] { return !filler.Assign(keys, ones).ok() || !store().Flush().ok(); });
-  const absl::Status status = cluster().Drain(NameOf(1)).status();
-  EXPECT_TRUE(IsCorrupt(status));
-  EXPECT_TRUE(Fails(status, absl::StatusCode::kDataLoss, "node \"node0\" cannot copy shard"));
-  AwaitProblem(store(), "node \"node0\" cannot copy");
-  EXPECT_EQ(CountUnreadable(rows), unreadable);
+
+  EXPECT_TRUE(Fails(cluster().Drain(NameOf(1)).status(), absl::StatusCode::kDataLoss,
+                    "node \"node0\" cannot copy shard"));
+  EXPECT_EQ(NodeNamed(AwaitProblem(store(), "node \"node0\" cannot copy"), NameOf(1)).replicas,
+            kShards / 2);
+  EXPECT_EQ(Must(rows.table().Lookup(key)), rows.Expected(key));
 }
 
 }  // namespace
