@@ -10,6 +10,7 @@
 #include "common/net/tls_context.h"
 #include "common/net/tokens.h"
 #include "common/status.h"
+#include "server/cluster/cluster_engine.h"
 
 namespace hotrow::cli {
 namespace {
@@ -150,9 +151,7 @@ absl::StatusOr<ServerOptions> ReadServerOptions(const Arguments& arguments) {
   HOTROW_RETURN_IF_ERROR(CheckClusterSettings(*options.cluster));
   HOTROW_RETURN_IF_ERROR(CheckEtcdTls(options));
   HOTROW_RETURN_IF_ERROR(
-      cluster::ValidateNodeAddress(options.cluster->advertise.value_or(options.listen)));
-  options.engine.in_cluster = true;
-  HOTROW_RETURN_IF_ERROR(engine::ValidateEngineOptions(options.engine));
+      cluster::ClusterEngine::Validate(options.engine, *options.cluster, options.listen));
   return options;
 }
 

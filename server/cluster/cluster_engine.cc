@@ -376,15 +376,21 @@ class NodeEngine final : public ClusterEngine {
 
 }  // namespace
 
+absl::Status ClusterEngine::Validate(engine::EngineOptions engine_options,
+                                     const ClusterOptions& options, const Address& listening) {
+  HOTROW_RETURN_IF_ERROR(ValidateNodeAddress(options.advertise.value_or(listening)));
+  HOTROW_RETURN_IF_ERROR(ValidateClusterOptions(options));
+  engine_options.in_cluster = true;
+  return ValidateEngineOptions(engine_options);
+}
+
 absl::StatusOr<std::unique_ptr<ClusterEngine>> ClusterEngine::Open(
     engine::EngineOptions engine_options, const ClusterOptions& options, const Address& listening,
     std::unique_ptr<MapStore> map_store, std::unique_ptr<Transport> transport) {
+  HOTROW_RETURN_IF_ERROR(Validate(engine_options, options, listening));
   const Address address = options.advertise.value_or(listening);
-  HOTROW_RETURN_IF_ERROR(ValidateNodeAddress(address));
   engine_options.in_cluster = true;
   if (!engine_options.boot_id) engine_options.boot_id = storage::CurrentBootId();
-  HOTROW_RETURN_IF_ERROR(ValidateClusterOptions(options));
-  HOTROW_RETURN_IF_ERROR(ValidateEngineOptions(engine_options));
   auto node = std::make_unique<NodeEngine>(std::move(map_store), std::move(transport));
   HOTROW_RETURN_IF_ERROR(
       node->Start({.options = options,

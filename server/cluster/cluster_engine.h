@@ -16,6 +16,10 @@ namespace hotrow::cluster {
 // from. Thread-safe.
 class ClusterEngine : public engine::Engine, public ClusterBackend {
  public:
+  // What Open would refuse, without touching the disk or the network.
+  static absl::Status Validate(engine::EngineOptions engine_options, const ClusterOptions& options,
+                               const Address& listening);
+
   static absl::StatusOr<std::unique_ptr<ClusterEngine>> Open(engine::EngineOptions engine_options,
                                                              const ClusterOptions& options,
                                                              const Address& listening,
