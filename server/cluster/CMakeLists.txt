@@ -12,6 +12,7 @@ add_library(hotrow_cluster STATIC
   map_json.cc
   map_keeper.cc
   membership.cc
+  moves.cc
   node.cc
   node_state.cc
   operations.cc

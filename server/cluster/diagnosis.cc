@@ -184,8 +184,10 @@ void AddShards(const NodeState& self, const ClusterMap& map, const Reports& repo
 Finding StuckCopy(std::string_view node, const std::vector<uint32_t>& shards,
                   std::string_view cause) {
   return {fmt::format("node {} cannot copy {}: {}", Quote(node), NameShards(shards), cause),
-          "drain the node, then stop it, empty its directory and start it; if the drain fails, "
-          "other replicas or a restore from a checkpoint must supply its rows"};
+          fmt::format("`hotrow drain {0}`; once every shard has a replica elsewhere, stop {0}, "
+                      "empty its directory and start it. Rows that only it has and cannot read "
+                      "need a restore from a checkpoint",
+                      node)};
 }
 
 StoreStatus Diagnose(const NodeState& node, const ClusterMap& map, const Reports& reports,

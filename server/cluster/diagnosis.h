@@ -9,7 +9,7 @@
 
 namespace hotrow::cluster {
 
-// The problem of a node whose copy of a shard ends at a corrupt file.
+// The problem of a node whose corrupt file ends the copies of shards, from it or to it.
 Finding StuckCopy(std::string_view node, const std::vector<uint32_t>& shards,
                   std::string_view cause);
 

@@ -89,9 +89,9 @@ void NodeState::WakeAll() {
   }
 }
 
-// Copies are refused while the node is unwell, and then tried again.
 absl::Status NodeState::NoteWrite(absl::Status status) {
   if (absl::IsDataLoss(status)) {
+    // The next copy is tried within kPatience of the node's ceasing to be unwell.
     write_corruption = {std::string(Message(status)), Now() + kLagLimit + 2 * kPatience};
   }
   return status;

@@ -19,61 +19,6 @@ Layout EvenLayout(const ClusterMap& map) {
   return hosts.empty() ? TargetsOf(map) : PlanLayout(TargetsOf(map), hosts, map.settings.replicas);
 }
 
-bool SameNodes(const std::vector<std::string>& a, const std::vector<std::string>& b) {
-  return std::is_permutation(a.begin(), a.end(), b.begin(), b.end());
-}
-
-std::vector<std::string> MemberNames(const ShardRecord& record) {
-  std::vector<std::string> names;
-  for (const Member& member : record.members) names.push_back(member.node);
-  return names;
-}
-
-std::vector<ShardMove> MovesTowards(const Layout& layout, const ClusterMap& map) {
-  std::vector<ShardMove> moves;
-  for (uint32_t shard = 0; shard < layout.size(); ++shard) {
-    const ShardRecord& record = map.shards[shard];
-    const bool started =
-        SameNodes(layout[shard], record.target) && layout[shard][0] == record.target[0];
-    if (!started || !IsInPlace(record))
-      moves.push_back({shard, MemberNames(record), layout[shard], started});
-  }
-  return moves;
-}
-
-// Copies go a few at a time, or one under a limit, not counting those that are stuck. Primaries
-// change last, and together.
-bool StartMoves(std::vector<ShardMove>& moves, const std::map<uint32_t, Finding>& stuck,
-                uint64_t bytes_per_s, ClusterMap& map) {
-  const auto at_once = static_cast<ptrdiff_t>(bytes_per_s != 0 ? 1 : 2 * map.nodes.size());
-  const auto copies = [](const ShardMove& move) {
-    return std::any_of(move.to.begin(), move.to.end(), [&](const std::string& node) {
-      return std::find(move.from.begin(), move.from.end(), node) == move.from.end();
-    });
-  };
-  ptrdiff_t running = std::count_if(moves.begin(), moves.end(), [&](const auto& m) {
-    return m.started && copies(m) && !stuck.contains(m.shard);
-  });
-  const bool copies_left = std::any_of(moves.begin(), moves.end(),
-                                       [&](const auto& m) { return !m.started && copies(m); });
-  bool edited = false;
-  for (ShardMove& move : moves) {
-    ShardRecord& record = map.shards[move.shard];
-    if (move.started) {
-      // Running the command again changes the pace of a move, but not that of a repair.
-      if (!copies(move) || record.members.size() < map.settings.replicas) continue;
-    } else if (copies(move) ? running++ >= at_once : copies_left) {
-      continue;
-    }
-    const ShardRecord before = record;
-    record.target = move.to;
-    record.copy_bytes_per_s = copies(move) ? bytes_per_s : 0;
-    move.started = true;
-    edited |= record != before;
-  }
-  return edited;
-}
-
 absl::Status NoSuchNode(std::string_view name) {
   return Error(absl::StatusCode::kNotFound, "the cluster has no node {}", Quote(name));
 }
@@ -84,6 +29,13 @@ absl::Status MarkDraining(std::string_view name, bool draining, ClusterMap& map)
   node->second.draining = draining;
   const size_t left = HostsOf(map).size();
   if (!draining || left >= map.settings.replicas) return absl::OkStatus();
+  for (const auto& [other, record] : map.nodes) {
+    if (other == name || !record.draining) continue;
+    return Error(kRefused,
+                 "cannot drain node {}: too few nodes would be left; add a node first, or `hotrow "
+                 "undrain {}`",
+                 Quote(name), other);
+  }
   return Error(kRefused, "cannot drain node {}: {}; add a node first", Quote(name),
                left == 0 ? "it has the last copy of every shard"
                          : fmt::format("shards have {} replicas, and only {} would have a node",
@@ -182,25 +134,29 @@ absl::Status Operations::CheckNodesAnswer(const ClusterMap& map) const {
 
 // A copy that meets a corrupt file is tried again and again, and would be waited for without end.
 // While none is stuck, the nodes are only asked now and then.
-std::map<uint32_t, Finding> Operations::FindStuckCopies() {
-  std::map<uint32_t, Finding> stuck;
+StuckCopies Operations::FindStuckCopies() {
+  StuckCopies stuck;
   if (node_.Now() < next_look_at_moves_ || std::ranges::all_of(node_.map->shards, IsInPlace)) {
     return stuck;
   }
   ClusterMap running = *node_.map;
   std::erase_if(running.nodes, [&](const auto& node) { return !node_.IsUp(node.first); });
   for (const auto& [name, report] : SurveyNodes(node_, primary_, running, {})) {
-    for (const auto& [shard, cause] : report.reply.stuck_copies)
-      stuck[shard] = StuckCopy(name, {shard}, cause);
+    for (const auto& [shard, cause] : report.reply.stuck_copies) {
+      const bool sends =
+          shard < running.shards.size() && running.shards[shard].primary().node == name;
+      (sends ? stuck.by_shard[shard] : stuck.by_receiver[name]) = StuckCopy(name, {shard}, cause);
+    }
   }
-  if (stuck.empty()) next_look_at_moves_ = node_.Now() + kPatience;
+  if (stuck.by_shard.empty() && stuck.by_receiver.empty())
+    next_look_at_moves_ = node_.Now() + kPatience;
   return stuck;
 }
 
 absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep& step) {
   const MutexLock lock(node_.mutex);
   HOTROW_RETURN_IF_ERROR(Refresh());
-  const auto stuck = step.dry_run ? std::map<uint32_t, Finding>() : FindStuckCopies();
+  const StuckCopies stuck = step.dry_run ? StuckCopies() : FindStuckCopies();
   ClusterMap planned = *node_.map;
   if (!step.draining.empty()) HOTROW_RETURN_IF_ERROR(MarkDraining(step.draining, true, planned));
   HOTROW_RETURN_IF_ERROR(CheckNodesAnswer(planned));
@@ -213,9 +169,9 @@ absl::StatusOr<std::vector<ShardMove>> Operations::Rebalance(const RebalanceStep
     moves = MovesTowards(layout, map);
     return StartMoves(moves, stuck, step.bytes_per_s, map);
   }));
-  const auto can_go_on = [&](const ShardMove& m) { return !m.started || !stuck.contains(m.shard); };
+  const auto can_go_on = [&](const ShardMove& m) { return stuck.Stopping(m) == nullptr; };
   if (moves.empty() || std::ranges::any_of(moves, can_go_on)) return moves;
-  const Finding& finding = stuck.at(moves.front().shard);
+  const Finding& finding = *stuck.Stopping(moves.front());
   return absl::DataLossError(finding.what + "; " + finding.remedy);
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/cluster_backend.h"
 #include "server/cluster/map_keeper.h"
+#include "server/cluster/moves.h"
 #include "server/cluster/node_view.h"
 #include "server/cluster/primary.h"
 
@@ -28,7 +29,7 @@ class Operations {
  private:
   absl::Status Refresh();
   absl::Status CheckNodesAnswer(const ClusterMap& map) const;
-  std::map<uint32_t, Finding> FindStuckCopies();  // By shard.
+  StuckCopies FindStuckCopies();
   absl::StatusOr<Recovery> RebuildMap(bool accept_loss, bool dry_run);
 
   NodeState& node_;

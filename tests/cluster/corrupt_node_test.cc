@@ -88,11 +88,16 @@ TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
   AwaitTrue("a merge to meet the block",
             [&] { return !filler.Assign(keys, ones).ok() || !store().Flush().ok(); });
 
-  EXPECT_TRUE(Fails(cluster().Drain(NameOf(1)).status(), absl::StatusCode::kDataLoss,
-                    "node \"node0\" cannot copy shard"));
+  EXPECT_TRUE(Fails(cluster().Drain(NameOf(1), {.bytes_per_s = 100 * kMiB}).status(),
+                    absl::StatusCode::kDataLoss, "node \"node0\" cannot copy shard"));
   EXPECT_EQ(NodeNamed(AwaitProblem(store(), "node \"node0\" cannot copy"), NameOf(1)).replicas,
             kShards / 2);
   EXPECT_EQ(Must(rows.table().Lookup(key)), rows.Expected(key));
+  // The stuck move has not passed its turn to others that would be stuck too.
+  const std::vector<ShardMove> moves = Must(cluster().Rebalance({.dry_run = true})).moves;
+  EXPECT_EQ(std::ranges::count(moves, true, &ShardMove::started), 1);
+  EXPECT_TRUE(Fails(cluster().Drain(NameOf(0)).status(), absl::StatusCode::kFailedPrecondition,
+                    "`hotrow undrain node1`"));
 }
 
 }  // namespace
