@@ -127,6 +127,34 @@ TEST_P(GpuCacheTest, FetchesInPiecesWhenTheMissesExceedTheScratchMemory) {
   EXPECT_TRUE(rows.Read() == Expected(cache, keys, 5));
 }
 
+// The misses of the part for the host lie across two fetches.
+TEST_P(GpuCacheTest, PartsForTheHostAndForTheDeviceShareTheirFetches) {
+  DeviceDriver cache = Open(4096, kMiB);
+  cache.Admit(0, KeyRange(0, 5), 1);
+  const std::vector<Key> few = KeyRange(0, 50);
+  const std::vector<Key> many = KeyRange(0, 100);
+  const GpuArray<float> before(few.size() * 4096, nullptr);
+  std::vector<float> between(few.size() * 4096);
+  const GpuArray<float> after(many.size() * 4096, nullptr);
+  const internal::CacheDevice::Part parts[] = {
+      {{"t", few, before.span()}, 0}, {{"t", few, between}, 0}, {{"t", many, after.span()}, 0}};
+  int fetches = 0;
+  const auto fetch = [&](std::span<const internal::RowBatch> batches) {
+    ++fetches;
+    for (const internal::RowBatch& batch : batches) {
+      std::ranges::copy(cache.rows_of(0).Make(batch.keys, DeviceDriver::kFetched),
+                        batch.rows.begin());
+    }
+    return absl::OkStatus();
+  };
+  ASSERT_OK(cache.device().Lookup(
+      {.parts = parts, .deadline = Deadline::After(std::chrono::seconds(60))}, fetch));
+  EXPECT_EQ(fetches, 3);  // Of 45, 45 and 95 misses, 64 fit.
+  EXPECT_TRUE(before.Read() == Expected(cache, few, 5));
+  EXPECT_TRUE(between == Expected(cache, few, 5));
+  EXPECT_TRUE(after.Read() == Expected(cache, many, 5));
+}
+
 TEST_P(GpuCacheTest, OneThreadMayGoFromStreamToStreamWithoutWaiting) {
   DeviceDriver cache = Open(16, kMiB);
   const GpuStream streams[2];
