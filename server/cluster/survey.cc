@@ -3,6 +3,7 @@
 #include "common/status.h"
 #include "common/version.h"
 #include "server/cluster/backup.h"
+#include "server/cluster/decisions.h"
 
 namespace hotrow::cluster {
 namespace {
