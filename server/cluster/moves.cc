@@ -66,7 +66,10 @@ bool StartMoves(std::vector<ShardMove>& moves, const StuckCopies& stuck, uint64_
     if (move.started) {
       // Running the command again changes the pace of a move, but not that of a repair.
       if (!Copies(move) || record.members.size() < map.settings.replicas) continue;
-    } else if (Copies(move) ? !can_copy(move) || running++ >= at_once : copies_left) {
+    } else if (Copies(move)) {
+      if (!can_copy(move) || running >= at_once) continue;
+      ++running;
+    } else if (copies_left) {
       continue;
     }
     const ShardRecord before = record;

@@ -81,7 +81,9 @@ TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
   const MirroredTable rows(store());
   Corrupt(rows);
   // A merge that fails has RocksDB opened anew, after which writes would work for a while.
-  WriteFile(node(0).data_dir() + "/rows/CURRENT", "damaged");
+  const std::string current = node(0).data_dir() + "/rows/CURRENT";
+  const std::string undamaged = ReadFile(current);
+  WriteFile(current, "damaged");
   const Table filler = Must(store().CreateTable("filler", {.dim = 64}));
   const std::vector<Key> keys = FirstKeys(2000);
   const std::vector<float> ones(keys.size() * 64, 1);
@@ -98,6 +100,11 @@ TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
   EXPECT_EQ(std::ranges::count(moves, true, &ShardMove::started), 1);
   EXPECT_TRUE(Fails(cluster().Drain(NameOf(0)).status(), absl::StatusCode::kFailedPrecondition,
                     "`hotrow undrain node1`"));
+
+  // Once the node can write again, its report lapses and the drain goes through.
+  WriteFile(current, undamaged);
+  AwaitTrue("the drain to end", [&] { return cluster().Drain(NameOf(1)).ok(); });
+  EXPECT_EQ(Must(rows.table().Lookup(key)), rows.Expected(key));
 }
 
 }  // namespace
