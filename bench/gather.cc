@@ -22,9 +22,8 @@ HWY_INLINE void ReadIndex(std::span<const uint32_t> index, std::span<const Key> 
                           size_t* rows) {
   const uint32_t* words[kBlockKeys];
   for (size_t i = 0; i < keys.size(); ++i) words[i] = &index[(keys[i] >> 32) * index.size() >> 32];
-  PrefetchInBursts(
-      keys.size(), [&](size_t i) HWY_ATTR { PrefetchLine(words[i]); },
-      [&](size_t i) HWY_ATTR { rows[i] += *words[i]; });
+  for (size_t i = 0; i < keys.size(); ++i) PrefetchLine(words[i]);
+  for (size_t i = 0; i < keys.size(); ++i) rows[i] += *words[i];
 }
 
 template <size_t kWidth>

@@ -22,7 +22,7 @@ class Relaxed {
   T get() const { return value_.load(std::memory_order_relaxed); }
   void set(T value) { value_.store(value, std::memory_order_relaxed); }
 
-  // For an index entry: whoever follows it sees the slot as it was written before.
+  // Whoever follows a published value sees what was written before it, such as an entry's slot.
   T follow() const { return value_.load(std::memory_order_acquire); }
   void publish(T value) { value_.store(value, std::memory_order_release); }
 
@@ -129,17 +129,6 @@ struct Segment {
     const size_t sum = uint64_t{digest * 0x9e3779b1U} * buckets >> 32;
     return sum >= bucket ? sum - bucket : sum + buckets - bucket;
   }
-};
-
-// Sequence locks, shared among keys. One is odd while the writer changes a slot that holds, or is
-// about to hold, one of its keys; a reader that sees it odd or changed discards what it copied.
-class SlotVersions {
- public:
-  std::atomic<uint32_t>& Of(KeyHash hash) { return versions_[hash.digest() / 2 % kCount]; }
-
- private:
-  static constexpr size_t kCount = 1024;
-  std::array<std::atomic<uint32_t>, kCount> versions_{};
 };
 
 }  // namespace hotrow::row_cache

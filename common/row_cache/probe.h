@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "common/row_cache/change_clock.h"
 #include "common/row_cache/layout.h"
 #include "common/row_cache/row_index.h"
 #include "common/stamp_floor.h"
@@ -15,7 +16,7 @@ struct Probe {
   Arena arena;
   PageShape shape;
   const RowIndex* index = nullptr;
-  SlotVersions* versions = nullptr;
+  const ChangeClock* clock = nullptr;
   TableTag table = 0;
   StampFloor floor;
   uint8_t use_step = 0;  // What a hit adds to its row's count.

@@ -13,29 +13,9 @@
 namespace hotrow {
 namespace {
 
+using row_cache::ChangeClock;
 using row_cache::RowIndex;
 using row_cache::SlotHeader;
-
-// Holds a sequence lock odd for as long as it lives.
-class SlotChange {
- public:
-  explicit SlotChange(std::atomic<uint32_t>& version)
-      : version_(version), before_(version.load(std::memory_order_relaxed)) {
-    version_.store(before_ + 1, std::memory_order_relaxed);
-    std::atomic_thread_fence(std::memory_order_release);
-  }
-  ~SlotChange() {
-    version_.store(before_ + 2, std::memory_order_release);
-    // What is written to a vacated slot next must not be seen before this.
-    std::atomic_thread_fence(std::memory_order_release);
-  }
-  SlotChange(const SlotChange&) = delete;
-  SlotChange& operator=(const SlotChange&) = delete;
-
- private:
-  std::atomic<uint32_t>& version_;
-  const uint32_t before_;
-};
 
 size_t CeilToSize(double value) { return static_cast<size_t>(std::ceil(value)); }
 
@@ -120,7 +100,7 @@ void RowCache::Lookup(const Table& table, std::span<const Key> keys, size_t floa
   const row_cache::Probe probe = {.arena = arena_,
                                   .shape = table.size_class_.shape,
                                   .index = &index_,
-                                  .versions = &versions_,
+                                  .clock = &clock_,
                                   .table = table.tag_,
                                   .floor = notes.floor,
                                   .use_step = use_step_.load(std::memory_order_relaxed),
@@ -183,7 +163,7 @@ void RowCache::Put(const Table& table, std::span<const Key> keys, const float* r
     if (!slot) return;
     SlotHeader& header = arena_.Header(*slot);
     {
-      const SlotChange change(versions_.Of(hash));
+      const ChangeClock::Change change(clock_, hash);
       header.key.set(keys[i]);
       header.table.set(table.tag_);
       header.SetStamp(stamp, marks != nullptr && marks[i] != 0);
@@ -310,7 +290,7 @@ void RowCache::RemoveRow(SlotId slot) {
   SlotHeader& header = arena_.Header(slot);
   const KeyHash hash = KeyHash::Of(header.table.get(), header.key.get());
   {
-    const SlotChange change(versions_.Of(hash));
+    const ChangeClock::Change change(clock_, hash);
     header.table.set(0);
     index_.Remove(hash, slot);
   }

@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
+#include "common/row_cache/change_clock.h"
 #include "common/row_cache/layout.h"
 #include "common/row_cache/page_pool.h"
 #include "common/row_cache/reader_registry.h"
@@ -143,7 +144,7 @@ class RowCache {
   alignas(row_cache::kCacheLineBytes) row_cache::RowIndex index_;
   // Until the cache is first full, counts rise fast, so that hits soon write no memory.
   std::atomic<uint8_t> use_step_{8};
-  alignas(row_cache::kCacheLineBytes) row_cache::SlotVersions versions_;
+  row_cache::ChangeClock clock_;
   row_cache::ReaderRegistry readers_;
 };
 

@@ -27,12 +27,20 @@ class RowIndex {
     std::vector<PageId> pages;
   };
 
+  // The way to the segments, in a form that a loop can keep in registers.
+  struct View {
+    std::span<const std::atomic<const Segment*>> segments;
+
+    const Segment& SegmentOf(KeyHash hash) const {
+      return *segments[hash.segment(segments.size())].load(std::memory_order_acquire);
+    }
+  };
+
   RowIndex(const Arena& arena, size_t max_pages);
 
   size_t segment_count() const { return published_.size(); }
-  const Segment& SegmentOf(KeyHash hash) const {
-    return *published_[hash.segment(segment_count())].load(std::memory_order_acquire);
-  }
+  View view() const { return {published_}; }
+  const Segment& SegmentOf(KeyHash hash) const { return view().SegmentOf(hash); }
 
   std::optional<SlotId> Find(KeyHash hash, TableTag table, Key key) const;
   uint64_t moves() const { return moves_.load(std::memory_order_acquire); }

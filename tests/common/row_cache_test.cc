@@ -1,88 +1,21 @@
 #include "common/row_cache/row_cache.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <list>
 #include <numeric>
 #include <random>
-#include <thread>
 #include <unordered_map>
 
-#include "common/duplicates.h"
 #include "hotrow/size.h"
+#include "tests/common/tagged_table.h"
 #include "tests/support/machine.h"
 #include "tests/support/status_matchers.h"
 
 namespace hotrow::test {
 namespace {
-
-std::vector<Key> KeysFrom(Key first, size_t count, Key stride = 1) {
-  std::vector<Key> keys(count);
-  for (size_t i = 0; i < count; ++i) keys[i] = first + i * stride;
-  return keys;
-}
-
-// A table whose rows tell their key: every value is the key's tag plus the row's version.
-class TaggedTable {
- public:
-  TaggedTable(RowCache& cache, size_t dim)
-      : cache_(cache), dim_(dim), table_(Must(cache.AddTable(dim))) {}
-
-  void Put(std::span<const Key> keys, int version = 0,
-           RowCache::WhenFull when_full = RowCache::WhenFull::kEvict, uint64_t stamp = 0) {
-    std::vector<float> rows;
-    for (const Key key : keys)
-      rows.insert(rows.end(), dim_, Tag(key) + static_cast<float>(version));
-    cache_.Put(*table_, keys, rows.data(), when_full, stamp);
-  }
-
-  void Erase(std::span<const Key> keys) { cache_.Erase(*table_, keys); }
-
-  // The version of each key's row, or -1 for a miss. Fails the test on a torn or foreign row.
-  std::vector<int> Versions(std::span<const Key> keys, uint64_t oldest_stamp = 0) {
-    std::vector<float> rows(keys.size() * dim_);
-    std::vector<size_t> misses;
-    cache_.Lookup(*table_, keys, dim_, rows.data(), misses, {StampFloor::At(oldest_stamp)});
-    std::vector<int> versions(keys.size());
-    for (const size_t miss : misses) versions[miss] = -1;
-    for (size_t i = 0; i < keys.size(); ++i) {
-      if (versions[i] == -1) continue;
-      const std::span row(&rows[i * dim_], dim_);
-      versions[i] = static_cast<int>(row[0] - Tag(keys[i]));
-      if (versions[i] < 0 || versions[i] >= kVersions ||
-          std::count(row.begin(), row.end(), row[0]) != static_cast<ptrdiff_t>(dim_)) {
-        ADD_FAILURE() << "a torn or foreign row for key " << keys[i];
-      }
-    }
-    return versions;
-  }
-
-  // Looks up, puts what missed, and returns the share of hits.
-  double ReadThrough(std::span<const Key> keys) {
-    size_t hits = 0;
-    for (size_t begin = 0; begin < keys.size(); begin += 1024) {
-      const auto batch = keys.subspan(begin, std::min<size_t>(1024, keys.size() - begin));
-      const std::vector<int> versions = Versions(batch);
-      std::vector<Key> missed;
-      for (size_t i = 0; i < batch.size(); ++i) {
-        if (versions[i] < 0) missed.push_back(batch[i]);
-      }
-      hits += batch.size() - missed.size();
-      Put(missed);
-    }
-    return static_cast<double>(hits) / static_cast<double>(keys.size());
-  }
-
-  static constexpr int kVersions = 1 << 14;
-
- private:
-  float Tag(Key key) const { return static_cast<float>(HashKey(key + dim_) % 1024 * kVersions); }
-
-  RowCache& cache_;
-  const size_t dim_;
-  std::unique_ptr<RowCache::Table> table_;
-};
 
 TEST(HostCache, KeepsEveryRowWhileThereIsRoom) {
   for (const Key stride : {Key{1}, Key{8}, Key{1} << 32}) {
@@ -109,6 +42,27 @@ TEST(HostCache, TablesDoNotSeeEachOthersRows) {
   EXPECT_THAT(TaggedTable(*cache, 8).Versions(keys), ::testing::Each(-1));
   EXPECT_THAT(kept.Versions(keys), ::testing::Each(1));
   EXPECT_EQ(cache->usage().rows, keys.size());
+}
+
+TEST(HostCache, TellsApartKeysOfOneDigestAndBucket) {
+  std::unordered_map<uint64_t, Key> seen;
+  std::vector<Key> twins;
+  for (Key key = 0; twins.empty(); ++key) {
+    const auto hash = row_cache::KeyHash::Of(/*table=*/1, key);
+    const auto [other, is_new] = seen.emplace(hash.bucket(1024) << 32 | hash.digest(), key);
+    if (!is_new) twins = {other->second, key};
+  }
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    const auto cache = Must(RowCache::Create(kMiB));
+    TaggedTable table(*cache, 16);
+    table.Put(std::span(twins).first(1), 1);
+    EXPECT_THAT(table.Versions(twins), ::testing::ElementsAre(1, -1));
+    table.Put(std::span(twins).last(1), 2);
+    EXPECT_THAT(table.Versions(twins), ::testing::ElementsAre(1, 2));
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(HostCache, OldStampsAreMisses) {
@@ -221,108 +175,6 @@ TEST(HostCache, MemoryMovesToTheRowSizeThatIsInUse) {
     for (int round = 0; round < 40; ++round) table.ReadThrough(keys);
     EXPECT_GT(table.ReadThrough(keys), 0.95) << "turn " << turn;
   }
-}
-
-TEST(HostCache, ReadersNeverSeeATornRowOrGoBackInTime) {
-  const auto cache = Must(RowCache::Create(512 * kKiB));
-  TaggedTable wide(*cache, 200);
-  TaggedTable narrow(*cache, 3);
-  const std::vector<Key> hot = KeysFrom(0, 16);
-  std::atomic<bool> done = false;
-  std::atomic<size_t> hits = 0;
-  const auto read = [&] {
-    std::vector<int> seen(hot.size());
-    for (Key cold = 0; !done; cold = (cold + 64) % 8192) {
-      narrow.Versions(KeysFrom(cold, 64));
-      const std::vector<int> versions = wide.Versions(hot);
-      for (size_t i = 0; i < hot.size(); ++i) {
-        if (versions[i] < 0) continue;
-        ASSERT_GE(versions[i], std::exchange(seen[i], versions[i]));
-        ++hits;
-      }
-    }
-  };
-  std::thread first(read);
-  std::thread second(read);
-  std::mt19937 random(4);
-  for (int version = 0; version < (kSanitized ? 2000 : TaggedTable::kVersions); ++version) {
-    wide.Put(hot, version);
-    wide.Put(KeysFrom(100 + random() % 2000, 4));
-    narrow.Put(KeysFrom(random() % 8192, 64));
-    if (version % 500 == 0) cache->SetCapacity((200 + random() % 300) * kKiB);
-  }
-  done = true;
-  first.join();
-  second.join();
-  EXPECT_GT(hits, 1000U);
-}
-
-// Inserts move other keys' entries between their buckets, and a write hides its row for a moment.
-TEST(HostCache, ALookupMissesARowThatIsThereOnlyIfItSaysSo) {
-  const auto cache = Must(RowCache::Create(64 * kKiB));
-  const auto table = Must(cache->AddTable(1));
-  const std::vector<float> zeros(4000);
-  cache->Put(*table, KeysFrom(0, zeros.size()), zeros.data(), RowCache::WhenFull::kSkip);
-  std::vector<Key> stay = SelectKeys(KeysFrom(0, 4000), cache->Holds(*table, KeysFrom(0, 4000)));
-  cache->Erase(*table, std::span(stay).last(64));
-  stay.resize(stay.size() - 64);
-
-  std::atomic<bool> done = false;
-  std::thread writer([&] {
-    for (Key first = 4000; !done; first += 64) {
-      const std::vector<Key> passing = KeysFrom(first, 64);
-      cache->Put(*table, passing, zeros.data(), RowCache::WhenFull::kSkip);
-      cache->Erase(*table, passing);
-    }
-  });
-  std::vector<float> rows(stay.size());
-  size_t unexplained = 0;
-  for (int round = 0; round < (kSanitized ? 2000 : 20000); ++round) {
-    std::vector<size_t> misses;
-    bool gave_up = false;
-    cache->Lookup(*table, stay, 1, rows.data(), misses, {.gave_up = &gave_up});
-    unexplained += gave_up ? 0 : misses.size();
-  }
-  done = true;
-  writer.join();
-  EXPECT_EQ(unexplained, 0);
-}
-
-// The newest keys came to a crowded index, so many are in their second bucket until it is rebuilt.
-TEST(HostCache, ALookupMissesNoRowBecauseTheIndexGrows) {
-  constexpr size_t kStep = 256;
-  constexpr Key kKeys = 32 * kStep;
-  const std::vector<float> zeros(kStep);
-  size_t unexplained = 0;
-  for (int round = 0; round < 20; ++round) {
-    const auto cache = Must(RowCache::Create(kMiB));
-    const auto table = Must(cache->AddTable(1));
-    std::atomic<Key> stored = 0;
-    std::atomic<Key> reached = 0;
-    std::vector<Key> missed;
-    std::thread reader([&] {
-      std::vector<float> rows(kStep);
-      stored.wait(0);
-      for (Key end = stored; end < kKeys; end = stored) {
-        if (reached.exchange(end) != end) reached.notify_one();
-        std::vector<size_t> misses;
-        bool gave_up = false;
-        cache->Lookup(*table, KeysFrom(end - kStep, kStep), 1, rows.data(), misses,
-                      {.gave_up = &gave_up});
-        for (size_t i = 0; !gave_up && i < misses.size(); ++i)
-          missed.push_back(end - kStep + misses[i]);
-      }
-    });
-    for (Key first = 0; first < kKeys; first += kStep) {
-      cache->Put(*table, KeysFrom(first, kStep), zeros.data(), RowCache::WhenFull::kSkip);
-      stored = first + kStep;
-      stored.notify_one();
-      reached.wait(0);
-    }
-    reader.join();
-    unexplained += cache->Holds(*table, missed).size();
-  }
-  EXPECT_EQ(unexplained, 0);
 }
 
 TEST(HostCache, WorksAbove4GiB) {
