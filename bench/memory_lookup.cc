@@ -16,23 +16,36 @@
 namespace hotrow::bench {
 namespace {
 
-// The rates of two callers together and of one alone, in turns.
-std::pair<double, double> RatesOfTwoAndOne(LookupRace race, const LookupFn& lookup) {
+struct Scaling {
+  double one;  // The rate of one caller alone.
+  double two;  // Of two together.
+};
+
+// All take turns, since what two cores get of the memory changes from second to second.
+std::vector<Scaling> RaceTwoCallersAndOne(LookupRace race, const std::vector<LookupFn>& lookups) {
+  constexpr int kTurns = 11;
   race.round /= 10;
-  const auto play = [&](uint64_t seed) {
+  const auto play = [&](const LookupFn& lookup, uint64_t seed) {
     LookupRace own = race;
     own.seed = seed << 48;
     return RaceLookups(own, {lookup})[0];
   };
-  std::vector<double> two;
-  std::vector<double> one;
-  for (uint64_t turn = 0; turn < 5; ++turn) {
-    one.push_back(play(3 * turn));
-    std::future<double> other = std::async(std::launch::async, play, 3 * turn + 1);
-    two.push_back(play(3 * turn + 2));
-    two.back() += other.get();
+  std::vector<std::vector<double>> one(lookups.size());
+  std::vector<std::vector<double>> two(lookups.size());
+  uint64_t seed = 0;
+  for (int turn = 0; turn < kTurns; ++turn) {
+    for (size_t i = 0; i < lookups.size(); ++i) {
+      one[i].push_back(play(lookups[i], ++seed));
+      std::future<double> other = std::async(std::launch::async, play, lookups[i], ++seed);
+      two[i].push_back(play(lookups[i], ++seed));
+      two[i].back() += other.get();
+    }
   }
-  return {Percentile(two, 50), Percentile(one, 50)};
+  std::vector<Scaling> medians;
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    medians.push_back({Percentile(one[i], 50), Percentile(two[i], 50)});
+  }
+  return medians;
 }
 
 // A cache line at a time. GCC makes `rep movsq` of one long memcpy, which would slow the map.
@@ -101,8 +114,7 @@ void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
   few_rows.rows = 256;
   few_rows.round /= 10;
   const double undelayed = RaceLookups(few_rows, {Reader(table)})[0];
-  const auto [two, one] = RatesOfTwoAndOne(race, Reader(table));
-  const auto [two_gathers, one_gather] = RatesOfTwoAndOne(race, gather);
+  const std::vector<Scaling> scaling = RaceTwoCallersAndOne(race, {Reader(table), gather});
   const TierHits hits = Checked(store.GetStatus()).hits;
   if (hits.ssd + hits.unknown != 0) throw std::runtime_error("some rows were not in memory");
   const std::string work = fmt::format("embedded lookup, dim {}", kWidth);
@@ -115,8 +127,8 @@ void RaceInMemory(size_t shrink, std::vector<Comparison>& comparisons) {
                     1e9 / undelayed)},
        {work, "limit: that, behind a read of an index", rates[0], rates[4]},
        {work, "limit: that, and a read of the key", rates[0], rates[5]},
-       {fmt::format("two threads, dim {}", kWidth), "one thread", two, one, 1.7,
-        fmt::format("the gather gains {:.2f}x", two_gathers / one_gather)}});
+       {fmt::format("two threads, dim {}", kWidth), "one thread", scaling[0].two, scaling[0].one,
+        1.7, fmt::format("the gather gains {:.2f}x", scaling[1].two / scaling[1].one)}});
 }
 
 }  // namespace
