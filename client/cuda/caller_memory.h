@@ -13,6 +13,8 @@ namespace hotrow::gpu {
 // Where an array of the caller's is. Kernels use managed memory, but the host may read it next.
 enum class Place : uint8_t { kNowhere, kHost, kDevice, kManaged };
 
+inline bool HostReads(Place place) { return place == Place::kHost || place == Place::kManaged; }
+
 // Fails if GPU `ordinal` cannot use the array. `what` is its name, in the plural.
 absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
                              std::string_view what);
@@ -29,12 +31,7 @@ struct Places {
   Place keys, rows, found, offsets, weights;
 
   // Whether the results must be complete when the lookup returns.
-  bool host_reads_results() const {
-    const auto is_read = [](Place place) {
-      return place == Place::kHost || place == Place::kManaged;
-    };
-    return is_read(rows) || is_read(found);
-  }
+  bool host_reads_results() const { return HostReads(rows) || HostReads(found); }
 };
 
 // Fails if GPU `ordinal` cannot use the arrays, or if offsets in host memory are wrong.

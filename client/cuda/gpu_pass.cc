@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cuda/counters.h"
+#include "common/counted.h"
 #include "common/mapped_memory.h"
 #include "common/row_ops.h"
 #include "common/status.h"
@@ -46,8 +47,9 @@ absl::Status GpuPass::Reserve() {
     if (view.places.found == Place::kHost)
       HOTROW_RETURN_IF_ERROR(scratch_.host_found.Reserve(keys));
     if (view.pooled()) HOTROW_RETURN_IF_ERROR(scratch_.sources.Reserve(keys));
-    HOTROW_RETURN_IF_ERROR(HostFills(view) ? scratch_.host_misses.Reserve(keys)
-                                           : scratch_.device_misses.Reserve(keys));
+    HOTROW_RETURN_IF_ERROR(FillersOf(view).Include(Filler::kHost)
+                               ? scratch_.host_misses.Reserve(keys)
+                               : scratch_.device_misses.Reserve(keys));
   }
   HOTROW_RETURN_IF_ERROR(scratch_.host_counters.Reserve(internal::Passes::kMostSlices));
   HOTROW_RETURN_IF_ERROR(
@@ -100,6 +102,7 @@ absl::Status GpuPass::Probe() {
     const View view = ViewOf(i);
     const size_t at = view.slice.at.keys;
     scratch_.probed.push_back({view.part.index, view.slice.keys, at});
+    const MissArrays missed = MissesOf(view);
     ProbeArgs args = {.cache = lookup_.cache,
                       .table = view.part.index,
                       .format = view.format,
@@ -115,12 +118,9 @@ absl::Status GpuPass::Probe() {
                       .cells = scratch_.cells.data() + 2 * at,
                       .pass = scratch_.passes,
                       .counters = scratch_.counters.data() + i,
-                      .distinct_keys = scratch_.keys.host.data() + at};
-    const auto list_misses_in = [&](const auto& list) {
-      args.misses = list.misses.data() + at;
-      args.rank_of_leader = list.rank_of_leader.data() + at;
-    };
-    HostFills(view) ? list_misses_in(scratch_.host_misses) : list_misses_in(scratch_.device_misses);
+                      .misses = missed.misses,
+                      .distinct_keys = scratch_.keys.host.data() + at,
+                      .rank_of_leader = missed.rank_of_leader};
     args.floor.by_shard = scratch_.floors.device.data();
     HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchProbe(args, lookup_.stream), "start a lookup"));
     if (!view.pooled()) continue;
@@ -144,9 +144,8 @@ absl::Status GpuPass::CheckBags() const {
   for (size_t i = 0; i < slices_.size(); ++i) {
     if (scratch_.host_counters.data()[i].bad_bags == 0) continue;
     const TableLookup& lookup = ViewOf(i).part;
-    return Invalid(
-        "the offsets for table {} must start at 0, never fall and stay within its {} keys",
-        Quote(lookup.table), lookup.keys.size());
+    return Invalid("the offsets for table {} must start at 0, never fall and stay within its {}",
+                   Quote(lookup.table), Counted(lookup.keys.size(), "key"));
   }
   return absl::OkStatus();
 }
@@ -172,35 +171,45 @@ absl::StatusOr<bool> GpuPass::Fill(std::span<const internal::MissRun> runs,
   HOTROW_RETURN_IF_ERROR(fetch(batches));
   internal::PerPart<internal::MissRun> for_gpu;
   for (size_t i = 0; i < runs.size(); ++i) {
-    if (HostFills(ViewOf(runs[i].slice))) {
-      FillOnHost(runs[i], batches[i]);
-    } else {
-      for_gpu.push_back(runs[i]);
-    }
+    const Fillers fillers = FillersOf(ViewOf(runs[i].slice));
+    if (fillers.Include(Filler::kHost)) FillOnHost(runs[i], batches[i]);
+    if (fillers.Include(Filler::kGpu)) for_gpu.push_back(runs[i]);
   }
   if (for_gpu.empty()) return false;
   HOTROW_RETURN_IF_ERROR(QueueFills(for_gpu));
   return true;
 }
 
-// Pooling stays on the GPU: here it would need every hit's row to cross the bus, not only the sums.
-bool GpuPass::HostFills(const View& view) const {
-  return lookup_.query.listener == nullptr && !view.pooled() && view.places.rows == Place::kHost &&
-         (view.places.found == Place::kHost || view.places.found == Place::kNowhere);
+// The host fills what is in its memory, and so need not wait for the GPU again. Pooling stays on
+// the GPU: here it would need every hit's row to cross the bus, not only the sums.
+GpuPass::Fillers GpuPass::FillersOf(const View& view) const {
+  if (lookup_.query.listener != nullptr) return {};
+  const auto owner = [](Place place) {
+    if (place == Place::kNowhere) return Filler::kNobody;
+    return place == Place::kHost ? Filler::kHost : Filler::kGpu;
+  };
+  return {view.pooled() ? Filler::kGpu : owner(view.places.rows), owner(view.places.found)};
+}
+
+// Kernels reach pinned memory too, so one list serves both fillers.
+MissArrays GpuPass::MissesOf(const View& view) const {
+  return FillersOf(view).Include(Filler::kHost) ? scratch_.host_misses.From(view.slice.at.keys)
+                                                : scratch_.device_misses.From(view.slice.at.keys);
 }
 
 void GpuPass::FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const {
   const View view = ViewOf(run.slice);
   const RowFormat& format = view.format;
-  const std::span misses(scratch_.host_misses.misses.data() + view.slice.at.keys,
-                         scratch_.host_counters.data()[run.slice].misses);
-  const uint32_t* const ranks = scratch_.host_misses.rank_of_leader.data() + view.slice.at.keys;
+  const Fillers fillers = FillersOf(view);
+  const MissArrays missed = MissesOf(view);
   float* const rows = ResultOf(view);
   uint8_t* const found = FoundOf(view);
-  for (const Miss miss : misses) {
-    const size_t i = ranks[miss.leader] - run.first;
+  for (const Miss miss :
+       std::span(missed.misses, scratch_.host_counters.data()[run.slice].misses)) {
+    const size_t i = missed.rank_of_leader[miss.leader] - run.first;
     if (i >= run.count) continue;
-    if (found != nullptr) found[miss.position] = fetched.found[i];
+    if (fillers.found == Filler::kHost) found[miss.position] = fetched.found[i];
+    if (fillers.rows != Filler::kHost) continue;
     float* const row = rows + size_t{miss.position} * format.dim;
     if (lookup_.query.unknown == UnknownKeys::kZeros && fetched.found[i] == 0) {
       std::fill_n(row, format.dim, 0.0F);
@@ -210,31 +219,45 @@ void GpuPass::FillOnHost(const internal::MissRun& run, const internal::RowBatch&
   }
 }
 
+// One copy for all tables, from the first run whose rows the GPU needs to the last.
+absl::Status GpuPass::SendFetchedRows(std::span<const internal::MissRun> runs) const {
+  size_t begin = SIZE_MAX;
+  size_t end = 0;
+  for (const internal::MissRun& run : runs) {
+    const View view = ViewOf(run.slice);
+    if (FillersOf(view).rows != Filler::kGpu) continue;
+    begin = std::min(begin, run.word_at);
+    end = run.word_at + run.count * view.format.words;
+  }
+  return scratch_.fetched.Send(end, lookup_.stream, begin);
+}
+
 absl::Status GpuPass::QueueFills(std::span<const internal::MissRun> runs) {
   const bool zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros;
   const bool needs_found = zero_unknown || std::ranges::any_of(runs, [&](const auto& run) {
-                             return ViewOf(run.slice).places.found != Place::kNowhere;
+                             return FillersOf(ViewOf(run.slice)).found == Filler::kGpu;
                            });
-  const internal::MissRun& last = runs.back();
-  HOTROW_RETURN_IF_ERROR(scratch_.fetched.Send(
-      last.word_at + last.count * ViewOf(last.slice).format.words, lookup_.stream));
-  HOTROW_RETURN_IF_ERROR(
-      scratch_.fetched_found.Send(needs_found ? last.key_at + last.count : 0, lookup_.stream));
+  HOTROW_RETURN_IF_ERROR(SendFetchedRows(runs));
+  HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Send(
+      needs_found ? runs.back().key_at + runs.back().count : 0, lookup_.stream));
 
   for (const internal::MissRun& run : runs) {
     const View view = ViewOf(run.slice);
+    const Fillers fillers = FillersOf(view);
+    const MissArrays missed = MissesOf(view);
+    float* const rows = view.pooled() ? GatheredOf(view) : ResultOf(view);
     const FillArgs args = {
-        .misses = scratch_.device_misses.misses.data() + view.slice.at.keys,
+        .misses = missed.misses,
         .miss_count = scratch_.host_counters.data()[run.slice].misses,
-        .rank_of_leader = scratch_.device_misses.rank_of_leader.data() + view.slice.at.keys,
+        .rank_of_leader = missed.rank_of_leader,
         .fetched = scratch_.fetched.device.data() + run.word_at,
         .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
         .first_rank = static_cast<uint32_t>(run.first),
         .fetched_count = static_cast<uint32_t>(run.count),
         .format = view.pooled() ? RowFormat::Verbatim(view.format.words) : view.format,
         .zeros = zero_unknown ? lookup_.cache.zeros : nullptr,
-        .found = FoundOf(view),
-        .rows = view.pooled() ? GatheredOf(view) : ResultOf(view)};
+        .found = fillers.found == Filler::kGpu ? FoundOf(view) : nullptr,
+        .rows = fillers.rows == Filler::kGpu ? rows : nullptr};
     HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchFill(args, lookup_.stream), "fill in the missed rows"));
   }
   return absl::OkStatus();
@@ -250,8 +273,11 @@ absl::Status GpuPass::PoolFilled() {
 
 bool GpuPass::HostAwaitsFills() const {
   for (size_t i = 0; i < slices_.size(); ++i) {
+    if (scratch_.MissedBy(i).empty()) continue;
     const View view = ViewOf(i);
-    if (view.places.host_reads_results() && !HostFills(view) && !scratch_.MissedBy(i).empty())
+    const Fillers fillers = FillersOf(view);
+    if ((fillers.rows == Filler::kGpu && HostReads(view.places.rows)) ||
+        (fillers.found == Filler::kGpu && HostReads(view.places.found)))
       return true;
   }
   return false;

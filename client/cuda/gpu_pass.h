@@ -76,11 +76,21 @@ class GpuPass {
     }
   };
 
+  // Who puts what was fetched into a slice's rows, and into its `found`.
+  enum class Filler : uint8_t { kNobody, kHost, kGpu };
+  struct Fillers {
+    Filler rows = Filler::kNobody;
+    Filler found = Filler::kNobody;
+
+    bool Include(Filler filler) const { return rows == filler || found == filler; }
+  };
+
   View ViewOf(size_t slice) const;
   absl::Status Reserve();
-  // Whether the slice's fetched rows need not visit the GPU, since it is all bound for the host.
-  bool HostFills(const View& view) const;
+  Fillers FillersOf(const View& view) const;
+  MissArrays MissesOf(const View& view) const;
   void FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const;
+  absl::Status SendFetchedRows(std::span<const internal::MissRun> runs) const;
   absl::Status QueueFills(std::span<const internal::MissRun> runs);
   float* ResultOf(const View& view) const;
   uint8_t* FoundOf(const View& view) const;

@@ -101,10 +101,12 @@ HOTROW_KERNEL FillKernel(const ShapedFill args) {
     if (rank < args.fetched_count) {
       const uint8_t found = args.fetched_found == nullptr ? 1 : Load(args.fetched_found + rank);
       if (args.found != nullptr) Store(args.found + miss.position, found);
-      from = args.zeros != nullptr && found == 0
-                 ? args.zeros
-                 : args.fetched + uint64_t{rank} * args.format.words;
-      to = args.rows + uint64_t{miss.position} * args.format.dim;
+      if (args.rows != nullptr) {
+        from = args.zeros != nullptr && found == 0
+                   ? args.zeros
+                   : args.fetched + uint64_t{rank} * args.format.words;
+        to = args.rows + uint64_t{miss.position} * args.format.dim;
+      }
     }
   }
   CopyRows<Source>(args.shape, args.format, from, to);

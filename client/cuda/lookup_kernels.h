@@ -64,7 +64,7 @@ struct FillArgs {
   uint32_t fetched_count;
   RowFormat format;
   const float* zeros;  // If not null, it stands for each row that was not found.
-  uint8_t* found;      // May be null.
+  uint8_t* found;      // Either of these may be null.
   float* rows;
 };
 

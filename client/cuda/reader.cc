@@ -87,10 +87,11 @@ class Reader {
   }
 
   absl::Status FetchMisses(GpuPass& pass, Fetch fetch) {
-    const uint64_t misses_before = counts_.misses;
+    LookupCounts probed;
     for (size_t slice = 0; slice < scratch_.probed.size(); ++slice)
-      counts_ += scratch_.CountsOf(slice);
-    if (counts_.misses == misses_before) return absl::OkStatus();
+      probed += scratch_.CountsOf(slice);
+    counts_ += probed;
+    if (probed.misses == 0) return absl::OkStatus();
 
     bool has_queued = false;  // Since the last wait.
     const auto fill = [&](std::span<const internal::MissRun> runs) -> absl::Status {

@@ -19,10 +19,10 @@ struct Upload {
     return status.ok() ? device.Reserve(count) : status;
   }
 
-  absl::Status Send(size_t count, cudaStream_t stream) const {
-    if (count == 0) return absl::OkStatus();
-    return CudaStatus(cudaMemcpyAsync(device.data(), host.data(), count * sizeof(T),
-                                      cudaMemcpyHostToDevice, stream),
+  absl::Status Send(size_t end, cudaStream_t stream, size_t begin = 0) const {
+    if (end <= begin) return absl::OkStatus();
+    return CudaStatus(cudaMemcpyAsync(device.data() + begin, host.data() + begin,
+                                      (end - begin) * sizeof(T), cudaMemcpyHostToDevice, stream),
                       "copy to the GPU");
   }
 
@@ -31,12 +31,18 @@ struct Upload {
 };
 
 // Where a probe lists its misses. ProbeArgs describes the arrays.
+struct MissArrays {
+  Miss* misses;
+  uint32_t* rank_of_leader;
+};
+
 template <Memory kMemory>
 struct MissList {
   absl::Status Reserve(size_t keys) {
     const absl::Status status = misses.Reserve(keys);
     return status.ok() ? rank_of_leader.Reserve(keys) : status;
   }
+  MissArrays From(size_t key) const { return {misses.data() + key, rank_of_leader.data() + key}; }
 
   Buffer<Miss, kMemory> misses;
   Buffer<uint32_t, kMemory> rank_of_leader;
@@ -75,7 +81,7 @@ struct Workspace {
   PinnedBuffer<float> host_result;
   PinnedBuffer<uint8_t> host_found;
   PinnedBuffer<LookupCounters> host_counters;  // By slice.
-  MissList<Memory::kPinned> host_misses;       // Of the slices that the host completes.
+  MissList<Memory::kPinned> host_misses;       // Of the slices that the host helps to fill.
 
   DeviceBuffer<LookupCounters> counters;
   DeviceBuffer<uint64_t> cells;

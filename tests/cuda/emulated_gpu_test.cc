@@ -136,6 +136,54 @@ TEST(EmulatedGpuTest, ALookupIntoHostMemoryNeedsNothingOfTheGpuAfterItsFetch) {
   emulator::Resume(stream.get());
 }
 
+// A second wait would end at the deadline, since the fetch stops the stream.
+TEST(EmulatedGpuTest, RowsAndFoundOnDifferentSidesCostNoSecondWait) {
+  DeviceDriver cache = OpenEmulated({8}, kMiB);
+  cache.Admit(0, KeyRange(0, 4), 1);
+  const GpuStream stream;
+  const std::vector<Key> keys = {7, 0, 9, 7, 3, 8, 9};
+  const std::vector<int64_t> one_each = {0, 1, 2, 3, 4, 5, 6};
+  const std::vector<uint8_t> expected_found = {1, 1, 0, 1, 1, 1, 0};
+  std::vector<float> expected = cache.rows_of(0).Make(keys, 1);
+  for (const int unknown : {2, 6}) std::fill_n(expected.begin() + unknown * 8L, 8, 0.0F);
+
+  std::vector<float> host_rows(expected.size(), -1);
+  const GpuArray<float> device_rows(host_rows, stream.get());
+  const GpuArray<float> device_sums(host_rows, stream.get());
+  std::vector<uint8_t> found_of_rows(keys.size(), 9);
+  std::vector<uint8_t> found_of_sums = found_of_rows;
+  const GpuArray<uint8_t> device_found(found_of_rows, stream.get());
+  const internal::CacheDevice::Part parts[] = {
+      {{.keys = keys, .rows = host_rows, .found = device_found.span()}, 0},
+      {{.keys = keys, .rows = device_rows.span(), .found = found_of_rows}, 0},
+      {{.keys = keys,
+        .rows = device_sums.span(),
+        .found = found_of_sums,
+        .pooling = Pooling::kSum,
+        .offsets = one_each},
+       0}};
+  const auto fetch = [&](std::span<const internal::RowBatch> batches) {
+    emulator::Pause(stream.get());
+    for (const internal::RowBatch& batch : batches) {
+      std::ranges::copy(cache.rows_of(0).Make(batch.keys, 1), batch.rows.begin());
+      std::ranges::transform(batch.keys, batch.found.begin(), [](Key key) { return key != 9; });
+    }
+    return absl::OkStatus();
+  };
+  EXPECT_OK(cache.device().Lookup({.parts = parts,
+                                   .unknown = UnknownKeys::kZeros,
+                                   .stream = stream.get(),
+                                   .deadline = Deadline::After(std::chrono::seconds(20))},
+                                  fetch));
+  EXPECT_EQ(host_rows, expected);
+  EXPECT_EQ(found_of_rows, expected_found);
+  EXPECT_EQ(found_of_sums, expected_found);
+  emulator::Resume(stream.get());
+  EXPECT_EQ(device_found.Read(), expected_found);
+  EXPECT_EQ(device_rows.Read(), expected);
+  EXPECT_EQ(device_sums.Read(), expected);
+}
+
 TEST(EmulatedGpuTest, AnAsynchronousLookupIntoDeviceMemoryDoesNotWaitAtAll) {
   const TempDir dir;
   const Table table = Must(Must(Store::Open(dir.path())).CreateTable("t", {.dim = 8}));
