@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/reports.h"
 #include "cli/store_access.h"
+#include "common/counted.h"
 #include "common/deadline.h"
 #include "common/status.h"
 #include "common/throttle.h"
@@ -86,8 +87,8 @@ absl::Status VerifyReplicas(const Arguments& arguments) {
   VerifyReport report;
   ProgressLines lines;
   const auto show = [&](const VerifyResult& so_far) {
-    lines.Show(fmt::format("{} of {} shards done, {} rows compared", so_far.shards_done,
-                           so_far.shards, so_far.rows));
+    lines.Show(fmt::format("{} of {} done, {} compared", so_far.shards_done,
+                           Counted(so_far.shards, "shard"), Counted(so_far.rows, "row")));
     return absl::OkStatus();
   };
   HOTROW_RETURN_IF_ERROR(

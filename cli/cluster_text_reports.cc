@@ -5,6 +5,7 @@
 
 #include "cli/reports.h"
 #include "cli/text_layout.h"
+#include "common/counted.h"
 #include "hotrow/size.h"
 
 namespace hotrow::cli {
@@ -85,8 +86,8 @@ Cells ShardAsCells(const ShardStatus& shard, const Cells& amiss) {
 }
 
 std::string MovesInNumbers(const RebalanceResult& result) {
-  return fmt::format("{}: {} copied, {} changed", Counted(result.moves.size(), "shard", "shards"),
-                     Counted(result.replicas_copied, "replica", "replicas"),
+  return fmt::format("{}: {} copied, {} changed", Counted(result.moves.size(), "shard"),
+                     Counted(result.replicas_copied, "replica"),
                      Counted(result.primaries_changed, "primary", "primaries"));
 }
 
@@ -171,12 +172,11 @@ std::string AsText(const NodeReport& report) {
 
 std::string AsText(const VerifyReport& report) {
   const VerifyResult& result = report.result;
-  std::string text =
-      fmt::format("compared {} in {}: {}\n", Counted(result.rows, "row", "rows"),
-                  Counted(result.shards, "shard", "shards"),
-                  result.mismatches.empty()
-                      ? "no differences"
-                      : Counted(result.mismatches.size(), "replica differs", "replicas differ"));
+  std::string text = fmt::format(
+      "compared {} in {}: {}\n", Counted(result.rows, "row"), Counted(result.shards, "shard"),
+      result.mismatches.empty()
+          ? "no differences"
+          : Counted(result.mismatches.size(), "replica differs", "replicas differ"));
   if (!result.single_copy_shards.empty()) {
     text += fmt::format("{} only one copy, and so nothing to compare with: {}\n",
                         Counted(result.single_copy_shards.size(), "shard had", "shards had"),
@@ -208,7 +208,7 @@ std::string AsText(const RecoveryReport& report) {
                        shard.may_lose_writes ? "may be lost" : "all kept"});
     }
     text += fmt::format("{}{} {}\n", Aligned(lines), report.dry_run ? "would recover" : "recovered",
-                        Counted(recovery.shards.size(), "shard", "shards"));
+                        Counted(recovery.shards.size(), "shard"));
   }
   if (text.empty()) text = "nothing to recover\n";
   if (!recovery.silent_nodes.empty()) {

@@ -40,8 +40,4 @@ std::string Aligned(const std::vector<Cells>& lines) {
   return text;
 }
 
-std::string Counted(uint64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
 }  // namespace hotrow::cli

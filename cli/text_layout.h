@@ -19,9 +19,6 @@ std::string Printable(std::string_view text);
 // At least one line, each with as many cells as the first, in columns.
 std::string Aligned(const std::vector<Cells>& lines);
 
-// Such as "1 copy" or "2 copies".
-std::string Counted(uint64_t count, std::string_view one, std::string_view many);
-
 }  // namespace hotrow::cli
 
 #endif  // HOTROW_CLI_TEXT_LAYOUT_H_

@@ -6,6 +6,7 @@
 #include "absl/time/time.h"
 #include "cli/reports.h"
 #include "cli/text_layout.h"
+#include "common/counted.h"
 #include "hotrow/size.h"
 
 namespace hotrow::cli {
@@ -78,10 +79,9 @@ std::string AsText(const TableReport& report) {
 std::string AsText(const TransferReport& report) {
   const TransferResult& result = report.result;
   return fmt::format("{} {} of {} {} table {}, as {}\nkeys: {}\n",
-                     report.imported ? "imported" : "exported", Counted(result.rows, "row", "rows"),
-                     Counted(result.table.spec.dim, "value", "values"),
-                     report.imported ? "into" : "from", result.table.name,
-                     FileFormatName(result.format), result.keys);
+                     report.imported ? "imported" : "exported", Counted(result.rows, "row"),
+                     Counted(result.table.spec.dim, "value"), report.imported ? "into" : "from",
+                     result.table.name, FileFormatName(result.format), result.keys);
 }
 
 std::string AsText(const ModelReport& report) { return AsText(ModelListReport{{report.model}}); }
@@ -105,8 +105,8 @@ std::string AsText(const CheckpointReport& report) {
   using Deed = CheckpointReport::Deed;
   const CheckpointInfo& info = report.info;
   if (report.deed == Deed::kDeleted) return fmt::format("deleted checkpoint {}\n", info.name);
-  const std::string contents = fmt::format("{}, {}", Counted(info.tables.size(), "table", "tables"),
-                                           Counted(RowsOfCheckpoint(info), "row", "rows"));
+  const std::string contents = fmt::format("{}, {}", Counted(info.tables.size(), "table"),
+                                           Counted(RowsOfCheckpoint(info), "row"));
   if (report.deed == Deed::kCreated) {
     return fmt::format("created checkpoint {}: {}, {}, of which {} newly written\n", info.name,
                        contents, FormatSize(info.bytes), FormatSize(info.written_bytes));
@@ -172,9 +172,9 @@ std::string AsText(const StatusReport& report) {
       {"shards", std::to_string(status.shards)},
       {"epoch", std::to_string(status.epoch)},
       {"memory budget", FormatSize(status.memory_budget_bytes)},
-      {"host tier",
-       fmt::format("{} rows, {} of {}", status.host_tier_rows, FormatSize(status.host_tier_bytes),
-                   FormatSize(status.host_tier_capacity_bytes))},
+      {"host tier", fmt::format("{}, {} of {}", Counted(status.host_tier_rows, "row"),
+                                FormatSize(status.host_tier_bytes),
+                                FormatSize(status.host_tier_capacity_bytes))},
       {"write buffer", FormatSize(status.write_buffer_bytes)},
       {"log", FormatSize(status.log_bytes)},
       {"SSD", FormatSize(status.ssd_bytes) + (status.compacting ? ", compacting" : "")},

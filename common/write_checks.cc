@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "common/counted.h"
 #include "common/status.h"
 
 namespace hotrow {
@@ -31,15 +32,16 @@ absl::Status CheckPackedRows(const TableInfo& table, size_t width, std::span<con
 absl::Status CheckShape(const TableInfo& table, std::string_view what, size_t width, size_t keys,
                         size_t floats) {
   if (floats == keys * width) return absl::OkStatus();
-  const std::string needs = width == table.spec.dim
-                                ? fmt::format("has dim {}", width)
-                                : fmt::format("needs {} floats of {} per key", width, what);
+  const std::string needs = width == table.spec.dim ? fmt::format("has dim {}", width)
+                                                    : fmt::format("needs {} of {} per key",
+                                                                  Counted(width, "float"), what);
   if (keys != 0 && floats % keys == 0) {
-    return Invalid("table {} {}, but these {} have {} values", Quote(table.name), needs, what,
-                   floats / keys);
+    return Invalid("table {} {}, but these {} have {}", Quote(table.name), needs, what,
+                   Counted(floats / keys, "value"));
   }
-  return Invalid("table {} {}, so {} keys need {} values, but these {} have {} in all",
-                 Quote(table.name), needs, keys, keys * width, what, floats);
+  return Invalid("table {} {}, so {} {}, but these {} have {} in all", Quote(table.name), needs,
+                 Counted(keys, "key needs", "keys need"), Counted(keys * width, "value"), what,
+                 floats);
 }
 
 absl::Status CheckFinite(const TableInfo& table, std::string_view what, size_t width,

@@ -8,6 +8,7 @@
 #include "cli/plan/plan_flags.h"
 #include "cli/plan/plan_report.h"
 #include "cli/reports.h"
+#include "common/counted.h"
 #include "common/logging.h"
 #include "common/status.h"
 #include "hotrow/transfer.h"
@@ -23,8 +24,8 @@ absl::StatusOr<Traffic> TrafficOf(PlanRequest& request) {
   constexpr size_t kShortestTrace = 1000;
   HOTROW_ASSIGN_OR_RETURN(std::vector<Key> keys, ReadKeyFile(*request.trace, request.text_keys));
   if (keys.size() < kShortestTrace) {
-    return Invalid("{} has {} keys, but a trace needs at least {}", Quote(*request.trace),
-                   keys.size(), kShortestTrace);
+    return Invalid("{} has {}, but a trace needs at least {}", Quote(*request.trace),
+                   Counted(keys.size(), "key"), kShortestTrace);
   }
   const size_t count = keys.size();
   Traffic traffic = Traffic::Recorded(std::move(keys), request.batch);

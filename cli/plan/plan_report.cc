@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/text_layout.h"
+#include "common/counted.h"
 
 namespace hotrow::cli {
 namespace {
@@ -29,7 +30,7 @@ std::string TablesAsText(const Wishes& wishes) {
 
 std::string SizingAsText(const Wishes& wishes, const Sizing& sizing) {
   std::string where = wishes.training ? "over all ranks" : "on each worker";
-  if (sizing.gpus && wishes.training) where += ", on " + Counted(*sizing.gpus, "GPU", "GPUs");
+  if (sizing.gpus && wishes.training) where += ", on " + Counted(*sizing.gpus, "GPU");
   return Aligned({
       {"GPU memory", FormatSize(sizing.gpu_bytes),
        fmt::format("{} of the rows, for {} {}", Percent(wishes.cached),
@@ -45,7 +46,7 @@ std::string SizingAsText(const Wishes& wishes, const Sizing& sizing) {
                    FormatSize(sizing.node_budget_bytes), FormatSize(sizing.node_ram_bytes),
                    FormatSize(sizing.node_ssd_bytes))},
       {"shards", std::to_string(sizing.shards),
-       Counted(sizing.replicas, "replica", "replicas") + " of each" +
+       Counted(sizing.replicas, "replica") + " of each" +
            (sizing.replicas == 1 ? "; --replicas 2 survives the loss of a node" : "")},
       {"headroom", fmt::format("{}x", wishes.headroom), "included in all sizes above"},
   });

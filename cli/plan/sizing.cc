@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cli/plan/row_costs.h"
+#include "common/counted.h"
 #include "common/status.h"
 #include "server/engine/engine_options.h"
 
@@ -141,9 +142,8 @@ absl::StatusOr<Sizing> SizeHardware(const Wishes& wishes) {
     SpreadOver(nodes, wishes, all, sizing);
     if (Shortage(wishes, sizing).empty()) return sizing;
   }
-  return Impossible(fmt::format("{} {} node{}, each needs {}", wishes.nodes ? "with" : "even with",
-                                sizing.nodes, sizing.nodes == 1 ? "" : "s",
-                                Shortage(wishes, sizing)));
+  return Impossible(fmt::format("{} {}, each needs {}", wishes.nodes ? "with" : "even with",
+                                Counted(sizing.nodes, "node"), Shortage(wishes, sizing)));
 }
 
 std::optional<Wishes> WithDtype(Wishes wishes, Dtype dtype) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/counted.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -16,7 +17,8 @@ absl::Status CheckBags(const TableLookup& lookup) {
     return refuse("has weights, which need sum pooling");
   }
   if (!lookup.weights.empty() && lookup.weights.size() != keys) {
-    return refuse(fmt::format("has {} keys, but {} weights", keys, lookup.weights.size()));
+    return refuse(fmt::format("has {}, but {}", Counted(keys, "key"),
+                              Counted(lookup.weights.size(), "weight")));
   }
   if (lookup.pooling == Pooling::kNone) {
     return lookup.offsets.empty() ? absl::OkStatus() : refuse("has offsets, but no pooling");
@@ -36,8 +38,8 @@ absl::Status CheckOffsets(const TableLookup& lookup) {
                    *(fall - 1), *fall, fall - offsets.begin());
   }
   if (!offsets.empty() && static_cast<size_t>(offsets.back()) > lookup.keys.size()) {
-    return Invalid("the offsets for table {} reach {}, but there are only {} keys",
-                   Quote(lookup.table), offsets.back(), lookup.keys.size());
+    return Invalid("the offsets for table {} reach {}, but it is given only {}",
+                   Quote(lookup.table), offsets.back(), Counted(lookup.keys.size(), "key"));
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 #include "client/cache/passes.h"
 #include "client/cache/warm_start.h"
 #include "common/catalog.h"
+#include "common/counted.h"
 #include "common/give_way.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -43,7 +44,8 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
     return Invalid("the lookup of table {} {}", Quote(table.name), why);
   };
   if (!lookup.found.empty() && lookup.found.size() != keys) {
-    return refuse(fmt::format("has {} keys, but a found mask of {}", keys, lookup.found.size()));
+    return refuse(
+        fmt::format("has {}, but a found mask of {}", Counted(keys, "key"), lookup.found.size()));
   }
   HOTROW_RETURN_IF_ERROR(CheckBags(lookup));
   if (lookup.pooling == Pooling::kNone) {
@@ -52,8 +54,8 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
   const size_t bags = lookup.offsets.size();
 
   if (lookup.rows.size() == bags * table.spec.dim) return absl::OkStatus();
-  return refuse(fmt::format("has {} bags of dim {}, but room for {} values", bags, table.spec.dim,
-                            lookup.rows.size()));
+  return refuse(fmt::format("has {} of dim {}, but room for {}", Counted(bags, "bag"),
+                            table.spec.dim, Counted(lookup.rows.size(), "value")));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "client/checkpoint/checkpoint_calls.h"
 #include "client/checkpoint/step_runner.h"
 #include "client/staging.h"
+#include "common/counted.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -97,9 +98,9 @@ absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Ma
   for (size_t table = 0; table < tables.size(); ++table) {
     if (rows[table] == tables[table].rows) continue;
     return Error(absl::StatusCode::kDataLoss,
-                 "checkpoint {} is damaged: its files have {} rows of table {}, but its MANIFEST "
+                 "checkpoint {} is damaged: its files have {} of table {}, but its MANIFEST "
                  "says {}",
-                 Quote(manifest.info.name), rows[table], Quote(tables[table].name),
+                 Quote(manifest.info.name), Counted(rows[table], "row"), Quote(tables[table].name),
                  tables[table].rows);
   }
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "client/train/messages.h"
+#include "common/counted.h"
 
 namespace hotrow::internal {
 namespace {
@@ -30,7 +31,7 @@ std::string Contrast(const Intent& intent, const Intent& other, std::span<const 
   }
   if (intent.checkpoint != other.checkpoint) return "names checkpoint " + Quote(intent.checkpoint);
   if (intent.values != other.values) {
-    return fmt::format("gave {} {} values", NameOf(intent.call), intent.values);
+    return fmt::format("gave {} {}", NameOf(intent.call), Counted(intent.values, "value"));
   }
   for (size_t i = 0; intent.call == TrainCall::kStep && i < tables.size(); ++i) {
     const double lr = intent.lrs[i % intent.lrs.size()];

@@ -2,6 +2,7 @@
 
 #include "client/cache/bag_checks.h"
 #include "client/train/scratch_buffer.h"
+#include "common/counted.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
@@ -54,9 +55,9 @@ absl::Status BatchShape::CheckSizes(std::span<const size_t> sizes, std::string_v
   for (size_t i = 0; i < sizes.size(); ++i) {
     const TableInfo& table = tables_[kinds_[i].table];
     if (sizes[i] == result_rows_[i] * table.spec.dim) continue;
-    return Invalid("feature {} has {} {} of table {}, whose dim is {}, but its {} have {} values",
-                   i, result_rows_[i], kinds_[i].pooling == Pooling::kNone ? "keys" : "bags",
-                   Quote(table.name), table.spec.dim, what, sizes[i]);
+    return Invalid("feature {} has {} of table {}, whose dim is {}, but its {} have {}", i,
+                   Counted(result_rows_[i], kinds_[i].pooling == Pooling::kNone ? "key" : "bag"),
+                   Quote(table.name), table.spec.dim, what, Counted(sizes[i], "value"));
   }
   return absl::OkStatus();
 }

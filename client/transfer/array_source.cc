@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/counted.h"
+
 namespace hotrow::transfer {
 namespace {
 
@@ -68,8 +70,9 @@ SourceOr OpenArrays(std::vector<KeyedArray> parts, std::string keys) {
   }
   for (const KeyedArray& part : parts) {
     if (part.rows.columns == first.columns) continue;
-    return part.rows.file->Fault("has rows of {} values, but those of {} have {}",
-                                 part.rows.columns, Quote(first.file->path()), first.columns);
+    return part.rows.file->Fault("has rows of {}, but those of {} have {}",
+                                 Counted(part.rows.columns, "value"), Quote(first.file->path()),
+                                 first.columns);
   }
   return std::make_unique<ArraySource>(std::move(parts), std::move(keys));
 }

@@ -8,6 +8,7 @@
 #include "client/transfer/csv_records.h"
 #include "client/transfer/readers.h"
 #include "client/transfer/text_cells.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -110,9 +111,9 @@ absl::Status CheckHeader(const InputFile& file, const SampleRecord& header, size
   if (columns < 2 || IsComment(names[0])) return absl::OkStatus();
   if (columns != width) {
     return file.Fault(
-        "has a header of {} columns on line {}, but a row of {} on line {}. Decimal commas need "
+        "has a header of {} on line {}, but a row of {} on line {}. Decimal commas need "
         "semicolons between the cells. If that line is only a title, add --skip-lines {}",
-        columns, header.line, width, first_row, first_row - 1);
+        Counted(columns, "column"), header.line, width, first_row, first_row - 1);
   }
   if (const size_t named = EmptyCellsBefore(header.cells); named < key_column) {
     return file.Fault(

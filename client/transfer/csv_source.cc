@@ -5,6 +5,7 @@
 #include "client/transfer/readers.h"
 #include "client/transfer/row_by_row_source.h"
 #include "client/transfer/text_cells.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -55,9 +56,9 @@ class CsvSource final : public RowByRowSource {
     const auto place = [&] { return Describe(records_.line()); };
     const size_t first_value = layout_.key_column + 1;
     if (cells.size() != first_value + dim()) {
-      return Invalid("{}: the row has {} values, but the first, on line {}, has {}", place(),
-                     cells.size() - std::min(cells.size(), first_value), layout_.lines_before + 1,
-                     dim());
+      return Invalid("{}: the row has {}, but the first, on line {}, has {}", place(),
+                     Counted(cells.size() - std::min(cells.size(), first_value), "value"),
+                     layout_.lines_before + 1, dim());
     }
     for (const std::string_view cell : cells.first(layout_.key_column)) {
       if (!cell.empty()) return Invalid("{}: {} is left of the keys' column", place(), Quote(cell));

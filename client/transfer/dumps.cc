@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -90,9 +91,9 @@ absl::StatusOr<KeyedArray> PairBySize(StoredArray keys, StoredArray rows) {
   if ((column_bytes == 0) != (row_bytes == 0) ||
       (row_bytes != 0 && row_bytes % column_bytes != 0)) {
     return rows.file->Fault(
-        "ends at byte {}, which does not give whole rows to the {} keys of {}: one of the two is "
+        "ends at byte {}, which does not give whole rows to the {} of {}: one of the two is "
         "cut short, or they do not belong together",
-        rows.file->size(), keys.rows, Quote(keys.file->path()));
+        rows.file->size(), Counted(keys.rows, "key"), Quote(keys.file->path()));
   }
   if (row_bytes != 0) rows.columns = row_bytes / column_bytes;
   return KeyedArray{KeysIn(std::move(keys)), std::move(rows)};
@@ -158,8 +159,9 @@ SourceOr OpenDynamicEmb(const std::string& path, const ImportOptions& options) {
                           FindDumpedTable(path, FileFormat::kDynamicEmb, options.name));
   const uint32_t ranks = *table.world_sizes.begin();
   if (table.world_sizes.size() > 1) {
-    return Invalid("the files {} are of dumps by {} ranks and by {}: move one of the dumps away",
-                   Quote(table.prefix + "_emb_*"), ranks, *table.world_sizes.rbegin());
+    return Invalid("the files {} are of dumps by {} and by {}: move one of the dumps away",
+                   Quote(table.prefix + "_emb_*"), Counted(ranks, "rank"),
+                   *table.world_sizes.rbegin());
   }
   std::vector<KeyedArray> parts;
   for (uint32_t rank = 0; rank < ranks; ++rank) {

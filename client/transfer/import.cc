@@ -2,6 +2,7 @@
 
 #include "client/outlast_merges.h"
 #include "client/transfer/row_source.h"
+#include "common/counted.h"
 #include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -77,7 +78,8 @@ class Importer {
     const auto as_is = [](std::string_view setting) { return std::string(setting); };
     HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, WithSettings(base, options_.settings, as_is));
     if (spec.dim == source_->dim()) return spec;
-    const std::string fault = fmt::format("{} has rows of {} values", Quote(path_), source_->dim());
+    const std::string fault =
+        fmt::format("{} has rows of {}", Quote(path_), Counted(source_->dim(), "value"));
     if (options_.settings.contains("dim")) return Invalid("{}, but dim is {}", fault, spec.dim);
     return Invalid("{}, but table {} has dim {}. If that is to change, use --replace --dim {}",
                    fault, Quote(name_), spec.dim, source_->dim());
@@ -117,9 +119,9 @@ class Importer {
       return may_have_written ? MarkOutcomeUnknown(last) : last;
     });
     if (status.ok() || result_.rows == 0) return status;
-    return MarkOutcomeUnknown(Annotate(
-        status,
-        fmt::format("the merge stopped after {} rows, and can be run again", result_.rows)));
+    return MarkOutcomeUnknown(
+        Annotate(status, fmt::format("the merge stopped after {}, and can be run again",
+                                     Counted(result_.rows, "row"))));
   }
 
   // Hands all of the source's rows to `take`, and counts them in the result.

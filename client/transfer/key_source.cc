@@ -5,6 +5,7 @@
 #include "client/transfer/npy.h"
 #include "client/transfer/text_cells.h"
 #include "client/transfer/text_lines.h"
+#include "common/counted.h"
 #include "hotrow/transfer.h"
 
 namespace hotrow::transfer {
@@ -36,7 +37,8 @@ class StoredKeys final : public KeySource {
 };
 
 absl::Status WrongKeyCount(const InputFile& file, uint64_t keys, const StoredArray& rows) {
-  return file.Fault("has {} keys, but {} has {} rows", keys, Quote(rows.file->path()), rows.rows);
+  return file.Fault("has {}, but {} has {}", Counted(keys, "key"), Quote(rows.file->path()),
+                    Counted(rows.rows, "row"));
 }
 
 // A key on each line that is not empty. A text key keeps its leading spaces, which tell apart

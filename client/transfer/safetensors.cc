@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -162,8 +163,8 @@ SourceOr OpenSafetensors(const SharedFile& file, const ImportOptions& options) {
   }
   HOTROW_ASSIGN_OR_RETURN(StoredArray keys, ArrayOfTensor(file, tensors, kKeysTensor, true));
   if (keys.rows != rows.rows) {
-    return file->Fault("has {} keys in tensor \"{}\", but {} rows in tensor {}", keys.rows,
-                       kKeysTensor, rows.rows, Quote(name));
+    return file->Fault("has {} in tensor \"{}\", but {} in tensor {}", Counted(keys.rows, "key"),
+                       kKeysTensor, Counted(rows.rows, "row"), Quote(name));
   }
   std::vector<KeyedArray> parts;
   parts.push_back({KeysIn(std::move(keys)), std::move(rows)});

@@ -8,6 +8,7 @@
 #include "client/transfer/row_by_row_source.h"
 #include "client/transfer/text_cells.h"
 #include "client/transfer/text_lines.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -72,8 +73,8 @@ class WordLines final : public RowByRowSource {
     HOTROW_RETURN_IF_ERROR(NextWords(lines_, words_));
     if (words_.empty()) {
       if (!promised_ || promised_ == rows_) return std::nullopt;
-      return Invalid("{}: the file is cut short after {} rows, of the {} that its first line gives",
-                     lines_.Place(), rows_, *promised_);
+      return Invalid("{}: the file is cut short after {}, of the {} that its first line gives",
+                     lines_.Place(), Counted(rows_, "row"), *promised_);
     }
     if (promised_ == rows_++) {
       return Invalid("{}: this is a row more than the {} that the first line gives", lines_.Place(),
@@ -82,7 +83,8 @@ class WordLines final : public RowByRowSource {
     // Some of GloVe's words have spaces. One that ended in a number would be a value too many.
     const size_t word_parts = words_.size() - std::min<size_t>(words_.size(), dim());
     if (word_parts == 0 || (word_parts > 1 && NumberIn(words_[word_parts - 1]))) {
-      return Invalid("{}: the row has {} values, but {} {}", lines_.Place(), words_.size() - 1,
+      return Invalid("{}: the row has {}, but {} {}", lines_.Place(),
+                     Counted(words_.size() - 1, "value"),
                      promised_ ? "the first line gives" : "the first has", dim());
     }
     const std::string_view last = words_[word_parts - 1];
@@ -140,20 +142,19 @@ class WordRecords final : public RowByRowSource {
     if (rows_ == promised_) {
       if (ahead.empty()) return std::nullopt;
       return file_->Fault(
-          "should have ended at byte {}, after the {} rows of {} values that its first line gives",
-          offset_, promised_, dim());
+          "should have ended at byte {}, after the {} of {} that its first line gives", offset_,
+          Counted(promised_, "row"), Counted(dim(), "value"));
     }
     const size_t row_bytes = dim() * sizeof(float);
     const std::string_view word = ahead.substr(0, std::min(ahead.find(' '), kLongestWord));
     if (word.size() == kLongestWord || word.find('\n') != std::string_view::npos) {
-      return file_->Fault(
-          "has no word at byte {}: it is damaged, or its rows do not have {} values", offset_,
-          dim());
+      return file_->Fault("has no word at byte {}: it is damaged, or its rows do not have {}",
+                          offset_, Counted(dim(), "value"));
     }
     if (word.size() + 1 + row_bytes > ahead.size()) {
       return file_->Fault(
-          "is cut short at byte {}, after {} of the {} rows of {} values that its first line gives",
-          file_->size(), rows_, promised_, dim());
+          "is cut short at byte {}, after {} of the {} of {} that its first line gives",
+          file_->size(), rows_, Counted(promised_, "row"), Counted(dim(), "value"));
     }
     key = TextKey(word);
     std::memcpy(values, ahead.data() + word.size() + 1, row_bytes);

@@ -14,6 +14,7 @@ import numpy.typing as npt
 
 from hotrow._errors import InvalidArgumentError
 from hotrow._native import Array
+from hotrow._wording import counted
 
 if TYPE_CHECKING:
     import torch
@@ -201,5 +202,7 @@ def check_shape(array: Array, name: str, leading: Shape, width: int, owner: str)
     if array.size == count * width and (is_flat or shape == (count, width)):
         return
     if len(shape) > 1 and shape[-1] != width:
-        raise InvalidArgumentError(f"{owner} {width}, but {name} has rows of {shape[-1]} values")
+        raise InvalidArgumentError(
+            f"{owner} {width}, but {name} has rows of {counted(shape[-1], 'value')}"
+        )
     raise InvalidArgumentError(f"{name} has shape {shape}, but must have {(*leading, width)}")

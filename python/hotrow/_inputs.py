@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from hotrow._arrays import ArrayLike, Place, Shape, check_shape
 from hotrow._errors import InvalidArgumentError
 from hotrow._native import Array
+from hotrow._wording import counted
 
 #: A table's name, a pooling, and the keys, offsets and weights.
 NativeFeature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
@@ -53,7 +54,7 @@ class Input:
             weights = None if value.weights is None else place.floats(value.weights, "weights")
             if weights is not None and weights.size != keys.size:
                 raise InvalidArgumentError(
-                    f"there are {keys.size} keys, but {weights.size} weights"
+                    f"got {counted(keys.size, 'key')}, but {counted(weights.size, 'weight')}"
                 )
             self.feature = (table, value.mode, keys, offsets, weights)
             self.leading = offsets.shape

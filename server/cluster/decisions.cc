@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/counted.h"
 #include "common/status.h"
 #include "server/cluster/map_keeper.h"
 
@@ -39,7 +40,7 @@ class Decider {
     }
     std::vector<std::string> lines;
     for (const auto& [what, shards] : done_) {
-      lines.push_back(fmt::format("{} ({} shard{})", what, shards, shards == 1 ? "" : "s"));
+      lines.push_back(fmt::format("{} ({})", what, Counted(shards, "shard")));
     }
     return lines;
   }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "common/counted.h"
 #include "common/status.h"
 
 namespace hotrow::engine {
@@ -19,10 +20,9 @@ absl::StatusOr<storage::Catalog> ReadOrCreateCatalog(const storage::Directory& d
   HOTROW_ASSIGN_OR_RETURN(std::optional<storage::Catalog> stored, ReadCatalog(directory));
   if (stored) {
     if (options.shards.value_or(stored->shards) == stored->shards) return *std::move(stored);
-    return Error(
-        absl::StatusCode::kFailedPrecondition,
-        "the store in {} has {} shards, not {}: the number is fixed when a store is created",
-        Quote(directory.path()), stored->shards, *options.shards);
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the store in {} has {}, not {}: the number is fixed when a store is created",
+                 Quote(directory.path()), Counted(stored->shards, "shard"), *options.shards);
   }
   HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> names, directory.List());
   for (const std::string& name : names) {

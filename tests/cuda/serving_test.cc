@@ -217,7 +217,7 @@ TEST_P(ServingTest, NamesWhatIsWrongWithALookupAndWritesNothing) {
   EXPECT_TRUE(
       refuses({"t", keys, rows, {}, Pooling::kSum, Offsets{0, -1}}, "fall from 0 to -1 at bag 1"));
   EXPECT_TRUE(refuses({"t", keys, rows, {}, Pooling::kSum, Offsets{0, 4}},
-                      "reach 4, but there are only 3"));
+                      "reach 4, but it is given only 3 keys"));
   EXPECT_THAT(good, Each(-1));
 
   for (const auto& [bound, outage] : {std::pair(1.0, 0.5), {1.0, NAN}, {0.0, 5.0}}) {

@@ -230,7 +230,7 @@ TEST_P(TrainerTest, BadInputIsNamedAndChangesNoRow) {
   EXPECT_TRUE(refused(forward({"t", keys, kSum, Offsets{0, -1}}), "fall from 0 to -1"));
   EXPECT_TRUE(refused(forward({"t", keys, kSum, Offsets{0, 4}}), "reach 4"));
   EXPECT_TRUE(refused(forward({"t", keys, kSum, Offsets{1, 2}}), "start at 1"));
-  EXPECT_TRUE(refused(forward({"t", keys, kSum, Offsets{0, 2}, Floats{1}}), "1 weights"));
+  EXPECT_TRUE(refused(forward({"t", keys, kSum, Offsets{0, 2}, Floats{1}}), "1 weight"));
   EXPECT_TRUE(refused(trainer.Forward({}, {}), "did not come from this trainer"));
   EXPECT_TRUE(refused(trainer.Forward(NewTrainer().Prefetch({}), {}), "did not come from"));
   EXPECT_THAT(Must(store_.ListLeases()), ::testing::IsEmpty());

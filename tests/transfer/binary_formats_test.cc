@@ -74,7 +74,7 @@ TEST_F(BinaryFormatsTest, DynamicEmbJoinsItsRanks) {
   EXPECT_EQ(Imported(files_ / "d", {.name = "item"}), ThreeRows(1, 2, 3));
   EXPECT_EQ(Imported(one_file), ThreeRows(7, 8, 9));
   write("item", "0.world_size_2", {1, 2, 3}, SixValues());
-  EXPECT_TRUE(Rejects(files_ / "d", "by 1 ranks and by 2", {.name = "item"}));
+  EXPECT_TRUE(Rejects(files_ / "d", "by 1 rank and by 2", {.name = "item"}));
 }
 
 TEST_F(BinaryFormatsTest, SokInEachOfItsTypes) {
@@ -211,7 +211,7 @@ TEST_F(BinaryFormatsTest, Safetensors) {
   EXPECT_TRUE(Rejects(file(TensorEntry("w", "F16", "-3,2", 4, 16), SixFp16()), "needs a dtype"));
   EXPECT_TRUE(
       Rejects(file(half + "," + TensorEntry("keys", "I32", "1", 16, 20), SixFp16() + "1234"),
-              "has 1 keys in tensor"));
+              "has 1 key in tensor"));
   EXPECT_TRUE(Rejects(file("\"w\":" + std::string(100000, '['), ""), "not JSON"));
   EXPECT_TRUE(Rejects(Write("m.safetensors", Bytes<uint64_t>({UINT64_MAX, 0})), "byte 0 gives"));
 }

@@ -46,7 +46,7 @@ TEST_F(TextFormatsTest, CsvReadsAlikeHoweverItWasSaved) {
 
 TEST_F(TextFormatsTest, CsvFaultsAreNamedWithTheirLine) {
   const Faults faults = {
-      {"1,2,3\n\n4,5\n", "a.csv\", line 3: the row has 1 values, but the first, on line 1, has 2"},
+      {"1,2,3\n\n4,5\n", "a.csv\", line 3: the row has 1 value, but the first, on line 1, has 2"},
       {"1,2\n4,5,6\n7,8,9\n", "line 2: the row has 2 values"},
       {"1\n4,5,6\n", "line 1: the row has a key and no values"},
       {"1,2,3\n4,,6\n", "line 2, column 2: the value is missing"},
@@ -140,7 +140,7 @@ TEST_F(TextFormatsTest, Word2VecGloveAndFastText) {
       {"2 1\na 1 2\nb 3 4\n", "line 2: the row has 2 values, but the first line gives 1"},
       {"2 2\na 1 x\nb 3 4\n", "line 2, value 2: \"x\" is not a number"},
       {"a 1 2\nb 3 4 5\n", "line 2: the row has 3 values, but the first has 2"},
-      {"a 1 2\nb 3", "line 2: the row has 1 values"},
+      {"a 1 2\nb 3", "line 2: the row has 1 value, but"},
       {"1 99999999999\na 1\n", "a table's dim is from 1 to 16384"},
   };
   EXPECT_TRUE(Rejects(Write("a.txt", "1,0.5 2\n2,1 3\n"), "\"0.5 2\" is not a number"));

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from hotrow._arrays import ArrayLike, Place, check_integer_tensor, host_integers
 from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import NativeFeature
+from hotrow._wording import counted
 from hotrow.torch._tensors import copy_of, equal
 
 
@@ -30,7 +31,7 @@ def check_offsets(offsets: torch.Tensor, keys: int) -> None:
     bounds = torch.cat([offsets.cpu(), torch.tensor([keys])])
     if bounds[0] != 0 or (bounds.diff() < 0).any():
         raise InvalidArgumentError(
-            f"offsets must start at 0, never fall, and not exceed the {keys} keys"
+            f"offsets must start at 0, never fall, and not exceed the {counted(keys, 'key')}"
         )
 
 
@@ -168,7 +169,7 @@ def bags_of(
         if include_last_offset:
             if len(starts) == 0 or (starts.is_cpu and starts[-1] != len(keys)):
                 raise InvalidArgumentError(
-                    f"with include_last_offset, offsets must end at the {len(keys)} keys"
+                    f"with include_last_offset, offsets must end at the {counted(len(keys), 'key')}"
                 )
             starts = starts[:-1]
     else:

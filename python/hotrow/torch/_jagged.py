@@ -9,6 +9,7 @@ import torch
 
 from hotrow._arrays import ArrayLike
 from hotrow._errors import InvalidArgumentError
+from hotrow._wording import counted
 from hotrow.torch._features import Features, bags_of, integer_tensor
 
 
@@ -125,12 +126,14 @@ class Layout:
         )
         if min(counts) < 0 or sum(counts) != len(keys):
             raise InvalidArgumentError(
-                f"lengths must not be negative, and must add up to the {len(keys)} keys; "
-                f"they add up to {sum(counts)}"
+                "lengths must not be negative, and must add up to the "
+                f"{counted(len(keys), 'key')}; they add up to {sum(counts)}"
             )
         weights = self._weights(getattr(given, "weights_or_none", lambda: None)())
         if weights is not None and weights.numel() != len(keys):
-            raise InvalidArgumentError(f"there are {len(keys)} keys, but {weights.numel()} weights")
+            raise InvalidArgumentError(
+                f"got {counted(len(keys), 'key')}, but {counted(weights.numel(), 'weight')}"
+            )
         return Features(
             tables=[self.tables.get(name) for name in names],
             modes=[self.modes.get(name, "none") for name in names],
