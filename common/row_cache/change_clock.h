@@ -26,7 +26,7 @@ class ChangeClock {
   class Change {
    public:
     Change(ChangeClock& clock, KeyHash hash) : clock_(clock), end_(clock.now_.get() + 2) {
-      clock_.now_.set(end_ - 1);
+      clock_.now_.publish(end_ - 1);  // A reader that takes this time sees earlier changes.
       clock_.changed_at_[GroupOf(hash)].set(end_);
       std::atomic_thread_fence(std::memory_order_release);
     }

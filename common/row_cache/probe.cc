@@ -2,8 +2,8 @@
 //
 // A lookup is two dependent trips to DRAM, one for the bucket and one for the row. So keys go
 // through in blocks, first the one trip and then the other, each in short loops that prefetch
-// well ahead. One loop that overlaps the two trips is no faster. The loops only assume that nothing
-// is written; a third phase deals with misses, and with what the writer did meanwhile.
+// well ahead. One loop that overlaps the two trips is no faster. The loops act as if nothing were
+// written; a third phase deals with misses, and with what the writer did meanwhile.
 //
 // Buckets and rows are read with plain vector loads while the writer may be changing them, and the
 // ChangeClock then rejects what was read. ThreadSanitizer cannot judge that, so this file is
@@ -12,7 +12,10 @@
 #include "common/row_cache/probe.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
+#include <optional>
+#include <span>
 
 #include "common/prefetch.h"
 
