@@ -9,6 +9,8 @@
 #include <csignal>
 #include <cstdio>
 
+#include "common/counted.h"
+
 namespace hotrow::cli {
 namespace {
 
@@ -55,9 +57,9 @@ absl::Status ProgressBar::Show(std::string_view verb, double done, uint64_t rows
   verb_ = verb;
   drawn_ = now;
   done = std::clamp(done, 0.0, 1.0);
-  std::string line = fmt::format("{} [{:<{}}] {:3}%  {} rows", verb,
+  std::string line = fmt::format("{} [{:<{}}] {:3}%  {}", verb,
                                  std::string(static_cast<size_t>(done * kWidth), '#'), kWidth,
-                                 static_cast<int>(100 * done), rows);
+                                 static_cast<int>(100 * done), Counted(rows, "row"));
   const double seconds = std::chrono::duration<double>(now - started_).count();
   if (seconds > 1 && done > 0 && done < 1) {
     line += fmt::format(", {:.0f} s left", seconds * (1 - done) / done);

@@ -3,7 +3,6 @@
 #ifndef HOTROW_CLI_TEXT_LAYOUT_H_
 #define HOTROW_CLI_TEXT_LAYOUT_H_
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -37,8 +37,8 @@ absl::StatusOr<Traffic> TrafficOf(PlanRequest& request) {
   }
   if (wishes.tables[0].rows == 0) wishes.tables[0].rows = traffic.distinct_keys();
   if (static_cast<double>(traffic.distinct_keys()) <= wishes.TotalRows()) return traffic;
-  return Invalid("{} has {} distinct keys, but the tables have only {} rows", Quote(*request.trace),
-                 traffic.distinct_keys(), wishes.TotalRows());
+  return Invalid("{} has {} distinct keys, but the tables have room for only {}",
+                 Quote(*request.trace), traffic.distinct_keys(), wishes.TotalRows());
 }
 
 absl::StatusOr<HitCurve> CurveOf(const Traffic& traffic, const Wishes& wishes) {

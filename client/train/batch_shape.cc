@@ -49,8 +49,8 @@ absl::StatusOr<BatchShape> BatchShape::Of(std::span<const Feature> features,
 
 absl::Status BatchShape::CheckSizes(std::span<const size_t> sizes, std::string_view what) const {
   if (sizes.size() != kinds_.size()) {
-    return Invalid("the batch has {} features, but there are {} for {}", kinds_.size(), what,
-                   sizes.size());
+    return Invalid("the batch has {}, but there are {} for {}", Counted(kinds_.size(), "feature"),
+                   what, sizes.size());
   }
   for (size_t i = 0; i < sizes.size(); ++i) {
     const TableInfo& table = tables_[kinds_[i].table];

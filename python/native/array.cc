@@ -77,7 +77,7 @@ std::vector<Array> Array::Split(const std::vector<size_t>& sizes) const {
     if (i + 1 == sizes.size() && taken + sizes[i] == size_) return parts;
   }
   RaiseInvalid(
-      fmt::format("there are {} {}, but the lengths add up to another number", size_, name_));
+      fmt::format("the number of {} is {}, but the lengths add up to another", name_, size_));
 }
 
 void Array::CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) const {

@@ -15,6 +15,7 @@
 #include <stdexcept>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/counted.h"
 #include "common/status.h"
 #include "server/storage/catalog_file.h"
 #include "server/storage/notes_json.h"
@@ -280,7 +281,8 @@ absl::Status ValidateMap(const ClusterMap& map) {
     return Invalid("shards is {}, but must be from 1 to {}", settings.shards, storage::kMaxShards);
   }
   if (map.shards.size() != settings.shards) {
-    return Invalid("it has {} shards, but its settings say {}", map.shards.size(), settings.shards);
+    return Invalid("it has {}, but its settings say {}", Counted(map.shards.size(), "shard"),
+                   settings.shards);
   }
   if (settings.min_copies < 1 || settings.min_copies > settings.replicas) {
     return Invalid("min_copies is {} and replicas is {}", settings.min_copies, settings.replicas);

@@ -85,12 +85,13 @@ std::string TierCards(const StoreStatus& status) {
                        note);
   };
   return fmt::format(
-      R"(<h2>Tier hit rates <span class="dim">of {} keys since the start</span></h2>)"
+      R"(<h2>Tier hit rates <span class="dim">of {} since the start</span></h2>)"
       R"(<div class="cards">{}{}{}</div><p class="dim">Budget {} &middot; write buffers {} )"
       "&middot; log {} &middot; calls: {} waiting, {} refused, {} dropped</p>\n",
-      Grouped(keys),
+      Grouped(keys) + (keys == 1 ? " key" : " keys"),
       card("Host memory", status.hits.memory,
-           fmt::format("{} rows, {} of {}", Grouped(status.host_tier_rows),
+           fmt::format("{} {}, {} of {}", Grouped(status.host_tier_rows),
+                       status.host_tier_rows == 1 ? "row" : "rows",
                        FormatSize(status.host_tier_bytes),
                        FormatSize(status.host_tier_capacity_bytes))),
       card("SSD", status.hits.ssd,

@@ -130,7 +130,7 @@ def test_a_trace_reads_alike_in_every_form(tmp_path):
     assert "is compressed" in refusal(1, "--dim=4", "--trace", tmp_path / "csv")
     (tmp_path / "csv").write_text("1\n2\nthree\n")
     assert "line 3" in refusal(1, "--dim=4", "--trace", tmp_path / "csv")
-    assert "only 5 rows" in refusal(1, "--dim=4", "--rows=5", "--trace", tmp_path / "bare")
+    assert "room for only 5" in refusal(1, "--dim=4", "--rows=5", "--trace", tmp_path / "bare")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_a_dict_may_have_single_keys_matrices_and_unpooled_features(counters):
         (KeyedJagged(["a", "b"], [1, 2, 3], [1, 1]), "add up to 2"),
         (KeyedJagged(["a", "b"], [1, 2], [3, -1]), "negative"),
         (KeyedJagged(["a", "b"], [1, 2], [-1, 2, 0, 1]), "fall"),
-        (KeyedJagged(["a", "b"], [1, 2], [1, 1], [1.0]), "2 keys, but 1 weight"),
+        (KeyedJagged(["a", "b"], [1, 2], [1, 1], [1.0]), "2 keys, but 1 weight$"),
         ({"a": [1], "b": [1.5]}, "feature 'b': keys must be integers"),
         (torch.tensor([1]), "not a Tensor"),
     ],

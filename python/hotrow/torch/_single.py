@@ -9,6 +9,7 @@ import torch
 from hotrow._arrays import ArrayLike
 from hotrow._errors import InvalidArgumentError
 from hotrow._table import Table
+from hotrow._wording import counted
 from hotrow.torch._features import Features, bags_of, integer_tensor, without_key
 from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
@@ -51,7 +52,7 @@ class _OneTable(TableModule):
         keys = torch.arange(shape[0]) if keys is None else integer_tensor(keys, "keys")
         if keys.shape != shape[:1]:
             raise InvalidArgumentError(
-                f"there are {shape[0]} embeddings, but the keys have shape {tuple(keys.shape)}"
+                f"the keys have shape {tuple(keys.shape)}, for {counted(shape[0], 'embedding')}"
             )
         # In pieces, so that each has its own time-out and only one is converted at a time.
         step = max(1, _VALUES_PER_ASSIGN // table.dim)
