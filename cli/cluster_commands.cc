@@ -57,7 +57,7 @@ absl::Status MoveShards(const Arguments& arguments) {
     if (left.empty()) return absl::OkStatus();
     const size_t all = progress.plan.moves.size();
     lines.Show(fmt::format(
-        "{} of {} moves done, {} under way", all - std::min(all, left.size()), all,
+        "{} of {} done, {} under way", all - std::min(all, left.size()), Counted(all, "move"),
         std::count_if(left.begin(), left.end(), [](const auto& move) { return move.started; })));
     return absl::OkStatus();
   };

@@ -182,8 +182,9 @@ std::string AsText(const StatusReport& report) {
       {"vector code", Printable(status.vector_target)},
       {"hits", fmt::format("{} memory, {} SSD, {} unknown", status.hits.memory, status.hits.ssd,
                            status.hits.unknown)},
-      {"overload", fmt::format("{} calls waiting, {} refused, {} dropped", status.overload.waiting,
-                               status.overload.refused, status.overload.dropped)},
+      {"overload",
+       fmt::format("{} waiting, {} refused, {} dropped", Counted(status.overload.waiting, "call"),
+                   status.overload.refused, status.overload.dropped)},
   };
   std::string text;
   if (status.cluster) {

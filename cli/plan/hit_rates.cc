@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/plan/row_costs.h"
+#include "common/counted.h"
 #include "common/duplicates.h"
 #include "common/key_hash.h"
 #include "common/row_cache/row_cache.h"
@@ -94,7 +95,7 @@ Traffic Traffic::Recorded(std::vector<Key> trace, uint32_t batch) {
 
 std::string Traffic::Description() const {
   if (trace_.empty()) return fmt::format("Zipf's law with exponent {}", exponent_);
-  return fmt::format("a trace of {} keys, {} distinct", trace_.size(), distinct_keys_);
+  return fmt::format("a trace of {}, {} distinct", Counted(trace_.size(), "key"), distinct_keys_);
 }
 
 absl::StatusOr<double> Traffic::HitRate(uint64_t cached_rows) const {

@@ -27,7 +27,7 @@ std::string Contrast(const Intent& intent, const Intent& other, std::span<const 
                        own - intent.features.begin());
   }
   if (intent.features != other.features) {
-    return fmt::format("has {} features", intent.features.size());
+    return fmt::format("has {}", Counted(intent.features.size(), "feature"));
   }
   if (intent.checkpoint != other.checkpoint) return "names checkpoint " + Quote(intent.checkpoint);
   if (intent.values != other.values) {

@@ -113,8 +113,8 @@ absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& file) {
   if (file->size() % sizeof(Key) == 0) {
     return StoredArray{file, 0, kInt64, file->size() / sizeof(Key)};
   }
-  return file->Fault("is not text or an npy array, and its {} bytes are not whole int64 keys",
-                     file->size());
+  return file->Fault("is not text or an npy array, and with {} is not whole int64 keys",
+                     Counted(file->size(), "byte"));
 }
 
 }  // namespace

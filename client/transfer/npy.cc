@@ -12,6 +12,7 @@
 #include "client/draft_file.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
+#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -97,10 +98,10 @@ absl::StatusOr<NpyContents> ReadNpyHeader(const SharedFile& file) {
   const uint64_t present = file->size() - literal.second;
   if (promised == present) return contents;
   return file->Fault(
-      "{} at byte {}: its header gives shape ({}) of {}, which is {} bytes, but {} follow it",
+      "{} at byte {}: its header gives shape ({}) of {}, which is {}, but it is followed by {}",
       promised > present ? "is cut short" : "should have ended",
       literal.second + std::min(promised, present), absl::StrJoin(contents.shape, ", "), *descr,
-      promised, present);
+      Counted(promised, "byte"), present);
 }
 
 // A link that leads nowhere counts, so that keys which are missing are not taken for none.

@@ -71,8 +71,8 @@ absl::Status CheckTensorPlaces(const InputFile& file, const Tensors& tensors) {
   uint64_t end = 0;
   for (const auto& [offsets, name] : in_order) {
     if (offsets[1] > present) {
-      return file.Fault("is cut short at byte {}: tensor {} needs {} bytes more", file.size(),
-                        Quote(name), offsets[1] - present);
+      return file.Fault("is cut short at byte {}: tensor {} needs {} more", file.size(),
+                        Quote(name), Counted(offsets[1] - present, "byte"));
     }
     if (offsets[0] != end) {
       return file.Fault("has a wrong header: tensor {} has offset {}, where {} was to follow",
@@ -132,8 +132,8 @@ absl::StatusOr<StoredArray> ArrayOfTensor(const SharedFile& file, const Tensors&
   }
   const uint64_t bytes = tensor.offsets[1] - tensor.offsets[0];
   if (bytes != BytesOfShape(tensor.shape, type->bytes)) {
-    return file->Fault("has a wrong header: tensor {} has shape [{}] of {}, but {} bytes",
-                       Quote(name), absl::StrJoin(tensor.shape, ", "), tensor.dtype, bytes);
+    return file->Fault("has a wrong header: tensor {} has shape [{}] of {}, but {}", Quote(name),
+                       absl::StrJoin(tensor.shape, ", "), tensor.dtype, Counted(bytes, "byte"));
   }
   return StoredArray{file, tensors.data_start + tensor.offsets[0], *type, tensor.shape[0],
                      of_keys ? 1 : tensor.shape[1]};

@@ -27,7 +27,8 @@ def reporter(progress: Progress | bool | None, doing: str) -> Iterator[Progress 
         if shown != (label, percent := int(100 * now["fraction"])):
             shown = label, percent
             bar = "#" * (percent * _BAR_WIDTH // 100)
-            line = f"{label} [{bar:{_BAR_WIDTH}}] {percent:3}% {now['rows']:,} rows"
+            rows = "1 row" if now["rows"] == 1 else f"{now['rows']:,} rows"
+            line = f"{label} [{bar:{_BAR_WIDTH}}] {percent:3}% {rows}"
             print(f"\r{line:70}", end="", file=sys.stderr, flush=True)
 
     try:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/codec.h"
+#include "common/counted.h"
 #include "server/cluster/map_json.h"
 #include "thrift/conversions.h"
 
@@ -21,7 +22,7 @@ absl::Status UnpackAll(const std::string& bytes, std::vector<T>& values) {
 template <typename T>
 absl::Status UnpackOne(const std::string& bytes, T& value) {
   if (bytes.size() == sizeof value && Decoder(bytes).Read(value)) return absl::OkStatus();
-  return Invalid("malformed message: a packed field has {} bytes, not {}", bytes.size(),
+  return Invalid("malformed message: a packed field has {}, not {}", Counted(bytes.size(), "byte"),
                  sizeof value);
 }
 

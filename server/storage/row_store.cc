@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "common/codec.h"
+#include "common/counted.h"
 #include "common/key_hash.h"
 #include "common/status.h"
 #include "server/storage/data_block.h"
@@ -28,8 +29,8 @@ absl::Status DeleteIncomingFiles(const Directory& directory) {
 
 absl::Status WrongRowSize(const TableInfo& table, size_t bytes) {
   return Error(absl::StatusCode::kDataLoss,
-               "table {} is corrupt: a stored row has {} bytes instead of {}", Quote(table.name),
-               bytes, FullRowFloats(table.spec) * sizeof(float));
+               "table {} is corrupt: a stored row has {} instead of {}", Quote(table.name),
+               Counted(bytes, "byte"), FullRowFloats(table.spec) * sizeof(float));
 }
 
 // Nothing if the value is not a row of `row_bytes`, with or without a time.

@@ -243,7 +243,7 @@ TEST_P(TrainerTest, BadInputIsNamedAndChangesNoRow) {
                     "needs a Forward"));
   ASSERT_OK(trainer.Forward(batch, {rows}));
   EXPECT_TRUE(refused(trainer.Backward(batch, {Floats(3)}), "have 3 values"));
-  EXPECT_TRUE(refused(trainer.Backward(batch, {gradients, gradients}), "has 1 features"));
+  EXPECT_TRUE(refused(trainer.Backward(batch, {gradients, gradients}), "has 1 feature,"));
   ASSERT_OK(trainer.Backward(batch, {gradients}));
   EXPECT_TRUE(refused(trainer.Step({.lr = -1}), "lr"));
   EXPECT_TRUE(refused(trainer.Step({.table_lrs = {{"u", 1}}}), "table \"u\""));

@@ -204,6 +204,7 @@ TEST_F(BinaryFormatsTest, Safetensors) {
   EXPECT_EQ(Imported(two, {.name = "v", .key_file = Write("k", "4\n5\n6\n")}), ThreeRows(4, 5, 6));
 
   EXPECT_TRUE(Rejects(file(half, SixFp16().substr(2)), "tensor \"w\" needs 2 bytes more"));
+  EXPECT_TRUE(Rejects(file(half, SixFp16().substr(1)), "needs 1 byte more"));
   EXPECT_TRUE(Rejects(file(half, SixFp16() + "x"), "should have ended at byte"));
   EXPECT_TRUE(Rejects(file(TensorEntry("w", "F16", "3,2", 0, 12), SixFp16()), "has offset 0"));
   EXPECT_TRUE(Rejects(file(TensorEntry("w", "F32", "3,2", 4, 16), SixFp16()), "but 12 bytes"));
