@@ -99,7 +99,7 @@ TEST_F(TransferCommandsTest, ATerminalGetsABar) {
   EXPECT_TRUE(Eventually([&] {
     char bytes[256];
     shown.append(bytes, std::max<ssize_t>(0, read(terminal.get(), bytes, sizeof bytes)));
-    return shown.ends_with("rows\r\x1b[K");
+    return shown.ends_with(" 1 row\r\x1b[K");
   }));
   EXPECT_THAT(shown, HasSubstr("importing [########################] 100%"));
 }
