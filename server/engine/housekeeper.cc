@@ -45,6 +45,7 @@ void Housekeeper::Look() {
   recent_rows_ = kFade * recent_rows_ + static_cast<double>(rows);
   recent_reads_ = kFade * recent_reads_ + static_cast<double>(reads);
   if (rows != 0 || tiers_.IsWritingBack()) idle_from_ = Deadline::After(kIdleAfter);
+  ssd_.Tidy();
   MeasureFiles();
 
   if (!idle_from_.expired()) {

@@ -14,7 +14,7 @@ namespace hotrow::engine {
 
 // A thread that gives back the disk space of dropped tables, of shards that have moved away and of
 // expired rows. It looks once at the start, for what a stop has interrupted, and again whenever it
-// is woken. Thread-safe.
+// is woken or an attempt has failed. Thread-safe.
 class Reclaimer {
  public:
   explicit Reclaimer(storage::RowStore& ssd) : ssd_(ssd), thread_([this] { Run(); }) {}

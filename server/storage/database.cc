@@ -40,6 +40,16 @@ class Database::ErrorListener final : public rocksdb::EventListener {
   absl::Status error_ ABSL_GUARDED_BY(mutex_);
 };
 
+class Database::MergeListener final : public rocksdb::EventListener {
+ public:
+  void OnCompactionCompleted(rocksdb::DB* /*db*/,
+                             const rocksdb::CompactionJobInfo& /*info*/) override {
+    may_have_left_files = true;
+  }
+
+  std::atomic<bool> may_have_left_files = false;
+};
+
 // When an ingestion cannot sync the manifest, RocksDB deletes the new file although the manifest
 // may name it, and then could never be opened again. So the ingesting thread deletes no table file;
 // one that is not in use goes at the next opening or compaction.
@@ -66,10 +76,12 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(
   std::unique_ptr<Database> database(new Database());
   database->path_ = std::move(path);
   database->errors_ = std::make_shared<ErrorListener>();
+  database->merges_ = std::make_shared<MergeListener>();
   database->file_system_ = std::make_shared<KeepingFileSystem>(file_system);
   database->env_ = rocksdb::NewCompositeEnv(database->file_system_);
   options.env = database->env_.get();
   options.listeners.push_back(database->errors_);
+  options.listeners.push_back(database->merges_);
   options.max_bgerror_resume_count = 0;
   // Leaves the deletion of compacted files to RocksDB's threads, rather than to a lookup or an
   // ingestion that happens to be the last to let go of them.
@@ -124,6 +136,21 @@ void Database::MendIfDue() {
   mending_pause_ = std::min<std::chrono::seconds>(2 * mending_pause_, std::chrono::minutes(5));
   next_mending_ = Deadline::After(mending_pause_);
   Reopen().IgnoreError();  // It shows in problem().
+}
+
+void Database::DeleteMergedFiles() {
+  if (!merges_->may_have_left_files.exchange(false)) return;
+  const MutexLock lock(change_mutex_);
+  // After an error the manifest may name files that RocksDB thinks unused. Reopening sorts it out.
+  if (must_reopen_ || !problem().ok()) return;
+  Inspect([&](rocksdb::DB& db) {
+    uint64_t versions = 0;
+    if (db.GetIntProperty("rocksdb.num-live-versions", &versions) && versions > 1) {
+      merges_->may_have_left_files = true;  // They may still be in use.
+    } else if (db.DisableFileDeletions().ok()) {
+      db.EnableFileDeletions(/*force=*/false).PermitUncheckedError();  // This makes it look.
+    }
+  });
 }
 
 absl::Status Database::Reopen() {

@@ -48,12 +48,17 @@ class Database {
   // Reopens the database if compactions have stopped, less and less often.
   void MendIfDue();
 
+  // If a lookup is using a merge's old files as it ends, RocksDB keeps them until the next merge,
+  // which may never come. This deletes them once they are free. It is cheap to repeat.
+  void DeleteMergedFiles();
+
   // The error that has stopped compactions, if one has.
   absl::Status problem() const;
 
  private:
   class ErrorListener;
   class KeepingFileSystem;
+  class MergeListener;
 
   Database() = default;
 
@@ -61,6 +66,7 @@ class Database {
 
   std::string path_;
   std::shared_ptr<ErrorListener> errors_;
+  std::shared_ptr<MergeListener> merges_;
   std::shared_ptr<KeepingFileSystem> file_system_;
   std::unique_ptr<rocksdb::Env> env_;
   rocksdb::Options options_;

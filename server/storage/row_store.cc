@@ -228,15 +228,20 @@ absl::Status RowStore::CheckIngestCount(rocksdb::DB& db) {
   return absl::OkStatus();
 }
 
-void RowStore::SetPace(Pace pace) {
+void RowStore::Tidy() {
   database_->MendIfDue();
-  // Unmerged files hold rows many times over, so they pile up only while there is room to spare.
+  database_->DeleteMergedFiles();
+}
+
+bool RowStore::HasLessRoomThan(uint64_t bytes) const {
   uint64_t free_bytes = 0;
-  if (pace == Pace::kBulk &&
-      directory_.file_system()->GetFreeSpace(directory_.path(), {}, &free_bytes, nullptr).ok() &&
-      free_bytes < 2 * FileBytes()) {
-    pace = Pace::kMixed;
-  }
+  return directory_.file_system()->GetFreeSpace(directory_.path(), {}, &free_bytes, nullptr).ok() &&
+         free_bytes < bytes;
+}
+
+void RowStore::SetPace(Pace pace) {
+  // Unmerged files hold rows many times over, so they pile up only while there is room to spare.
+  if (pace == Pace::kBulk && HasLessRoomThan(2 * FileBytes())) pace = Pace::kMixed;
   database_->SetCompactionTrigger(RunsAllowed(pace));
   pace_ = pace;
 }
@@ -263,8 +268,10 @@ bool RowStore::IsCompacting() {
 }
 
 absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes) {
+  constexpr std::string_view kDoing = "cannot reclaim the space of dropped, moved and expired rows";
+  const uint64_t file_bytes = FileBytes();
   // Less than this goes in the course of ordinary compactions.
-  const uint64_t worthwhile_bytes = std::max(FileBytes() / 8, kMiB);
+  const uint64_t worthwhile_bytes = std::max(file_bytes / 8, kMiB);
   uint64_t dead_bytes = erased_bytes;
   HOTROW_RETURN_IF_ERROR(database_->Use([&](rocksdb::DB& db) {
     const auto measure = [&](Shard shard, DroppedTables::Range generations) {
@@ -280,11 +287,16 @@ absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t 
     }
     for (const Shard shard : vacated) measure(shard, {1, UINT64_MAX});
     if (dead_bytes < worthwhile_bytes) return absl::OkStatus();
+    const uint64_t kept_bytes = file_bytes - std::min(file_bytes, dead_bytes);
+    if (rewrite_has_failed_ && HasLessRoomThan(kept_bytes + kMiB)) {
+      return FromRocks(rocksdb::Status::NoSpace(), kDoing);
+    }
     rocksdb::CompactRangeOptions options;
     options.exclusive_manual_compaction = false;
     const rocksdb::Status status = db.CompactRange(options, nullptr, nullptr);
-    if (status.IsManualCompactionPaused()) return absl::OkStatus();
-    return FromRocks(status, "cannot reclaim the space of dropped, moved and expired rows");
+    if (status.IsManualCompactionPaused()) return Error(absl::StatusCode::kAborted, "{}", kDoing);
+    rewrite_has_failed_ = !status.ok();
+    return FromRocks(status, kDoing);
   }));
   return dead_bytes >= worthwhile_bytes;
 }

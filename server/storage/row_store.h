@@ -61,7 +61,8 @@ class RowStore {
                       std::span<const Shard> erased = {});
   size_t files_per_ingest() const { return builders_.width(); }
 
-  // Also gets compactions going again if an error has stopped them.
+  // Restarts compactions if an error has stopped them, and deletes the files they have left.
+  void Tidy();
   void SetPace(Pace pace);
   Backlog CompactionBacklog();
   // Whether files are being merged, or will be as soon as writes pause.
@@ -70,7 +71,8 @@ class RowStore {
   DroppedTables& dropped_tables() { return *dropped_tables_; }
   // Rewrites all files if dropped tables, the `vacated` shards, whose rows have been erased, and
   // `erased_bytes` of other rows take a good part of them. Returns whether it did. It may run for a
-  // long time.
+  // long time, and is Aborted if it is cancelled or the database is reopened. After a failure it
+  // starts again only when the disk has room for the rows that stay.
   absl::StatusOr<bool> Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes);
   // A guess at what the rows take that the files both hold and erase.
   uint64_t ErasedBytes();
@@ -97,6 +99,7 @@ class RowStore {
   int RunsAllowed(Pace pace) const {
     return RunsBeforeCompaction(pace, files_per_ingest(), memory_bytes_);
   }
+  bool HasLessRoomThan(uint64_t bytes) const;
   uint64_t Property(const std::string& name);
 
   const Directory directory_;
@@ -107,6 +110,7 @@ class RowStore {
   ThreadPool builders_;
   std::atomic<uint64_t> ingests_{0};
   std::atomic<uint64_t> reads_done_{0};
+  std::atomic<bool> rewrite_has_failed_{false};
   std::atomic<Pace> pace_{Pace::kMixed};
   std::shared_ptr<DroppedTables> dropped_tables_ = std::make_shared<DroppedTables>();
   std::shared_ptr<rocksdb::Cache> block_cache_;

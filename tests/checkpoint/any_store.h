@@ -1,7 +1,6 @@
 #ifndef HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
 #define HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -9,6 +8,7 @@
 
 #include "tests/client/test_store.h"
 #include "tests/cluster/cluster_checks.h"
+#include "tests/support/files.h"
 #include "tests/support/local_cluster.h"
 
 namespace hotrow::test {
@@ -45,19 +45,6 @@ class Deployment {
   std::unique_ptr<ServerProcess> server_;
   std::unique_ptr<LocalCluster> cluster_;
 };
-
-// Of the files in and below a directory, which others may be changing.
-inline uint64_t BytesUnder(const std::string& path) {
-  uint64_t bytes = 0;
-  std::error_code error;
-  for (std::filesystem::recursive_directory_iterator entry(path, error), end;
-       !error && entry != end; entry.increment(error)) {
-    std::error_code gone;
-    const uint64_t size = entry->file_size(gone);
-    if (!gone) bytes += size;
-  }
-  return bytes;
-}
 
 #define HOTROW_ON_STORES(suite, ...)                                \
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \

@@ -4,6 +4,7 @@ hotrow_test(server_test
     damaged_files_test.cc
     deferred_reads_test.cc
     disk_faults_test.cc
+    disk_space_test.cc
     expiry_test.cc
     leases_test.cc
     meeting_room_test.cc

@@ -1,8 +1,9 @@
-// Reading, writing and damaging whole files.
+// Reading, writing, measuring and damaging whole files.
 
 #ifndef HOTROW_TESTS_SUPPORT_FILES_H_
 #define HOTROW_TESTS_SUPPORT_FILES_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -35,6 +36,19 @@ inline std::filesystem::path LargestFile(const std::string& folder, const std::s
     if (largest.empty() || entry.file_size() > file_size(largest)) largest = entry.path();
   }
   return largest;
+}
+
+// Of the files in and below a directory, which others may be changing.
+inline uint64_t BytesUnder(const std::string& path) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(path, error), end;
+       !error && entry != end; entry.increment(error)) {
+    std::error_code gone;
+    const uint64_t size = entry->file_size(gone);
+    if (!gone) bytes += size;
+  }
+  return bytes;
 }
 
 }  // namespace hotrow::test
