@@ -48,7 +48,6 @@ void Reclaimer::Dispose(std::shared_ptr<const void> garbage) {
 
 void Reclaimer::Run() {
   constexpr auto kPauseAfterFailure = std::chrono::seconds(2);
-  bool is_failing = false;
   const MutexLock lock(mutex_);
   while (!stopping_) {
     if (!wanted_) {
@@ -63,13 +62,12 @@ void Reclaimer::Run() {
     mutex_.Unlock();
     garbage.clear();
     const absl::StatusOr<bool> rewritten = ssd_.Reclaim(vacated, erased_bytes);
-    const bool was_failing = std::exchange(is_failing, !rewritten.ok());
-    if (is_failing && !was_failing && !absl::IsAborted(rewritten.status())) {
+    if (!rewritten.ok() && !absl::IsAborted(rewritten.status())) {
       LogWarning(Message(rewritten.status()));
     }
     mutex_.Lock();
     // A corrupt file would stop compactions, and so writes, at every attempt.
-    if (is_failing && !absl::IsDataLoss(rewritten.status())) {
+    if (!rewritten.ok() && !absl::IsDataLoss(rewritten.status())) {
       wanted_ = true;
       not_before_ = Deadline::After(kPauseAfterFailure);
     }

@@ -233,15 +233,18 @@ void RowStore::Tidy() {
   database_->DeleteMergedFiles();
 }
 
-bool RowStore::HasLessRoomThan(uint64_t bytes) const {
-  uint64_t free_bytes = 0;
-  return directory_.file_system()->GetFreeSpace(directory_.path(), {}, &free_bytes, nullptr).ok() &&
-         free_bytes < bytes;
+std::optional<uint64_t> RowStore::FreeBytes() const {
+  uint64_t bytes = 0;
+  if (directory_.file_system()->GetFreeSpace(directory_.path(), {}, &bytes, nullptr).ok()) {
+    return bytes;
+  }
+  return std::nullopt;
 }
 
 void RowStore::SetPace(Pace pace) {
   // Unmerged files hold rows many times over, so they pile up only while there is room to spare.
-  if (pace == Pace::kBulk && HasLessRoomThan(2 * FileBytes())) pace = Pace::kMixed;
+  if (pace == Pace::kBulk && FreeBytes().value_or(UINT64_MAX) < 2 * FileBytes())
+    pace = Pace::kMixed;
   database_->SetCompactionTrigger(RunsAllowed(pace));
   pace_ = pace;
 }
@@ -268,10 +271,9 @@ bool RowStore::IsCompacting() {
 }
 
 absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes) {
-  constexpr std::string_view kDoing = "cannot reclaim the space of dropped, moved and expired rows";
-  const uint64_t file_bytes = FileBytes();
+  if (!problem().ok()) return absl::AbortedError("compactions have stopped");
   // Less than this goes in the course of ordinary compactions.
-  const uint64_t worthwhile_bytes = std::max(file_bytes / 8, kMiB);
+  const uint64_t worthwhile_bytes = std::max(FileBytes() / 8, kMiB);
   uint64_t dead_bytes = erased_bytes;
   HOTROW_RETURN_IF_ERROR(database_->Use([&](rocksdb::DB& db) {
     const auto measure = [&](Shard shard, DroppedTables::Range generations) {
@@ -286,19 +288,27 @@ absl::StatusOr<bool> RowStore::Reclaim(std::span<const Shard> vacated, uint64_t 
       for (uint32_t shard = 0; shard < shards_; ++shard) measure(Shard{shard}, generations);
     }
     for (const Shard shard : vacated) measure(shard, {1, UINT64_MAX});
-    if (dead_bytes < worthwhile_bytes) return absl::OkStatus();
-    const uint64_t kept_bytes = file_bytes - std::min(file_bytes, dead_bytes);
-    if (rewrite_has_failed_ && HasLessRoomThan(kept_bytes + kMiB)) {
-      return FromRocks(rocksdb::Status::NoSpace(), kDoing);
-    }
-    rocksdb::CompactRangeOptions options;
-    options.exclusive_manual_compaction = false;
-    const rocksdb::Status status = db.CompactRange(options, nullptr, nullptr);
-    if (status.IsManualCompactionPaused()) return Error(absl::StatusCode::kAborted, "{}", kDoing);
-    rewrite_has_failed_ = !status.ok();
-    return FromRocks(status, kDoing);
+    return dead_bytes < worthwhile_bytes ? absl::OkStatus() : Rewrite(db, dead_bytes);
   }));
   return dead_bytes >= worthwhile_bytes;
+}
+
+absl::Status RowStore::Rewrite(rocksdb::DB& db, uint64_t dead_bytes) {
+  using Clock = std::chrono::steady_clock;
+  const RewriteBackoff::Prospects prospects = {FreeBytes().value_or(0), dead_bytes};
+  if (reclaiming_cancelled_ || !rewrite_backoff_.Allows(prospects, Clock::now())) {
+    return absl::AbortedError("the rewrite is put off");
+  }
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  const rocksdb::Status status = db.CompactRange(options, nullptr, nullptr);
+  if (status.IsManualCompactionPaused()) return absl::AbortedError("the rewrite was interrupted");
+  if (status.ok()) {
+    rewrite_backoff_.NoteSuccess();
+  } else {
+    rewrite_backoff_.NoteFailure(prospects, Clock::now());
+  }
+  return FromRocks(status, "cannot reclaim the space of dropped, moved and expired rows");
 }
 
 uint64_t RowStore::ErasedBytes() {
@@ -312,6 +322,7 @@ uint64_t RowStore::ErasedBytes() {
 }
 
 void RowStore::CancelReclaiming() {
+  reclaiming_cancelled_ = true;  // A reopening would forget the next line.
   database_->Inspect([](rocksdb::DB& db) { db.DisableManualCompaction(); });
 }
 

@@ -15,6 +15,7 @@
 #include "server/storage/directory.h"
 #include "server/storage/dropped_tables.h"
 #include "server/storage/parallel_reads.h"
+#include "server/storage/rewrite_backoff.h"
 #include "server/storage/rocksdb_options.h"
 #include "server/storage/row_key.h"
 
@@ -71,8 +72,8 @@ class RowStore {
   DroppedTables& dropped_tables() { return *dropped_tables_; }
   // Rewrites all files if dropped tables, the `vacated` shards, whose rows have been erased, and
   // `erased_bytes` of other rows take a good part of them. Returns whether it did. It may run for a
-  // long time, and is Aborted if it is cancelled or the database is reopened. After a failure it
-  // starts again only when the disk has room for the rows that stay.
+  // long time, on one thread at once. Aborted means "not now": it was cancelled, compactions have
+  // stopped, or it has failed of late.
   absl::StatusOr<bool> Reclaim(std::span<const Shard> vacated, uint64_t erased_bytes);
   // A guess at what the rows take that the files both hold and erase.
   uint64_t ErasedBytes();
@@ -99,7 +100,8 @@ class RowStore {
   int RunsAllowed(Pace pace) const {
     return RunsBeforeCompaction(pace, files_per_ingest(), memory_bytes_);
   }
-  bool HasLessRoomThan(uint64_t bytes) const;
+  absl::Status Rewrite(rocksdb::DB& db, uint64_t dead_bytes);
+  std::optional<uint64_t> FreeBytes() const;
   uint64_t Property(const std::string& name);
 
   const Directory directory_;
@@ -110,7 +112,8 @@ class RowStore {
   ThreadPool builders_;
   std::atomic<uint64_t> ingests_{0};
   std::atomic<uint64_t> reads_done_{0};
-  std::atomic<bool> rewrite_has_failed_{false};
+  RewriteBackoff rewrite_backoff_;
+  std::atomic<bool> reclaiming_cancelled_{false};
   std::atomic<Pace> pace_{Pace::kMixed};
   std::shared_ptr<DroppedTables> dropped_tables_ = std::make_shared<DroppedTables>();
   std::shared_ptr<rocksdb::Cache> block_cache_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "server/storage/rewrite_backoff.h"
 #include "tests/server/engine_fixture.h"
 #include "tests/server/simulated_disk.h"
 #include "tests/support/eventually.h"
@@ -76,6 +77,33 @@ TEST_F(DiskSpace, ComesBackFromADroppedTableOnceAFullDiskHasRoomForTheRewrite) {
   disk->full = false;
   EXPECT_TRUE(SpaceComesBack());
   EXPECT_THAT(Must(store_.Read(KeyRange(0, 1000))), ::testing::Each(1));
+}
+
+TEST(RewriteBackoff, PausesDoubleUpToAnHourAndStartOverAfterASuccess) {
+  using std::chrono::seconds;
+  const storage::RewriteBackoff::Prospects same = {.free_bytes = 500, .dead_bytes = 800};
+  storage::RewriteBackoff backoff;
+  storage::RewriteBackoff::Time now;
+  const auto pause_after_failure = [&] {
+    backoff.NoteFailure(same, now);
+    int pause = 0;
+    for (; !backoff.Allows(same, now); now += seconds(1)) ++pause;
+    return pause;
+  };
+  EXPECT_TRUE(backoff.Allows(same, now));
+  for (const int pause : {2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 3600, 3600}) {
+    EXPECT_EQ(pause_after_failure(), pause);
+  }
+  backoff.NoteSuccess();
+  EXPECT_EQ(pause_after_failure(), 2);
+}
+
+TEST(RewriteBackoff, ClearlyBetterProspectsEndAPause) {
+  storage::RewriteBackoff backoff;
+  backoff.NoteFailure({.free_bytes = 500, .dead_bytes = 800}, {});
+  EXPECT_FALSE(backoff.Allows({.free_bytes = 600, .dead_bytes = 900}, {}));
+  EXPECT_TRUE(backoff.Allows({.free_bytes = 601, .dead_bytes = 800}, {}));
+  EXPECT_TRUE(backoff.Allows({.free_bytes = 500, .dead_bytes = 901}, {}));
 }
 
 }  // namespace
