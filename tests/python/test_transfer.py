@@ -55,7 +55,7 @@ def test_a_table_with_rows_is_merged_into_or_replaced_only_if_asked(
     store.import_table(counters, good, merge=True, skip_lines=1, progress=True)
     assert counters.contains([1, 2, 9]).tolist() == [True, True, False]
     last_bar = capsys.readouterr().err.split("\r")[-1]
-    assert last_bar.split() == ["importing", f"[{'#' * 30}]", "100%", "1", "rows"]
+    assert last_bar.split() == ["importing", f"[{'#' * 30}]", "100%", "1", "row"]
     store.import_table(counters, good, replace=True)
     assert counters.contains([1, 2, 9]).tolist() == [False, True, True]
 
