@@ -22,8 +22,15 @@ absl::StatusOr<ImportOptions> ReadImportOptions(const Arguments& arguments) {
   ImportOptions options = {.force = arguments.Has("--force"),
                            .name = arguments.Find("--name").value_or(""),
                            .key_file = arguments.Find("--keys").value_or(""),
-                           .text_keys = arguments.Has("--text")};
-  if (arguments.Has("--keys") && options.key_file.empty()) return Invalid("--keys is empty");
+                           .text_keys = arguments.Has("--text"),
+                           .integer_keys = arguments.Has("--integer-keys"),
+                           .key_column = arguments.Find("--key-column").value_or(""),
+                           .key_tensor = arguments.Find("--key-tensor").value_or(""),
+                           .row_numbers = arguments.Has("--row-numbers"),
+                           .encoding = arguments.Find("--encoding").value_or("")};
+  for (const char* flag : {"--keys", "--key-column", "--key-tensor", "--encoding"}) {
+    if (arguments.Find(flag) == "") return Invalid("{} is empty", flag);
+  }
   if (arguments.Has("--merge") && (arguments.Has("--replace") || options.force)) {
     return Invalid("--merge does not go with --replace or --force");
   }
@@ -93,11 +100,20 @@ Command ImportCommand() {
       {Kind::kSwitch, "--force", "", "Replace it even if a model uses it or a job has leased it"},
       {Kind::kOption, "--name", "NAME", "The tensor or the dumped table, if there are several"},
       {Kind::kOption, "--keys", "FILE", "Keys for npy or safetensors: npy, bare int64s or lines"},
-      {Kind::kSwitch, "--text", "", "The keys in a csv file or a key file are text keys"},
+      {Kind::kOption, "--key-tensor", "NAME", "The tensor of a safetensors file that has the keys"},
+      {Kind::kSwitch, "--row-numbers", "", "The keys for npy or safetensors are 0, 1, 2 and so on"},
+      {Kind::kOption, "--key-column", "NAME|N",
+       "The keys' column in a csv file; earlier ones are left out (default: the first)"},
+      {Kind::kSwitch, "--text", "", "The keys in a csv, word2vec or key file are text keys"},
+      {Kind::kSwitch, "--integer-keys", "",
+       "The words of a word2vec file are numbers, and the keys"},
+      {Kind::kOption, "--encoding", "NAME",
+       "Of text without a byte-order mark, or bytes to hash keys as they are (default: UTF-8)"},
       {Kind::kOption, "--skip-lines", "N",
        "Lines before the rows of a csv file (default: detected)"},
   };
   for (Parameter& parameter : SpecParameters(" (default: the file's)")) {
+    if (parameter.name == "--init") parameter.help += "; zeros without an optimizer";
     parameters.push_back(std::move(parameter));
   }
   parameters.push_back(MemoryParameter());

@@ -5,15 +5,13 @@ add_library(hotrow_recommender_parts STATIC
   recommender/other_workers.cc
   recommender/ratings.cc
   recommender/ratings_file.cc
-  recommender/records.cc
   recommender/reference.cc
   recommender/serving_client.cc
   recommender/snapshot.cc
-  recommender/text_file.cc
   recommender/update_delay.cc
   recommender/worker.cc
 )
-target_link_libraries(hotrow_recommender_parts PUBLIC hotrow::hotrow)
+target_link_libraries(hotrow_recommender_parts PUBLIC hotrow::hotrow PRIVATE hotrow_input)
 
 add_executable(hotrow_recommender recommender/main.cc)
 set_target_properties(hotrow_recommender PROPERTIES OUTPUT_NAME recommender)

@@ -1,14 +1,16 @@
 # Import and export.
 add_library(hotrow_transfer STATIC
   array_source.cc
+  csv_doubts.cc
   csv_layout.cc
-  csv_records.cc
+  csv_sample.cc
   csv_source.cc
+  dump_metadata.cc
   dumps.cc
   export.cc
   formats.cc
   import.cc
-  input_file.cc
+  key_census.cc
   key_source.cc
   npy.cc
   row_sink.cc
@@ -16,7 +18,8 @@ add_library(hotrow_transfer STATIC
   stored_array.cc
   table_loader.cc
   text_cells.cc
-  text_lines.cc
   word2vec.cc
 )
-target_link_libraries(hotrow_transfer PUBLIC hotrow_client PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(hotrow_transfer
+  PUBLIC hotrow_client
+  PRIVATE absl::flat_hash_set hotrow_input nlohmann_json::nlohmann_json)

@@ -77,12 +77,12 @@ SourceOr OpenArrays(std::vector<KeyedArray> parts, std::string keys) {
   return std::make_unique<ArraySource>(std::move(parts), std::move(keys));
 }
 
-SourceOr OpenArray(StoredArray rows, const std::string& key_file, bool text_keys) {
+SourceOr OpenArray(StoredArray rows, const std::string& key_file, const ImportOptions& options) {
   std::vector<KeyedArray> parts(1);
   if (key_file.empty()) {
     parts[0].keys = RowNumbers();
   } else {
-    HOTROW_ASSIGN_OR_RETURN(parts[0].keys, OpenKeyFile(key_file, text_keys, rows));
+    HOTROW_ASSIGN_OR_RETURN(parts[0].keys, OpenKeyFile(key_file, options, rows));
   }
   parts[0].rows = std::move(rows);
   return OpenArrays(std::move(parts), key_file.empty() ? "the row numbers" : Quote(key_file));

@@ -19,7 +19,7 @@ struct KeyedArray {
 SourceOr OpenArrays(std::vector<KeyedArray> parts, std::string keys);
 
 // One array, with the keys of `key_file`, or its row numbers if that is empty.
-SourceOr OpenArray(StoredArray rows, const std::string& key_file, bool text_keys);
+SourceOr OpenArray(StoredArray rows, const std::string& key_file, const ImportOptions& options);
 
 }  // namespace hotrow::transfer
 

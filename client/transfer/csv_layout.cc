@@ -1,210 +1,104 @@
 #include "client/transfer/csv_layout.h"
 
 #include <algorithm>
-#include <cmath>
-#include <span>
 
-#include "absl/strings/ascii.h"
-#include "client/transfer/csv_records.h"
+#include "client/transfer/csv_doubts.h"
 #include "client/transfer/readers.h"
 #include "client/transfer/text_cells.h"
-#include "common/counted.h"
 
 namespace hotrow::transfer {
 namespace {
 
-using CellSpan = std::span<const std::string>;
-
-struct SampleRecord {
-  uint64_t line = 0;
-  std::vector<std::string> cells;
-};
-
-// The first records, as one delimiter splits them.
-struct CsvSample {
-  char delimiter = ',';
-  std::vector<SampleRecord> records;
-  absl::Status error;  // What ended it early.
-};
-
-bool IsNumberCell(const std::string& cell) { return NumberIn(Trimmed(cell)).has_value(); }
-
-size_t EmptyCellsBefore(CellSpan cells) {
-  return std::ranges::find_if_not(cells, &std::string::empty) - cells.begin();
-}
-
-// Something, and then only numbers.
-bool IsFullRecord(const SampleRecord& record) {
-  const CellSpan cells = CellSpan(record.cells).subspan(EmptyCellsBefore(record.cells));
-  return cells.size() > 1 && std::ranges::all_of(cells.subspan(1), IsNumberCell);
-}
-
-CsvSample TakeSample(const SharedFile& file, char delimiter, uint64_t skipped) {
-  constexpr size_t kMostRecords = 200;
-  constexpr size_t kMostCells = 100000;
-  CsvSample sample = {delimiter};
-  CsvRecords records(file, delimiter);
-  sample.error = records.SkipTo(skipped);
-  for (size_t cells = 0; sample.records.size() < kMostRecords && cells < kMostCells;) {
-    if (sample.error.ok()) sample.error = records.Next();
-    if (!sample.error.ok() || records.cells().empty()) break;
-    sample.records.push_back({records.line(), {records.cells().begin(), records.cells().end()}});
-    cells += records.cells().size();
-  }
-  return sample;
-}
-
-// A comma comes last, since it is also found within the numbers that the others separate.
-CsvSample BestSample(const SharedFile& file, uint64_t skipped) {
-  CsvSample best;
-  std::pair<ptrdiff_t, bool> best_score = {-1, false};
-  for (const char delimiter : {'\t', ';', ','}) {
-    CsvSample sample = TakeSample(file, delimiter, skipped);
-    const std::pair score = {std::ranges::count_if(sample.records, IsFullRecord),
-                             !sample.records.empty() && sample.records.back().cells.size() > 1};
-    if (score <= best_score) continue;
-    best_score = score;
-    best = std::move(sample);
-  }
-  return best;
-}
-
-// Whether they are 0, 1, 2 and so on, or 1, 2, 3, as the names of columns often are.
-bool CountsUp(CellSpan cells) {
-  const size_t first = !cells.empty() && cells[0] == "1" ? 1 : 0;
-  for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(first + i)) return false;
-  }
-  return !cells.empty();
-}
-
-bool HasFraction(CellSpan cells) {
-  return std::ranges::any_of(cells, [](const std::string& cell) {
-    const double number = NumberIn(Trimmed(cell)).value_or(0);
-    return number != std::trunc(number);
-  });
-}
-
-bool NamesAKey(const std::string& cell) {
-  const std::string name = absl::AsciiStrToLower(cell);
-  return name == "key" || name == "id" || name.ends_with("_key") || name.ends_with("_id");
-}
-
 // Whether a record before the first row is a title or a header, and not a row with a fault.
 // `width` is that of the rows.
-bool IsPreamble(CellSpan cells, size_t width, bool text_keys) {
-  const std::string_view key = Trimmed(cells[0]);
-  const CellSpan values = cells.subspan(1);
+bool IsPreamble(const SampleRecord& record, size_t width, bool text_keys) {
+  const std::string_view key = Trimmed(record.row()[0]);
+  const CellSpan values = record.values();
   const bool has_numbers = std::ranges::any_of(values, IsNumberCell);
-  if (key.empty()) return !has_numbers || CountsUp(values);
-  if (text_keys) return !has_numbers || (NamesAKey(cells[0]) && CountsUp(values));
+  // A data frame gives its index no name, and may number the columns that follow the named ones.
+  const auto numbered = std::ranges::find_if(values, IsNumberCell);
+  if (key.empty()) return !has_numbers || CountsUp({numbered, values.end()});
+  if (text_keys) return !has_numbers || (NamesAKey(key) && CountsUp(values));
   if (NumberIn(key)) return false;
-  return !has_numbers || CountsUp(values) || IsComment(key) ||
-         (cells.size() != width && !StartsLikeANumber(key));
+  return !has_numbers || (CountsUp(values) && !StartsLikeANumber(key) && !IsMissing(key)) ||
+         IsComment(key) || (record.row().size() != width && !StartsLikeANumber(key));
 }
 
-// What a header tells of rows that would otherwise be misread without a word.
-absl::Status CheckHeader(const InputFile& file, const SampleRecord& header, size_t key_column,
-                         size_t width, uint64_t first_row) {
-  const size_t columns = header.cells.size() - std::min(header.cells.size(), key_column);
-  const CellSpan names = CellSpan(header.cells).last(columns);
-  if (columns < 2 || IsComment(names[0])) return absl::OkStatus();
-  if (columns != width) {
-    return file.Fault(
-        "has a header of {} on line {}, but a row of {} on line {}. Decimal commas need "
-        "semicolons between the cells. If that line is only a title, add --skip-lines {}",
-        Counted(columns, "column"), header.line, width, first_row, first_row - 1);
+// Makes all records start in one column, after those that are empty in every row.
+void AlignRecords(std::vector<SampleRecord>& records) {
+  std::optional<size_t> column;
+  for (const SampleRecord& record : records) {
+    if (record.values().empty() || !IsNumberCell(record.cells.back())) continue;
+    column = std::min(column.value_or(record.start), record.start);
   }
-  if (const size_t named = EmptyCellsBefore(header.cells); named < key_column) {
-    return file.Fault(
-        "has column {} on line {}, but no keys in it. If they are in the next, add --skip-lines {}",
-        Quote(header.cells[named]), header.line, first_row - 1);
-  }
-  if (const auto key = std::ranges::find_if(names, NamesAKey);
-      key != names.begin() && key != names.end()) {
-    return file.Fault(
-        "has {} as column {}, on line {}, but the keys must be first: move them there, or save it "
-        "without its index. If the first column has the keys, add --skip-lines {}",
-        Quote(*key), key_column + (key - names.begin()) + 1, header.line, first_row - 1);
-  }
-  return absl::OkStatus();
+  for (SampleRecord& record : records) record.start = std::min(record.start, column.value_or(0));
 }
 
-// pandas names columns 0, 1, 2 unless it is told otherwise.
-absl::Status CheckIsNoHeader(const InputFile& file, std::span<const SampleRecord> rows,
-                             size_t key_column, bool text_keys) {
-  const CellSpan cells = CellSpan(rows[0].cells).subspan(key_column);
-  const bool counts = text_keys ? CountsUp(cells.subspan(1)) : cells[0] == "0" && CountsUp(cells);
-  if (!counts || cells.size() < 4 || rows.size() < 2 || !HasFraction(rows[1].cells)) {
-    return absl::OkStatus();
+// `width` is that of the rows, or 0.
+size_t CountPreamble(const CsvSample& sample, size_t width, bool text_keys) {
+  size_t count = 0;
+  for (const SampleRecord& record : sample.records) {
+    // A data frame's ",0,1,2" or ",word,0,1", where the key column that was given is not its index.
+    const bool is_numbering = record.cells[0].empty() && !sample.records.back().cells[0].empty() &&
+                              sample.key_column &&
+                              (CountsUp(record.row()) || CountsUp(record.values()));
+    const bool is_before_rows = sample.header_line != 0
+                                    ? record.line <= sample.header_line
+                                    : is_numbering || IsPreamble(record, width, text_keys);
+    if (!is_before_rows) break;
+    ++count;
+    // Among text keys, only its place tells a header from a row without numbers.
+    if (text_keys && sample.header_line == 0 && record.row().size() == width) break;
   }
-  return file.Fault(
-      "has numbers that count up on line {}, which may be a header or a row: add --skip-lines {} "
-      "for a header, or --skip-lines {} for a row",
-      rows[0].line, rows[0].line, rows[0].line - 1);
+  return count;
 }
 
 }  // namespace
 
 absl::StatusOr<CsvLayout> FindCsvLayout(const SharedFile& file, const ImportOptions& options) {
-  if (WideEncodingOf(file->head()) == nullptr && file->head().find('\0') != std::string::npos) {
-    return file->Fault("has a zero at byte {}, so it is not text, or is UTF-16: save it as UTF-8",
-                       file->head().find('\0'));
-  }
-  const CsvSample sample = BestSample(file, options.skip_lines.value_or(0));
-  const std::vector<SampleRecord>& records = sample.records;
-  CsvLayout layout = {sample.delimiter};
-
+  HOTROW_ASSIGN_OR_RETURN(CsvSample sample, SampleCsv(file, options));
   // The last full record is the one that is least likely to be a title.
-  const auto typical = std::find_if(records.rbegin(), records.rend(), IsFullRecord);
-  size_t width = 0;
-  if (typical != records.rend()) {
-    layout.key_column = EmptyCellsBefore(typical->cells);
-    for (const SampleRecord& record : records) {
-      if (!IsFullRecord(record)) continue;
-      layout.key_column = std::min(layout.key_column, EmptyCellsBefore(record.cells));
-    }
-    width = typical->cells.size() - layout.key_column;
-  }
-  const auto cells_of = [&](const SampleRecord& record) {
-    return CellSpan(record.cells)
-        .subspan(std::min(layout.key_column, EmptyCellsBefore(record.cells)));
-  };
-  auto first = records.begin();
-  while (!options.skip_lines && first != records.end() &&
-         IsPreamble(cells_of(*first), width, options.text_keys)) {
-    const bool is_header = cells_of(*first).size() == width;
-    layout.preamble.push_back(first++->cells);
-    // Among text keys, only its place tells a header from a row without numbers.
-    if (is_header && options.text_keys) break;
-  }
-  if (first == records.end() || cells_of(*first).size() < 2) {
+  const auto typical = std::find_if(sample.records.rbegin(), sample.records.rend(),
+                                    [](const SampleRecord& record) { return record.IsFull(); });
+  const bool has_rows = typical != sample.records.rend();
+  if (!sample.key_column) AlignRecords(sample.records);
+  const size_t width = has_rows ? typical->row().size() : 0;
+  const size_t before = options.skip_lines ? 0 : CountPreamble(sample, width, options.text_keys);
+  const RecordSpan preamble = RecordSpan(sample.records).first(before);
+  const RecordSpan rows = RecordSpan(sample.records).subspan(before);
+
+  const bool lacks_column =
+      !rows.empty() && rows[0].start != sample.key_column.value_or(rows[0].start);
+  if (rows.empty() || rows[0].values().empty() || lacks_column) {
     HOTROW_RETURN_IF_ERROR(sample.error);
-    if (typical != records.rend() && first != records.end()) {
+    if (has_rows && !rows.empty() && !lacks_column) {
       return Invalid("{}, line {}: the row has a key and no values", Quote(file->path()),
-                     first->line);
+                     rows[0].line);
+    }
+    if (sample.key_column) {
+      return file->Fault("has no values after column {}: the keys must come before the values",
+                         *sample.key_column + 1);
     }
     return file->Fault(
         "has no rows of a key and numbers with commas, semicolons or tabs between them{}",
-        LooksLikeWord2Vec(file) ? ". For spaces, use --format word2vec" : "");
+        LooksLikeWord2Vec(file, options) ? ". For spaces, use --format word2vec" : "");
   }
-  layout.key_column = std::min(layout.key_column, EmptyCellsBefore(first->cells));
-  const size_t first_width = cells_of(*first).size();
-  if (first_width - 1 > kMaxDim) {
-    return file->Fault("has {} values on line {}, but a table's dim is from 1 to {}",
-                       first_width - 1, first->line, kMaxDim);
+  const size_t dim = rows[0].values().size();
+  if (dim > kMaxDim) {
+    return file->Fault("has {} values on line {}, but a table's dim is from 1 to {}", dim,
+                       rows[0].line, kMaxDim);
   }
-  layout.dim = first_width - 1;
-  layout.lines_before = first->line - 1;
-  if (options.skip_lines) return layout;
-  if (first != records.begin()) {
+  const bool has_header = before != 0 && preamble.back().cells.size() > rows[0].start + 1 &&
+                          !IsComment(preamble.back().cells[0]);
+  const SampleRecord* const header = has_header ? &preamble.back() : nullptr;
+  if (!options.skip_lines) {
     HOTROW_RETURN_IF_ERROR(
-        CheckHeader(*file, first[-1], layout.key_column, first_width, first->line));
+        CheckWhereRowsStart(*file, sample, preamble, header, rows, options.text_keys));
   }
-  if (first == records.begin() || first[-1].cells.size() < 2) {
-    HOTROW_RETURN_IF_ERROR(
-        CheckIsNoHeader(*file, {first, records.end()}, layout.key_column, options.text_keys));
-  }
+  HOTROW_RETURN_IF_ERROR(CheckWhereKeysAre(*file, sample, header, rows, options.text_keys));
+
+  CsvLayout layout = {sample.dialect, rows[0].line - 1, rows[0].start, static_cast<uint32_t>(dim)};
+  for (const SampleRecord& record : preamble) layout.preamble.push_back(record.cells);
   return layout;
 }
 

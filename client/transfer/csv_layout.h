@@ -5,16 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "client/transfer/input_file.h"
+#include "client/transfer/csv_sample.h"
 #include "hotrow/transfer.h"
 
 namespace hotrow::transfer {
 
 // Where the rows of a csv file are.
 struct CsvLayout {
-  char delimiter = ',';
+  CsvDialect dialect;
   uint64_t lines_before = 0;  // Titles, a header, blank lines.
-  size_t key_column = 0;      // After empty ones.
+  size_t key_column = 0;      // After empty ones, or as it was given.
   uint32_t dim = 0;
   std::vector<std::vector<std::string>> preamble;  // Files that were joined repeat these records.
 };

@@ -1,26 +1,30 @@
 #include <algorithm>
 
 #include "client/transfer/csv_layout.h"
-#include "client/transfer/csv_records.h"
 #include "client/transfer/readers.h"
 #include "client/transfer/row_by_row_source.h"
 #include "client/transfer/text_cells.h"
 #include "common/counted.h"
+#include "common/input/csv_records.h"
 
 namespace hotrow::transfer {
 namespace {
 
 class CsvSource final : public RowByRowSource {
  public:
-  CsvSource(const SharedFile& file, CsvLayout layout, bool text_keys)
+  CsvSource(const SharedFile& file, CsvLayout layout, const ImportOptions& options)
       : RowByRowSource(layout.dim),
         layout_(std::move(layout)),
-        text_keys_(text_keys),
-        records_(file, layout_.delimiter) {}
+        leaves_out_columns_(!options.key_column.empty()),
+        keys_(options.text_keys, options),
+        records_(TextLines(file, options.encoding), layout_.dialect.delimiter) {}
 
   double done() const override { return records_.lines().done(); }
   std::string keys() const override {
-    return text_keys_ ? "the first column, as text keys" : "the first column";
+    const std::string column = layout_.key_column == 0
+                                   ? "the first column"
+                                   : fmt::format("column {}", layout_.key_column + 1);
+    return keys_.text_keys() ? column + ", as text keys" : column;
   }
 
  private:
@@ -29,6 +33,7 @@ class CsvSource final : public RowByRowSource {
     do {
       HOTROW_RETURN_IF_ERROR(records_.Next());
       if (records_.cells().empty()) return std::nullopt;
+      if (layout_.dialect.has_lists) records_.SplitList();
     } while (IsNoRow());
     HOTROW_RETURN_IF_ERROR(ReadCells(key, values));
     return records_.line();
@@ -40,15 +45,8 @@ class CsvSource final : public RowByRowSource {
     const auto is_this = [&](const auto& cells) {
       return std::ranges::equal(cells, records_.cells());
     };
-    return (!text_keys_ && IsComment(records_.cells()[0])) ||
+    return (!keys_.text_keys() && IsComment(records_.cells()[0])) ||
            std::ranges::any_of(layout_.preamble, is_this);
-  }
-
-  absl::StatusOr<Key> ReadKey(std::string_view cell) const {
-    if (!text_keys_ || cell.empty()) return ReadKeyCell(Trimmed(cell));
-    // A spreadsheet picks the encoding, and the same word in another would be another key.
-    if (IsUtf8(cell)) return TextKey(cell);
-    return Invalid("the key {} is not UTF-8: save the file as UTF-8", Quote(cell));
   }
 
   absl::Status ReadCells(Key& key, float* values) {
@@ -60,10 +58,10 @@ class CsvSource final : public RowByRowSource {
                      Counted(cells.size() - std::min(cells.size(), first_value), "value"),
                      layout_.lines_before + 1, dim());
     }
-    for (const std::string_view cell : cells.first(layout_.key_column)) {
+    for (const std::string_view cell : cells.first(leaves_out_columns_ ? 0 : layout_.key_column)) {
       if (!cell.empty()) return Invalid("{}: {} is left of the keys' column", place(), Quote(cell));
     }
-    const absl::StatusOr<Key> read = ReadKey(cells[layout_.key_column]);
+    const absl::StatusOr<Key> read = keys_.Read(cells[layout_.key_column]);
     if (!read.ok()) return Annotate(read.status(), place());
     key = *read;
     for (size_t i = 0; i < dim(); ++i) {
@@ -75,7 +73,8 @@ class CsvSource final : public RowByRowSource {
   }
 
   const CsvLayout layout_;
-  const bool text_keys_;
+  const bool leaves_out_columns_;
+  const KeyReader keys_;
   CsvRecords records_;
   ValueReader values_;
 };
@@ -84,7 +83,7 @@ class CsvSource final : public RowByRowSource {
 
 SourceOr OpenCsv(const SharedFile& file, const ImportOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(CsvLayout layout, FindCsvLayout(file, options));
-  return std::make_unique<CsvSource>(file, std::move(layout), options.text_keys);
+  return std::make_unique<CsvSource>(file, std::move(layout), options);
 }
 
 }  // namespace hotrow::transfer

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/transfer/array_source.h"
+#include "client/transfer/dump_metadata.h"
 #include "client/transfer/readers.h"
 #include "common/counted.h"
 
@@ -99,10 +100,11 @@ absl::StatusOr<KeyedArray> PairBySize(StoredArray keys, StoredArray rows) {
   return KeyedArray{KeysIn(std::move(keys)), std::move(rows)};
 }
 
-absl::StatusOr<KeyedArray> OpenBarePair(const std::string& key_path, const std::string& row_path) {
-  HOTROW_ASSIGN_OR_RETURN(const SharedFile keys, InputFile::Open(key_path));
-  HOTROW_ASSIGN_OR_RETURN(const SharedFile rows, InputFile::Open(row_path));
-  return PairBySize({keys, 0, kInt64}, {rows, 0, kFloat32});
+absl::StatusOr<KeyedArray> OpenBarePair(const std::string& key_path, const std::string& row_path,
+                                        Scalar row_type) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile keys, InputFile::OpenBare(key_path));
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile rows, InputFile::OpenBare(row_path));
+  return PairBySize({keys, 0, kInt64}, {rows, 0, row_type});
 }
 
 absl::StatusOr<StoredArray> OpenSokFile(const std::string& path, bool of_keys) {
@@ -110,16 +112,13 @@ absl::StatusOr<StoredArray> OpenSokFile(const std::string& path, bool of_keys) {
   constexpr Scalar kTypes[] = {{Kind::kSigned, 4},   {Kind::kSigned, 8}, {Kind::kUnsigned, 4},
                                {Kind::kUnsigned, 8}, {Kind::kFloat, 2},  {Kind::kFloat, 4},
                                {Kind::kFloat, 8}};
-  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::OpenBare(path));
   if (file->size() < kSokHeaderBytes) {
     return file->Fault("is cut short at byte {}, in its header of {}", file->size(),
                        kSokHeaderBytes);
   }
   constexpr size_t kTypeAt = kSokHeaderBytes - 4;
-  uint32_t type = 0;
-  for (const char byte : file->head().substr(kTypeAt, 4)) {
-    type = type << 8 | static_cast<uint8_t>(byte);
-  }
+  const uint64_t type = BigEndianNumber(file->head().substr(kTypeAt, 4));
   if (type >= std::size(kTypes) || kTypes[type].is_integer() != of_keys) {
     return file->Fault("has dtype {} at byte {}, but that of {}", type, kTypeAt,
                        of_keys ? "keys is from 0 to 3" : "weights is from 4 to 6");
@@ -150,7 +149,8 @@ SourceOr OpenHugeCtr(const std::string& path) {
   }
   const std::string keys = directory / kHugeCtrKeys;
   std::vector<KeyedArray> parts;
-  HOTROW_ASSIGN_OR_RETURN(parts.emplace_back(), OpenBarePair(keys, directory / kHugeCtrRows));
+  HOTROW_ASSIGN_OR_RETURN(parts.emplace_back(),
+                          OpenBarePair(keys, directory / kHugeCtrRows, kFloat32));
   return OpenDump(path, std::move(parts), Quote(keys));
 }
 
@@ -163,12 +163,16 @@ SourceOr OpenDynamicEmb(const std::string& path, const ImportOptions& options) {
                    Quote(table.prefix + "_emb_*"), Counted(ranks, "rank"),
                    *table.world_sizes.rbegin());
   }
+  HOTROW_ASSIGN_OR_RETURN(const DynamicEmbMetadata metadata,
+                          ReadDynamicEmbMetadata(table.prefix, ranks));
   std::vector<KeyedArray> parts;
   for (uint32_t rank = 0; rank < ranks; ++rank) {
     const auto path_of = [&](std::string_view kind) {
       return fmt::format("{}_emb_{}.rank_{}.world_size_{}", table.prefix, kind, rank, ranks);
     };
-    HOTROW_ASSIGN_OR_RETURN(parts.emplace_back(), OpenBarePair(path_of("keys"), path_of("values")));
+    HOTROW_ASSIGN_OR_RETURN(parts.emplace_back(),
+                            OpenBarePair(path_of("keys"), path_of("values"), metadata.type));
+    HOTROW_RETURN_IF_ERROR(metadata.Check(parts.back().rows));
   }
   return OpenDump(path, std::move(parts), Quote(table.prefix + "_emb_keys.*"));
 }
@@ -180,6 +184,7 @@ SourceOr OpenSok(const std::string& path, const ImportOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(StoredArray rows, OpenSokFile(table.prefix + "-weight", false));
   std::vector<KeyedArray> parts;
   HOTROW_ASSIGN_OR_RETURN(parts.emplace_back(), PairBySize(std::move(keys), std::move(rows)));
+  HOTROW_RETURN_IF_ERROR(CheckSokMetadata(table.prefix, parts[0].rows));
   return OpenDump(path, std::move(parts), Quote(table.prefix + "-key"));
 }
 

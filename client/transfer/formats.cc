@@ -8,8 +8,8 @@
 #include "client/transfer/npy.h"
 #include "client/transfer/readers.h"
 #include "client/transfer/safetensors.h"
-#include "client/transfer/text_lines.h"
 #include "common/enum_names.h"
+#include "common/input/text_lines.h"
 
 namespace hotrow {
 namespace {
@@ -28,28 +28,9 @@ absl::StatusOr<FileFormat> ParseFileFormat(std::string_view text) {
 namespace transfer {
 namespace {
 
-// Says what to do about a file that people often take for one of ours.
-absl::Status RefuseForeign(const InputFile& file) {
-  constexpr std::string_view kPacked = "is compressed: unpack it first";
-  constexpr std::pair<std::string_view, std::string_view> kKinds[] = {
-      {"PK\x03\x04",
-       "is a zip archive, as .npz, .xlsx and PyTorch files are: unpack it, or save the rows as "
-       "npy, "
-       "safetensors or csv"},
-      {"\x1f\x8b", kPacked},
-      {"\x28\xb5\x2f\xfd", kPacked},
-      {"\xfd\x37zXZ", kPacked},
-      {"BZh91AY", kPacked},
-      {"\xd0\xcf\x11\xe0", "is an Excel workbook: save it as csv"},
-      {"PAR1\x15", "is a Parquet file: save the rows as npy, safetensors or csv"},
-      {"\x89HDF", "is an HDF5 file: save the rows as npy, safetensors or csv"},
-      {"version https://git-lfs", "is a Git LFS pointer: fetch the file with `git lfs pull`"},
-  };
-  if (file.size() == 0) return file.Fault("is empty");
-  for (const auto& [start, advice] : kKinds) {
-    if (file.head().starts_with(start) && !IsSafetensors(file)) return file.Fault("{}", advice);
-  }
-  return absl::OkStatus();
+absl::Status CheckMayHaveRows(const InputFile& file) {
+  if (file.head().empty()) return file.Fault("is empty");
+  return IsSafetensors(file) ? absl::OkStatus() : file.RefuseForeign("npy, safetensors or csv");
 }
 
 absl::StatusOr<FileFormat> DetectDump(const std::string& directory) {
@@ -83,11 +64,35 @@ absl::Status CheckOptionsSuit(FileFormat format, const ImportOptions& options) {
   if (!options.key_file.empty() && !is_array) unfit = "--keys";
   if (!options.name.empty() && !has_names) unfit = "--name";
   if (options.skip_lines && format != kCsv) unfit = "--skip-lines";
-  if (unfit.empty()) return absl::OkStatus();
-  return Invalid("{} has no effect with format {}", unfit, FileFormatName(format));
+  if (!options.key_column.empty() && format != kCsv) unfit = "--key-column";
+  if (!options.key_tensor.empty() && format != kSafetensors) unfit = "--key-tensor";
+  if (options.row_numbers && !is_array) unfit = "--row-numbers";
+  if (!options.encoding.empty() && !has_text) unfit = "--encoding";
+  if (!unfit.empty())
+    return Invalid("{} has no effect with format {}", unfit, FileFormatName(format));
+  if (options.text_keys && options.integer_keys) {
+    return Invalid("give --text or --integer-keys, but not both");
+  }
+  const bool sources[] = {!options.key_file.empty(), !options.key_tensor.empty(),
+                          options.row_numbers};
+  if (std::ranges::count(sources, true) <= 1) return absl::OkStatus();
+  return Invalid("give only one of --keys, --key-tensor and --row-numbers");
 }
 
 }  // namespace
+
+std::string WithoutGzipExtension(const std::string& path) {
+  return path.substr(0, path.size() - (path.ends_with(".gz") ? 3 : 0));
+}
+
+std::optional<uint32_t> GivenDim(const ImportOptions& options) {
+  TableSpec spec;
+  const auto given = options.settings.find("dim");
+  if (given == options.settings.end() || !SetSpecField("dim", given->second, spec).ok()) {
+    return std::nullopt;
+  }
+  return spec.dim;
+}
 
 std::optional<FileFormat> FormatOfExtension(const std::string& path) {
   using enum FileFormat;
@@ -99,20 +104,22 @@ std::optional<FileFormat> FormatOfExtension(const std::string& path) {
   return std::nullopt;
 }
 
-absl::StatusOr<FileFormat> DetectFormat(const std::string& path) {
+absl::StatusOr<FileFormat> DetectFormat(const std::string& path, const ImportOptions& options) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     return DetectDump(path);
-  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
+  HOTROW_RETURN_IF_ERROR(InputFile::OpenBare(path).status());
   if (const auto dump = DumpFormatOf(std::filesystem::path(path).filename().string())) return *dump;
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
   if (IsNpy(*file)) return FileFormat::kNpy;
   if (IsSafetensors(*file)) return FileFormat::kSafetensors;
-  HOTROW_RETURN_IF_ERROR(RefuseForeign(*file));
-  if (const auto named = FormatOfExtension(path)) return *named;
-  if (LooksLikeWord2Vec(file)) return FileFormat::kWord2Vec;
-  if (!HasControlBytes(file->head()) || WideEncodingOf(file->head()) != nullptr) {
-    return FileFormat::kCsv;
-  }
-  return file->Fault("is in no format that can be recognised: name one with --format");
+  HOTROW_RETURN_IF_ERROR(CheckMayHaveRows(*file));
+  if (const auto named = FormatOfExtension(WithoutGzipExtension(path))) return *named;
+  if (LooksLikeWord2Vec(file, options)) return FileFormat::kWord2Vec;
+  HOTROW_ASSIGN_OR_RETURN(const bool is_text, IsText(*file, options.encoding));
+  if (is_text) return FileFormat::kCsv;
+  return file->Fault(
+      "is in no format that can be recognised: name one with --format, or if it is UTF-16 without "
+      "a byte-order mark add --encoding UTF-16LE or --encoding UTF-16BE");
 }
 
 SourceOr OpenSource(const std::string& path, FileFormat format, const ImportOptions& options) {
@@ -122,10 +129,10 @@ SourceOr OpenSource(const std::string& path, FileFormat format, const ImportOpti
   if (format == FileFormat::kDynamicEmb) return OpenDynamicEmb(path, options);
   if (format == FileFormat::kSok) return OpenSok(path, options);
   HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
-  HOTROW_RETURN_IF_ERROR(RefuseForeign(*file));
+  HOTROW_RETURN_IF_ERROR(CheckMayHaveRows(*file));
   if (format == FileFormat::kNpy) return OpenNpy(file, options);
   if (format == FileFormat::kSafetensors) return OpenSafetensors(file, options);
-  if (format == FileFormat::kWord2Vec) return OpenWord2Vec(file);
+  if (format == FileFormat::kWord2Vec) return OpenWord2Vec(file, options);
   return OpenCsv(file, options);
 }
 

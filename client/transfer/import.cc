@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "client/outlast_merges.h"
+#include "client/transfer/key_census.h"
 #include "client/transfer/row_source.h"
 #include "common/counted.h"
 #include "common/spec_settings.h"
@@ -50,9 +51,8 @@ class Importer {
       return Invalid("--force has no effect with --merge");
     }
     HOTROW_ASSIGN_OR_RETURN(result_.format,
-                            options_.format ? *options_.format : DetectFormat(path_));
+                            options_.format ? *options_.format : DetectFormat(path_, options_));
     HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
-    result_.keys = source_->keys();
     absl::StatusOr<Table> table = store_.GetTable(name_, {options_.timeout});
     if (!table.ok() && !absl::IsNotFound(table.status())) return table.status();
     if (table.ok()) existing_ = *std::move(table);
@@ -74,7 +74,9 @@ class Importer {
 
   // A file with another dim is more often damaged, or the wrong one, than a change of plan.
   absl::StatusOr<TableSpec> ChooseSpec() const {
-    const TableSpec base = existing_ ? existing_->info().spec : TableSpec{.dim = source_->dim()};
+    HOTROW_ASSIGN_OR_RETURN(const Init init, InitOfImports(options_.settings));
+    const TableSpec base =
+        existing_ ? existing_->info().spec : TableSpec{.dim = source_->dim(), .init = init};
     const auto as_is = [](std::string_view setting) { return std::string(setting); };
     HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, WithSettings(base, options_.settings, as_is));
     if (spec.dim == source_->dim()) return spec;
@@ -91,8 +93,10 @@ class Importer {
         const TableLoader loader,
         store_.LoadTable(name_, spec, {replace, options_.force, options_.timeout}));
     HOTROW_RETURN_IF_ERROR(Pass(loader.info(), /*checking=*/false, [&](const RowBlock& block) {
+      HOTROW_RETURN_IF_ERROR(census_.Add(block.keys));
       return loader.Add(block.keys, block.rows);
     }));
+    HOTROW_RETURN_IF_ERROR(CountKeys());
     HOTROW_RETURN_IF_ERROR(CheckMode());  // Somebody may have written to an empty table meanwhile.
     HOTROW_ASSIGN_OR_RETURN(result_.table, loader.Commit());
     return absl::OkStatus();
@@ -105,8 +109,10 @@ class Importer {
     }
     result_.table = existing_->info();
     HOTROW_RETURN_IF_ERROR(Pass(result_.table, /*checking=*/true, [&](const RowBlock& block) {
+      HOTROW_RETURN_IF_ERROR(census_.Add(block.keys));
       return CheckBlock(*source_, result_.table, block);
     }));
+    HOTROW_RETURN_IF_ERROR(CountKeys());
     HOTROW_ASSIGN_OR_RETURN(source_, OpenSource(path_, result_.format, options_));
     if (source_->dim() != spec.dim) return Invalid("{} has just been changed", Quote(path_));
     absl::Status status = Pass(result_.table, /*checking=*/false, [&](const RowBlock& block) {
@@ -118,16 +124,25 @@ class Importer {
       });
       return may_have_written ? MarkOutcomeUnknown(last) : last;
     });
-    if (status.ok() || result_.rows == 0) return status;
+    if (status.ok() || passed_rows_ == 0) return status;
     return MarkOutcomeUnknown(
         Annotate(status, fmt::format("the merge stopped after {}, and can be run again",
-                                     Counted(result_.rows, "row"))));
+                                     Counted(passed_rows_, "row"))));
   }
 
-  // Hands all of the source's rows to `take`, and counts them in the result.
+  absl::Status CountKeys() {
+    HOTROW_ASSIGN_OR_RETURN(KeyCensus::Result keys, census_.Finish());
+    result_.rows = keys.distinct;
+    result_.keys = source_->keys();
+    result_.repeats = passed_rows_ - keys.distinct;
+    result_.repeated_keys = std::move(keys.repeated);
+    return absl::OkStatus();
+  }
+
+  // Hands all of the source's rows to `take`, and counts them.
   absl::Status Pass(const TableInfo& table, bool checking,
                     absl::FunctionRef<absl::Status(const RowBlock&)> take) {
-    result_.rows = 0;
+    passed_rows_ = 0;
     for (RowBlock block;;) {
       HOTROW_RETURN_IF_ERROR(source_->Next(block));
       const bool is_over = block.keys.empty();
@@ -136,10 +151,10 @@ class Importer {
         HOTROW_RETURN_IF_ERROR(CheckBlock(*source_, table, block));
         return status;
       }
-      result_.rows += block.keys.size();
+      passed_rows_ += block.keys.size();
       if (options_.progress) {
         HOTROW_RETURN_IF_ERROR(
-            options_.progress({checking, result_.rows, is_over ? 1 : source_->done()}));
+            options_.progress({checking, passed_rows_, is_over ? 1 : source_->done()}));
       }
       if (is_over) return absl::OkStatus();
     }
@@ -152,11 +167,23 @@ class Importer {
   const ImportOptions& options_;
   std::unique_ptr<RowSource> source_;
   std::optional<Table> existing_;
+  KeyCensus census_;
+  uint64_t passed_rows_ = 0;
   TransferResult result_;
 };
 
 }  // namespace
 }  // namespace transfer
+
+// Random rows are for training to start from. Among imported rows they would pass for real ones.
+absl::StatusOr<Init> InitOfImports(const std::map<std::string, std::string>& settings) {
+  TableSpec spec;
+  for (const auto& [name, value] : settings)
+    HOTROW_RETURN_IF_ERROR(SetSpecField(name, value, spec));
+  const bool is_chosen =
+      settings.contains("init") || settings.contains("init_scale") || settings.contains("seed");
+  return is_chosen || spec.optimizer != Optimizer::kNone ? spec.init : Init::kZeros;
+}
 
 absl::StatusOr<TransferResult> Store::Import(std::string_view table, const std::string& path,
                                              const ImportOptions& options) const {

@@ -4,9 +4,8 @@
 
 #include "client/transfer/npy.h"
 #include "client/transfer/text_cells.h"
-#include "client/transfer/text_lines.h"
 #include "common/counted.h"
-#include "hotrow/transfer.h"
+#include "common/input/text_lines.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -45,8 +44,11 @@ absl::Status WrongKeyCount(const InputFile& file, uint64_t keys, const StoredArr
 // the tokens of some vocabularies.
 class KeyLines final : public KeySource {
  public:
-  KeyLines(const SharedFile& file, bool text_keys, StoredArray rows)
-      : file_(file), lines_(file), text_keys_(text_keys), rows_(std::move(rows)) {}
+  KeyLines(const SharedFile& file, const ImportOptions& options, StoredArray rows)
+      : file_(file),
+        lines_(file, options.encoding),
+        keys_(options.text_keys, options),
+        rows_(std::move(rows)) {}
 
   absl::Status Next(std::span<Key> keys) override {
     for (Key& key : keys) {
@@ -70,16 +72,16 @@ class KeyLines final : public KeySource {
       HOTROW_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines_.Next());
       if (!line) return std::nullopt;
       const std::string_view cell =
-          text_keys_ ? line->substr(0, line->find_last_not_of(" \t") + 1) : Trimmed(*line);
+          keys_.text_keys() ? line->substr(0, line->find_last_not_of(" \t") + 1) : Trimmed(*line);
       if (cell.empty()) continue;
-      const absl::StatusOr<Key> key = text_keys_ ? TextKey(cell) : ReadKeyCell(cell);
+      const absl::StatusOr<Key> key = keys_.Read(cell);
       if (key.ok()) {
         ++count_;
         return *key;
       }
       // A header can be skipped safely: were it a key, the count would not come out.
-      const bool is_header = !std::exchange(has_header_, true) && count_ == 0 && rows_.rows > 1 &&
-                             !StartsLikeANumber(cell);
+      const bool is_header = !keys_.text_keys() && !std::exchange(has_header_, true) &&
+                             count_ == 0 && rows_.rows > 1 && !StartsLikeANumber(cell);
       if (!is_header) return Annotate(key.status(), lines_.Place());
     }
   }
@@ -87,28 +89,21 @@ class KeyLines final : public KeySource {
  private:
   const SharedFile file_;
   TextLines lines_;
-  const bool text_keys_;
+  const KeyReader keys_;
   const StoredArray rows_;
   uint64_t count_ = 0;
   bool has_header_ = false;
 };
 
-// The first of some bare keys may start like a byte-order mark, so it takes a line to tell.
-bool IsWideText(const SharedFile& file) {
-  if (WideEncodingOf(file->head()) == nullptr) return false;
-  TextLines lines(file);
-  absl::StatusOr<std::optional<std::string_view>> line = lines.Next();
-  while (line.ok() && *line == "") line = lines.Next();
-  return line.ok() && !HasControlBytes(line->value_or(""));
-}
-
-absl::StatusOr<bool> HasLines(const SharedFile& file, bool text_keys) {
-  if (!IsNpy(*file)) return text_keys || !HasControlBytes(file->head()) || IsWideText(file);
-  if (text_keys) return file->Fault("is an npy array, but text keys need a file of lines");
+absl::StatusOr<bool> HasLines(const InputFile& file, const ImportOptions& options) {
+  HOTROW_RETURN_IF_ERROR(file.RefuseForeign("lines or npy"));
+  if (!IsNpy(file)) return options.text_keys ? true : IsText(file, options.encoding);
+  if (options.text_keys) return file.Fault("is an npy array, but text keys need a file of lines");
   return false;
 }
 
-absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& file) {
+absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& packed) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Unpacked(packed));
   if (IsNpy(*file)) return ReadNpyKeys(file);
   if (file->size() % sizeof(Key) == 0) {
     return StoredArray{file, 0, kInt64, file->size() / sizeof(Key)};
@@ -125,11 +120,12 @@ std::unique_ptr<KeySource> KeysIn(StoredArray keys) {
   return std::make_unique<StoredKeys>(std::move(keys));
 }
 
-absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, bool text_keys,
+absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path,
+                                                       const ImportOptions& options,
                                                        const StoredArray& rows) {
   HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
-  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, HasLines(file, text_keys));
-  if (has_lines) return std::make_unique<KeyLines>(file, text_keys, rows);
+  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, HasLines(*file, options));
+  if (has_lines) return std::make_unique<KeyLines>(file, options, rows);
   HOTROW_ASSIGN_OR_RETURN(StoredArray keys, BinaryKeysOf(file));
   if (keys.rows != rows.rows) return WrongKeyCount(*file, keys.rows, rows);
   return KeysIn(std::move(keys));
@@ -139,22 +135,18 @@ absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, 
 
 absl::StatusOr<std::vector<hotrow::Key>> hotrow::ReadKeyFile(const std::string& path,
                                                              bool text_keys) {
-  HOTROW_ASSIGN_OR_RETURN(const transfer::SharedFile file, transfer::InputFile::Open(path));
-  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, transfer::HasLines(file, text_keys));
+  // Keys that are only compared with each other may be in any encoding.
+  const ImportOptions options = {.text_keys = text_keys, .encoding = std::string(kAnyBytes)};
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
+  HOTROW_ASSIGN_OR_RETURN(const bool has_lines, transfer::HasLines(*file, options));
   std::vector<Key> keys;
-  for (const std::string_view mark :
-       {"\x1f\x8b\x08", "PK\x03\x04", "\x28\xb5\x2f\xfd", "\3757zXZ", "BZh9", "PAR1\x15"}) {
-    if (file->head().starts_with(mark)) {
-      return file->Fault("is compressed, an archive or Parquet: save the keys as lines or as npy");
-    }
-  }
   if (!has_lines) {
     HOTROW_ASSIGN_OR_RETURN(const transfer::StoredArray stored, transfer::BinaryKeysOf(file));
     keys.resize(stored.rows);
     HOTROW_RETURN_IF_ERROR(transfer::KeysIn(stored)->Next(keys));
     return keys;
   }
-  for (transfer::KeyLines lines(file, text_keys, {.rows = UINT64_MAX});;) {
+  for (transfer::KeyLines lines(file, options, {.rows = UINT64_MAX});;) {
     HOTROW_ASSIGN_OR_RETURN(const std::optional<Key> key, lines.NextKey());
     if (!key) return keys;
     keys.push_back(*key);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "client/transfer/stored_array.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow::transfer {
 
@@ -23,7 +24,8 @@ std::unique_ptr<KeySource> RowNumbers();
 std::unique_ptr<KeySource> KeysIn(StoredArray keys);
 
 // A user's file with a key for each of `rows`: a 1-D npy array, bare int64s, or lines.
-absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path, bool text_keys,
+absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path,
+                                                       const ImportOptions& options,
                                                        const StoredArray& rows);
 
 }  // namespace hotrow::transfer

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -12,6 +13,7 @@
 #include "client/draft_file.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
+#include "client/transfer/text_cells.h"
 #include "common/counted.h"
 
 namespace hotrow::transfer {
@@ -70,7 +72,8 @@ absl::StatusOr<std::pair<std::string, size_t>> NpyLiteral(const InputFile& file)
   return std::pair(std::string(head.substr(start, length)), start + length);
 }
 
-absl::StatusOr<NpyContents> ReadNpyHeader(const SharedFile& file) {
+absl::StatusOr<NpyContents> ReadNpyHeader(const SharedFile& packed) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Unpacked(packed));
   HOTROW_ASSIGN_OR_RETURN(const auto literal, NpyLiteral(*file));
   const std::string header = absl::StrReplaceAll(literal.first, {{" ", ""}, {"\"", "'"}});
   if (header.find("'descr':[") != std::string::npos) {
@@ -119,8 +122,32 @@ std::string KeysPathBeside(const std::string& rows) {
 std::string FindKeysOf(const std::string& rows) {
   const NpyPair pair(rows);
   if (pair.KeysAreLate()) return pair.next_keys;
-  if (PathExists(pair.keys)) return pair.keys;
-  return PathExists(KeysPathBeside(rows)) ? KeysPathBeside(rows) : "";
+  const std::string beside = KeysPathBeside(WithoutGzipExtension(rows));
+  for (const std::string& keys : {pair.keys, beside, pair.keys + ".gz", beside + ".gz"}) {
+    if (PathExists(keys)) return keys;
+  }
+  return "";
+}
+
+// Rows are not keyed by their numbers while a file such as "ids.npy" has a key for each.
+absl::Status CheckHasNoOtherKeys(const StoredArray& rows) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path directory = fs::absolute(rows.file->path(), error).parent_path();
+  for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path path = WithoutGzipExtension(entry->path());
+    if (path.extension() != ".npy" || !NamesAKey(path.stem().string())) continue;
+    const fs::path its_rows = directory / path.stem().replace_extension(".npy");
+    if (path.stem().extension() == ".keys" && PathExists(its_rows)) continue;
+    const absl::StatusOr<SharedFile> file = InputFile::Open(entry->path());
+    const absl::StatusOr<StoredArray> keys = file.ok() ? ReadNpyKeys(*file) : file.status();
+    if (!keys.ok() || keys->rows != rows.rows) continue;
+    return rows.file->Fault(
+        "has no keys, but {} has one for each row: name it with --keys, or add --row-numbers",
+        Quote(entry->path().string()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -147,9 +174,12 @@ SourceOr OpenNpy(const SharedFile& file, const ImportOptions& options) {
   }
   npy.array.rows = npy.shape[0];
   npy.array.columns = npy.shape[1];
-  const std::string key_file =
-      options.key_file.empty() ? FindKeysOf(file->path()) : options.key_file;
-  return OpenArray(std::move(npy.array), key_file, options.text_keys);
+  std::string key_file = options.key_file;
+  if (key_file.empty() && !options.row_numbers) {
+    key_file = FindKeysOf(file->path());
+    if (key_file.empty()) HOTROW_RETURN_IF_ERROR(CheckHasNoOtherKeys(npy.array));
+  }
+  return OpenArray(std::move(npy.array), key_file, options);
 }
 
 std::string NpyHeader(std::string_view descr, std::span<const uint64_t> shape) {

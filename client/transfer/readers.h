@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "client/transfer/input_file.h"
 #include "client/transfer/row_source.h"
+#include "common/input/input_file.h"
 
 namespace hotrow::transfer {
 
@@ -25,11 +25,16 @@ SourceOr OpenSok(const std::string& path, const ImportOptions& options);
 
 SourceOr OpenNpy(const SharedFile& file, const ImportOptions& options);
 SourceOr OpenSafetensors(const SharedFile& file, const ImportOptions& options);
-SourceOr OpenWord2Vec(const SharedFile& file);
+SourceOr OpenWord2Vec(const SharedFile& file, const ImportOptions& options);
 SourceOr OpenCsv(const SharedFile& file, const ImportOptions& options);
 
 // Whether the file starts with a line "N D", or has lines of a word and numbers between spaces.
-bool LooksLikeWord2Vec(const SharedFile& file);
+bool LooksLikeWord2Vec(const SharedFile& file, const ImportOptions& options);
+
+std::string WithoutGzipExtension(const std::string& path);
+
+// The dim among the settings, which tells how to read some files.
+std::optional<uint32_t> GivenDim(const ImportOptions& options);
 
 // The one of `names` that the user asked for, or the only one. `what` is as in "2-D tensor".
 absl::StatusOr<std::string> ChooseName(const std::string& path, std::string_view what,

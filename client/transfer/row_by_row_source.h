@@ -33,10 +33,11 @@ class RowByRowSource : public RowSource {
  protected:
   explicit RowByRowSource(uint32_t dim) : dim_(dim) {}
 
+  virtual std::string Describe(uint64_t place) const = 0;
+
  private:
   // Returns a number that Describe turns into the row's place, or nothing from the end on.
   virtual absl::StatusOr<std::optional<uint64_t>> ReadRow(Key& key, float* values) = 0;
-  virtual std::string Describe(uint64_t place) const = 0;
 
   const uint32_t dim_;
   std::vector<uint64_t> places_;

@@ -19,7 +19,6 @@ namespace hotrow::transfer {
 namespace {
 
 using internal::DraftFile;
-using internal::FileError;
 
 absl::Status RenameDurably(const std::string& from, const std::string& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) return FileError("write", to);

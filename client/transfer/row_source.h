@@ -48,7 +48,7 @@ using SourceOr = absl::StatusOr<std::unique_ptr<RowSource>>;
 std::optional<FileFormat> FormatOfExtension(const std::string& path);
 
 // By what the path holds, and failing that by its name.
-absl::StatusOr<FileFormat> DetectFormat(const std::string& path);
+absl::StatusOr<FileFormat> DetectFormat(const std::string& path, const ImportOptions& options);
 
 // Checks all that the headers and the sizes tell, and that the options suit the format.
 SourceOr OpenSource(const std::string& path, FileFormat format, const ImportOptions& options);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
+#include "client/transfer/text_cells.h"
 #include "common/counted.h"
 
 namespace hotrow::transfer {
@@ -139,6 +140,37 @@ absl::StatusOr<StoredArray> ArrayOfTensor(const SharedFile& file, const Tensors&
                      of_keys ? 1 : tensor.shape[1]};
 }
 
+// One axis, or two of which the second has length 1.
+bool IsColumn(const Tensor& tensor) {
+  return tensor.shape.size() == 1 || (tensor.shape.size() == 2 && tensor.shape[1] == 1);
+}
+
+bool HasIntegers(const Tensor& tensor) {
+  return tensor.dtype.starts_with('I') || tensor.dtype.starts_with('U');
+}
+
+// Empty if the keys are the row numbers.
+absl::StatusOr<std::string> ChooseKeyTensor(const InputFile& file, const Tensors& tensors,
+                                            const std::string& of_rows, const std::string& wanted) {
+  std::vector<std::string> columns;
+  for (const auto& [name, tensor] : tensors.by_name) {
+    if (name != of_rows && IsColumn(tensor)) columns.push_back(name);
+  }
+  if (!wanted.empty()) return ChooseName(file.path(), "1-D tensor", columns, wanted);
+  if (std::ranges::count(columns, kKeysTensor) != 0) return kKeysTensor;
+  for (const std::string& name : columns) {
+    const Tensor& tensor = tensors.by_name.at(name);
+    const bool fits =
+        HasIntegers(tensor) && tensor.shape[0] == tensors.by_name.at(of_rows).shape[0];
+    if (!fits && !NamesAKey(name)) continue;
+    return file.Fault(
+        "has tensor {0} beside the rows: add --key-tensor {0} if it has their keys, or "
+        "--row-numbers to key them from 0",
+        Quote(name));
+  }
+  return "";
+}
+
 }  // namespace
 
 bool IsSafetensors(const InputFile& file) {
@@ -147,28 +179,30 @@ bool IsSafetensors(const InputFile& file) {
          file.head().substr(4).starts_with(std::string_view("\0\0\0\0{", 5));
 }
 
-SourceOr OpenSafetensors(const SharedFile& file, const ImportOptions& options) {
+SourceOr OpenSafetensors(const SharedFile& packed, const ImportOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Unpacked(packed));
   HOTROW_ASSIGN_OR_RETURN(const Tensors tensors, ReadTensors(*file));
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors.by_name) {
-    if (tensor.shape.size() == 2) names.push_back(name);
+    if (tensor.shape.size() == 2 && !(IsColumn(tensor) && HasIntegers(tensor)))
+      names.push_back(name);
   }
   HOTROW_ASSIGN_OR_RETURN(const std::string name,
                           ChooseName(file->path(), "2-D tensor", names, options.name));
   HOTROW_ASSIGN_OR_RETURN(StoredArray rows, ArrayOfTensor(file, tensors, name, false));
-  const auto own_keys = tensors.by_name.find(kKeysTensor);
-  if (!options.key_file.empty() || own_keys == tensors.by_name.end() ||
-      own_keys->second.shape.size() != 1) {
-    return OpenArray(std::move(rows), options.key_file, options.text_keys);
+  std::string of_keys;
+  if (options.key_file.empty() && !options.row_numbers) {
+    HOTROW_ASSIGN_OR_RETURN(of_keys, ChooseKeyTensor(*file, tensors, name, options.key_tensor));
   }
-  HOTROW_ASSIGN_OR_RETURN(StoredArray keys, ArrayOfTensor(file, tensors, kKeysTensor, true));
+  if (of_keys.empty()) return OpenArray(std::move(rows), options.key_file, options);
+  HOTROW_ASSIGN_OR_RETURN(StoredArray keys, ArrayOfTensor(file, tensors, of_keys, true));
   if (keys.rows != rows.rows) {
-    return file->Fault("has {} in tensor \"{}\", but {} in tensor {}", Counted(keys.rows, "key"),
-                       kKeysTensor, Counted(rows.rows, "row"), Quote(name));
+    return file->Fault("has {} in tensor {}, but {} in tensor {}", Counted(keys.rows, "key"),
+                       Quote(of_keys), Counted(rows.rows, "row"), Quote(name));
   }
   std::vector<KeyedArray> parts;
   parts.push_back({KeysIn(std::move(keys)), std::move(rows)});
-  return OpenArrays(std::move(parts), std::string(kKeysOfSafetensors));
+  return OpenArrays(std::move(parts), "tensor " + Quote(of_keys));
 }
 
 std::string SafetensorsHeader(uint64_t rows, uint32_t dim, bool keys_first) {

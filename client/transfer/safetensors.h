@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "client/transfer/input_file.h"
+#include "common/input/input_file.h"
 
 namespace hotrow::transfer {
 

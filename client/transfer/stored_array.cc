@@ -85,6 +85,12 @@ absl::Status StoredArray::ReadRows(uint64_t first, std::span<float> values,
   return absl::OkStatus();
 }
 
+uint64_t BigEndianNumber(std::string_view bytes) {
+  uint64_t number = 0;
+  for (const uint8_t byte : bytes) number = number << 8 | byte;
+  return number;
+}
+
 uint64_t BytesOfShape(std::span<const uint64_t> shape, uint32_t scalar_bytes) {
   uint64_t bytes = scalar_bytes;
   for (const uint64_t length : shape) {

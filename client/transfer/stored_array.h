@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "client/transfer/input_file.h"
+#include "common/input/input_file.h"
 #include "hotrow/key.h"
 
 namespace hotrow::transfer {
@@ -40,6 +40,9 @@ struct StoredArray {
   uint64_t columns = 1;
   bool column_major = false;
 };
+
+// Of up to 8 bytes.
+uint64_t BigEndianNumber(std::string_view bytes);
 
 // The bytes of an array of this shape, or the largest number if that overflows.
 uint64_t BytesOfShape(std::span<const uint64_t> shape, uint32_t scalar_bytes);

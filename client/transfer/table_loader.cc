@@ -7,6 +7,7 @@
 #include "client/outlast_merges.h"
 #include "client/staging.h"
 #include "client/table_writes.h"
+#include "common/ftrl_state.h"
 #include "common/row_ops.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -83,6 +84,12 @@ class TableLoader::Load {
       const size_t count = std::min(step, keys.size() - begin);
       const WritePart piece = {&info_, op, keys.subspan(begin, count),
                                rows.subspan(begin * spec.dim, count * spec.dim)};
+      if (spec.optimizer == Optimizer::kFtrl && !fresh_state.empty()) {
+        for (size_t i = 0; i < piece.rows.size(); ++i) {
+          float& z = fresh_state[i / spec.dim * state_dim + i % spec.dim];
+          z = FtrlSumFor(spec, piece.rows[i], static_cast<float>(spec.initial_accumulator));
+        }
+      }
       const std::span<const float> its_state =
           fresh_state.empty() ? state.subspan(begin * state_dim) : fresh_state;
       HOTROW_RETURN_IF_ERROR(internal::OutlastMerges(*session_, timeout_, [&] {

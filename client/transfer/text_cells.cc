@@ -8,21 +8,11 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/charconv.h"
+#include "common/input/text_decoder.h"
 #include "common/status.h"
 
 namespace hotrow::transfer {
 namespace {
-
-constexpr std::string_view kTypographicMinus = "\xe2\x88\x92";
-
-// The number as from_chars wants it.
-std::string PlainSpelling(std::string_view cell) {
-  std::string plain(cell.substr(cell.starts_with('+') && !cell.starts_with("+-") ? 1 : 0));
-  if (plain.starts_with(kTypographicMinus)) plain.replace(0, kTypographicMinus.size(), "-");
-  std::ranges::replace(plain, ',', '.');
-  return plain;
-}
 
 template <typename Number>
 bool ParseWhole(std::string_view text, Number& number) {
@@ -42,40 +32,6 @@ bool ShowsAllDigits(const std::string& plain) {
   return ParseWhole(PlainSpelling(plain.substr(power_at + 1)), power) && power <= decimals.size();
 }
 
-}  // namespace
-
-std::string_view Trimmed(std::string_view cell) {
-  constexpr std::string_view kSpaces[] = {" ", "\t", "\xc2\xa0"};
-  if (cell.empty() || (absl::ascii_isgraph(cell.front()) && absl::ascii_isgraph(cell.back()))) {
-    return cell;
-  }
-  for (size_t before = 0; before != cell.size();) {
-    before = cell.size();
-    for (const std::string_view space : kSpaces) {
-      while (cell.starts_with(space)) cell.remove_prefix(space.size());
-      while (cell.ends_with(space)) cell.remove_suffix(space.size());
-    }
-  }
-  return cell;
-}
-
-std::optional<double> NumberIn(std::string_view cell) {
-  const std::string plain = PlainSpelling(cell);
-  if (plain.find_first_of("xX") != std::string::npos) return std::nullopt;
-  // Unlike the standard one, this gives the nearest double to a number that is out of range.
-  double number = 0;
-  const auto [end, error] = absl::from_chars(plain.data(), plain.data() + plain.size(), number);
-  if (error == std::errc::invalid_argument || end != plain.data() + plain.size()) {
-    return std::nullopt;
-  }
-  return number;
-}
-
-bool StartsLikeANumber(std::string_view cell) {
-  const std::string plain = PlainSpelling(cell);
-  return absl::ascii_isdigit(plain[plain.starts_with('-') ? 1 : 0]);
-}
-
 bool IsUtf8(std::string_view text) {
   if (std::ranges::all_of(text, absl::ascii_isascii)) return true;
   std::mbstate_t state = {};
@@ -83,6 +39,24 @@ bool IsUtf8(std::string_view text) {
       std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
   const auto* const bytes = reinterpret_cast<const char8_t*>(text.data());
   return std::cmp_equal(utf8.length(state, bytes, bytes + text.size(), text.size()), text.size());
+}
+
+}  // namespace
+
+bool StartsLikeANumber(std::string_view cell) {
+  const std::string plain = PlainSpelling(cell);
+  return absl::ascii_isdigit(plain[plain.starts_with('-') ? 1 : 0]);
+}
+
+bool NamesAKey(std::string_view name) {
+  const std::string lower = absl::AsciiStrToLower(std::string(name));
+  for (const std::string_view word : {"key", "keys", "id", "ids"}) {
+    if (!lower.ends_with(word)) continue;
+    const size_t at = name.size() - word.size();
+    if (at == 0 || !absl::ascii_isalpha(name[at - 1])) return true;
+    if (absl::ascii_islower(name[at - 1]) && absl::ascii_isupper(name[at])) return true;
+  }
+  return false;
 }
 
 absl::StatusOr<Key> ReadKeyCell(std::string_view cell) {
@@ -104,6 +78,19 @@ absl::StatusOr<Key> ReadKeyCell(std::string_view cell) {
       Quote(cell));
 }
 
+KeyReader::KeyReader(bool text_keys, const ImportOptions& options)
+    : text_keys_(text_keys), takes_any_bytes_(options.encoding == kAnyBytes) {}
+
+absl::StatusOr<Key> KeyReader::Read(std::string_view cell) const {
+  if (!text_keys_ || cell.empty()) return ReadKeyCell(Trimmed(cell));
+  // The same word in another encoding would be another key.
+  if (takes_any_bytes_ || IsUtf8(cell)) return TextKey(cell);
+  return Invalid(
+      "the key {} is not UTF-8: name the file's encoding, as in --encoding windows-1252, or add "
+      "--encoding {} to hash keys as they are",
+      Quote(cell), kAnyBytes);
+}
+
 absl::Status ValueReader::Read(std::string_view cell, float& value) {
   if (decimal_mark_ == '.' && ParseWhole(cell, value)) return absl::OkStatus();
   // Straight to a float if it can be, since rounding twice may give its neighbour.
@@ -119,8 +106,7 @@ absl::Status ValueReader::Read(std::string_view cell, float& value) {
   if (decimal_mark_ == cell[mark]) return absl::OkStatus();
   return Invalid(
       "{} has a {}, but earlier values have a decimal {}: save the numbers with one decimal mark "
-      "and "
-      "no separator of thousands",
+      "and no separator of thousands",
       Quote(cell), cell[mark] == ',' ? "comma" : "point", cell[mark] == ',' ? "point" : "comma");
 }
 

@@ -1,20 +1,14 @@
 #ifndef HOTROW_CLIENT_TRANSFER_TEXT_CELLS_H_
 #define HOTROW_CLIENT_TRANSFER_TEXT_CELLS_H_
 
-#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/input/cells.h"
 #include "hotrow/key.h"
+#include "hotrow/transfer.h"
 
 namespace hotrow::transfer {
-
-// Without the spaces around it, be they tabs or no-break spaces.
-std::string_view Trimmed(std::string_view cell);
-
-// With a decimal point or a decimal comma, a plus or a typographic minus. It may be infinite or
-// NaN.
-std::optional<double> NumberIn(std::string_view cell);
 
 // Whether its first character is a digit, but for a sign.
 bool StartsLikeANumber(std::string_view cell);
@@ -22,10 +16,25 @@ bool StartsLikeANumber(std::string_view cell);
 // Whether a line's first cell starts with "# ". A spreadsheet's #N/A does not.
 inline bool IsComment(std::string_view cell) { return cell.starts_with("# "); }
 
-bool IsUtf8(std::string_view text);
+// Whether the name of a column, a tensor or a file ends in the word "key" or "id", or its plural.
+bool NamesAKey(std::string_view name);
 
 // As ParseKey, and also a whole number that was saved as a float without losing digits.
 absl::StatusOr<Key> ReadKeyCell(std::string_view cell);
+
+// Makes the keys of one file, as text keys or as numbers.
+class KeyReader {
+ public:
+  KeyReader(bool text_keys, const ImportOptions& options);
+
+  bool text_keys() const { return text_keys_; }
+  // An error goes on from the cell's place.
+  absl::StatusOr<Key> Read(std::string_view cell) const;
+
+ private:
+  bool text_keys_;
+  bool takes_any_bytes_;
+};
 
 // Reads the values of one file. They may have decimal points or decimal commas but not both, since
 // one of the two would then separate thousands.

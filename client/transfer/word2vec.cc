@@ -7,15 +7,13 @@
 #include "client/transfer/readers.h"
 #include "client/transfer/row_by_row_source.h"
 #include "client/transfer/text_cells.h"
-#include "client/transfer/text_lines.h"
 #include "common/counted.h"
+#include "common/input/text_lines.h"
 
 namespace hotrow::transfer {
 namespace {
 
 using Words = std::vector<std::string_view>;
-
-constexpr char kKeysOfWord2Vec[] = "the words, as text keys";
 
 void SplitWords(std::string_view line, Words& words) {
   words.clear();
@@ -60,16 +58,84 @@ std::optional<Promise> PromiseIn(const Words& words) {
   return promise;
 }
 
-class WordLines final : public RowByRowSource {
+// Makes keys of the words. These files hold ids as often as words, and do not say which.
+class WordSource : public RowByRowSource {
  public:
-  WordLines(TextLines lines, uint32_t dim, std::optional<uint64_t> promised)
-      : RowByRowSource(dim), lines_(std::move(lines)), promised_(promised) {}
+  std::string keys() const final {
+    if (keys_.text_keys()) return "the words, as text keys";
+    return fmt::format("the words, as integer keys{}", has_sentence_end_ ? ", without </s>" : "");
+  }
 
-  double done() const override { return lines_.done(); }
-  std::string keys() const override { return kKeysOfWord2Vec; }
+ protected:
+  WordSource(SharedFile file, uint32_t dim, const ImportOptions& options)
+      : RowByRowSource(dim),
+        file_(std::move(file)),
+        keys_(!options.integer_keys, options),
+        is_settled_(options.text_keys || options.integer_keys) {}
+
+  const InputFile& file() const { return *file_; }
 
  private:
-  absl::StatusOr<std::optional<uint64_t>> ReadRow(Key& key, float* values) override {
+  static constexpr size_t kSampledWords = 1000;
+  // word2vec itself adds this word to every vocabulary.
+  static constexpr std::string_view kSentenceEnd = "</s>";
+
+  // As ReadRow. The word lasts until the next call.
+  virtual absl::StatusOr<std::optional<uint64_t>> ReadWord(std::string_view& word,
+                                                           float* values) = 0;
+
+  absl::StatusOr<std::optional<uint64_t>> ReadRow(Key& key, float* values) final {
+    for (std::string_view word;;) {
+      HOTROW_ASSIGN_OR_RETURN(const std::optional<uint64_t> place, ReadWord(word, values));
+      if (!is_settled_) HOTROW_RETURN_IF_ERROR(place ? Sample(word) : Settle());
+      if (!place) return std::nullopt;
+      if (!keys_.text_keys() && word == kSentenceEnd) {
+        has_sentence_end_ = true;
+        continue;
+      }
+      const absl::StatusOr<Key> read = keys_.Read(word);
+      if (!read.ok()) return Annotate(read.status(), Describe(*place));
+      key = *read;
+      return place;
+    }
+  }
+
+  absl::Status Sample(std::string_view word) {
+    if (word == kSentenceEnd) return absl::OkStatus();
+    if (StartsLikeANumber(word) && NumberIn(word) && ++numbers_ == 1) first_number_ = word;
+    return ++sampled_ < kSampledWords ? absl::OkStatus() : Settle();
+  }
+
+  absl::Status Settle() {
+    is_settled_ = true;
+    if (2 * numbers_ <= sampled_) return absl::OkStatus();
+    return file_->Fault(
+        "has numbers such as {} where the words go: add --integer-keys if they are the keys, or "
+        "--text to hash them as text keys. Rows without keys can be imported as npy",
+        Quote(first_number_));
+  }
+
+  const SharedFile file_;
+  const KeyReader keys_;
+  bool is_settled_;
+  size_t sampled_ = 0;
+  size_t numbers_ = 0;
+  std::string first_number_;
+  bool has_sentence_end_ = false;
+};
+
+class WordLines final : public WordSource {
+ public:
+  // With `promised`, the first line is "N D".
+  WordLines(const SharedFile& file, uint32_t dim, std::optional<uint64_t> promised,
+            const ImportOptions& options)
+      : WordSource(file, dim, options), lines_(file, options.encoding), promised_(promised) {}
+
+  double done() const override { return lines_.done(); }
+
+ private:
+  absl::StatusOr<std::optional<uint64_t>> ReadWord(std::string_view& word, float* values) override {
+    if (promised_ && lines_.number() == 0) HOTROW_RETURN_IF_ERROR(NextWords(lines_, words_));
     HOTROW_RETURN_IF_ERROR(NextWords(lines_, words_));
     if (words_.empty()) {
       if (!promised_ || promised_ == rows_) return std::nullopt;
@@ -88,7 +154,7 @@ class WordLines final : public RowByRowSource {
                      promised_ ? "the first line gives" : "the first has", dim());
     }
     const std::string_view last = words_[word_parts - 1];
-    key = TextKey({words_[0].data(), last.data() + last.size()});
+    word = {words_[0].data(), last.data() + last.size()};
     for (size_t i = 0; i < dim(); ++i) {
       if (absl::Status status = values_.Read(words_[word_parts + i], values[i]); !status.ok()) {
         return Annotate(status, fmt::format("{}, value {}", lines_.Place(), i + 1));
@@ -106,72 +172,62 @@ class WordLines final : public RowByRowSource {
   ValueReader values_;
 };
 
-class WordRecords final : public RowByRowSource {
+class WordRecords final : public WordSource {
  public:
-  WordRecords(SharedFile file, uint64_t start, const Promise& promise)
-      : RowByRowSource(promise.dim),
-        file_(std::move(file)),
-        promised_(promise.rows),
-        offset_(start) {}
+  // The rows begin at `start`, which is within the file's head.
+  WordRecords(const SharedFile& file, size_t start, const Promise& promise,
+              const ImportOptions& options)
+      : WordSource(file, promise.dim, options),
+        bytes_(file),
+        start_(start),
+        promised_(promise.rows) {}
 
-  double done() const override {
-    return static_cast<double>(offset_) / static_cast<double>(file_->size());
-  }
-  std::string keys() const override { return kKeysOfWord2Vec; }
+  double done() const override { return bytes_.done(); }
 
  private:
   static constexpr size_t kLongestWord = 64 * kKiB;
 
-  // The bytes from the offset on: enough for any row, or all that are left.
-  absl::StatusOr<std::string_view> Ahead() {
-    const uint64_t left = file_->size() - offset_;
-    if (offset_ + std::min(left, kLongestWord + dim() * sizeof(float)) > start_ + bytes_.size()) {
-      start_ = offset_;
-      bytes_.resize(std::min(left, kMiB));
-      HOTROW_RETURN_IF_ERROR(file_->ReadAt(start_, bytes_.size(), bytes_.data()));
+  absl::StatusOr<std::optional<uint64_t>> ReadWord(std::string_view& word, float* values) override {
+    const size_t row_bytes = dim() * sizeof(float);
+    std::string_view ahead;
+    for (size_t skipped = std::exchange(start_, 0);; skipped = 1) {
+      HOTROW_ASSIGN_OR_RETURN(ahead, bytes_.Peek(skipped + kLongestWord + row_bytes));
+      skipped = std::min(skipped, ahead.size());
+      ahead.remove_prefix(skipped);
+      bytes_.Skip(skipped);
+      if (!ahead.starts_with('\n') && !ahead.starts_with("\r\n")) break;
     }
-    return std::string_view{bytes_}.substr(offset_ - start_);
-  }
-
-  absl::StatusOr<std::optional<uint64_t>> ReadRow(Key& key, float* values) override {
-    HOTROW_ASSIGN_OR_RETURN(std::string_view ahead, Ahead());
-    while (ahead.starts_with('\n') || ahead.starts_with("\r\n")) {
-      ++offset_;
-      HOTROW_ASSIGN_OR_RETURN(ahead, Ahead());
-    }
+    const uint64_t offset = bytes_.offset();
     if (rows_ == promised_) {
       if (ahead.empty()) return std::nullopt;
-      return file_->Fault(
-          "should have ended at byte {}, after the {} of {} that its first line gives", offset_,
+      return file().Fault(
+          "should have ended at byte {}, after the {} of {} that its first line gives", offset,
           Counted(promised_, "row"), Counted(dim(), "value"));
     }
-    const size_t row_bytes = dim() * sizeof(float);
-    const std::string_view word = ahead.substr(0, std::min(ahead.find(' '), kLongestWord));
+    word = ahead.substr(0, std::min(ahead.find(' '), kLongestWord));
     if (word.size() == kLongestWord || word.find('\n') != std::string_view::npos) {
-      return file_->Fault("has no word at byte {}: it is damaged, or its rows do not have {}",
-                          offset_, Counted(dim(), "value"));
+      return file().Fault("has no word at byte {}: it is damaged, or its rows do not have {}",
+                          offset, Counted(dim(), "value"));
     }
     if (word.size() + 1 + row_bytes > ahead.size()) {
-      return file_->Fault(
+      return file().Fault(
           "is cut short at byte {}, after {} of the {} of {} that its first line gives",
-          file_->size(), rows_, Counted(promised_, "row"), Counted(dim(), "value"));
+          offset + ahead.size(), rows_, Counted(promised_, "row"), Counted(dim(), "value"));
     }
-    key = TextKey(word);
     std::memcpy(values, ahead.data() + word.size() + 1, row_bytes);
     ++rows_;
-    return std::exchange(offset_, offset_ + word.size() + 1 + row_bytes);
+    bytes_.Skip(word.size() + 1 + row_bytes);
+    return offset;
   }
 
   std::string Describe(uint64_t offset) const override {
-    return fmt::format("{}, the row at byte {}", Quote(file_->path()), offset);
+    return fmt::format("{}, the row at byte {}", Quote(file().path()), offset);
   }
 
-  const SharedFile file_;
+  ByteStream bytes_;
+  size_t start_;
   const uint64_t promised_;
   uint64_t rows_ = 0;
-  uint64_t offset_;
-  uint64_t start_ = 0;  // Of the bytes.
-  std::string bytes_;
 };
 
 // `lines` has just given the first line, and `body` is the head of the file after that line.
@@ -185,13 +241,13 @@ bool HasBinaryRows(TextLines& lines, std::string_view body, size_t dim) {
 
 }  // namespace
 
-bool LooksLikeWord2Vec(const SharedFile& file) {
+bool LooksLikeWord2Vec(const SharedFile& file, const ImportOptions& options) {
   constexpr size_t kMostLines = 20;
-  TextLines lines(file);
+  TextLines lines(file, options.encoding);
   size_t seen = 0;
   size_t rows = 0;
-  size_t joined =
-      0;  // Lines such as "17,0.5 1 2", whose first value would pass for part of a word.
+  // Lines such as "17,0.5 1 2", whose first value would pass for part of a word.
+  size_t joined = 0;
   bool is_row = false;
   for (Words words; seen < kMostLines && NextWords(lines, words).ok() && !words.empty(); ++seen) {
     const std::string_view first = words[0];
@@ -211,8 +267,8 @@ bool LooksLikeWord2Vec(const SharedFile& file) {
   return is_row || 2 * rows > seen;
 }
 
-SourceOr OpenWord2Vec(const SharedFile& file) {
-  TextLines lines(file);
+SourceOr OpenWord2Vec(const SharedFile& file, const ImportOptions& options) {
+  TextLines lines(file, options.encoding);
   Words words;
   HOTROW_RETURN_IF_ERROR(NextWords(lines, words));
   if (words.empty()) return file->Fault("has no rows");
@@ -228,16 +284,29 @@ SourceOr OpenWord2Vec(const SharedFile& file) {
     return Invalid("{}: the rows have {} values, but a table's dim is from 1 to {}", lines.Place(),
                    dim, kMaxDim);
   }
-  if (!promise) return std::make_unique<WordLines>(TextLines(file), dim, std::nullopt);
-
-  const size_t body = file->head().find('\n') + 1;
-  if (lines.number() == 1 && body != 0 && WideEncodingOf(file->head()) == nullptr &&
-      HasBinaryRows(lines, file->head().substr(body), dim)) {
-    return std::make_unique<WordRecords>(file, body, *promise);
+  if (!promise) {
+    if (dim == 1 && words.back().find(',') != std::string_view::npos && GivenDim(options) != 1) {
+      return Invalid(
+          "{}: {} may be one value or two: add --dim 1 for a decimal comma, or put a space between "
+          "the values",
+          lines.Place(), Quote(words.back()));
+    }
+    return std::make_unique<WordLines>(file, dim, std::nullopt, options);
   }
-  lines = TextLines(file);
-  HOTROW_RETURN_IF_ERROR(NextWords(lines, words));
-  return std::make_unique<WordLines>(std::move(lines), dim, promise->rows);
+  // Before binary rows the first line is plain ASCII.
+  const std::string_view head = file->head();
+  const size_t body = head.find('\n') + 1;
+  if (lines.number() != 1 || body == 0 || head.find_first_not_of("0123456789 \t\r") != body - 1 ||
+      !HasBinaryRows(lines, head.substr(body), dim)) {
+    return std::make_unique<WordLines>(file, dim, promise->rows, options);
+  }
+  if (!options.encoding.empty() && options.encoding != kAnyBytes) {
+    return file->Fault("is binary, so --encoding has no effect: its words are hashed as they are");
+  }
+  // word2vec cuts long words short, even within a character.
+  ImportOptions as_they_are = options;
+  as_they_are.encoding = kAnyBytes;
+  return std::make_unique<WordRecords>(file, body, *promise, as_they_are);
 }
 
 }  // namespace hotrow::transfer

@@ -25,6 +25,8 @@ int RunWithOptions(int argc, char** argv, absl::Status (*run)(const Options&)) {
       options.verify = true;
     } else if (word == "--data" && i + 1 < argc) {
       options.data = argv[++i];
+    } else if (word == "--encoding" && i + 1 < argc) {
+      options.encoding = argv[++i];
     } else if (word == "--async") {
       options.async = true;
     } else if (word == "--workers" && i + 1 < argc) {
@@ -34,8 +36,8 @@ int RunWithOptions(int argc, char** argv, absl::Status (*run)(const Options&)) {
                                    hotrow::Quote(argv[i]), kMostWorkers));
       }
     } else {
-      return Fail(2, fmt::format("cannot use {}: the options are --data FILE, --verify, "
-                                 "--workers N and --async",
+      return Fail(2, fmt::format("cannot use {}: the options are --data FILE, --encoding NAME, "
+                                 "--verify, --workers N and --async",
                                  hotrow::Quote(word)));
     }
   }
@@ -55,7 +57,7 @@ absl::StatusOr<std::vector<Rating>> LoadRatings(const Options& options) {
     Say("Generated {} ratings; --data FILE trains on real ones", ratings.size());
     return ratings;
   }
-  HOTROW_ASSIGN_OR_RETURN(RatingsFile file, ReadRatingsFile(*options.data));
+  HOTROW_ASSIGN_OR_RETURN(RatingsFile file, ReadRatingsFile(*options.data, options.encoding));
   Say("Read {} ratings from {}", file.ratings.size(), hotrow::Quote(*options.data));
   if (const size_t skipped = file.skipped_lines.size(); skipped > 0) {
     constexpr size_t kMostShown = 10;

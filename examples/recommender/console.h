@@ -17,6 +17,7 @@ namespace recommender {
 
 struct Options {
   std::optional<std::string> data;
+  std::string encoding;  // Of that file.
   bool verify = false;
   uint32_t workers = 1;
   bool async = false;

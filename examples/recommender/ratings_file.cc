@@ -9,18 +9,21 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/input/cells.h"
+#include "common/input/csv_records.h"
 #include "common/status.h"
-#include "examples/recommender/records.h"
-#include "examples/recommender/text_file.h"
 
 namespace recommender {
 namespace {
 
+using hotrow::CsvRecords;
 using hotrow::Invalid;
+using hotrow::NumberIn;
 using hotrow::Quote;
+using hotrow::SharedFile;
+using hotrow::TextLines;
 
 constexpr std::array<std::string_view, 4> kSeparators = {"::", "\t", ";", ","};
 constexpr size_t kFewestRatings = 5;
@@ -31,17 +34,27 @@ bool IsDigits(std::string_view text) {
   return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
 }
 
-// Takes a decimal comma and a typeset minus too.
-std::optional<double> ToNumber(const std::string& text) {
-  double number = 0;
-  if (absl::SimpleAtod(text, &number)) return number;
-  const std::string plain = absl::StrReplaceAll(text, {{",", "."}, {"\xe2\x88\x92", "-"}});
-  if (absl::SimpleAtod(plain, &number)) return number;
-  return std::nullopt;
+struct Record {
+  size_t line = 0;
+  std::vector<std::string> fields;  // Without spaces around them, even within quotes.
+};
+
+// Nothing at the end of the file.
+absl::StatusOr<std::optional<Record>> NextRecord(CsvRecords& records) {
+  constexpr char kZeroWidthSpace[] = "\xe2\x80\x8b";
+  HOTROW_RETURN_IF_ERROR(records.Next());
+  if (records.cells().empty()) return std::nullopt;
+  Record record = {records.line()};
+  for (const std::string_view cell : records.cells()) {
+    const std::string visible = absl::StrReplaceAll(std::string(cell), {{kZeroWidthSpace, ""}});
+    record.fields.emplace_back(hotrow::Trimmed(visible));
+  }
+  record.fields.resize(records.columns());
+  return record;
 }
 
 bool HasRating(const Record& record) {
-  return record.fields.size() >= 3 && ToNumber(record.fields[2]).has_value();
+  return record.fields.size() >= 3 && NumberIn(record.fields[2]).has_value();
 }
 
 // The number of fields, less the empty ones at the end.
@@ -60,18 +73,17 @@ bool NamesRating(const std::string& name) {
   return IsOneOf(name, {"rating", "ratings", "score", "stars"});
 }
 
-// The separator that finds the most ratings at the start of the text; of equals, the one that finds
+// The separator that finds the most ratings at the start of the file; of equals, the one that finds
 // them earliest in their lines.
-std::string_view GuessSeparator(std::string_view text) {
+std::string_view GuessSeparator(const SharedFile& file, const std::string& encoding) {
   const auto fit = [&](std::string_view separator) {
     int64_t ratings = 0;
     int64_t wide_records = 0;
     int64_t id_bytes = 0;
-    RecordReader reader(text, separator);
-    for (int seen = 0; seen < 100 && !reader.done();) {
-      const absl::StatusOr<Record> record = reader.Next();
-      if (!record.ok()) break;
-      seen += WidthOf(*record) > 0 ? 1 : 0;
+    CsvRecords records(TextLines(file, encoding), separator);
+    for (int seen = 0; seen < 100; ++seen) {
+      const std::optional<Record> record = NextRecord(records).value_or(std::nullopt);
+      if (!record) break;
       wide_records += record->fields.size() >= 3 ? 1 : 0;
       if (!HasRating(*record)) continue;
       ++ratings;
@@ -84,8 +96,7 @@ std::string_view GuessSeparator(std::string_view text) {
 }
 
 // Spreadsheets name the separator in a first line such as "sep=;".
-std::optional<std::string_view> DeclaredSeparator(std::string_view text) {
-  std::string_view line = text.substr(0, text.find('\n'));
+std::optional<std::string_view> DeclaredSeparator(std::string_view line) {
   if (line.size() > 2 && line.starts_with('"') && line.ends_with('"')) {
     line = line.substr(1, line.size() - 2);
   }
@@ -103,7 +114,7 @@ bool IsHeading(const Record& record) {
   const bool worded = std::any_of(fields[2].begin(), fields[2].end(),
                                   [](char c) { return absl::ascii_isalpha(c) || (c & 0x80) != 0; });
   return worded && !fields[2].starts_with('#') && !IsDigits(fields[1]) &&
-         !IsOneOf(fields[2], {"na", "n/a", "null", "none"});
+         !hotrow::IsMissing(fields[2]);
 }
 
 absl::Status CheckColumnOrder(const Record& header) {
@@ -123,7 +134,7 @@ absl::Status CheckColumnOrder(const Record& header) {
 absl::StatusOr<hotrow::Key> ReadId(const Record& record, size_t column, std::string_view what) {
   const std::string& id = record.fields[column];
   if (id.empty()) return Invalid("line {}: the {} is empty", record.line, what);
-  if (id.find("E+") != std::string::npos && ToNumber(id)) {
+  if (id.find("E+") != std::string::npos && NumberIn(id)) {
     return Invalid(
         "line {}: the {} is {}, an id that a spreadsheet has rounded: export the column as text",
         record.line, what, Quote(id));
@@ -204,7 +215,7 @@ class RatingsParser {
 
   absl::StatusOr<float> ReadValue(const Record& record) {
     const std::string& text = record.fields[2];
-    const std::optional<double> value = ToNumber(text);
+    const std::optional<double> value = NumberIn(text);
     if (!value || std::isnan(*value)) {
       return Invalid("line {}: the rating is {}, which is not a number: correct or delete the line",
                      record.line, Quote(text));
@@ -226,7 +237,7 @@ class RatingsParser {
     // A small number after the rating may be its decimals, or the rating itself after an id that
     // holds the separator.
     if (WidthOf(record) > (widest_ ? WidthOf(*widest_) : 3)) {
-      const std::optional<double> next = ToNumber(record.fields[3]);
+      const std::optional<double> next = NumberIn(record.fields[3]);
       if (next && std::abs(*next) < 1000) widest_ = record;
     }
     const bool has_hash = record.fields[0].starts_with('#');
@@ -248,25 +259,26 @@ class RatingsParser {
   bool every_user_has_hash_ = true;
 };
 
-absl::StatusOr<RatingsFile> ParseRatingsFile(const std::string& path) {
-  HOTROW_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
-  const std::optional<std::string_view> declared = DeclaredSeparator(text);
-  RecordReader reader(text, declared ? *declared : GuessSeparator(text));
-  if (declared) HOTROW_RETURN_IF_ERROR(reader.Next().status());
-  RatingsParser parser;
-  while (!reader.done()) {
-    HOTROW_ASSIGN_OR_RETURN(const Record record, reader.Next());
-    HOTROW_RETURN_IF_ERROR(parser.Add(record));
-  }
-  return std::move(parser).Finish();
-}
-
 }  // namespace
 
-absl::StatusOr<RatingsFile> ReadRatingsFile(const std::string& path) {
-  absl::StatusOr<RatingsFile> file = ParseRatingsFile(path);
-  if (!file.ok()) return hotrow::Annotate(file.status(), Quote(path));
-  return file;
+absl::StatusOr<RatingsFile> ReadRatingsFile(const std::string& path, const std::string& encoding) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, hotrow::InputFile::Open(path));
+  HOTROW_RETURN_IF_ERROR(file->RefuseForeign("csv"));
+  TextLines lines(file, encoding);
+  HOTROW_ASSIGN_OR_RETURN(const std::optional<std::string_view> first, lines.Next());
+  const std::optional<std::string_view> declared = DeclaredSeparator(first.value_or(""));
+  CsvRecords records(TextLines(file, encoding),
+                     declared ? *declared : GuessSeparator(file, encoding));
+  HOTROW_RETURN_IF_ERROR(records.SkipTo(declared ? 1 : 0));
+  RatingsParser parser;
+  for (;;) {
+    HOTROW_ASSIGN_OR_RETURN(const std::optional<Record> record, NextRecord(records));
+    if (!record) break;
+    HOTROW_RETURN_IF_ERROR(hotrow::Annotate(parser.Add(*record), Quote(path)));
+  }
+  absl::StatusOr<RatingsFile> ratings = std::move(parser).Finish();
+  if (!ratings.ok()) return hotrow::Annotate(ratings.status(), Quote(path));
+  return ratings;
 }
 
 }  // namespace recommender

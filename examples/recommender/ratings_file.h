@@ -16,7 +16,9 @@ struct RatingsFile {
 
 // Reads a file of the forms in docs/demo.md. Every id is text and becomes its hotrow::TextKey, so
 // "007" is not "7" and no id is too long. What could be read in two ways is an error.
-absl::StatusOr<RatingsFile> ReadRatingsFile(const std::string& path);
+// `encoding` is for a file without a byte-order mark.
+absl::StatusOr<RatingsFile> ReadRatingsFile(const std::string& path,
+                                            const std::string& encoding = "");
 
 }  // namespace recommender
 

@@ -3,15 +3,40 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Literal
 
 from hotrow import _native
 from hotrow._arrays import ArrayLike
-from hotrow._errors import InvalidArgumentError
+from hotrow._errors import Error, InvalidArgumentError
 from hotrow._paths import path_text
 from hotrow._progress import Progress, reporter
 from hotrow._settings import spec_texts, table_name
 from hotrow._table import Table, assigned
+
+_KEYWORDS_OF_FLAGS = {
+    "--dim": "dim=",
+    "--encoding": "encoding=",
+    "--force": "force=True",
+    "--format": "format=",
+    "--integer-keys": "integer_keys=True",
+    "--key-column": "key_column=",
+    "--key-tensor": "key_tensor=",
+    "--keys": "keys=",
+    "--merge": "merge=True",
+    "--name": "source=",
+    "--replace": "replace=True",
+    "--row-numbers": "row_numbers=True",
+    "--skip-lines": "skip_lines=",
+    "--text": "text_keys=True",
+}
+
+
+def _name_keywords(error: Error) -> None:
+    """Adds Python's words for the command's flags that the library's message names."""
+    flags = dict.fromkeys(re.findall(r"--[a-z-]+", str(error)))
+    if keywords := [_KEYWORDS_OF_FLAGS[flag] for flag in flags if flag in _KEYWORDS_OF_FLAGS]:
+        error.args = (f"{error} (in Python: {', '.join(keywords)})",)
 
 
 class TableLoader:
@@ -76,7 +101,12 @@ class StoreTransfers:
         force: bool = False,
         source: str | None = None,
         keys: str | os.PathLike[str] | None = None,
+        key_tensor: str | None = None,
+        row_numbers: bool = False,
+        key_column: str | int | None = None,
         text_keys: bool = False,
+        integer_keys: bool = False,
+        encoding: str | None = None,
         skip_lines: int | None = None,
         progress: Progress | bool | None = None,
         timeout: float | None = None,
@@ -93,14 +123,24 @@ class StoreTransfers:
             force: As for `restore`.
             source: The tensor of a safetensors file, or the table of a dump, if it has several.
             keys: For npy and safetensors, a file with a key for each row.
-            text_keys: Whether the keys of a csv file, or of a key file of lines, are text keys.
+            key_tensor: For safetensors, the tensor that has the keys.
+            row_numbers: For npy and safetensors, whether the keys are 0, 1, 2 and so on.
+            key_column: For csv, the name of the keys' column, or its number from 1. Earlier
+                columns are left out.
+            text_keys: Whether the keys of a csv, word2vec or key file are text keys.
+            integer_keys: Whether the words of a word2vec file are numbers that are the keys.
+            encoding: Of text without a byte-order mark. None: UTF-8. With "bytes", text keys are
+                hashed as they are.
             skip_lines: How many lines of a csv file come before the rows. None: it is worked out.
             progress: As for `checkpoint`. A merge first reads the whole file, with `checking` set.
             timeout: Seconds for each request.
-            **settings: As for `create_table`. Without an `optimizer` a new table cannot be trained.
+            **settings: As for `create_table`. Without an `optimizer` a new table cannot be trained,
+                and by default gives zeros for unknown keys.
 
         Returns:
-            The `table`'s spec, the `format`, the file's `rows`, and where the `keys` were.
+            The `table`'s spec, the `format`, the number of `rows`, and where the `keys` were. Rows
+            that gave way to a later one with the same key are `repeats`, and up to ten of their
+            keys are in `repeated_keys`.
         """
         if merge and replace:
             raise InvalidArgumentError("give merge or replace, but not both")
@@ -111,14 +151,23 @@ class StoreTransfers:
             "settings": spec_texts(settings),
             "source": source,
             "keys": "" if keys is None else path_text(keys, "keys"),
+            "key_tensor": key_tensor,
+            "row_numbers": bool(row_numbers),
+            "key_column": None if key_column is None else str(key_column),
             "text_keys": bool(text_keys),
+            "integer_keys": bool(integer_keys),
+            "encoding": encoding,
             "skip_lines": skip_lines,
             "timeout": timeout,
         }
         with reporter(progress, "importing") as report:
-            return self._native.import_table(
-                table_name(table), path_text(path, "path"), {**options, "progress": report}
-            )
+            try:
+                return self._native.import_table(
+                    table_name(table), path_text(path, "path"), {**options, "progress": report}
+                )
+            except Error as error:
+                _name_keywords(error)
+                raise
 
     def export_table(
         self,
@@ -155,7 +204,7 @@ class StoreTransfers:
             replace: See `name`.
             force: As for `restore`.
             timeout: Seconds for each call of the loader.
-            **settings: As for `create_table`.
+            **settings: As for `import_table`.
         """
         spec = spec_texts({"dim": dim, **settings})
         return TableLoader(self._native.load_table(name, spec, bool(replace), bool(force), timeout))

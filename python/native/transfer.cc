@@ -30,7 +30,12 @@ nb::object ImportTable(const Held<Store>& store, Argument name, Argument path,
       .text_keys = nb::cast<bool>(given["text_keys"]),
       .skip_lines = Optional(CountOf, given["skip_lines"], "skip_lines"),
       .progress = ReportTo(progress),
-      .timeout = TimeoutOf(given["timeout"])};
+      .timeout = TimeoutOf(given["timeout"]),
+      .integer_keys = nb::cast<bool>(given["integer_keys"]),
+      .key_column = Optional(TextOf, given["key_column"], "key_column").value_or(""),
+      .key_tensor = Optional(TextOf, given["key_tensor"], "key_tensor").value_or(""),
+      .row_numbers = nb::cast<bool>(given["row_numbers"]),
+      .encoding = Optional(TextOf, given["encoding"], "encoding").value_or("")};
   return ToPython(progress.Run([&] { return store->Import(table, file, options); }));
 }
 
@@ -48,7 +53,8 @@ nb::object ExportTable(const Held<Store>& store, Argument name, Argument path,
 Held<TableLoader> LoadTable(const Held<Store>& store, Argument name, Argument settings,
                             bool replace, bool force, Argument timeout) {
   const std::string table = TextOf(name, "the table's name");
-  const TableSpec spec = SpecOf(settings);
+  TableSpec spec = SpecOf(settings);
+  spec.init = Check(InitOfImports(TextsByNameOf(settings, "settings")));
   const LoadOptions options = {replace, force, TimeoutOf(timeout)};
   return Held(Call([&] { return store->LoadTable(table, spec, options); }));
 }

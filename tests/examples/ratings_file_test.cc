@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <zlib.h>
 
 #include <fstream>
 #include <set>
@@ -71,7 +72,6 @@ TEST_F(RatingsFileTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
       "\xef\xbb\xbf" + clean_,
       "\xff\xfe" + Widened(clean_, 2, false),
       "\xfe\xff" + Widened(clean_, 2, true),
-      Widened(clean_, 2, false),
       std::string("\xff\xfe\0\0", 4) + Widened(clean_, 4, false),
       "userId,movieId,rating,timestamp\n" + clean_,
       "Ratings, 2024\nExported:,today,\n\nuser,item,rating\n" + clean_ + "# The end\n",
@@ -85,6 +85,17 @@ TEST_F(RatingsFileTest, FilesAsPeopleSaveThemReadLikeCleanOnes) {
     ASSERT_OK(file) << variant;
     EXPECT_EQ(file->ratings, expected) << variant;
   }
+}
+
+TEST_F(RatingsFileTest, ReadsGzipAndANamedEncoding) {
+  const std::vector<Rating> expected = Must(Read(clean_)).ratings;
+  EXPECT_TRUE(Fails(Read(Widened(clean_, 2, false)), absl::StatusCode::kInvalidArgument,
+                    "--encoding UTF-16LE"));
+  EXPECT_EQ(Must(ReadRatingsFile(dir_ / "ratings", "UTF-16LE")).ratings, expected);
+  gzFile packed = gzopen((dir_ / "ratings.gz").c_str(), "wb");
+  ASSERT_GT(gzputs(packed, kClean), 0);
+  ASSERT_EQ(gzclose(packed), Z_OK);
+  EXPECT_EQ(Must(ReadRatingsFile(dir_ / "ratings.gz")).ratings, expected);
 }
 
 TEST_F(RatingsFileTest, TellsWhichLinesItSkipped) {
@@ -117,7 +128,7 @@ TEST_F(RatingsFileTest, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
       {CleanWith("-2", "1365029107"), "line 3: the rating is \"1365029107\", beyond"},
       {clean_ + "4,10", "line 6: \"4 10\" is not a user, an item and a rating"},
       {clean_ + "Total,,105.5\n", "line 6: the item is empty"},
-      {clean_ + "\"4,10,1\n5,10,1\n", "line 6: a field opens a quote"},
+      {clean_ + "\"4,10,1\n5,10,1\n", "line 6: a quote is opened and never closed"},
       {clean_ + "1.23457E+17,10,1\n", "line 6: the user is \"1.23457E+17\""},
       {clean_ + "#4,10,1\n", "line 6 may be a comment"},
       {clean_ + "4,10,\"3,5\"\n", "one decimal mark"},
@@ -126,8 +137,8 @@ TEST_F(RatingsFileTest, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
       {"u,i,r\n" + CleanWith("\n", ",5\n"), "line 2 has more fields than the header"},
       {",user,item,rating\n" + CleanWith("\n", ",5\n"), "line 1: the columns are"},
       {"item,user,rating\n" + clean_, "line 1: the columns are"},
-      {"\xff\xfe" + Widened(clean_, 2, false) + "4", "line 6 is cut short"},
-      {clean_ + '\0', "line 6 has a zero byte"},
+      {"\xff\xfe" + Widened(clean_, 2, false) + "4", "line 6: the text is cut short"},
+      {clean_ + '\0', "line 6: there is a zero byte"},
       {"PK\x03\x04", "workbook"},
   };
   for (const auto& [bytes, text] : cases) {
@@ -136,8 +147,8 @@ TEST_F(RatingsFileTest, WhatIsBrokenOrAmbiguousGetsItsLineAndCause) {
 }
 
 TEST_F(RatingsFileTest, NamesAPathThatIsNoFile) {
-  EXPECT_TRUE(Fails(ReadRatingsFile(dir_ / "absent"), absl::StatusCode::kInvalidArgument,
-                    "absent\": cannot open it: No such file"));
+  EXPECT_TRUE(Fails(ReadRatingsFile(dir_ / "absent"), absl::StatusCode::kNotFound,
+                    "absent\": No such file"));
   EXPECT_TRUE(Fails(ReadRatingsFile(dir_.path()), absl::StatusCode::kInvalidArgument, "directory"));
 }
 

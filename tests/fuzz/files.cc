@@ -69,7 +69,9 @@ class ImportTarget final : public Target {
             "d1 2\nking " + read("dump/emb_vector").substr(0, 8) + "\n",
             "e" + dump,
             "f" + dump,
-            "g" + read("t.npy") + kDivider + "id\n1\n-2\n"};
+            "g" + read("t.npy") + kDivider + "id\n1\n-2\n",
+            "a7\t0.5,-1\n8\t3,0.001\n",
+            "f" + dump + kDivider + R"({"dist_type": "roundrobin", "embedding_dim": 2})"};
   }
 
   bool Run(std::string_view input) override {
@@ -79,9 +81,9 @@ class ImportTarget final : public Target {
         {"t.safetensors"},
         {"t.vec"},
         {"key", "emb_vector", "slot_id"},
-        {"t_emb_keys.rank_0.world_size_1", "t_emb_values.rank_0.world_size_1"},
+        {"t_emb_keys.rank_0.world_size_1", "t_emb_values.rank_0.world_size_1", "t_opt_args.json"},
         {"rows.npy", "keys"},
-        {"t-key", "t-weight"},
+        {"t-key", "t-weight", "meta_info"},
         {"unnamed"}};
     if (input.empty()) return false;
     const std::vector<std::string>& names =
@@ -98,7 +100,7 @@ class ImportTarget final : public Target {
 
  private:
   static absl::Status ReadAll(const std::string& path, const ImportOptions& options) {
-    HOTROW_ASSIGN_OR_RETURN(const FileFormat format, transfer::DetectFormat(path));
+    HOTROW_ASSIGN_OR_RETURN(const FileFormat format, transfer::DetectFormat(path, options));
     HOTROW_ASSIGN_OR_RETURN(const auto source, transfer::OpenSource(path, format, options));
     HOTROW_CHECK(source->dim() >= 1 && source->dim() <= kMaxDim);
     for (transfer::RowBlock block;;) {

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,43 @@ def test_a_table_with_rows_is_merged_into_or_replaced_only_if_asked(
     assert last_bar.split() == ["importing", f"[{'#' * 30}]", "100%", "1", "row"]
     store.import_table(counters, good, replace=True)
     assert counters.contains([1, 2, 9]).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "key"),
+    [
+        (",movieId,x,y\n0,17,1,2\n", {"key_column": "movieId"}, 17),
+        (",movieId,x,y\n0,17,1,2\n", {"key_column": 2}, 17),
+        ("1 2\n17 1 2\n", {"integer_keys": True}, 17),
+        ("1 2\n17 1 2\n", {"text_keys": True}, "17"),
+        ("17\t1,2\n", {"dim": 2}, 17),
+        ("café 1 2\n", {"encoding": "latin1"}, "café"),
+    ],
+)
+def test_the_keyword_that_a_refusal_names_settles_it(store, tmp_path, text, options, key):
+    path = tmp_path / "rows.gz"
+    path.write_bytes(gzip.compress(text.encode("latin1")))
+    with pytest.raises(hotrow.InvalidArgumentError, match=f"in Python: .*{next(iter(options))}="):
+        store.import_table("t", path)
+    store.import_table("t", path, **options)
+    keys = hotrow.hash_keys([key]) if isinstance(key, str) else [key]
+    assert store.table("t").lookup(keys).tolist() == [[1, 2]]
+
+
+def test_an_array_is_keyed_by_row_number_only_on_request_if_ids_lie_beside_it(store, tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    np.save(tmp_path / "item_ids.npy", [-5, 6, 7, -5])
+    with pytest.raises(hotrow.InvalidArgumentError, match=r"item_ids\.npy.*row_numbers=True"):
+        store.import_table("t", tmp_path / "rows.npy")
+    assert store.import_table("a", tmp_path / "rows.npy", row_numbers=True)["rows"] == 4
+    result = store.import_table("b", tmp_path / "rows.npy", keys=tmp_path / "item_ids.npy")
+    assert (result["rows"], result["repeats"], result["repeated_keys"]) == (3, 1, [-5])
+
+
+def test_a_loaded_table_without_an_optimizer_gives_zeros_for_unknown_keys(store):
+    for name, settings in {"a": {}, "b": {"optimizer": "sgd"}, "c": {"init": "uniform"}}.items():
+        store.load_table(name, 3, **settings).commit()
+    assert [store.table(name).lookup(1).any() for name in "abc"] == [False, True, True]
 
 
 def test_a_loader_shows_all_its_rows_or_none(either_store):

@@ -19,21 +19,6 @@ std::string SixFp16() { return Bytes<uint16_t>({0x3c00, 0xc000, 0x3800, 0, 0x420
 std::string SixBf16() { return Bytes<uint16_t>({0x3f80, 0xc000, 0x3f00, 0, 0x4040, 0x3e80}); }
 Rows ThreeRows(Key a, Key b, Key c) { return {{a, {1, -2}}, {b, {0.5, 0}}, {c, {3, 0.25}}}; }
 
-std::string SokFile(uint32_t kind, uint32_t dtype, const std::string& data) {
-  return std::string(255, ' ') + "t" + Bytes<uint32_t>({kind}, true) + std::string(32, ' ') +
-         Bytes<uint32_t>({dtype}, true) + data;
-}
-
-std::string TensorFile(const std::string& json, const std::string& data) {
-  return Bytes<uint64_t>({json.size()}) + json + data;
-}
-
-std::string TensorEntry(const std::string& name, const std::string& dtype, const std::string& shape,
-                        int begin, int end) {
-  return "\"" + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
-         R"(],"data_offsets":[)" + std::to_string(begin) + "," + std::to_string(end) + "]}";
-}
-
 TEST_F(BinaryFormatsTest, HugeCtr) {
   Write("m/key", Bytes<int64_t>({-1, 0, INT64_MIN}));
   Write("m/emb_vector", SixValues());
@@ -234,9 +219,10 @@ TEST_F(BinaryFormatsTest, Word2VecWithAndWithoutNewlines) {
   std::string many = "40000 8\n";
   for (int i = 0; i < 40000; ++i)
     many += std::to_string(i) + " " + std::string(32, " \n\x01"[i % 3]);
-  const Rows rows = Imported(Write("many", many));
+  const Rows rows = Imported(Write("many", many), {.text_keys = true});
   ASSERT_EQ(rows.size(), 40000);
   EXPECT_EQ(Bytes(rows.at(TextKey("39997"))), std::string(32, '\n'));
+  EXPECT_TRUE(Imported(WriteGzip("many.bin.gz", many), {.text_keys = true}) == rows);
 }
 
 TEST_F(BinaryFormatsTest, NoCutIsTakenAndNoDamageCrashes) {

@@ -6,6 +6,7 @@
 #include <future>
 #include <numeric>
 
+#include "client/transfer/key_census.h"
 #include "tests/support/local_cluster.h"
 #include "tests/transfer/transfer_fixture.h"
 
@@ -45,6 +46,72 @@ TEST_F(ImportTest, ANewTableTakesTheSettingsAndCanBeTrained) {
   EXPECT_TRUE(Rejects(csv_, "rows of 2 values, but dim is 3", {.settings = {{"dim", "3"}}}));
   EXPECT_TRUE(Rejects(Write("b.csv", "1,2\n2,1e6\n"), "b.csv\", line 2: table \"rejected\"",
                       {.settings = {{"dtype", "fp16"}}}));
+}
+
+TEST_F(ImportTest, AnUnknownKeyGivesZerosUnlessTheTableTrainsOrAnInitIsChosen) {
+  const auto gives_zeros = [&](const std::map<std::string, std::string>& settings) {
+    const std::string name = "n" + std::to_string(++tables_);
+    EXPECT_OK(store_.Import(name, csv_, {.settings = settings}));
+    return Must(Must(store_.GetTable(name)).Lookup(std::vector<Key>{99})) == std::vector<float>(2);
+  };
+  EXPECT_TRUE(gives_zeros({}));
+  EXPECT_TRUE(gives_zeros({{"optimizer", "none"}, {"dtype", "int8"}}));
+  EXPECT_FALSE(gives_zeros({{"optimizer", "sgd"}}));
+  EXPECT_FALSE(gives_zeros({{"init", "uniform"}}));
+  EXPECT_FALSE(gives_zeros({{"seed", "0"}}));
+}
+
+TEST_F(ImportTest, RepeatedKeysAreCountedOnceAndNamed) {
+  const std::string path = Write("b.csv", "007,1,1\n8,2,2\n7,3,3\n9,0,0\n9,4,4\n7.0,5,5\n");
+  for (const ImportMode mode : {ImportMode::kMerge, ImportMode::kReplace}) {
+    const TransferResult result = Must(store_.Import("t", path, {.mode = mode}));
+    EXPECT_EQ(result.rows, 3);
+    EXPECT_EQ(result.repeats, 3);
+    EXPECT_EQ(result.repeated_keys, (std::vector<Key>{7, 9}));
+    EXPECT_EQ(RowsOf(store_, "t").at(7), (std::vector<float>{5, 5}));
+  }
+}
+
+TEST(KeyCensus, IsExactBeyondItsMemory) {
+  transfer::KeyCensus census;
+  std::vector<Key> keys(1200000);
+  std::iota(keys.begin(), keys.end(), 0);
+  ASSERT_OK(census.Add(keys));
+  ASSERT_OK(census.Add(std::span(keys).subspan(5, 1000)));
+  const transfer::KeyCensus::Result result = Must(census.Finish());
+  EXPECT_EQ(result.distinct, keys.size());
+  EXPECT_EQ(result.repeated, std::vector(keys.begin() + 5, keys.begin() + 15));
+}
+
+TEST_F(ImportTest, ASmallFtrlStepMovesARowALittleHoweverItCame) {
+  const std::vector<Key> keys = {2, 3};
+  for (const std::string dtype : {"fp32", "fp16"}) {
+    const auto expect_after_a_step = [&](const std::vector<float>& rows) {
+      const Table table = Must(store_.GetTable(dtype));
+      ASSERT_OK(table.Push(keys, std::vector<float>(4, 0.01F)));
+      EXPECT_THAT(Must(table.Lookup(keys)),
+                  ::testing::Pointwise(::testing::FloatNear(0.01F), rows));
+    };
+    const std::map<std::string, std::string> settings = {
+        {"dtype", dtype}, {"optimizer", "ftrl"}, {"lr", "0.1"},
+        {"l1", "2"},      {"l2", "3"},           {"initial_accumulator", "4"}};
+    ASSERT_OK(store_.Import(dtype, Write("b.csv", "2,5,-6\n3,0,0.5\n"), {.settings = settings}));
+    expect_after_a_step({5, -6, 0, 0.5});
+    const Table table = Must(store_.GetTable(dtype));
+    ASSERT_OK(table.Erase(std::vector<Key>{3}));
+    ASSERT_OK(store_.Import(dtype, csv_, {.mode = ImportMode::kMerge}));
+    expect_after_a_step({5, 6, 7, 8});
+    ASSERT_OK(table.Assign(keys, std::vector<float>{-1, 0, 1, 2}));
+    expect_after_a_step({-1, 0, 1, 2});
+
+    std::vector<float> rows(4);
+    std::vector<float> before(8);
+    std::vector<float> after(8);
+    ASSERT_OK(table.LookupWithState(keys, rows, before));
+    ASSERT_OK(table.Assign(keys, rows));
+    ASSERT_OK(table.LookupWithState(keys, rows, after));
+    EXPECT_EQ(after, before) << "values that stay keep their state";
+  }
 }
 
 TEST_F(ImportTest, ATableWithRowsNeedsAModeAndAnEmptyOneKeepsItsSpec) {
@@ -173,17 +240,17 @@ TEST_F(ImportTest, ALoaderGivesFreshStateUnlessARowHasGotItsOwn) {
   std::iota(keys.begin(), keys.end(), 0);
   std::vector<float> rows(2 * keys.size());
   std::iota(rows.begin(), rows.end(), 0);
-  const TableSpec spec = {.dim = 2, .optimizer = Optimizer::kFtrl, .initial_accumulator = 0.5};
+  const TableSpec spec = {.dim = 2, .optimizer = Optimizer::kAdagrad, .initial_accumulator = 0.5};
   const TableLoader loader = Must(store_.LoadTable("t", spec, {.replace = true}));
   ASSERT_OK(loader.Add({}, {}));
   ASSERT_OK(loader.Add(keys, rows));
   const std::vector<Key> one = {1};
-  ASSERT_OK(loader.AddWithState(one, std::vector<float>(2), std::vector<float>{1, 2, 3, 4}));
+  ASSERT_OK(loader.AddWithState(one, std::vector<float>(2), std::vector<float>{1, 2}));
   ASSERT_OK(loader.Add(one, std::vector<float>{2, 3}));
   ASSERT_OK(loader.Commit());
   EXPECT_TRUE(Must(Must(store_.GetTable("t")).Lookup(keys)) == rows);
-  EXPECT_EQ(StateOf(1), (std::vector<float>{1, 2, 3, 4}));
-  EXPECT_EQ(StateOf(keys.back()), (std::vector<float>{0, 0, 0.5, 0.5}));
+  EXPECT_EQ(StateOf(1), (std::vector<float>{1, 2}));
+  EXPECT_EQ(StateOf(keys.back()), (std::vector<float>{0.5, 0.5}));
 }
 
 TEST_F(ImportTest, NewRowsStayOutOfTheLogAndWritesBesideThemDoNot) {

@@ -21,6 +21,7 @@ TEST_F(TextFormatsTest, CsvReadsAlikeHoweverItWasSaved) {
       "7,0.5,-1.25\n-1,3,0.001\n",
       "7,.5,-125e-2\n18446744073709551615,+3.,1E-3",
       "\ufeff7,0.5,-1.25\r\n\r\n,,\r\n-1,3,0.001\r\n\x1a",
+      "7,0.5,-1.25\r\r\n-1,3,0.001\r\r\n",
       "key,a,b\r7,0.5,-1.25\r-1,3,0.001\r",
       "7;0,5;-1,25\n-1;3;0,001\n",
       "id\ta\tb\n7\t0,5\t\u22121,25\n-1\t3\t0,001\n",
@@ -58,7 +59,7 @@ TEST_F(TextFormatsTest, CsvFaultsAreNamedWithTheirLine) {
       {"1,2,3\n#N/A,5,6\n", "line 2: the key \"#N/A\""},
       {"1,2,3\nTotal,5,6\n", "line 2: the key \"Total\""},
       {"1.23457E+11,2,3\n", "with all its digits"},
-      {"1.000;2,5\n", "with all its digits"},
+      {"1.000;2,05\n", "with all its digits"},
       {"18446744073709551616,2\n", "with all its digits"},
       {"1,2,nan\n", "line 1: value 2 is NaN"},
       {"1,2,3\n2,1e39,3\n", "line 2: value 1 is infinite, or too large"},
@@ -76,10 +77,12 @@ TEST_F(TextFormatsTest, CsvFaultsAreNamedWithTheirLine) {
       {std::string("1\0,\0"
                    "2\0",
                    6),
-       "has a zero at byte 1"},
+       "line 1: there is a zero byte"},
       {AsUtf16(u"1,2\n3,4", false) + "x", "line 2: the text is cut short"},
       {"1,2\n" + std::string(4 << 20, '1'), "line 2: the line is longer than"},
-      {"\x1f\x8b\x08", "is compressed"},
+      {"\x1f\x8b\x08", "is a gzip file that is cut short"},
+      {"\x28\xb5\x2f\xfd", "is compressed"},
+      {"1,2\n\"3,4\n\"5,6\n", "line 2: a quote is opened, and the next, on line 3"},
   };
   for (const auto& [file, error] : faults) EXPECT_TRUE(Rejects(Write("a.csv", file), error));
 }
@@ -126,7 +129,7 @@ TEST_F(TextFormatsTest, Word2VecGloveAndFastText) {
            "\xef\xbb\xbf"
            "2 2\r\n\r\n,  0.5\t-1.25\r\ncaf\xe9 3 1e-3\r\n\r\n",
        }) {
-    EXPECT_EQ(Imported(Write("vectors.txt", file)), expected) << file;
+    EXPECT_EQ(Imported(Write("vectors.txt", file), {.encoding = "bytes"}), expected) << file;
   }
   EXPECT_EQ(Imported(Write("glove", "1990 0.5 -1.25\n. . . 3 0.001\n")),
             TwoRows(TextKey("1990"), TextKey(". . .")));
@@ -146,6 +149,52 @@ TEST_F(TextFormatsTest, Word2VecGloveAndFastText) {
   EXPECT_TRUE(Rejects(Write("a.txt", "1,0.5 2\n2,1 3\n"), "\"0.5 2\" is not a number"));
   EXPECT_TRUE(Rejects(Write("a.txt", "My vectors\na 1 2\n"), "line 1: the line is neither"));
   for (const auto& [file, error] : faults) EXPECT_TRUE(Rejects(Write("a.vec", file), error));
+}
+
+TEST_F(TextFormatsTest, TextKeysInAnotherEncodingNeedItsName) {
+  const std::string rows = Write("a.npy", NpyFile("<f4", "1, 1", Bytes<float>({0.5})));
+  const std::vector<std::pair<std::string, ImportOptions>> cases = {
+      {Write("a.csv", "caf\xe9,0.5\n"), {.text_keys = true}},
+      {Write("a.vec", "1 1\ncaf\xe9 0.5\n"), {}},
+      {rows, {.key_file = Write("keys", "caf\xe9\n"), .text_keys = true}}};
+  for (auto [path, options] : cases) {
+    EXPECT_TRUE(Rejects(path, "is not UTF-8: name the file's encoding", options));
+    options.encoding = "windows-1252";
+    EXPECT_EQ(Imported(path, options), (Rows{{TextKey("caf\xc3\xa9"), {0.5}}}));
+    options.encoding = "bytes";
+    EXPECT_EQ(Imported(path, options), (Rows{{TextKey("caf\xe9"), {0.5}}}));
+    options.encoding = "klingon";
+    EXPECT_TRUE(Rejects(path, "there is no encoding \"klingon\"", options));
+  }
+  const std::string unmarked = Write("a.txt", AsUtf16(u"7,0.5,-1.25\n-1,3,0.001", true).substr(2));
+  EXPECT_TRUE(Rejects(unmarked, "--encoding UTF-16BE"));
+  EXPECT_EQ(Imported(unmarked, {.encoding = "UTF-16BE"}), TwoRows());
+}
+
+TEST_F(TextFormatsTest, GzipIsReadUnlessItIsCutOrDamaged) {
+  const std::string csv = "7,0.5,-1.25\n-1,3,0.001\n";
+  EXPECT_EQ(Imported(WriteGzip("a.csv.gz", csv)), TwoRows());
+  EXPECT_EQ(Imported(WriteGzip("a", AsUtf16(u"7;0,5;-1,25\n-1;3;0,001", false))), TwoRows());
+  EXPECT_EQ(Imported(WriteGzip("a.vec.gz", "2 2\na 0.5 -1.25\nb 3 0.001\n")),
+            TwoRows(TextKey("a"), TextKey("b")));
+  const std::string values = Bytes<float>({0.5, -1.25, 3, 0.001F});
+  const std::string npy = WriteGzip("a.npy.gz", NpyFile("<f4", "2, 2", values));
+  WriteGzip("a.keys.npy.gz", NpyFile("<i8", "2,", Bytes<int64_t>({7, -1})));
+  EXPECT_EQ(Imported(npy), TwoRows());
+  EXPECT_EQ(Imported(npy, {.key_file = WriteGzip("keys.gz", "4\n5\n")}), TwoRows(4, 5));
+  const std::string tensor = TensorFile("{" + TensorEntry("w", "F32", "2,2", 0, 16) + "}", values);
+  EXPECT_EQ(Imported(WriteGzip("a.safetensors.gz", tensor)), TwoRows(0, 1));
+  Write("m/key", Bytes<int64_t>({0x088b1f, 1}));  // Only by chance does it start as gzip does.
+  Write("m/emb_vector", values);
+  EXPECT_EQ(Imported(files_ / "m/key"), TwoRows(0x088b1f, 1));
+
+  std::string many;
+  for (int i = 0; i < 50000; ++i) many += std::to_string(i) + ",0.5,0.25\n";
+  std::string packed = ReadFile(WriteGzip("b.gz", many));
+  EXPECT_EQ(Imported(Write("b.gz", packed + ReadFile(WriteGzip("c.gz", csv)))).size(), 50001);
+  EXPECT_TRUE(Rejects(Write("b.gz", packed.substr(0, packed.size() - 1)), "that is cut short"));
+  packed[packed.size() - 6] ^= 1;  // In its checksum.
+  EXPECT_TRUE(Rejects(Write("b.gz", packed), "that is damaged"));
 }
 
 TEST_F(TextFormatsTest, RealFiles) {

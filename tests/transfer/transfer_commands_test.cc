@@ -55,6 +55,39 @@ TEST_F(TransferCommandsTest, ImportAndExportReportWhatTheyDid) {
   EXPECT_EQ(Hotrow({"get", "t", "9"}).out, "9\t0.5,2\n");
 }
 
+TEST_F(TransferCommandsTest, TheFlagThatARefusalNamesSettlesIt) {
+  const std::string tensors = "{" + TensorEntry("ids", "I64", "1", 0, 8) + "," +
+                              TensorEntry("w", "F32", "1,2", 8, 16) + "}";
+  const std::string model = TensorFile(tensors, Bytes<int64_t>({17}) + Bytes<float>({1, 2}));
+  const std::vector<std::tuple<std::string, Words, Words>> cases = {
+      {",movieId,x,y\n0,17,1,2\n", {"--key-column", "movieId"}, {"17"}},
+      {"1 2\n17 1 2\n", {"--integer-keys"}, {"17"}},
+      {"1 2\n17 1 2\n", {"--text"}, {"17", "--text"}},
+      {"17\t1,2\n", {"--dim", "2"}, {"17"}},
+      {"caf\xe9 1 2\n", {"--encoding", "latin1"}, {"caf\xc3\xa9", "--text"}},
+      {model, {"--key-tensor", "ids"}, {"17"}},
+      {model, {"--row-numbers"}, {"0"}}};
+  for (auto [bytes, flags, key] : cases) {
+    const std::string table = "t" + std::to_string(++tables_);
+    const Words import = {"import", table, Write("file", bytes)};
+    EXPECT_TRUE(Refused(Hotrow(import), 1, flags[0]));
+    flags.insert(flags.begin(), import.begin(), import.end());
+    EXPECT_EQ(Hotrow(flags).err, "");
+    key.insert(key.begin(), {"get", table});
+    EXPECT_EQ(Hotrow(key).out, key[2] + "\t1,2\n");
+  }
+}
+
+TEST_F(TransferCommandsTest, RepeatsAreReported) {
+  const std::string path = Write("b.csv", "007,1\n8,2\n7,3\n");
+  const std::string out = Hotrow({"import", "t", path}).out;
+  EXPECT_THAT(out, HasSubstr("imported 2 rows"));
+  EXPECT_THAT(
+      out, HasSubstr("repeats: 1 more row gave way to a later one with the same key, such as 7"));
+  EXPECT_THAT(Hotrow({"import", "u", path, "--json"}).out,
+              HasSubstr(R"("repeats":1,"repeated_keys":["7"])"));
+}
+
 TEST_F(TransferCommandsTest, WrongUsageTouchesNoStore) {
   EXPECT_TRUE(Refused(Hotrow({"import", "t", csv_, "--merge", "--replace"}), 2, "--merge"));
   EXPECT_TRUE(Refused(Hotrow({"import", "t", csv_, "--format", "xls"}), 2, "the choices are"));

@@ -1,6 +1,8 @@
 #ifndef HOTROW_TESTS_TRANSFER_TRANSFER_FIXTURE_H_
 #define HOTROW_TESTS_TRANSFER_TRANSFER_FIXTURE_H_
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -38,6 +40,21 @@ inline std::string NpyFile(const std::string& descr, const std::string& shape,
          Bytes<uint16_t>({static_cast<uint16_t>(header.size())}) + header + data;
 }
 
+inline std::string SokFile(uint32_t kind, uint32_t dtype, const std::string& data) {
+  return std::string(255, ' ') + "t" + Bytes<uint32_t>({kind}, true) + std::string(32, ' ') +
+         Bytes<uint32_t>({dtype}, true) + data;
+}
+
+inline std::string TensorFile(const std::string& json, const std::string& data) {
+  return Bytes<uint64_t>({json.size()}) + json + data;
+}
+
+inline std::string TensorEntry(const std::string& name, const std::string& dtype,
+                               const std::string& shape, int begin, int end) {
+  return "\"" + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
+         R"(],"data_offsets":[)" + std::to_string(begin) + "," + std::to_string(end) + "]}";
+}
+
 inline std::set<std::string> NamesIn(const std::string& directory) {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(directory)) {
@@ -66,6 +83,13 @@ class TransferTest : public ::testing::Test {
   std::string Write(const std::string& name, const std::string& bytes) const {
     std::filesystem::create_directories(std::filesystem::path(files_ / name).parent_path());
     std::ofstream(files_ / name, std::ios::binary) << bytes;
+    return files_ / name;
+  }
+
+  std::string WriteGzip(const std::string& name, const std::string& bytes) const {
+    gzFile file = gzopen(Write(name, "").c_str(), "wb1");
+    EXPECT_EQ(gzfwrite(bytes.data(), 1, bytes.size(), file), bytes.size());
+    EXPECT_EQ(gzclose(file), Z_OK);
     return files_ / name;
   }
 

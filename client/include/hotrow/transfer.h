@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -53,8 +54,8 @@ struct ImportOptions {
   bool force = false;  // As in LoadOptions. A merge does not take it.
 
   // Fields of the table's spec, as SetSpecField takes them: {{"optimizer", "adagrad"}}. The others
-  // are the existing table's, or the defaults, and a new table's dim is the file's. A merge cannot
-  // change any.
+  // are the existing table's, or the defaults, and a new table's dim is the file's. Its init is
+  // that of InitOfImports. A merge cannot change any.
   std::map<std::string, std::string> settings;
 
   // The tensor of a safetensors file, or the table of a dynamicemb or sok dump. Empty: the only
@@ -62,14 +63,29 @@ struct ImportOptions {
   std::string name;
   // For npy and safetensors: a key for each row, as a 1-D npy array, bare int64s or lines of text.
   std::string key_file;
-  // Whether the keys of a csv file, or of a key file of lines, are text keys.
+  // Whether the keys of a csv or word2vec file, or of a key file of lines, are text keys.
   bool text_keys = false;
   // For csv: how many lines come before the rows. Unset: titles and a header are recognised.
   std::optional<uint64_t> skip_lines;
 
   ProgressCallback progress;
   std::optional<Seconds> timeout;  // For each request. Unset: the store's.
+
+  // These settle what a file leaves in doubt. The error names the one that it takes.
+
+  bool integer_keys = false;  // Whether the words of a word2vec file are numbers that are the keys.
+  // For csv: the name of the keys' column, or its number from 1. Earlier columns are left out.
+  std::string key_column;
+  std::string key_tensor;    // For safetensors: the tensor that has the keys.
+  bool row_numbers = false;  // For npy and safetensors: whether the keys are 0, 1, 2 and so on.
+  // Of text without a byte-order mark, such as "windows-1252". Empty: UTF-8. With "bytes", text
+  // keys are hashed as they are.
+  std::string encoding;
 };
+
+// The init of a new table with these settings: zeros, unless they give an optimizer, an init, an
+// init_scale or a seed.
+absl::StatusOr<Init> InitOfImports(const std::map<std::string, std::string>& settings);
 
 struct ExportOptions {
   std::optional<FileFormat> format;  // Unset: by the path's extension.
@@ -80,8 +96,11 @@ struct ExportOptions {
 struct TransferResult {
   TableInfo table;
   FileFormat format = FileFormat::kHugeCtr;
-  uint64_t rows = 0;  // In the file, so a key that it repeats counts again.
+  uint64_t rows = 0;  // One for each distinct key.
   std::string keys;   // Where the keys were or are, in words for people.
+  // The file's further rows, whose keys it has more than once. Of each key the last row is kept.
+  uint64_t repeats = 0;
+  std::vector<Key> repeated_keys;  // Up to ten of those keys, sorted.
 };
 
 // All the keys of a file like that of ImportOptions: a 1-D npy array, bare int64s, or lines.
