@@ -12,7 +12,7 @@ Parameter SpecParameter(const SpecField& field, std::string_view dim_default) {
       {"dtype", "How values are stored: fp32, fp16, bf16 or int8"},
       {"init", "The row of a new key: zeros, uniform or normal"},
       {"init_scale", "The bound of uniform, or the deviation of normal"},
-      {"seed", "Picks the initial rows"},
+      {"seed", "Picks the initial rows (default: from the table's name)"},
       {"optimizer", "none, sgd, adagrad, rowwise_adagrad, adam or ftrl"},
       {"lr", "The learning rate"},
       {"weight_decay", "Adds this times the row to its gradient"},
@@ -25,9 +25,9 @@ Parameter SpecParameter(const SpecField& field, std::string_view dim_default) {
       {"eps", "For adagrad (default: 1e-10), rowwise_adagrad and adam"},
       {"ttl", "Seconds after its last write at which a row expires; 0 for never"},
   };
-  std::string help = meanings.contains(field.name) ? meanings.at(field.name) : field.name;
-  if (field.name != "dim") help += fmt::format(" (default: {})", field.value);
   const bool whole = field.name == "dim" || field.name == "seed";
+  std::string help = meanings.contains(field.name) ? meanings.at(field.name) : field.name;
+  if (!whole) help += fmt::format(" (default: {})", field.value);
   const char* number = whole ? "N" : "X";
   if (field.name == "ttl") number = "SECONDS";
   return {Parameter::Kind::kOption, FlagFor(field.name), field.is_number ? number : "NAME", help};

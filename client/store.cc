@@ -8,6 +8,7 @@
 #include "client/session.h"
 #include "common/address.h"
 #include "common/catalog.h"
+#include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/version.h"
 #include "hotrow/write_outcome.h"
@@ -56,7 +57,14 @@ absl::StatusOr<Table> Store::CreateTable(std::string_view name, const TableSpec&
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(options.timeout));
   HOTROW_RETURN_IF_ERROR(ValidateTableName(name));
   HOTROW_RETURN_IF_ERROR(Annotate(ValidateTableSpec(spec), "table " + Quote(name)));
-  absl::StatusOr<TableInfo> info = call.backend().CreateTable(name, spec, call.deadline());
+  const auto create = [&](const TableInfo* existing) {
+    return call.backend().CreateTable(name, WithDefaultSeed(spec, name, existing), call.deadline());
+  };
+  absl::StatusOr<TableInfo> info = create(nullptr);
+  if (absl::IsAlreadyExists(info.status()) && LacksSeed(spec)) {
+    HOTROW_ASSIGN_OR_RETURN(const TableInfo existing, FindTable(call, name));
+    info = create(&existing);
+  }
   if (!info.ok()) return StateIfUnknown(info.status());
   return Table(session_, *std::move(info));
 }

@@ -1,6 +1,7 @@
 #include "common/spec_settings.h"
 
 #include "common/status.h"
+#include "hotrow/key.h"
 
 namespace hotrow {
 
@@ -23,6 +24,15 @@ absl::StatusOr<TableSpec> WithSettings(TableSpec spec,
                      choice);
     }
   }
+  return spec;
+}
+
+bool LacksSeed(const TableSpec& spec) { return spec.init != Init::kZeros && !spec.seed.is_given(); }
+
+TableSpec WithDefaultSeed(TableSpec spec, std::string_view name, const TableInfo* existing) {
+  if (!LacksSeed(spec)) return spec;
+  const bool has_one = existing != nullptr && existing->spec.init != Init::kZeros;
+  spec.seed = has_one ? uint64_t{existing->spec.seed} : TextKey(name);
   return spec;
 }
 

@@ -16,6 +16,13 @@ absl::StatusOr<TableSpec> WithSettings(TableSpec spec,
                                        const std::map<std::string, std::string>& settings,
                                        absl::FunctionRef<std::string(std::string_view)> spell);
 
+// Whether the spec uses a seed and has been given none.
+bool LacksSeed(const TableSpec& spec);
+
+// `spec` with a seed if it lacks one: that of the table which has the name, if there is one, and
+// otherwise one that follows from the name. Clients do this, so a store sees only whole specs.
+TableSpec WithDefaultSeed(TableSpec spec, std::string_view name, const TableInfo* existing);
+
 }  // namespace hotrow
 
 #endif  // HOTROW_COMMON_SPEC_SETTINGS_H_

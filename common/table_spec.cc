@@ -139,7 +139,7 @@ std::vector<SpecField> DescribeSpec(const TableSpec& spec) {
       {"dtype", std::string(kDtypes.Name(spec.dtype))},
       {"init", std::string(kInits.Name(spec.init))},
       number("init_scale", spec.init_scale, spec.init != Init::kZeros),
-      number("seed", spec.seed, spec.init != Init::kZeros),
+      number("seed", uint64_t{spec.seed}, spec.init != Init::kZeros),
       {"optimizer", std::string(kOptimizers.Name(spec.optimizer))},
   };
   for (const Constant& constant : kConstants) {
@@ -155,7 +155,12 @@ absl::Status SetSpecField(std::string_view name, std::string_view value, TableSp
   if (name == "dtype") return ParseSpecEnum(kDtypes, value, spec.dtype);
   if (name == "init") return ParseSpecEnum(kInits, value, spec.init);
   if (name == "init_scale") return ParseSpecNumber(name, value, spec.init_scale);
-  if (name == "seed") return ParseSpecNumber(name, value, spec.seed);
+  if (name == "seed") {
+    uint64_t seed = 0;
+    HOTROW_RETURN_IF_ERROR(ParseSpecNumber(name, value, seed));
+    spec.seed = seed;
+    return absl::OkStatus();
+  }
   if (name == "optimizer") return ParseSpecEnum(kOptimizers, value, spec.optimizer);
   if (name == "ttl") return ParseSpecNumber(name, value, spec.ttl);
   if (name == "eps") return ParseSpecNumber(name, value, spec.eps.emplace());

@@ -9,6 +9,7 @@
 #include "client/table_writes.h"
 #include "common/ftrl_state.h"
 #include "common/row_ops.h"
+#include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/write_checks.h"
 #include "hotrow/store.h"
@@ -123,10 +124,17 @@ class TableLoader::Load {
 
 absl::StatusOr<TableLoader> Store::LoadTable(std::string_view name, const TableSpec& spec,
                                              const LoadOptions& options) const {
+  std::optional<TableInfo> replaced;
+  if (options.replace && LacksSeed(spec)) {
+    const absl::StatusOr<Table> table = GetTable(name, {options.timeout});
+    if (!table.ok() && !absl::IsNotFound(table.status())) return table.status();
+    if (table.ok()) replaced = table->info();
+  }
+  const TableSpec seeded = WithDefaultSeed(spec, name, replaced ? &*replaced : nullptr);
   HOTROW_ASSIGN_OR_RETURN(
       auto staging,
       internal::Staging::Begin(
-          *session_, {{.name = std::string(name), .spec = spec}},
+          *session_, {{.name = std::string(name), .spec = seeded}},
           {.replace = options.replace, .force = options.force, .timeout = options.timeout}));
   return TableLoader(
       std::make_shared<TableLoader::Load>(session_, std::move(staging), options.timeout));

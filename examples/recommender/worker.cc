@@ -29,7 +29,6 @@ std::string DeviceFor(const hotrow::Table& table, const WorkerOptions& options) 
 
 absl::StatusOr<hotrow::Table> CreateTable(const hotrow::Store& store, std::string_view name) {
   return store.CreateTable(name, {.dim = kDim,
-                                  .seed = hotrow::TextKey(name),
                                   .optimizer = hotrow::Optimizer::kAdagrad,
                                   .lr = 0.1,
                                   .initial_accumulator = 0.1});

@@ -14,7 +14,7 @@ from hotrow._table import Table
 Metadata: TypeAlias = Mapping[str, str | int | float | os.PathLike[str]]
 Tables: TypeAlias = Iterable[str | Table] | str | Table
 
-_ALWAYS_SET = ("dim", "dtype", "init", "init_scale", "seed", "optimizer", "lr")
+_ALWAYS_SET = ("dim", "dtype", "init", "init_scale", "optimizer", "lr")
 
 
 def _text(value: object) -> str:

@@ -142,7 +142,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         dtype: Literal["fp32", "fp16", "bf16", "int8"] = "fp32",
         init: Literal["uniform", "normal", "zeros"] = "uniform",
         init_scale: float = 0.05,
-        seed: int = 0,
+        seed: int | None = None,
         optimizer: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "ftrl"] | None = None,
         lr: float = 0.01,
         betas: tuple[float, float] | None = None,
@@ -158,7 +158,8 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
             dtype: How they are stored. Calls take and give float32 whatever it is.
             init: How the row of an unknown key follows from `seed` and the key.
             init_scale: The bound of "uniform", or the deviation of "normal".
-            seed: See `init`.
+            seed: See `init`. None: a new table's follows from its name, and one that exists keeps
+                its own.
             optimizer: What pushes and trainers apply. An int8 table takes none.
             lr: Its learning rate.
             betas: Adam's, by default (0.9, 0.999).

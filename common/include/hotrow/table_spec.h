@@ -20,6 +20,23 @@ inline constexpr size_t kMaxTableNameLength = 128;
 enum class Init : uint8_t { kZeros, kUniform, kNormal };
 enum class Optimizer : uint8_t { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 
+// A number that picks a table's initial rows. One that was not given reads as 0 until the table is
+// created: then a new table takes TextKey of its name, and one that exists keeps its own.
+class Seed {
+ public:
+  constexpr Seed() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): a seed is written and read as a number.
+  constexpr Seed(uint64_t number) : number_(number), is_given_(true) {}
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr operator uint64_t() const { return number_; }
+
+  constexpr bool is_given() const { return is_given_; }
+
+ private:
+  uint64_t number_ = 0;
+  bool is_given_ = false;
+};
+
 // What a table holds and how it learns. docs/tables.md gives the formulas.
 struct TableSpec {
   uint32_t dim = 0;
@@ -27,7 +44,7 @@ struct TableSpec {
 
   Init init = Init::kUniform;
   double init_scale = 0.05;  // Uniform: the bound on either side of 0. Normal: the deviation.
-  uint64_t seed = 0;
+  Seed seed;
 
   Optimizer optimizer = Optimizer::kNone;
   double lr = 0.01;
