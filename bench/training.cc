@@ -24,7 +24,8 @@ namespace {
 constexpr size_t kKeysPerBag = 26;
 constexpr size_t kTrainedRowBytes = 2 * kRowBytes;  // With Adagrad's sums.
 constexpr size_t kCachedRowBytes = kTrainedRowBytes + 32;
-constexpr TableSpec kTrainedSpec = {.dim = kDim, .optimizer = Optimizer::kAdagrad, .lr = 0.05};
+constexpr TableSpec kTrainedSpec = {
+    .dim = kDim, .seed = 0, .optimizer = Optimizer::kAdagrad, .lr = 0.05};
 
 // Batches that are played round and round, and one gradient for all, whose sums are exact.
 struct TrainingData {

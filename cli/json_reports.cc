@@ -155,11 +155,16 @@ std::string AsJson(const TableReport& report) {
 }
 
 std::string AsJson(const TransferReport& report) {
+  std::vector<std::string> repeated;
+  repeated.reserve(report.result.repeated_keys.size());
+  for (const Key key : report.result.repeated_keys) repeated.push_back(std::to_string(key));
   return AsLine({{"table", TableAsJson(report.result.table)},
                  {"path", report.path},
                  {"format", FileFormatName(report.result.format)},
                  {"rows", report.result.rows},
-                 {"keys", report.result.keys}});
+                 {"keys", report.result.keys},
+                 {"repeats", report.result.repeats},
+                 {"repeated_keys", repeated}});
 }
 
 std::string AsJson(const ModelReport& report) { return AsLine(ModelAsJson(report.model)); }

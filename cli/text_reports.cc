@@ -78,10 +78,15 @@ std::string AsText(const TableReport& report) {
 
 std::string AsText(const TransferReport& report) {
   const TransferResult& result = report.result;
-  return fmt::format("{} {} of {} {} table {}, as {}\nkeys: {}\n",
+  const std::string repeats =
+      result.repeats == 0
+          ? ""
+          : fmt::format("repeats: {} gave way to a later one with the same key, such as {}\n",
+                        Counted(result.repeats, "more row"), fmt::join(result.repeated_keys, ", "));
+  return fmt::format("{} {} of {} {} table {}, as {}\nkeys: {}\n{}",
                      report.imported ? "imported" : "exported", Counted(result.rows, "row"),
                      Counted(result.table.spec.dim, "value"), report.imported ? "into" : "from",
-                     result.table.name, FileFormatName(result.format), result.keys);
+                     result.table.name, FileFormatName(result.format), result.keys, repeats);
 }
 
 std::string AsText(const ModelReport& report) { return AsText(ModelListReport{{report.model}}); }

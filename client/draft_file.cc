@@ -14,13 +14,6 @@
 
 namespace hotrow::internal {
 
-absl::Status FileError(std::string_view action, const std::string& path) {
-  const int cause = errno;
-  return Error(
-      cause == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
-      "cannot {} {}: {}", action, Quote(path), ErrnoText(cause));
-}
-
 std::string DraftNameFor(const std::string& path) {
   return fmt::format("{}.{:08x}.tmp", path, std::random_device()());
 }

@@ -7,12 +7,10 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/file_error.h"
 #include "common/unique_fd.h"
 
 namespace hotrow::internal {
-
-// The error for errno, as in: cannot read "rows.npy": Permission denied.
-absl::Status FileError(std::string_view action, const std::string& path);
 
 // A name beside `path` that nobody else picks, on this machine or another.
 std::string DraftNameFor(const std::string& path);

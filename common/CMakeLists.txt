@@ -37,4 +37,5 @@ set_source_files_properties(row_ops.cc row_packing.cc row_cache/probe.cc
 # See the head of the file.
 set_source_files_properties(row_cache/probe.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
+add_subdirectory(input)
 add_subdirectory(net)

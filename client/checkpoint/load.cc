@@ -147,6 +147,8 @@ absl::Status CheckTrainsAlike(const TableInfo& table, const TableSpec& spec) {
   for (size_t i = 0; i < own.size(); ++i) {
     if (!own[i].in_use || own[i].value == other[i].value) continue;
     if (own[i].name == "lr" || own[i].name == "ttl") continue;
+    if (own[i].name == "seed")
+      continue;  // The store makes initial rows, and any seed rounds fairly.
     return Error(absl::StatusCode::kFailedPrecondition,
                  "the trainer was made for table {} with {} {}, but the new rows have {}: restore "
                  "them first, and then make the trainer",

@@ -70,7 +70,7 @@ def load(path: Path, target: str, name: str, key_column: str, row_column: str) -
         try:
             table = store.table(name)
         except hotrow.NotFoundError:
-            table = store.create_table(name, dim=dims.pop())
+            table = store.create_table(name, dim=dims.pop(), init="zeros")
         for keys, rows in batches(path, key_column, row_column):
             table.assign(keys, rows)
         print(f"table {name} has {table.count()} rows of dim {table.dim}")

@@ -219,7 +219,10 @@ nb::object ToPython(const TransferResult& result) {
   return Record({{"table", result.table},
                  {"format", FileFormatName(result.format)},
                  {"rows", result.rows},
-                 {"keys", result.keys}});
+                 {"keys", result.keys},
+                 {"repeats", result.repeats},
+                 {"repeated_keys",
+                  std::vector<int64_t>(result.repeated_keys.begin(), result.repeated_keys.end())}});
 }
 
 nb::object ToPython(const ModelVersion& version) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/ftrl_state.h"
 #include "common/key_hash.h"
 #include "common/status.h"
 
@@ -92,6 +93,7 @@ absl::StatusOr<storage::LoggedPart> WriteComputer::ComputePart(const PreparedPar
       // A count of steps is not worth a read: without other state it starts afresh.
       const bool fresh = !part.reads_rows();
       for (size_t i = begin; i < end; ++i) {
+        FitFtrlState(info.spec, &part.given[i * given_floats], rows + i * row_floats);
         float* const state =
             std::copy_n(&part.given[i * given_floats], given_floats, rows + i * row_floats);
         if (fresh) InitState(info.spec, state);

@@ -88,9 +88,9 @@ TEST_P(Dtypes, RowsAreRoundedOnceAndSurviveARestart) {
 
 TEST_P(Dtypes, AnUnknownKeyHasTheInitialRowOfFp32Rounded) {
   const Keys keys = {1, 2, 1};
-  const Floats exact = Must(TableOf({.dim = 9, .init = Init::kNormal}).Lookup(keys));
+  const Floats exact = Must(TableOf({.dim = 9, .init = Init::kNormal, .seed = 0}).Lookup(keys));
   for (const Dtype dtype : kCompactDtypes) {
-    const Table table = TableOf({.dim = 9, .dtype = dtype, .init = Init::kNormal});
+    const Table table = TableOf({.dim = 9, .dtype = dtype, .init = Init::kNormal, .seed = 0});
     EXPECT_EQ(Must(table.Lookup(keys)), RoundedTo(dtype, 9, exact));
     EXPECT_EQ(Must(table.Count()), 0U);
     EXPECT_OK(table.Lookup({}));

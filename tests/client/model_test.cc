@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "common/ftrl_state.h"
 #include "common/row_ops.h"
 #include "tests/client/test_store.h"
 #include "tests/support/machine.h"
@@ -19,6 +20,7 @@ class ModelTable {
  public:
   ModelTable(const Store& store, const std::string& name, const TableSpec& spec, uint64_t seed)
       : spec_(spec), random_(seed), table_(Must(store.CreateTable(name, spec))) {
+    spec_.seed = table_.info().spec.seed;
     Attach(store);
   }
 
@@ -92,6 +94,8 @@ class ModelTable {
     ASSERT_OK(table_.Assign(keys, values));
     for (size_t i = 0; i < keys.size(); ++i) {
       Floats row = Current(keys[i]);
+      if (std::count(keys.begin() + i + 1, keys.end(), keys[i]) != 0) continue;  // The last wins.
+      FitFtrlState(spec_, &values[i * spec_.dim], row.data());
       std::copy_n(&values[i * spec_.dim], spec_.dim, row.begin());
       rows_[keys[i]] = row;
     }

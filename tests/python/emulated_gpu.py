@@ -122,7 +122,7 @@ def test_gpu_arrays_are_refused_where_they_would_be_misread(counters, stream):
 def test_a_model_trained_on_either_device_serves_on_the_other(store):
     served = []
     for trains_on, serves_on in (("cuda:0", "cpu"), ("cpu", "cuda:0")):
-        table = store.create_table(trains_on[:3], dim=DIM, optimizer="rowwise_adagrad")
+        table = store.create_table(trains_on[:3], dim=DIM, seed=0, optimizer="rowwise_adagrad")
         bag = hotrow.torch.EmbeddingBag(table, "sum", device=trains_on, cache_size="1MiB")
         for seed in range(5):
             loss_of(bag(*random_bags(seed))).backward()

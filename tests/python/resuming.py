@@ -17,8 +17,8 @@ class Model(torch.nn.Module):
     def __init__(self, store, prefix, **options):
         super().__init__()
         torch.manual_seed(0)
-        users = store.create_table(prefix + "users", dim=32, optimizer="adam")
-        items = store.create_table(prefix + "items", dim=32, optimizer="adagrad", lr=0.1)
+        users = store.create_table(prefix + "users", dim=32, seed=0, optimizer="adam")
+        items = store.create_table(prefix + "items", dim=32, seed=0, optimizer="adagrad", lr=0.1)
         options = {"cache_size": "64KiB", "job": "nightly", **options}
         self.users = hotrow.torch.Embedding(users, **options)
         self.items = hotrow.torch.EmbeddingBag(items, **options)

@@ -126,7 +126,10 @@ def test_a_trace_reads_alike_in_every_form(tmp_path):
         (tmp_path / name).write_bytes(data)
     plans = [plan("--dim=4", "--trace", tmp_path / name) for name in forms]
     assert plans[0] == plans[1] == plans[2]
-    (tmp_path / "csv").write_bytes(gzip.compress(forms["csv"]).ljust(80_000))
+    for name, data in forms.items():
+        (tmp_path / name).write_bytes(gzip.compress(data))
+        assert plan("--dim=4", "--trace", tmp_path / name) == plans[0]
+    (tmp_path / "csv").write_bytes(b"\x28\xb5\x2f\xfd".ljust(80_000))  # Zstandard.
     assert "is compressed" in refusal(1, "--dim=4", "--trace", tmp_path / "csv")
     (tmp_path / "csv").write_text("1\n2\nthree\n")
     assert "line 3" in refusal(1, "--dim=4", "--trace", tmp_path / "csv")

@@ -53,7 +53,7 @@ def test_the_catalogue(either_store):
     assert (table.info["beta2"], table.info["eps"], table.info["seed"]) == (0.75, 1e-3, 2**64 - 1)
     assert either_store.create_table("t", seed=2**64 - 1, **spec).info == table.info
     with pytest.raises(hotrow.AlreadyExistsError, match="seed"):
-        either_store.create_table("t", **spec)
+        either_store.create_table("t", seed=0, **spec)
 
     table.alter(lr=0.25, ttl=60)
     assert (table.info["lr"], table.info["ttl"]) == (0.25, 60)

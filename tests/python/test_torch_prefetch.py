@@ -13,7 +13,7 @@ from twins import DIM, ROWS, loss_of, random_bags
 @pytest.mark.parametrize("depth", [0, 1, 3])
 def test_prefetching_changes_no_bit(store, given, depth):
     batches = [random_bags(seed) for seed in range(20)]
-    tables = [store.create_table(name, dim=DIM, optimizer="adagrad") for name in "ab"]
+    tables = [store.create_table(name, dim=DIM, seed=0, optimizer="adagrad") for name in "ab"]
     plain, ahead = (hotrow.torch.EmbeddingBag(table, "sum", cache_size="64KiB") for table in tables)
     loader = hotrow.torch.Prefetcher(batches, lambda batch: ahead.prefetch(*batch[:given]), depth)
     for bag, source in ((plain, batches), (ahead, loader)):

@@ -88,10 +88,10 @@ const std::vector<TableInfo>& RecordedTables() {
       {"sgd", 0, {.dim = 16, .seed = 1, .optimizer = kSgd, .lr = 0.05, .weight_decay = 0.01}},
       {"adagrad", 0, {.dim = 33, .seed = 2, .optimizer = kAdagrad, .lr = 0.1}},
       {"rowwise", 0, {.dim = 72, .seed = 3, .optimizer = kRowwiseAdagrad, .lr = 0.1}},
-      {"adam", 0, {.dim = 5, .init = Init::kNormal, .optimizer = kAdam, .lr = 0.01}},
-      {"ftrl", 0, {.dim = 8, .optimizer = kFtrl, .lr = 0.1, .l1 = 0.01, .l2 = 0.1}},
-      {"fp16", 0, {.dim = 7, .dtype = Dtype::kFp16, .optimizer = kAdagrad, .lr = 0.1}},
-      {"bf16", 0, {.dim = 12, .dtype = Dtype::kBf16, .optimizer = kSgd, .lr = 0.01}},
+      {"adam", 0, {.dim = 5, .init = Init::kNormal, .seed = 0, .optimizer = kAdam, .lr = 0.01}},
+      {"ftrl", 0, {.dim = 8, .seed = 0, .optimizer = kFtrl, .lr = 0.1, .l1 = 0.01, .l2 = 0.1}},
+      {"fp16", 0, {.dim = 7, .dtype = Dtype::kFp16, .seed = 0, .optimizer = kAdagrad, .lr = 0.1}},
+      {"bf16", 0, {.dim = 12, .dtype = Dtype::kBf16, .seed = 0, .optimizer = kSgd, .lr = 0.01}},
   };
   return tables;
 }

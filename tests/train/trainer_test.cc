@@ -41,8 +41,8 @@ TEST_P(TrainerTest, TheRecordingGivesTheSameBitsWithAllCachedAndNoPrefetch) {
 // These sums are not exact, and a hot key's spans several pieces.
 TEST_P(TrainerTest, AnyGradientsGiveTheSameBitsWhateverTheDeviceCacheAndThreads) {
   const auto train = [&](const std::string& name, const TrainerOptions& options) {
-    const Table table = Must(
-        store_.CreateTable(name, {.dim = 100, .optimizer = Optimizer::kRowwiseAdagrad, .lr = 0.1}));
+    const Table table = Must(store_.CreateTable(
+        name, {.dim = 100, .seed = 0, .optimizer = Optimizer::kRowwiseAdagrad, .lr = 0.1}));
     const Trainer trainer = Must(store_.CreateTrainer({name}, options));
     std::mt19937 random(1);
     const auto draw = [&] { return std::uniform_real_distribution<float>(-1, 1)(random); };
