@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "cli/config_file.h"
 #include "cli/setting_list.h"
+#include "common/cgroup.h"
 #include "common/logging.h"
 #include "common/net/tls_context.h"
 #include "common/net/tokens.h"
@@ -125,7 +126,8 @@ std::vector<Parameter> ServerParameters() {
 }
 
 absl::StatusOr<ServerOptions> ReadServerOptions(const Arguments& arguments) {
-  ServerOptions options;
+  const CgroupLimits limits = ReadCgroupLimits();
+  ServerOptions options = {.engine = {.memory_bytes = DefaultBudgetWithin(limits)}};
   if (const auto path = arguments.Find("--config")) {
     HOTROW_ASSIGN_OR_RETURN(const std::vector<ConfigEntry> entries, ReadConfigFile(*path));
     for (const ConfigEntry& entry : entries) {
@@ -146,6 +148,7 @@ absl::StatusOr<ServerOptions> ReadServerOptions(const Arguments& arguments) {
     return Invalid("{} is not a directory: give --data-dir a path, and --listen the address",
                    Quote(options.engine.directory));
   }
+  HOTROW_RETURN_IF_ERROR(CheckBudgetFits("--memory", options.engine.memory_bytes, limits));
   HOTROW_RETURN_IF_ERROR(ReadTokenVariables(options.security));
   if (!options.cluster) return options;
   HOTROW_RETURN_IF_ERROR(CheckClusterSettings(*options.cluster));

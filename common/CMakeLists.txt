@@ -1,10 +1,12 @@
 add_library(hotrow_common STATIC
   address.cc
   catalog.cc
+  cgroup.cc
   deadline.cc
   duplicates.cc
   durability.cc
   endpoint.cc
+  file_lock.cc
   fork.cc
   give_way.cc
   key.cc

@@ -4,14 +4,17 @@
 
 #include <algorithm>
 
+#include "common/cgroup.h"
 #include "common/status_macros.h"
 
 namespace hotrow {
 
 size_t AvailableCores() {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return std::max(1U, std::thread::hardware_concurrency());
+  const size_t allowed = sched_getaffinity(0, sizeof cores, &cores) == 0
+                             ? CPU_COUNT(&cores)
+                             : std::max(1U, std::thread::hardware_concurrency());
+  return std::min<uint64_t>(allowed, ReadCgroupLimits().cores);
 }
 
 struct ThreadPool::Loop {

@@ -11,7 +11,7 @@
 
 namespace hotrow {
 
-// Cores that this process may run on.
+// Cores that this process may run on, or as many as its cgroup's quota pays for. It reads files.
 size_t AvailableCores();
 
 // Threads that help callers through loops. The caller always works too, so a loop never waits for
