@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "common/private_mode.h"
 #include "common/status.h"
 #include "hotrow/size.h"
 
@@ -50,7 +51,7 @@ absl::StatusOr<std::unique_ptr<DraftFile>> DraftFile::Create(const std::string& 
   std::unique_ptr<DraftFile> file(new DraftFile);
   file->target_ = FollowLinks(target);
   const std::string draft = DraftNameFor(file->target_);
-  const mode_t mode = exists ? old.st_mode & 0777 : 0666;  // A private file stays private.
+  const mode_t mode = exists ? old.st_mode & 0777 : PrivateFileMode(draft);
   file->fd_ = UniqueFd(open(draft.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file->fd_.valid()) return FileError("write", target);
   file->draft_ = draft;

@@ -24,7 +24,8 @@ std::string FollowLinks(const std::string& path);
 absl::Status SyncParentOf(const std::string& path);
 
 // A file that is written under another name, and then replaces its target whole. Without that it is
-// removed. Errors name the target. Not thread-safe.
+// removed. It has the permissions of the file that it replaces, and else is private. Errors name
+// the target. Not thread-safe.
 class DraftFile {
  public:
   // Fails if the target exists and is not a regular file.

@@ -16,7 +16,7 @@ inline constexpr std::string_view kRowsDirectory = "rows";
 inline constexpr std::string_view kLogDirectory = "log";
 inline constexpr std::string_view kCheckpointDirectory = "checkpoints";
 
-// One name for one directory, since that is what keeps two stores of one process apart.
+// One name for one directory, which still holds when the working directory changes.
 absl::StatusOr<std::string> CanonicalPath(const std::string& path);
 
 absl::StatusOr<storage::Catalog> ReadOrCreateCatalog(const storage::Directory& directory,

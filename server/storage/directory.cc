@@ -1,5 +1,6 @@
 #include "server/storage/directory.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>  // Makes XXH3 pick its instruction set at run time.
@@ -8,6 +9,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "common/private_mode.h"
 #include "common/status.h"
 
 namespace hotrow::storage {
@@ -39,14 +41,18 @@ absl::Status FromRocks(const rocksdb::Status& status, std::string_view doing) {
 
 uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
-absl::Status Directory::Create() const {
+absl::Status Directory::Create() const { return CreateAs(/*is_private=*/true); }
+
+absl::Status Directory::CreateAs(bool is_private) const {
   bool is_directory = false;
   if (file_system_->IsDirectory(path_, {}, &is_directory, nullptr).ok()) {
     if (is_directory) return absl::OkStatus();
     return Invalid("{} is a file, not a directory", Quote(path_));
   }
   const Directory parent(file_system_, std::filesystem::path(path_).parent_path());
-  if (parent.path_ != path_) HOTROW_RETURN_IF_ERROR(parent.Create());
+  if (parent.path_ != path_) HOTROW_RETURN_IF_ERROR(parent.CreateAs(/*is_private=*/false));
+  // RocksDB's file system takes no mode. It finds the directory there, or meets the same error.
+  if (is_private) mkdir(path_.c_str(), PrivateDirectoryMode(path_));
   HOTROW_RETURN_IF_ERROR(
       FromRocks(file_system_->CreateDirIfMissing(path_, {}, nullptr), "cannot create a directory"));
   return parent.Sync();
@@ -73,8 +79,13 @@ absl::Status Directory::Replace(std::string_view name, std::string_view contents
 
 absl::Status Directory::ReplaceThrough(std::string_view draft, std::string_view name,
                                        std::string_view contents) const {
+  const std::string path = PathOf(draft);
+  // As in CreateAs: the file is made first, for its mode.
+  if (const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, PrivateFileMode(path));
+      fd >= 0)
+    close(fd);
   HOTROW_RETURN_IF_ERROR(FromRocks(
-      rocksdb::WriteStringToFile(file_system_.get(), contents, PathOf(draft), /*should_sync=*/true),
+      rocksdb::WriteStringToFile(file_system_.get(), contents, path, /*should_sync=*/true),
       "cannot write " + Quote(PathOf(name))));
   HOTROW_RETURN_IF_ERROR(Rename(draft, name));
   return MarkOutcomeUnknown(Sync());
@@ -141,23 +152,12 @@ absl::Status Directory::Sync() const {
 }
 
 absl::StatusOr<std::unique_ptr<DirectoryLock>> DirectoryLock::Acquire(const Directory& directory) {
-  rocksdb::FileLock* lock = nullptr;
-  const rocksdb::IOStatus status =
-      directory.file_system()->LockFile(directory.PathOf("LOCK"), {}, &lock, nullptr);
-  if (status.ok()) {
-    return std::unique_ptr<DirectoryLock>(new DirectoryLock(directory.file_system(), lock));
-  }
-  if (status.ToString().find("open a file for lock") != std::string::npos) {
-    return FromRocks(status, "cannot lock the directory");
-  }
+  HOTROW_ASSIGN_OR_RETURN(auto lock, FileLock::TryAcquire(directory.PathOf("LOCK")));
+  if (lock != nullptr) return std::unique_ptr<DirectoryLock>(new DirectoryLock(std::move(lock)));
   return Error(absl::StatusCode::kFailedPrecondition,
                "directory {} is in use by another server or store: stop that one, or connect to it "
                "with hotrow://HOST:PORT",
                Quote(directory.path()));
-}
-
-DirectoryLock::~DirectoryLock() {
-  file_system_->UnlockFile(lock_, {}, nullptr).PermitUncheckedError();
 }
 
 }  // namespace hotrow::storage

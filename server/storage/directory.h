@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/file_lock.h"
 
 namespace hotrow::storage {
 
@@ -19,8 +20,9 @@ absl::Status FromRocks(const rocksdb::Status& status, std::string_view doing);
 // The checksum of our own files: XXH3-64.
 uint64_t Checksum(std::string_view bytes);
 
-// A directory's files. All of a store's I/O goes through one rocksdb::FileSystem, so that tests can
-// put in one that fills up or loses power. Thread-safe.
+// A directory's files. All that a store reads and writes goes through one rocksdb::FileSystem, so
+// that tests can put in one that fills up or loses power. What it creates is private, in the sense
+// of common/private_mode.h. Thread-safe.
 class Directory {
  public:
   Directory(std::shared_ptr<rocksdb::FileSystem> file_system, std::string path)
@@ -31,7 +33,7 @@ class Directory {
   std::string PathOf(std::string_view name) const { return path_ + "/" + std::string(name); }
   Directory Child(std::string_view name) const { return {file_system_, PathOf(name)}; }
 
-  // Creates the directory and any missing parents, durably.
+  // Creates the directory and any missing parents, durably. One that exists keeps its permissions.
   absl::Status Create() const;
 
   absl::StatusOr<std::vector<std::string>> List() const;
@@ -59,6 +61,7 @@ class Directory {
   absl::Status Sync() const;
 
  private:
+  absl::Status CreateAs(bool is_private) const;
   absl::Status ReplaceThrough(std::string_view draft, std::string_view name,
                               std::string_view contents) const;
 
@@ -70,16 +73,11 @@ class Directory {
 class DirectoryLock {
  public:
   static absl::StatusOr<std::unique_ptr<DirectoryLock>> Acquire(const Directory& directory);
-  ~DirectoryLock();
-  DirectoryLock(const DirectoryLock&) = delete;
-  DirectoryLock& operator=(const DirectoryLock&) = delete;
 
  private:
-  DirectoryLock(std::shared_ptr<rocksdb::FileSystem> file_system, rocksdb::FileLock* lock)
-      : file_system_(std::move(file_system)), lock_(lock) {}
+  explicit DirectoryLock(std::unique_ptr<FileLock> lock) : lock_(std::move(lock)) {}
 
-  const std::shared_ptr<rocksdb::FileSystem> file_system_;
-  rocksdb::FileLock* const lock_;
+  const std::unique_ptr<FileLock> lock_;
 };
 
 }  // namespace hotrow::storage

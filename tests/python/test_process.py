@@ -1,5 +1,10 @@
-"""The GIL, Ctrl-C, forks and exits."""
+"""The GIL, Ctrl-C, forks, exits, and what other processes may do with a store's files."""
 
+import fcntl
+import os
+import shutil
+import stat
+import subprocess
 import threading
 
 import pytest
@@ -138,3 +143,83 @@ def test_an_exit_saves_the_steps_of_a_trainer_that_was_not_closed(tmp_path, endi
     with hotrow.open(tmp_path) as store:
         assert store.table("t").lookup([1]).tolist() == [[2]]
         assert store.leases() == []
+
+
+def is_free(directory):
+    """Whether another process can open the store."""
+    done = subprocess.run(
+        ["hotrow", "status", "--store", directory], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0 or "in use" in done.stderr, done.stderr
+    return done.returncode == 0
+
+
+def test_the_lock_holds_through_a_copy_of_the_directory_and_a_second_open(tmp_path):
+    directory = tmp_path / "store"
+    with hotrow.open(directory, memory="16MiB"):
+        shutil.copytree(directory, tmp_path / "copy")
+        with pytest.raises(hotrow.FailedPreconditionError, match="in use"):
+            hotrow.open(directory)
+        assert not is_free(directory)
+    assert is_free(directory)
+
+
+def test_the_lock_and_the_record_lock_of_release_0_1_exclude_each_other(tmp_path):
+    with (
+        hotrow.open(tmp_path, memory="16MiB"),
+        (tmp_path / "LOCK").open("r+") as file,
+        pytest.raises(BlockingIOError),
+    ):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with (tmp_path / "LOCK").open("r+") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert not is_free(tmp_path)
+
+
+def test_a_forked_child_neither_releases_the_lock_nor_keeps_it(tmp_path):
+    with start_script(
+        """
+        import os, sys, hotrow
+        store = hotrow.open(sys.argv[1], memory="16MiB")
+        if os.fork() == 0:
+            store.close()
+            sys.exit()
+        os.wait()
+        if os.fork() == 0:
+            print("forked", flush=True)
+        sys.stdin.read()
+        """,
+        tmp_path,
+        stdin=subprocess.PIPE,
+    ) as parent:
+        assert parent.stdout.readline() == "forked\n"
+        assert not is_free(tmp_path)
+        parent.kill()
+        parent.wait()
+        assert is_free(tmp_path)  # The child lives until its input is closed.
+
+
+@pytest.mark.parametrize(("parent", "allowed"), [(0o755, 0o700), (0o2775, 0o750)])
+def test_new_files_are_their_owners_and_in_a_setgid_folder_its_groups(tmp_path, parent, allowed):
+    top = tmp_path / "top"
+    before = os.umask(0o022)
+    try:
+        top.mkdir()
+        top.chmod(parent)
+        (top / "made").mkdir()
+        for name, saves in (("new", top / "saves"), ("made", top / "made")):
+            with hotrow.open(top / name, memory="16MiB", checkpoint_dir=saves) as store:
+                table = store.create_table("t", dim=1)
+                table.assign([1], [[2]])
+                store.checkpoint("c")
+                table.cache("1MiB", device="cpu").save_hot_keys(top / f"{name}.hot")
+                store.export_table(table, top / f"{name}.csv")
+    finally:
+        os.umask(before)
+    modes = {
+        path: stat.S_IMODE(path.stat().st_mode) for path in [*top.glob("*"), *top.glob("made/*")]
+    }
+    assert modes.pop(top / "made") & 0o777 == 0o755
+    assert len(modes) > 10
+    for path, mode in modes.items():
+        assert mode & 0o777 == allowed & (0o777 if path.is_dir() else 0o666), path
