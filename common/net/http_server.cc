@@ -9,12 +9,12 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/net/descriptors.h"
 #include "common/status.h"
 
 namespace hotrow {
 namespace {
 
-constexpr size_t kMostRequests = 64;
 constexpr size_t kLongestHead = 16384;
 constexpr auto kHttpPatience = std::chrono::seconds(5);
 
@@ -84,7 +84,7 @@ void HttpServer::AcceptRequests() {
       return request.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
     auto stream = std::make_shared<Stream>(std::move(fd));
-    if (requests.size() >= kMostRequests) continue;
+    if (requests.size() >= DescriptorShares::OfProcess().for_http()) continue;
     try {
       requests.push_back(std::async(std::launch::async, [this, own = std::move(stream)]() mutable {
         Serve(*std::exchange(own, nullptr)).IgnoreError();

@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 
 #include <thread>
+#include <utility>
 
 #include "common/endpoint.h"
 #include "common/logging.h"
+#include "common/net/descriptors.h"
 #include "common/status.h"
 
 namespace hotrow {
@@ -44,7 +46,16 @@ UniqueFd Listener::Accept(const std::atomic<bool>& stopping) const {
   for (bool failing = false; !stopping;) {
     UniqueFd fd(accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
     const int error = errno;
-    if (fd.valid()) return fd;
+    if (fd.valid()) {
+      const DescriptorShares shares = DescriptorShares::OfProcess();
+      if (std::cmp_less(fd.get(), shares.first_reserved())) return fd;
+      if (std::exchange(failing, true)) continue;
+      LogWarning(
+          fmt::format("closing new connections, since nearly all {} file descriptors are in use: "
+                      "raise `ulimit -n`",
+                      shares.limit));
+      continue;
+    }
     if (stopping || error == EINTR || error == ECONNABORTED) continue;
     if (!std::exchange(failing, true)) LogWarning("cannot accept connections: " + ErrnoText(error));
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

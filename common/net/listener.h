@@ -13,8 +13,8 @@ struct Listener {
   // Port 0 takes any free one.
   static absl::StatusOr<Listener> Open(const Address& address);
 
-  // Waits for a connection, also while descriptors are lacking. To end the wait with none, set
-  // `stopping` and then call Interrupt.
+  // Waits for a connection, and closes those that would take one of the process's last descriptors.
+  // To end the wait with none, set `stopping` and then call Interrupt.
   UniqueFd Accept(const std::atomic<bool>& stopping) const;
   void Interrupt() const;
 

@@ -18,6 +18,9 @@ using apache::thrift::transport::TTransportException;
 // How long a client may take over sending one frame, or taking one, while it holds memory.
 constexpr auto kFrameTimeout = std::chrono::seconds(10);
 
+// How long a connection may keep a place that is for other nodes before it shows itself to be one.
+constexpr auto kPeerGreetingTimeout = std::chrono::seconds(2);
+
 void SendLastWords(const wire::Channel& channel, const TApplicationException& error) {
   try {
     channel.socket->DiscardOutput();
@@ -123,10 +126,12 @@ class Conversation {
   }
 
   void Run() {
-    const Deadline sign_in_by = Deadline::After(kFrameTimeout);
+    bool must_be_peer = !served_.refusal.empty();
+    const Deadline sign_in_by =
+        Deadline::After(must_be_peer ? kPeerGreetingTimeout : kFrameTimeout);
     if (served_.guard != nullptr && !StartTls(channel_, *served_.guard, sign_in_by)) return;
     while (!served_.stopping) {
-      const bool is_stranger = access_.role() == Role::kNone;
+      const bool is_stranger = must_be_peer || access_.role() == Role::kNone;
       if (is_stranger && sign_in_by.expired()) return;
       if (!channel_.socket->AwaitFrame(is_stranger ? std::optional(sign_in_by) : std::nullopt))
         return;
@@ -136,18 +141,21 @@ class Conversation {
       const Method& method = MethodNamed(channel_.socket->PeekMethod());
       const std::optional<absl::StatusCode> code = Answer(method, bytes, arrived);
       if (!code) return;
+      if (IsFromPeer(method)) must_be_peer = false;
       if (served_.metrics == nullptr) continue;
       served_.metrics->Record(method, *code, Deadline::Clock::now() - arrived);
     }
   }
 
  private:
+  static bool IsFromPeer(const Method& method) { return method.name == "peerCall"; }
+
   // Nothing if the connection is to end.
   std::optional<absl::StatusCode> Answer(const Method& method, size_t bytes,
                                          Deadline::Clock::time_point arrived) {
     constexpr size_t kLongestSignIn = 4096;
     Gates& gates = served_.gates;
-    const bool from_peer = method.name == "peerCall";
+    const bool from_peer = IsFromPeer(method);
     const bool signs_in = method.role == Role::kNone;
     if (signs_in && bytes > kLongestSignIn) return Refused(Invalid("the token is too long"));
     // Over a new connection the client may well have a new token.

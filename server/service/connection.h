@@ -24,7 +24,8 @@ struct Served {
 
 // Answers a client's or another node's calls, one after another, until the server is `stopping`, or
 // the client hangs up, stalls within a call, or sends something that is not a call, which it is
-// then told. Where TLS or a token is needed, a client has a few seconds to come up with them.
+// then told. Where TLS or a token is needed, a client has a few seconds to come up with them, and
+// where only nodes are served, to call as one.
 void ServeConnection(const wire::Channel& channel, const Served& served);
 
 // Tells a client, in place of any reply, why it should try again later.

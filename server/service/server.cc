@@ -10,6 +10,8 @@
 #include <list>
 #include <thread>
 
+#include "common/logging.h"
+#include "common/net/descriptors.h"
 #include "common/net/listener.h"
 #include "server/service/connection.h"
 #include "server/service/monitor.h"
@@ -24,6 +26,13 @@ namespace {
 uint32_t ConnectionsWithinBudget(const ServerOptions& options) {
   const uint64_t each = options.security.tls_cert.empty() ? 48 * kKiB : 80 * kKiB;
   return std::min<uint64_t>(1024, (16 * kMiB + options.engine.memory_bytes / 16) / each);
+}
+
+std::string DescriptorShortage(const DescriptorShares& shares) {
+  return fmt::format(
+      "the server has a limit of {} connections, since it may open only {} files: raise its "
+      "`ulimit -n`",
+      shares.for_clients(), shares.limit);
 }
 
 // What is there before the store is open.
@@ -64,6 +73,10 @@ class ThreadedServer final : public Server {
         // The allocator takes as much again.
         gates_(engine::MemoryPlan(options.engine.memory_bytes).request_bytes / 2, options.work),
         acceptor_([this] { AcceptConnections(); }) {
+    if (const auto shares = DescriptorShares::OfProcess();
+        shares.for_clients() < max_connections_) {
+      LogWarning(DescriptorShortage(shares));
+    }
     if (monitor_ == nullptr) return;
     monitor_->Watch({[this](cluster::ViewDetail detail) { return View(detail); },
                      [this] { return WholeStatus(); }, [this] { return CountConnections(); }});
@@ -135,13 +148,17 @@ class ThreadedServer final : public Server {
       if (!connection.channel) connection.thread.join();
       return !connection.channel;
     });
+    const DescriptorShares shares = DescriptorShares::OfProcess();
+    const size_t for_clients = std::min<uint64_t>(max_connections_, shares.for_clients());
     // Clients that take every connection must not cut the nodes off from each other.
-    const size_t for_peers = node_ != nullptr ? 512 : 0;
+    const size_t for_peers = node_ != nullptr ? shares.for_peers() : 0;
     std::string refusal;
     if (connections_.size() >= max_connections_) {
       refusal = fmt::format("the server has its limit of {} connections", max_connections_);
+    } else if (connections_.size() >= for_clients) {
+      refusal = DescriptorShortage(shares);
     }
-    if (connections_.size() >= max_connections_ + for_peers) {
+    if (connections_.size() >= for_clients + for_peers) {
       gates_.queue.CountRefused();
       return TurnAwayAtOnce(channel, refusal);
     }
