@@ -121,7 +121,7 @@ class GlooCommunicator final : public Communicator {
   GlooCommunicator(uint32_t rank, uint32_t world_size) : rank_(rank), windows_(world_size) {}
   ~GlooCommunicator() override { HangUp(); }
 
-  absl::StatusOr<RankCard> Listen(std::string_view store_host, Deadline deadline);
+  absl::StatusOr<RankCard> Listen(const Rendezvous& place, Deadline deadline);
   absl::Status Connect(const std::vector<RankCard>& cards, Deadline deadline);
 
   absl::Status AllToAll(std::span<const Transfer> by_rank, StreamHandle stream,
@@ -147,9 +147,11 @@ class GlooCommunicator final : public Communicator {
   Nudger nudger_;
 };
 
-absl::StatusOr<RankCard> GlooCommunicator::Listen(std::string_view store_host, Deadline deadline) {
+absl::StatusOr<RankCard> GlooCommunicator::Listen(const Rendezvous& place, Deadline deadline) {
   RankCard card;
-  HOTROW_ASSIGN_OR_RETURN(card.network, ChooseRankNetwork(store_host, deadline));
+  HOTROW_ASSIGN_OR_RETURN(card.network, place.on_one_host
+                                            ? LoopbackNetwork()
+                                            : ChooseRankNetwork(place.store_host, deadline));
   try {
     const auto device = gloo::transport::tcp::CreateDevice(card.network.ip.c_str());
     context_ = device->createContext(static_cast<int>(rank_), static_cast<int>(windows_.size()));
@@ -300,7 +302,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectGloo(const Rendezvous& rend
                                                           Deadline deadline) {
   const SigpipeShield shield;
   auto communicator = std::make_unique<GlooCommunicator>(rendezvous.rank, rendezvous.world_size);
-  const absl::StatusOr<RankCard> mine = communicator->Listen(rendezvous.store_host, deadline);
+  const absl::StatusOr<RankCard> mine = communicator->Listen(rendezvous, deadline);
   const absl::StatusOr<std::vector<std::string>> texts = rendezvous.meet(
       mine.value_or(RankCard{.problem = std::string(Message(mine.status()))}).Encode());
   HOTROW_RETURN_IF_ERROR(mine.status());

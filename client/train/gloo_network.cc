@@ -92,19 +92,26 @@ absl::StatusOr<std::string> ChooseIp(std::string_view store_host, Deadline deadl
 
 }  // namespace
 
-absl::StatusOr<RankNetwork> ChooseRankNetwork(std::string_view store_host, Deadline deadline) {
-  RankNetwork network;
-  HOTROW_ASSIGN_OR_RETURN(network.ip, ChooseIp(store_host, deadline));
-  network.is_loopback = IsLoopbackIp(network.ip);
+RankNetwork LoopbackNetwork() {
+  RankNetwork network = {.ip = "127.0.0.1", .is_loopback = true};
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   network.host = host.data();
 
-  // Containers that share a network may differ in their host names.
+  // Containers that share a network may differ in their host names, so those count only without
+  // /proc.
+  network.identity = network.host;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> network.identity;
   struct stat space = {};
   stat("/proc/thread-self/ns/net", &space);
   network.identity += fmt::format("/{}", space.st_ino);
+  return network;
+}
+
+absl::StatusOr<RankNetwork> ChooseRankNetwork(std::string_view store_host, Deadline deadline) {
+  RankNetwork network = LoopbackNetwork();
+  HOTROW_ASSIGN_OR_RETURN(network.ip, ChooseIp(store_host, deadline));
+  network.is_loopback = IsLoopbackIp(network.ip);
   return network;
 }
 

@@ -17,8 +17,12 @@ struct RankNetwork {
   std::string identity;  // The same for all that share a loopback interface.
 };
 
-// Takes the interface that GLOO_SOCKET_IFNAME names, or else the one that leads to `store_host`, or
-// to MASTER_ADDR if the store is on loopback or in a directory, or else loopback. It sends nothing.
+// Listening on this host's loopback interface.
+RankNetwork LoopbackNetwork();
+
+// For ranks on several hosts. Takes the interface that GLOO_SOCKET_IFNAME names, or else the one
+// that leads to `store_host`, or to MASTER_ADDR if the store is on loopback or in a directory, or
+// else loopback. It sends nothing.
 absl::StatusOr<RankNetwork> ChooseRankNetwork(std::string_view store_host, Deadline deadline);
 
 }  // namespace hotrow::internal

@@ -9,7 +9,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cache/choose_device.h"
+#include "client/train/gloo_network.h"
 #include "client/train/messages.h"
+#include "common/cgroup.h"
 #include "common/logging.h"
 #include "common/thread_pool.h"
 #include "common/version.h"
@@ -103,7 +105,8 @@ class DeviceOpener {
   absl::Status Open() {
     HOTROW_ASSIGN_OR_RETURN(const auto local_rank, NumberVariable("LOCAL_RANK"));
     HOTROW_ASSIGN_OR_RETURN(const auto local_ranks, NumberVariable("LOCAL_WORLD_SIZE"));
-    const size_t cores = AvailableCores() / std::max(local_ranks.value_or(1), 1U);
+    local_ranks_ = std::max(local_ranks.value_or(1), 1U);
+    const size_t cores = AvailableCores() / local_ranks_;
     device_.threads = options_.threads != 0 ? options_.threads : std::max<uint32_t>(cores, 1);
     for (const TableInfo& table : job_.tables) device_.tables.push_back(table.spec);
     const auto open_gpu = [&](int ordinal) -> absl::Status {
@@ -116,8 +119,7 @@ class DeviceOpener {
     HOTROW_ASSIGN_OR_RETURN(DeviceChoice choice,
                             ChooseGpuOrCpu(options_.device, ordinal, open_gpu));
     job_.warning = std::move(choice.warning);
-    if (!choice.on_gpu) Use(OpenCpuTrainDevice(device_));
-    return absl::OkStatus();
+    return choice.on_gpu ? absl::OkStatus() : UseCpu();
   }
 
   // NCCL and Gloo cannot talk to each other, so if any rank is on the CPU, all must be.
@@ -137,11 +139,20 @@ class DeviceOpener {
     if (mine == kCpu) return absl::OkStatus();
     job_.warning = fmt::format("the worker cache is on the CPU, since rank {}'s is", on_cpu);
     LogWarning(job_.warning);
+    return UseCpu();
+  }
+
+ private:
+  // The ranks that one launcher has started share its container.
+  absl::Status UseCpu() {
+    HOTROW_RETURN_IF_ERROR(CheckBudgetFits(
+        local_ranks_ == 1 ? "the cache's size"
+                          : fmt::format("the size of this host's {} caches together", local_ranks_),
+        std::min(options_.cache_bytes, UINT64_MAX / local_ranks_) * local_ranks_));
     Use(OpenCpuTrainDevice(device_));
     return absl::OkStatus();
   }
 
- private:
   void Use(std::unique_ptr<TrainDevice> device) {
     job_.slots = std::make_unique<RowSlots>(*device, job_.tables, options_.cache_bytes);
     job_.device = std::move(device);  // Last, as the old one must outlive its slots.
@@ -150,7 +161,36 @@ class DeviceOpener {
   const TrainerOptions& options_;
   JobSetup& job_;
   TrainDeviceOptions device_;
+  uint32_t local_ranks_ = 1;
 };
+
+// Finds out whether the ranks are on one host. Neither Gloo nor NCCL encrypts, so between hosts
+// they would undo the store's TLS.
+absl::Status AgreeOnNetwork(bool store_has_tls, bool insecure, Rendezvous& place) {
+  constexpr std::string_view kRefuses = "private";
+  const RankNetwork own = LoopbackNetwork();
+  HOTROW_ASSIGN_OR_RETURN(
+      const std::vector<std::string> texts,
+      place.meet(fmt::format("{}\n{}\n{}", own.identity,
+                             store_has_tls && !insecure ? kRefuses : "any", own.host)));
+  std::vector<std::vector<std::string>> ranks;
+  for (const std::string& text : texts) {
+    ranks.push_back(absl::StrSplit(text, absl::MaxSplits('\n', 2)));
+    if (ranks.back().size() != 3) return Garbled(ranks.size() - 1);
+  }
+  const auto elsewhere =
+      std::ranges::find_if(ranks, [&](const auto& rank) { return rank[0] != ranks[0][0]; });
+  place.on_one_host = elsewhere == ranks.end();
+  if (place.on_one_host ||
+      std::ranges::none_of(ranks, [&](const auto& rank) { return rank[1] == kRefuses; })) {
+    return absl::OkStatus();
+  }
+  return Error(
+      absl::StatusCode::kFailedPrecondition,
+      "the store has TLS, but rank 0 on {} and rank {} on {} would send each other rows without "
+      "it: if the network between them is private, give every rank the trainer's option insecure",
+      Quote(ranks[0][2]), elsewhere - ranks.begin(), Quote((*elsewhere)[2]));
+}
 
 LeaseTerms TermsOfJob(const std::string& name, const TrainerOptions& options) {
   char host[256] = {};
@@ -233,6 +273,7 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
     if (!greetings.ok()) return status.ok() ? greetings.status() : status;
     HOTROW_RETURN_IF_ERROR(CompareRanks(*greetings));
     HOTROW_RETURN_IF_ERROR(status);
+    HOTROW_RETURN_IF_ERROR(AgreeOnNetwork(call.backend().UsesTls(), options.insecure, place));
     HOTROW_RETURN_IF_ERROR(device.AgreeOnOneKind(place));
     HOTROW_ASSIGN_OR_RETURN(communicator, job.device->Connect(place, call.deadline()));
   }
