@@ -64,7 +64,10 @@ absl::StatusOr<std::vector<ConfigEntry>> ReadConfigFile(const std::string& path)
   } catch (const toml::parse_error& error) {
     const uint32_t line = error.source().begin.line;
     const std::string_view content = LineOf(text, line);
-    if (content.find("token") != std::string_view::npos || ParseToken(content).ok()) {  // A secret?
+    const bool may_be_secret = content.find("token") != std::string_view::npos ||
+                               content.find('@') != std::string_view::npos ||
+                               ParseToken(content).ok();
+    if (may_be_secret) {
       return Invalid("{}, line {} is not valid TOML, which is UTF-8 with strings in quotes",
                      Quote(path), line);
     }

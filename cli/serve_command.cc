@@ -64,7 +64,8 @@ absl::Status Serve(const Arguments& arguments) {
   if (!options.ok()) return AsUsageError(options.status());
   FitHeapToBudget(options->engine.memory_bytes);
   options->open_map_store = [&](std::vector<std::string> urls, std::string name) {
-    return cluster::OpenEtcdMapStore(std::move(urls), std::move(name), options->cluster->etcd_tls);
+    return cluster::OpenEtcdMapStore(std::move(urls), std::move(name), options->cluster->etcd_tls,
+                                     options->etcd_login);
   };
   HOTROW_ASSIGN_OR_RETURN(const auto server, service::Server::Start(*options));
 

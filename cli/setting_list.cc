@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "cli/url_passwords.h"
 #include "common/status.h"
 
 namespace hotrow::cli {
@@ -83,10 +84,12 @@ std::vector<Setting> ClusterSettings() {
   using Text = const std::string&;
   const cluster::ClusterOptions defaults;
   return {
-      {"etcd", ValueKind::kTexts, "URL,...", "Be a node of a cluster whose map is in this etcd",
+      {"etcd", ValueKind::kTexts, "URL,...",
+       "Be a node of a cluster whose map is in this etcd, at http[s]://[USER:PASSWORD@]HOST:PORT",
        [](Text text, ServerOptions& options) {
-         const std::vector<std::string> urls = absl::StrSplit(text, ',');
-         ClusterOf(options).etcd = urls;
+         HOTROW_ASSIGN_OR_RETURN(const UrlList list, ParseUrlList(text));
+         ClusterOf(options).etcd = list.urls;
+         options.etcd_login = {list.user, list.password};
          return absl::OkStatus();
        }},
       {"cluster", ValueKind::kText, "NAME", "The cluster to join, created if absent",
@@ -164,7 +167,8 @@ std::vector<Setting> NodeSettings() {
          return SetFrom(Address::Parse(text), options.http);
        }},
       {"memory", ValueKind::kSize, "SIZE",
-       WithDefault("The memory budget", FormatSize(defaults.engine.memory_bytes)),
+       WithDefault("The memory budget",
+                   FormatSize(defaults.engine.memory_bytes) + ", or half of a smaller container"),
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseSize(text), options.engine.memory_bytes);
        }},
@@ -186,7 +190,7 @@ std::vector<Setting> NodeSettings() {
        }},
       {"max_connections", ValueKind::kCount, "N",
        WithDefault("Connections beyond these are turned away",
-                   "1024, or fewer with a small budget"),
+                   "1024, or fewer with a small budget or few file descriptors"),
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseCount(text, 1), options.max_connections);
        }},

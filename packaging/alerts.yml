@@ -112,7 +112,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot use etcd, so no shard can fail over. Mend etcd."
+          summary: "{{ $labels.instance }} cannot use etcd, or it is full, so no shard can fail over. See `hotrow status`."
       - alert: HotrowMapLost
         expr: hotrow_map_lost == 1
         labels: {severity: critical}
@@ -123,7 +123,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} reports a lasting problem, such as two servers of one name. See `hotrow status`."
+          summary: "{{ $labels.instance }} reports a lasting problem, such as a nearly full etcd or two servers of one name. See `hotrow status`."
 
   - name: hotrow-workers
     rules:

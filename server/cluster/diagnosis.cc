@@ -44,6 +44,28 @@ void AddStore(const StoreStatus& node, StoreStatus& total) {
   for (TableStatus& table : total.tables) table.estimated_rows += rows[table.info.generation];
 }
 
+void AddEtcd(const NodeState& self, ClusterStatus& cluster) {
+  const MapStoreHealth health = self.map_store.health();
+  const auto add_problem = [&](std::string remedy) {
+    cluster.problems.push_back({std::string(Message(self.etcd_problem)), std::move(remedy)});
+  };
+  if (self.etcd_problem.ok()) {
+    if (!health.IsNearlyFull()) return;
+    cluster.problems.push_back(
+        {health.DescribeUse(),
+         "run etcd with `--auto-compaction-retention 1h`, or raise its `--quota-backend-bytes`; "
+         "once it is full, no shard can fail over"});
+  } else if (self.map_is_lost) {
+    add_problem("start all nodes, then `hotrow recover`");
+  } else {
+    add_problem(fmt::format("{}; until then healthy shards serve, but none can fail over",
+                            health.is_full
+                                ? "etcd has reached its quota: `etcdctl compact REVISION`, "
+                                  "`etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+                                : "mend etcd"));
+  }
+}
+
 void AddNodes(const NodeState& self, const ClusterMap& map, const Reports& reports,
               StoreStatus& total) {
   ClusterStatus& cluster = *total.cluster;
@@ -200,12 +222,7 @@ StoreStatus Diagnose(const NodeState& node, const ClusterMap& map, const Reports
     status.epoch = std::max(status.epoch, NumberOf(record.epoch));
   ClusterStatus& cluster = status.cluster.emplace(ClusterStatus{
       node.settings.options.cluster, map.version, map.settings.replicas, map.settings.min_copies});
-  if (!node.etcd_problem.ok()) {
-    cluster.problems.push_back(
-        {std::string(Message(node.etcd_problem)),
-         node.map_is_lost ? "start all nodes, then `hotrow recover`"
-                          : "mend etcd; until then healthy shards serve, but none can fail over"});
-  }
+  AddEtcd(node, cluster);
   AddNodes(node, map, reports, status);
   AddShards(node, map, reports, cluster);
   if (!is_even)

@@ -20,6 +20,7 @@
 #include "common/mutex.h"
 #include "common/status.h"
 #include "server/cluster/etcd_client.h"
+#include "server/cluster/etcd_upkeep.h"
 #include "server/cluster/map_json.h"
 #include "server/storage/directory.h"
 #include "server/storage/notes_json.h"
@@ -64,14 +65,18 @@ size_t BytesOfPuts(const EtcdPuts& puts) {
 
 class EtcdMapStore final : public MapStore {
  public:
-  EtcdMapStore(std::vector<std::string> urls, std::string cluster_name, EtcdTls tls)
-      : etcd_(std::move(urls), std::move(tls)),
-        prefix_("/hotrow/" + std::move(cluster_name) + "/") {}
+  EtcdMapStore(std::vector<std::string> urls, std::string cluster_name, EtcdTls tls,
+               EtcdLogin login)
+      : etcd_(std::move(urls), std::move(tls), std::move(login)),
+        prefix_(std::string(kEtcdRoot) + std::move(cluster_name) + "/") {}
 
   absl::StatusOr<MapPtr> Load() override {
     HOTROW_ASSIGN_OR_RETURN(const Snapshot snapshot, Refresh());
+    upkeep_.Run();
     return snapshot.map;
   }
+
+  MapStoreHealth health() const override { return upkeep_.health(); }
 
   absl::StatusOr<bool> Swap(const ClusterMap* expected, const ClusterMap& next) override {
     HOTROW_RETURN_IF_ERROR(Annotate(ValidateMap(next), "the new map is not valid"));
@@ -131,6 +136,7 @@ class EtcdMapStore final : public MapStore {
 
   absl::StatusOr<bool> Commit(const EtcdTransaction& transaction) {
     HOTROW_ASSIGN_OR_RETURN(const EtcdReply reply, etcd_.Run(transaction));
+    if (reply.succeeded) upkeep_.NoteWritten(BytesOfPuts(transaction.puts));
     return reply.succeeded;
   }
 
@@ -143,15 +149,16 @@ class EtcdMapStore final : public MapStore {
     }
     while (!pending.empty() && BytesOfPuts(swap.puts) + BytesOfPuts(pending) > kEtcdRequestBytes) {
       // Under the swap's conditions, so that a part that is late leaves nothing behind.
-      EtcdTransaction part = {.conditions = swap.conditions};
+      EtcdTransaction part = {.conditions = swap.conditions, .existing = swap.existing};
       do {
         part.puts.push_back(std::move(pending.back()));
         pending.pop_back();
-      } while (!pending.empty() && BytesOfPuts(part.puts) < kEtcdRequestBytes / 2);
+      } while (!pending.empty() &&
+               BytesOfPuts(part.puts) + pending.back().value.size() < kEtcdRequestBytes);
       HOTROW_ASSIGN_OR_RETURN(const bool written, Commit(part));
       if (!written) return false;
-      // The rest must not go on in an etcd that has lost this part.
-      swap.conditions.push_back({part.puts[0].key, part.puts[0].value});
+      // The rest must not go on in an etcd that has lost this part. Nobody else writes its keys.
+      swap.existing.push_back(part.puts[0].key);
     }
     swap.puts.insert(swap.puts.end(), pending.begin(), pending.end());
     swap.puts.push_back({set_key_, set});
@@ -253,6 +260,7 @@ class EtcdMapStore final : public MapStore {
   const std::string version_key_ = prefix_ + "version";
   const std::string map_key_ = prefix_ + "map";
   const std::string set_key_ = prefix_ + "table_set";
+  EtcdUpkeep upkeep_{etcd_, prefix_ + "probe"};
 
   Mutex mutex_;
   Snapshot cached_ ABSL_GUARDED_BY(mutex_);  // Used only once etcd confirms it, so it may be old.
@@ -261,8 +269,9 @@ class EtcdMapStore final : public MapStore {
 }  // namespace
 
 std::unique_ptr<MapStore> OpenEtcdMapStore(std::vector<std::string> urls, std::string cluster_name,
-                                           EtcdTls tls) {
-  return std::make_unique<EtcdMapStore>(std::move(urls), std::move(cluster_name), std::move(tls));
+                                           EtcdTls tls, EtcdLogin login) {
+  return std::make_unique<EtcdMapStore>(std::move(urls), std::move(cluster_name), std::move(tls),
+                                        std::move(login));
 }
 
 }  // namespace hotrow::cluster

@@ -158,7 +158,8 @@ absl::Status MapKeeper::Refresh() {
     if (stored != nullptr && stored->id == known->id) Abandon(*stored);
     return lost;
   }
-  NoteEtcd(absl::OkStatus()).IgnoreError();
+  // An etcd that takes no writes lets no shard fail over, but its map is still the latest.
+  NoteEtcd(node_.map_store.health().writes).IgnoreError();
   return Adopt(stored);
 }
 

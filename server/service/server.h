@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "common/address.h"
 #include "server/cluster/cluster_options.h"
+#include "server/cluster/etcd_login.h"
 #include "server/cluster/map_store.h"
 #include "server/engine/engine_options.h"
 #include "server/service/security_options.h"
@@ -19,14 +20,16 @@ namespace hotrow::service {
 struct ServerOptions {
   engine::EngineOptions engine;
   Address listen = {"127.0.0.1", 7700};
-  std::optional<uint32_t> max_connections;  // Unset: 1,024, or as many as the budget allows.
+  // Unset: 1,024, or as many as the budget allows. The file descriptors may allow fewer still.
+  std::optional<uint32_t> max_connections;
   WorkLimits work;
   std::optional<cluster::ClusterOptions> cluster;  // Unset for a lone node.
   std::function<std::unique_ptr<cluster::MapStore>(std::vector<std::string> urls,
                                                    std::string cluster)>
       open_map_store;  // For a cluster.
   SecurityOptions security;
-  std::optional<Address> http;  // For metrics, probes and the status page.
+  std::optional<Address> http;    // For metrics, probes and the status page.
+  cluster::EtcdLogin etcd_login;  // For whoever provides `open_map_store`.
 };
 
 // An engine behind the Thrift service, with a thread for each connection: a call is read, answered

@@ -86,7 +86,8 @@ void AddViewMetrics(const cluster::NodeView& view, const std::string& node, Metr
   page.Add("hotrow_dropped_calls_total", "For a deadline that passed before they could run.",
            store.overload.dropped);
   if (!view.cluster) return;
-  page.Add("hotrow_etcd_up", "1 if etcd answers, and has the cluster's map.", view.reaches_etcd);
+  page.Add("hotrow_etcd_up", "1 if etcd has the cluster's map, and takes writes.",
+           view.reaches_etcd);
   page.Add("hotrow_map_lost", "1 if the map has to be rebuilt.", view.map_is_lost);
   page.Add("hotrow_cluster_problems", "The problems of the cluster that its status names.",
            view.cluster->problems.size());

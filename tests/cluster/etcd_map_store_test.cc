@@ -191,6 +191,29 @@ TEST_F(EtcdMapStoreTest, CreatesTheLargestMapWholeOrNotAtAll) {
   EXPECT_EQ(TableKeys().entries.size(), 72);
 }
 
+TEST_F(EtcdMapStoreTest, StagesEveryTableBesideAllTheModels) {
+  ClusterMap before = SampleMap(1, 4096, kMaxTables);
+  CatalogNotes notes;
+  notes.models.push_back(
+      {.name = "m",
+       .live = 1,
+       .versions = {{.number = 1, .metadata = {{"text", std::string(500'000, 'x')}}}}});
+  before.notes = std::make_shared<CatalogNotes>(notes);
+  ASSERT_TRUE(Must(store_->Swap(nullptr, before)));
+
+  notes.stages.push_back({.id = 1, .lifetime = milliseconds(1000), .tables = *before.tables});
+  for (TableInfo& table : notes.stages[0].tables) table.generation += kMaxTables;
+  ClusterMap staged = WithTables(before, *before.tables);
+  staged.notes = std::make_shared<CatalogNotes>(notes);
+  ASSERT_TRUE(Must(store_->Swap(&before, staged)));
+  EXPECT_TRUE(Stored(staged));
+
+  ClusterMap restored = WithTables(staged, notes.stages[0].tables);
+  restored.notes = before.notes;
+  ASSERT_TRUE(Must(store_->Swap(&staged, restored)));
+  EXPECT_TRUE(Stored(restored));
+}
+
 TEST_F(EtcdMapStoreTest, CarriesOnAfterARestartAndNoticesLostData) {
   ASSERT_TRUE(Must(store_->Swap(nullptr, first_)));
   ASSERT_TRUE(Stored(first_));
