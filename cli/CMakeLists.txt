@@ -1,5 +1,6 @@
 # Apart, for the fuzzer.
-add_library(hotrow_settings STATIC command.cc config_file.cc server_settings.cc setting_list.cc)
+add_library(hotrow_settings STATIC
+  command.cc config_file.cc server_settings.cc setting_list.cc url_passwords.cc)
 target_link_libraries(hotrow_settings PUBLIC hotrow_service PRIVATE tomlplusplus::tomlplusplus)
 target_compile_options(hotrow_settings PRIVATE -O1)
 

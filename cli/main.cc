@@ -4,10 +4,12 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/store_access.h"
+#include "cli/url_passwords.h"
 #include "common/status.h"
 
 namespace hotrow::cli {
@@ -55,9 +57,15 @@ int main(int argc, char** argv) try {
   cli::HoldClosedStandardStreams();
   cli::AllowManyFiles();
 
-  const absl::Status status = cli::RunCommandLine(cli::Program(), {argv + 1, argv + argc});
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  // Every user of the machine can read a process's arguments.
+  for (int i = 1; i < argc; ++i) cli::MaskPasswords({argv[i], std::strlen(argv[i])});
+
+  const absl::Status status = cli::RunCommandLine(cli::Program(), words);
   if (status.ok()) return 0;
-  std::fputs(fmt::format("hotrow: {}\n", hotrow::Message(status)).c_str(), stderr);
+  std::string message(hotrow::Message(status));
+  if (cli::IsUsageError(status)) cli::MaskPasswords(message);  // It may quote any argument.
+  std::fputs(fmt::format("hotrow: {}\n", message).c_str(), stderr);
   return cli::IsUsageError(status) ? 2 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

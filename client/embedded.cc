@@ -5,7 +5,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "common/cgroup.h"
 #include "common/fork.h"
+#include "common/status_macros.h"
 #include "server/engine/engine.h"
 
 namespace hotrow::internal {
@@ -37,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory
         "this process was forked from one that had opened a store on a directory, and cannot open "
         "one too: start it afresh (\"spawn\" in Python's multiprocessing), or run `hotrow serve`");
   }
+  HOTROW_RETURN_IF_ERROR(CheckBudgetFits("the memory budget", options.memory_bytes));
   auto engine = engine::Engine::Open({.directory = std::string(directory),
                                       .memory_bytes = options.memory_bytes,
                                       .durability = options.durability,

@@ -8,6 +8,7 @@
 #include "client/session.h"
 #include "common/address.h"
 #include "common/catalog.h"
+#include "common/cgroup.h"
 #include "common/status.h"
 #include "common/version.h"
 #include "hotrow/write_outcome.h"
@@ -30,6 +31,8 @@ absl::Status StateIfUnknown(const absl::Status& status) {
 }  // namespace
 
 std::string_view Version() { return kVersion; }
+
+uint64_t DefaultMemoryBudget() { return DefaultBudgetWithin(ReadCgroupLimits()); }
 
 absl::StatusOr<Store> Store::Open(std::string_view target, const StoreOptions& options) {
   constexpr std::string_view kScheme = "hotrow://";

@@ -198,6 +198,7 @@ class Backend {
   }
   // A node's host, or empty for a directory.
   virtual std::string ServerHost() const { return {}; }
+  virtual bool UsesTls() const { return false; }
 
   // Each lives as long as the backend, and is null only in a test's.
   virtual CatalogBackend* catalog() { return nullptr; }

@@ -3,6 +3,7 @@
 
 #include "client/cache/cache_device.h"
 #include "client/cache/cpu_lookup.h"
+#include "common/cgroup.h"
 #include "common/status_macros.h"
 
 namespace hotrow::internal {
@@ -65,6 +66,7 @@ class CpuDevice final : public CacheDevice {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CacheDevice>> OpenCpuDevice(const CacheDeviceOptions& options) {
+  HOTROW_RETURN_IF_ERROR(CheckBudgetFits("the cache's size", options.size_bytes));
   HOTROW_ASSIGN_OR_RETURN(auto cache, RowCache::Create(options.size_bytes));
   auto device = std::make_unique<CpuDevice>(std::move(cache));
   for (const RowShape& shape : options.tables) HOTROW_RETURN_IF_ERROR(device->AddTable(shape));

@@ -23,7 +23,8 @@ using Client = wire::HotrowClient;
 class ThriftBackend final : public RemoteBackend {
  public:
   ThriftBackend(std::vector<Address> addresses, wire::Credentials credentials)
-      : caller_(std::move(addresses), std::move(credentials)) {}
+      : uses_tls_(credentials.tls != nullptr),
+        caller_(std::move(addresses), std::move(credentials)) {}
 
   absl::Status Open(bool wait_for_server, Deadline deadline) {
     HOTROW_RETURN_IF_ERROR(Hello(wait_for_server, nullptr, deadline));
@@ -218,6 +219,8 @@ class ThriftBackend final : public RemoteBackend {
         .host;
   }
 
+  bool UsesTls() const override { return uses_tls_; }
+
   CatalogBackend* catalog() override { return &catalog_; }
   CheckpointBackend* checkpoints() override { return &checkpoints_; }
 
@@ -267,6 +270,7 @@ class ThriftBackend final : public RemoteBackend {
     return wire::FromWire(table);
   }
 
+  const bool uses_tls_;
   mutable Caller caller_;
   RemoteCluster cluster_{caller_};
   RemoteCatalog catalog_{caller_};

@@ -49,6 +49,7 @@ struct Rendezvous {
   std::string store_host;  // Of a server, by which to choose a network interface. May be empty.
   // Gives `mine` to every rank through the store, and returns what each gave, by rank.
   std::function<absl::StatusOr<std::vector<std::string>>(std::string_view mine)> meet;
+  bool on_one_host = false;  // Whether all ranks share a loopback interface.
 };
 
 }  // namespace hotrow::internal

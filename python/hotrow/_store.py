@@ -38,7 +38,7 @@ def _close_stores() -> None:
 def open(
     target: str | os.PathLike[str],
     *,
-    memory: int | str = "1GiB",
+    memory: int | str | None = None,
     durability: Literal["sync", "log", "none"] = "log",
     threads: int = 0,
     checkpoint_dir: str | os.PathLike[str] | None = None,
@@ -53,7 +53,8 @@ def open(
     Args:
         target: "hotrow://HOST:PORT[,HOST:PORT...]" for a server or any nodes of a cluster, or a
             directory, which is created if absent and which one store at a time can have open.
-        memory: A directory's memory budget, in bytes or as a size such as "512MiB".
+        memory: A directory's memory budget, in bytes or as a size such as "512MiB". None:
+            1 GiB, or half of the container's memory if that is less.
         durability: What a directory's acknowledged writes survive: a loss of power, the death of
             the process, or only what follows a flush.
         threads: That one call on a directory may use. 0: one for each core.
@@ -234,6 +235,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         lease_duration: float = 30.0,
         restore: str | None = None,
         continue_unfinished: bool = False,
+        insecure: bool = False,
         timeout: float | None = None,
     ) -> Trainer:
         """Makes one trainer, with one budget, for all the tables. It returns when all ranks have.
@@ -254,6 +256,8 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
             restore: A checkpoint to start from.
             continue_unfinished: Whether to go on from the rows of a job that did not end cleanly,
                 which may be of different steps. Without this or a restore, `forward` fails then.
+            insecure: Whether ranks on several hosts may train on a store that has TLS. They send
+                each other keys, rows and gradients without it.
             timeout: For meeting the other ranks, and for every call that sets none.
         """
         dims = self._dims_of(tables)
@@ -269,6 +273,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
             "lease_duration": lease_duration,
             "restore": restore,
             "continue_unfinished": bool(continue_unfinished),
+            "insecure": bool(insecure),
             "timeout": timeout,
         }
         return Trainer(self, _native.create_trainer(self._native, list(dims), options), dims)

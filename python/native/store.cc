@@ -16,7 +16,7 @@ Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Arg
   const StoreOptions options = {
       .timeout = SecondsOf(timeout, "timeout"),
       .wait_for_server = wait_for_server,
-      .memory_bytes = BytesOf(memory, "memory"),
+      .memory_bytes = Optional(BytesOf, memory, "memory").value_or(DefaultMemoryBudget()),
       .durability = Check(ParseDurability(TextOf(durability, "durability"))),
       .threads = CountOf(threads, "threads"),
       .checkpoint_directory = TextOf(checkpoint_dir, "checkpoint_dir"),

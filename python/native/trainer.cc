@@ -24,7 +24,8 @@ OnDevice<Trainer> CreateTrainer(const Held<Store>& store, Argument tables, const
       .lease_duration = SecondsOf(given["lease_duration"], "lease_duration"),
       .timeout = TimeoutOf(given["timeout"]),
       .continue_unfinished = nb::cast<bool>(given["continue_unfinished"]),
-      .restore = Optional(TextOf, given["restore"], "restore").value_or("")};
+      .restore = Optional(TextOf, given["restore"], "restore").value_or(""),
+      .insecure = nb::cast<bool>(given["insecure"])};
   return OnDevice(Call([&] { return store->CreateTrainer(names, options); }));
 }
 

@@ -30,6 +30,7 @@ target_link_libraries(hotrow_cluster PUBLIC hotrow_engine PRIVATE nlohmann_json:
 add_library(hotrow_etcd STATIC
   etcd_client.cc
   etcd_map_store.cc
+  etcd_upkeep.cc
 )
 target_link_libraries(hotrow_etcd
   PUBLIC hotrow_cluster

@@ -27,6 +27,7 @@ hotrow_test(cluster_process_test
     operations_test.cc
     overloaded_node_test.cc
     private_network.cc
+    rank_network_test.cc
     rollbacks_test.cc
     scripts_test.cc
   LIBRARIES hotrow_cluster_checks)

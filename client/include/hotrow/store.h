@@ -35,6 +35,9 @@ class StorePeer;
 // This library's release, such as "0.1.0".
 std::string_view Version();
 
+// 1 GiB, or half of the memory of this process's container (its cgroup) if that is less.
+uint64_t DefaultMemoryBudget();
+
 struct StoreOptions {
   // For every call that sets no time-out of its own.
   Seconds timeout{30.0};
@@ -44,7 +47,7 @@ struct StoreOptions {
   bool wait_for_server = false;
 
   // For a directory; a server has its own settings.
-  uint64_t memory_bytes = kGiB;  // At least 1 MiB.
+  uint64_t memory_bytes = DefaultMemoryBudget();  // At least 1 MiB, and within the container.
   Durability durability = Durability::kLog;
   uint32_t threads = 0;              // That one call may use. 0: one per core.
   std::string checkpoint_directory;  // Empty: "checkpoints" in the store's directory.

@@ -59,6 +59,10 @@ struct TrainerOptions {
   // set.
   bool continue_unfinished = false;
   std::string restore;  // A checkpoint to Restore as the trainer is made, or empty.
+
+  // Whether ranks on several hosts may train on a store that has TLS. They send each other keys,
+  // rows and gradients without it.
+  bool insecure = false;
 };
 
 // One input of a batch. Any number of them may name the same table. With a CUDA trainer each span
