@@ -8,6 +8,7 @@
 #include "client/session.h"
 #include "common/address.h"
 #include "common/catalog.h"
+#include "common/cgroup.h"
 #include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/version.h"
@@ -31,6 +32,8 @@ absl::Status StateIfUnknown(const absl::Status& status) {
 }  // namespace
 
 std::string_view Version() { return kVersion; }
+
+uint64_t DefaultMemoryBudget() { return DefaultBudgetWithin(ReadCgroupLimits()); }
 
 absl::StatusOr<Store> Store::Open(std::string_view target, const StoreOptions& options) {
   constexpr std::string_view kScheme = "hotrow://";
