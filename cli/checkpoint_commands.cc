@@ -119,11 +119,13 @@ Command CheckpointCommand() {
   const Parameter tables = {Kind::kOptions, "--tables", "TABLE,...", "Only these (default: all)"};
   const Parameter metadata = {Kind::kOptions, "--meta", "KEY=VALUE",
                               "To be stored with it; may be repeated"};
-  const Parameter keep = {Kind::kOption, "--keep", "N",
-                          "Then keep only the newest N of these tables, or of the whole store"};
+  const Parameter keep = {
+      Kind::kOption, "--keep", "N",
+      "Then keep only this store's newest N of these tables, or of all its tables"};
   const Parameter keep_prefix = {Kind::kOption, "--keep-prefix", "PREFIX",
                                  "Have --keep count only those whose names begin so"};
-  const Parameter prefix = {Kind::kOption, "--as", "PREFIX", "Put this before the tables' names"};
+  const Parameter prefix = {Kind::kOption, "--as", "PREFIX",
+                            "Make copies without a ttl, with this before their names"};
   const Parameter force = {Kind::kSwitch, "--force", "",
                            "Replace even tables that a job has leased or a model uses"};
   return {
@@ -134,7 +136,7 @@ Command CheckpointCommand() {
               {"create", "Save tables, while they are in use",
                WithCheckpointParameters({name, tables, metadata, keep, keep_prefix}),
                CreateCheckpoint},
-              {"restore", "Create or replace its tables, all or none",
+              {"restore", "Create or replace its tables, all or none, and bring back its models",
                WithCheckpointParameters({name, tables, prefix, force}), RestoreFromCheckpoint},
               {"verify", "Read all of it, and check the checksums",
                WithCheckpointParameters({name, tables}), VerifyCheckpoint},

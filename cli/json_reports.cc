@@ -58,15 +58,15 @@ Json ModelAsJson(const ModelInfo& model) {
 Json CheckpointAsJson(const CheckpointInfo& info) {
   if (!info.problem.empty()) return {{"name", info.name}, {"problem", info.problem}};
   const auto table_as_json = [](const CheckpointTable& table) {
-    return WithSpec({{"name", table.name}, {"rows", table.rows}}, table.spec);
+    Json json = WithSpec({{"name", table.name}, {"rows", table.rows}}, table.spec);
+    if (!table.unfinished_job.empty()) json["unfinished_job"] = table.unfinished_job;
+    return json;
   };
   const auto created = std::chrono::floor<std::chrono::milliseconds>(info.created);
-  return {{"name", info.name},
-          {"created_ms", created.time_since_epoch().count()},
-          {"bytes", info.bytes},
-          {"written_bytes", info.written_bytes},
-          {"tables", ListAsJson(info.tables, table_as_json)},
-          {"metadata", info.metadata}};
+  return {{"name", info.name},     {"created_ms", created.time_since_epoch().count()},
+          {"bytes", info.bytes},   {"written_bytes", info.written_bytes},
+          {"exact", info.exact()}, {"tables", ListAsJson(info.tables, table_as_json)},
+          {"models", info.models}, {"metadata", info.metadata}};
 }
 
 Json LeaseAsJson(const LeaseInfo& lease) {
@@ -169,8 +169,11 @@ std::string AsJson(const ModelListReport& report) {
 }
 
 std::string AsJson(const CheckpointReport& report) {
-  if (report.deed != CheckpointReport::Deed::kDeleted) return AsLine(CheckpointAsJson(report.info));
-  return AsLine({{"name", report.info.name}, {"deleted", true}});
+  using Deed = CheckpointReport::Deed;
+  if (report.deed == Deed::kDeleted) return AsLine({{"name", report.info.name}, {"deleted", true}});
+  Json json = CheckpointAsJson(report.info);
+  if (report.deed == Deed::kCreated) json["deleted"] = report.info.deleted;
+  return AsLine(json);
 }
 
 std::string AsJson(const CheckpointListReport& report) {

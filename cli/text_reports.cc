@@ -105,21 +105,33 @@ std::string AsText(const CheckpointReport& report) {
   using Deed = CheckpointReport::Deed;
   const CheckpointInfo& info = report.info;
   if (report.deed == Deed::kDeleted) return fmt::format("deleted checkpoint {}\n", info.name);
-  const std::string contents = fmt::format("{}, {}", Counted(info.tables.size(), "table"),
-                                           Counted(RowsOfCheckpoint(info), "row"));
+  std::string contents = fmt::format("{}, {}", Counted(info.tables.size(), "table"),
+                                     Counted(RowsOfCheckpoint(info), "row"));
+  if (!info.models.empty()) contents += ", " + Counted(info.models.size(), "model");
+  std::string text;
   if (report.deed == Deed::kCreated) {
-    return fmt::format("created checkpoint {}: {}, {}, of which {} newly written\n", info.name,
+    text = fmt::format("created checkpoint {}: {}, {}, of which {} newly written\n", info.name,
                        contents, FormatSize(info.bytes), FormatSize(info.written_bytes));
+  } else if (report.deed == Deed::kRestored) {
+    text = fmt::format("restored checkpoint {}: {}\n", info.name, contents);
+  } else {
+    text = fmt::format("checkpoint {} is intact: {}\n", info.name, contents);
   }
-  return report.deed == Deed::kRestored
-             ? fmt::format("restored checkpoint {}: {}\n", info.name, contents)
-             : fmt::format("checkpoint {} is intact: {}\n", info.name, contents);
+  for (const CheckpointTable& table : info.tables) {
+    if (table.unfinished_job.empty()) continue;
+    text += fmt::format(
+        "not exact: job {} had not ended cleanly, so the rows of table {} may be of different "
+        "steps\n",
+        Printable(table.unfinished_job), table.name);
+  }
+  for (const std::string& name : info.deleted) text += fmt::format("deleted checkpoint {}\n", name);
+  return text;
 }
 
 std::string AsText(const CheckpointListReport& report) {
   constexpr size_t kLongestValue = 60;
   std::vector<Cells> lines = {
-      {"checkpoint", "created", "tables", "rows", "size", "written", "metadata"}};
+      {"checkpoint", "created", "tables", "rows", "size", "written", "exact", "metadata"}};
   std::string problems;
   for (const CheckpointInfo& info : report.checkpoints) {
     if (!info.problem.empty()) {
@@ -132,7 +144,8 @@ std::string AsText(const CheckpointListReport& report) {
     }
     lines.push_back({info.name, TimeAsText(info.created), std::to_string(info.tables.size()),
                      std::to_string(RowsOfCheckpoint(info)), FormatSize(info.bytes),
-                     FormatSize(info.written_bytes), PairsAsText(metadata, false)});
+                     FormatSize(info.written_bytes), info.exact() ? "yes" : "no",
+                     PairsAsText(metadata, false)});
   }
   return (lines.size() > 1 ? Aligned(lines) : "") + problems;
 }

@@ -22,7 +22,8 @@ absl::StatusOr<std::unique_ptr<Staging>> Staging::Begin(Session& session,
   HOTROW_RETURN_IF_ERROR(staging->FindDisplaced().status());
   const auto lifetime = std::chrono::ceil<std::chrono::milliseconds>(OnClock(options.lifetime));
   absl::StatusOr<std::vector<TableInfo>> staged = staging->Change(
-      BeginStage{staging->id_, lifetime, staging->tables_, options.force}, options.timeout);
+      BeginStage{staging->id_, lifetime, staging->tables_, options.force, options.adds_models},
+      options.timeout);
   // Whatever became of it, no table that anybody sees has changed.
   if (!staged.ok()) return absl::Status(staged.status().code(), staged.status().message());
   staging->may_exist_ = true;
@@ -54,14 +55,15 @@ absl::Status Staging::Explain(const absl::Status& status) const {
   return absl::IsFailedPrecondition(renewed) ? renewed : status;
 }
 
-absl::StatusOr<std::vector<TableInfo>> Staging::Commit() {
+absl::StatusOr<std::vector<TableInfo>> Staging::Commit(RestoredNotes restored) {
   // The catalog is synced at any durability, and must not name rows that a crash would lose.
   HOTROW_RETURN_IF_ERROR(OutlastMerges(session_, options_.timeout, [&] {
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(options_.timeout));
     return call.backend().Flush(call.deadline());
   }));
   HOTROW_ASSIGN_OR_RETURN(const Displaced displaced, FindDisplaced());
-  CommitStage commit = {.id = id_, .despite_models = options_.force};
+  CommitStage commit = {
+      .id = id_, .despite_models = options_.force, .restored = std::move(restored)};
   for (const TableInfo& table : displaced.tables) commit.replaced.push_back(table.generation);
   for (const TableInfo& table : tables_) commit.staged.push_back(table.generation);
   absl::StatusOr<std::vector<TableInfo>> committed = Change(commit, options_.timeout);

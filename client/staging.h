@@ -21,6 +21,7 @@ struct StagingOptions {
   std::string job;                 // One whose leases are broken even without `force`, or empty.
   std::optional<Seconds> timeout;  // For each call to the store. Unset: the store's.
   Seconds lifetime{60.0};          // For which the store keeps the tables after this process dies.
+  bool adds_models = false;        // Whether the commit will.
 };
 
 // New generations of some tables, which nobody else sees until all take their names at once. They
@@ -28,7 +29,7 @@ struct StagingOptions {
 // still wanted. Commit is for one thread at a time, and the rest is thread-safe.
 class Staging {
  public:
-  // Only the names and specs of `tables` count. It refuses at once what Commit would refuse now.
+  // The generations of `tables` do not count. It refuses at once what Commit would refuse now.
   // The session must outlive the result.
   static absl::StatusOr<std::unique_ptr<Staging>> Begin(Session& session,
                                                         std::vector<TableInfo> tables,
@@ -44,7 +45,7 @@ class Staging {
 
   // Makes the rows durable and switches the names, and returns the tables as they now are. After an
   // error nothing has changed, unless the message says that it may have.
-  absl::StatusOr<std::vector<TableInfo>> Commit();
+  absl::StatusOr<std::vector<TableInfo>> Commit(RestoredNotes restored = {});
 
  private:
   // What a commit would put an end to.

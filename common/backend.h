@@ -77,6 +77,8 @@ struct WritePart {
   std::span<const float> rows;
   std::optional<double> lr;  // For a push; unset means the table's.
   uint64_t lease = 0;        // The writer's token, or 0.
+  // For a server's own restore, whose keys are distinct: the rows' write times. Empty: now.
+  std::span<const uint32_t> times;
 };
 
 // Ids sort by age, so that one number, a time, expires all the old ones.
@@ -102,6 +104,8 @@ struct ScanPage {
   std::vector<Key> keys;
   std::vector<float> rows;
   std::optional<uint64_t> next_hash;  // Where the next page starts; unset after the last.
+  // The write times of full rows in a table with a ttl. They do not leave the server.
+  std::vector<uint32_t> times;
 };
 
 // Of a job's name, a holder's and a meeting's.

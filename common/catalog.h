@@ -1,9 +1,11 @@
 #ifndef HOTROW_COMMON_CATALOG_H_
 #define HOTROW_COMMON_CATALOG_H_
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -20,6 +22,15 @@ namespace hotrow {
 
 inline constexpr size_t kMaxStages = 256;
 inline constexpr size_t kMaxModelsBytes = 512 * kKiB;  // Of all models' records, as JSON.
+
+// The settings of a table that can be altered.
+struct AlterableSetting {
+  std::string_view name;
+  double TableSpec::*value;
+  std::optional<double> TableChange::*change;
+};
+inline constexpr std::array<AlterableSetting, 2> kAlterableSettings = {
+    {{"lr", &TableSpec::lr, &TableChange::lr}, {"ttl", &TableSpec::ttl, &TableChange::ttl}}};
 
 // Tables that are being filled. They are read and written by generation, and no name leads to them.
 struct Stage {
@@ -62,16 +73,28 @@ struct CatalogNotes {
   std::vector<Stage> stages;
   std::vector<ModelRecord> models;  // Sorted by name.
   std::vector<UnfinishedJob> jobs;
+  // By generation: until when, in ms since 1970, no row of a table expires. A job that has restored
+  // it is about to take its lease, and must find the rows that its earlier lease kept alive.
+  std::map<uint64_t, uint64_t> expiry_holds;
+};
+
+// What a restore brings back beside its tables, which are given by name.
+struct RestoredNotes {
+  std::vector<ModelRecord> models;                     // One whose name is taken is left out.
+  std::map<std::string, std::string> unfinished_jobs;  // By table.
+  uint64_t expiry_held_until_ms = 0;                   // For all that have a ttl. 0: not at all.
 };
 
 // Each change is one durable write, all or nothing, and is safe to repeat.
 
-// Gives the tables, of which only names and specs count, new generations, and returns them.
+// Gives the tables new generations in place of any that they have, and returns them.
 struct BeginStage {
   uint64_t id = 0;  // A RandomTicket.
   std::chrono::milliseconds lifetime{0};
   std::vector<TableInfo> tables;
-  bool despite_models = false;  // As it will be in the commit.
+  // As it will be in the commit, so that a refusal comes before the work.
+  bool despite_models = false;
+  bool adds_models = false;
 };
 
 struct RenewStage {
@@ -87,6 +110,7 @@ struct CommitStage {
   // Whether a table that a model uses may be replaced, by one with rows of the same kind. The
   // model's versions then use that.
   bool despite_models = false;
+  RestoredNotes restored;
 };
 
 struct AbortStage {

@@ -37,6 +37,9 @@ struct CheckpointPiece {
   uint64_t last_hash = 0;
   uint64_t rows = 0;
   std::vector<PieceFile> files;
+  // Unless 0, each row in the files ends with its write time, and its age is counted up to this
+  // moment, in ms since 1970.
+  uint64_t clock_ms = 0;
 };
 
 // What one server has for checkpoints.
@@ -48,6 +51,17 @@ struct CheckpointSite {
   uint32_t shards = 0;
   uint32_t shards_held = 0;
   uint64_t free_bytes = 0;  // On the disk of its rows.
+  uint64_t clock_ms = 0;    // Since 1970. 0 from a release that knows only format 1 of checkpoints.
+  uint64_t cluster_id = 0;  // It does not leave the server.
+};
+
+// Stands for the token of a client with the write role. The server sets it, whatever is sent.
+enum class CheckpointCaller : uint64_t { kAdmin = 0 };
+
+struct ListedCheckpoint {
+  std::string name;
+  // Whether this store made it under this name, and for this caller unless that is an admin.
+  bool is_own = false;
 };
 
 // A checkpoint is written as a draft, which has a random number, and gets its name last.
@@ -66,6 +80,8 @@ struct CheckpointChange {
   std::string name;
   uint32_t page = 0;
   std::string bytes;
+  bool only_own = false;  // Whether kDelete fails with PermissionDenied on any other.
+  CheckpointCaller caller = CheckpointCaller::kAdmin;
 };
 
 struct SaveStep {
@@ -102,9 +118,10 @@ class CheckpointBackend {
   // Of the server, or of every node that holds shards. `draft` may be 0.
   virtual absl::StatusOr<std::vector<CheckpointSite>> SurveySites(uint64_t draft,
                                                                   Deadline deadline) = 0;
-  // The first few thousand names after `after`, sorted.
-  virtual absl::StatusOr<std::vector<std::string>> ListCheckpoints(std::string_view after,
-                                                                   Deadline deadline) = 0;
+  // The first few thousand whose names are after `after`, sorted.
+  virtual absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(std::string_view after,
+                                                                        CheckpointCaller caller,
+                                                                        Deadline deadline) = 0;
   virtual absl::StatusOr<std::string> ReadManifestPage(std::string_view name, uint32_t page,
                                                        Deadline deadline) = 0;
   virtual absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) = 0;

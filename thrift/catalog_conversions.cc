@@ -15,6 +15,7 @@ struct ChangeWriter {
     out.lifetime_ms = begin.lifetime.count();
     out.tables = ToWire(begin.tables);
     out.despite_models = begin.despite_models;
+    out.adds_models = begin.adds_models;
   }
   void operator()(const RenewStage& renew) const { out.stage = static_cast<int64_t>(renew.id); }
   void operator()(const CommitStage& commit) const {
@@ -22,6 +23,10 @@ struct ChangeWriter {
     Pack<uint64_t>(commit.staged, out.staged);
     if (!commit.replaced.empty()) Pack<uint64_t>(commit.replaced, out.replaced);
     out.despite_models = commit.despite_models;
+    const RestoredNotes& restored = commit.restored;
+    for (const ModelRecord& model : restored.models) out.restored_models.push_back(ToWire(model));
+    out.unfinished_jobs = restored.unfinished_jobs;
+    out.expiry_held_until_ms = static_cast<int64_t>(restored.expiry_held_until_ms);
   }
   void operator()(const AbortStage& abort) const { out.stage = static_cast<int64_t>(abort.id); }
   void operator()(const SetModel& set) const { out.__set_model(ToWire(set.model)); }
@@ -110,14 +115,18 @@ absl::StatusOr<hotrow::CatalogChange> FromWire(const CatalogChange& change) {
     case 0: {
       HOTROW_ASSIGN_OR_RETURN(auto tables, FromWire(change.tables));
       return BeginStage{stage, std::chrono::milliseconds(change.lifetime_ms), std::move(tables),
-                        change.despite_models};
+                        change.despite_models, change.adds_models};
     }
     case 1:
       return RenewStage{stage};
     case 2: {
       HOTROW_ASSIGN_OR_RETURN(auto staged, UnpackGenerations(change.staged));
       HOTROW_ASSIGN_OR_RETURN(auto replaced, UnpackGenerations(change.replaced));
-      return CommitStage{stage, std::move(staged), std::move(replaced), change.despite_models};
+      RestoredNotes restored = {
+          {}, change.unfinished_jobs, static_cast<uint64_t>(change.expiry_held_until_ms)};
+      for (const Model& model : change.restored_models) restored.models.push_back(FromWire(model));
+      return CommitStage{stage, std::move(staged), std::move(replaced), change.despite_models,
+                         std::move(restored)};
     }
     case 3:
       return AbortStage{stage};

@@ -8,6 +8,7 @@ CheckpointPiece ToWire(const hotrow::CheckpointPiece& piece) {
   result.last_hash = static_cast<int64_t>(piece.last_hash);
   result.rows = static_cast<int64_t>(piece.rows);
   if (!piece.files.empty()) Pack<PieceFile>(piece.files, result.files);
+  result.clock_ms = static_cast<int64_t>(piece.clock_ms);
   return result;
 }
 
@@ -16,7 +17,8 @@ absl::StatusOr<hotrow::CheckpointPiece> FromWire(const CheckpointPiece& piece) {
   hotrow::CheckpointPiece result = {static_cast<uint64_t>(piece.first_hash),
                                     static_cast<uint64_t>(piece.last_hash),
                                     static_cast<uint64_t>(piece.rows),
-                                    {files.begin(), files.end()}};
+                                    {files.begin(), files.end()},
+                                    static_cast<uint64_t>(piece.clock_ms)};
   if (result.first_hash <= result.last_hash && files.size() <= kMaxPieceFiles) return result;
   return Invalid("malformed message: it is not a piece of a checkpoint");
 }
@@ -30,6 +32,7 @@ CheckpointSite ToWire(const hotrow::CheckpointSite& site) {
   result.shards = static_cast<int32_t>(site.shards);
   result.shards_held = static_cast<int32_t>(site.shards_held);
   result.free_bytes = static_cast<int64_t>(site.free_bytes);
+  result.clock_ms = static_cast<int64_t>(site.clock_ms);
   return result;
 }
 
@@ -45,7 +48,8 @@ absl::StatusOr<hotrow::CheckpointSite> FromWire(const CheckpointSite& site) {
                                 site.sees_draft,
                                 static_cast<uint32_t>(site.shards),
                                 static_cast<uint32_t>(site.shards_held),
-                                static_cast<uint64_t>(site.free_bytes)};
+                                static_cast<uint64_t>(site.free_bytes),
+                                static_cast<uint64_t>(site.clock_ms)};
 }
 
 CheckpointChange ToWire(const hotrow::CheckpointChange& change) {
@@ -55,13 +59,17 @@ CheckpointChange ToWire(const hotrow::CheckpointChange& change) {
   result.name = change.name;
   result.page = static_cast<int32_t>(change.page);
   result.bytes = change.bytes;
+  result.only_own = change.only_own;
   return result;
 }
 
 hotrow::CheckpointChange FromWire(const CheckpointChange& change) {
   return {static_cast<hotrow::CheckpointChange::Kind>(change.kind),
-          static_cast<uint64_t>(change.draft), change.name, static_cast<uint32_t>(change.page),
-          change.bytes};
+          static_cast<uint64_t>(change.draft),
+          change.name,
+          static_cast<uint32_t>(change.page),
+          change.bytes,
+          change.only_own};
 }
 
 }  // namespace hotrow::wire

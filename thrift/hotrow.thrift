@@ -25,6 +25,7 @@ struct Table {
   2: i64 generation
   3: map<string, string> spec  // As in docs/tables.md, such as "dim": "64".
   4: i64 first_generation      // Of the tables whose place it has taken, or 0.
+  5: map<string, string> declared  // For each setting that was altered, what createTable asked for.
 }
 
 struct TableRef {
@@ -181,6 +182,10 @@ struct CatalogChange {
   8: optional Model model
   9: optional UnfinishedJob job
   10: bool takes_over
+  11: bool adds_models
+  12: list<Model> restored_models
+  13: map<string, string> unfinished_jobs
+  14: i64 expiry_held_until_ms
 }
 
 // From here to LoadedRows, the fields are those of common/checkpoint_backend.h.
@@ -190,6 +195,7 @@ struct CheckpointPiece {
   2: i64 last_hash
   3: i64 rows
   4: binary files  // An id and a size for each, as packed 64-bit integers.
+  5: i64 clock_ms
 }
 
 struct CheckpointSite {
@@ -200,10 +206,12 @@ struct CheckpointSite {
   5: i32 shards
   6: i32 shards_held
   7: i64 free_bytes
+  8: i64 clock_ms
 }
 
 struct CheckpointName {
   1: string name
+  2: bool is_own
 }
 
 struct CheckpointChange {
@@ -212,6 +220,7 @@ struct CheckpointChange {
   3: string name
   4: i32 page
   5: binary bytes
+  6: bool only_own
 }
 
 struct SavedPiece {

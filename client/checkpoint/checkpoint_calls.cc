@@ -25,6 +25,16 @@ std::vector<CheckpointPiece> Sites::Cut(const CheckpointPiece& piece) const {
   return CutAtRanges(piece, clustered() ? all.front().shards : 1);
 }
 
+absl::StatusOr<std::vector<TableInfo>> CheckpointCalls::ListTables() const {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(timeout_));
+  return call.backend().ListTables(call.deadline());
+}
+
+absl::StatusOr<std::vector<ModelRecord>> CheckpointCalls::ListModels() const {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(timeout_));
+  return call.backend().catalog()->ListModels("", /*latest=*/true, call.deadline());
+}
+
 absl::StatusOr<LoadedRows> CheckpointCalls::Load(const LoadStep& step) const {
   absl::StatusOr<LoadedRows> loaded;
   const auto ask = [&] { return (loaded = Ask(&CheckpointBackend::LoadPiece, step)).status(); };
@@ -56,30 +66,34 @@ absl::StatusOr<Manifest> CheckpointCalls::ReadManifest(std::string_view name) co
       name, [&](uint32_t page) { return Ask(&CheckpointBackend::ReadManifestPage, name, page); });
 }
 
-absl::Status CheckpointCalls::ForEachManifest(absl::FunctionRef<void(Manifest)> visit) const {
+absl::Status CheckpointCalls::ForEachManifest(
+    absl::FunctionRef<void(Manifest, bool is_own)> visit) const {
   for (std::string after;;) {
-    HOTROW_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                            Ask(&CheckpointBackend::ListCheckpoints, after));
-    if (names.empty()) return absl::OkStatus();
-    if (names.back() <= after) {
+    HOTROW_ASSIGN_OR_RETURN(
+        const std::vector<ListedCheckpoint> listed,
+        Ask(&CheckpointBackend::ListCheckpoints, after, CheckpointCaller::kAdmin));
+    if (listed.empty()) return absl::OkStatus();
+    if (listed.back().name <= after) {
       return absl::InternalError("malformed reply: the list of checkpoints does not advance");
     }
-    after = names.back();
-    for (const std::string& name : names) {
+    after = listed.back().name;
+    for (const auto& [name, is_own] : listed) {
       absl::StatusOr<Manifest> manifest = ReadManifest(name);
       if (absl::IsDeadlineExceeded(manifest.status())) return manifest.status();
       if (manifest.ok()) {
-        visit(*std::move(manifest));
+        visit(*std::move(manifest), is_own);
       } else if (!absl::IsNotFound(manifest.status())) {
-        visit({{.name = name, .problem = std::string(Message(manifest.status()))}});
+        visit({{.name = name, .problem = std::string(Message(manifest.status()))}}, is_own);
       }
     }
   }
 }
 
-absl::Status CheckpointCalls::Delete(std::string_view name) const {
+absl::Status CheckpointCalls::Delete(std::string_view name, bool only_own) const {
   return Ask(&CheckpointBackend::ChangeCheckpoint,
-             CheckpointChange{.kind = CheckpointChange::Kind::kDelete, .name = std::string(name)});
+             CheckpointChange{.kind = CheckpointChange::Kind::kDelete,
+                              .name = std::string(name),
+                              .only_own = only_own});
 }
 
 }  // namespace hotrow::internal

@@ -1,6 +1,7 @@
 #ifndef HOTROW_CLIENT_CHECKPOINT_CHECKPOINT_CALLS_H_
 #define HOTROW_CLIENT_CHECKPOINT_CHECKPOINT_CALLS_H_
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,6 +20,10 @@ struct Sites {
   bool clustered() const { return !all.front().node.empty(); }
   // How many steps to keep under way.
   size_t width() const { return std::min<size_t>(2 * all.size(), 64); }
+  // The earliest of theirs, in ms since 1970. 0 if one of them knows only format 1.
+  uint64_t clock_ms() const {
+    return std::ranges::min(all, {}, &CheckpointSite::clock_ms).clock_ms;
+  }
   // Cuts a piece where the shards of a cluster end. Its count of rows becomes a guess.
   std::vector<CheckpointPiece> Cut(const CheckpointPiece& piece) const;
 
@@ -41,15 +46,18 @@ class CheckpointCalls {
     return (call.backend().checkpoints()->*method)(arguments..., call.deadline());
   }
 
+  absl::StatusOr<std::vector<TableInfo>> ListTables() const;
+  absl::StatusOr<std::vector<ModelRecord>> ListModels() const;
+
   absl::StatusOr<LoadedRows> Load(const LoadStep& step) const;
 
   // Fails unless all nodes have the same directory, and see `draft` there if that is not 0.
   absl::StatusOr<Sites> Survey(uint64_t draft = 0) const;
 
   absl::StatusOr<Manifest> ReadManifest(std::string_view name) const;
-  // One that cannot be read comes with its problem.
-  absl::Status ForEachManifest(absl::FunctionRef<void(Manifest)> visit) const;
-  absl::Status Delete(std::string_view name) const;
+  // One that cannot be read comes with its problem. `is_own` is as in a ListedCheckpoint.
+  absl::Status ForEachManifest(absl::FunctionRef<void(Manifest, bool is_own)> visit) const;
+  absl::Status Delete(std::string_view name, bool only_own) const;
 
  private:
   Session& session_;

@@ -9,14 +9,22 @@
 #include "client/staging.h"
 #include "common/counted.h"
 #include "common/status.h"
+#include "common/training_backend.h"
 
 namespace hotrow::internal {
 namespace {
 
 // With only the `chosen` tables, unless there are none.
-absl::StatusOr<Manifest> ReadChosen(const CheckpointCalls& calls, std::string_view name,
-                                    const std::vector<std::string>& chosen) {
+absl::StatusOr<Manifest> ReadChosen(const CheckpointCalls& calls, const Sites& sites,
+                                    std::string_view name, const std::vector<std::string>& chosen) {
   HOTROW_ASSIGN_OR_RETURN(Manifest manifest, calls.ReadManifest(name));
+  if (sites.clock_ms() == 0 &&
+      (manifest.clock_ms != 0 || !manifest.info.exact() || !manifest.models.empty())) {
+    return Error(
+        absl::StatusCode::kFailedPrecondition,
+        "checkpoint {} is from a newer version of hotrow than a server runs: upgrade the servers",
+        Quote(name));
+  }
   if (chosen.empty()) return manifest;
   const std::vector<CheckpointTable> tables = std::exchange(manifest.info.tables, {});
   std::vector<std::vector<CheckpointPiece>> pieces = std::exchange(manifest.pieces, {});
@@ -74,7 +82,10 @@ absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Ma
     all_rows += static_cast<double>(tables[table].rows);
     for (const CheckpointPiece& whole : manifest.pieces[table]) {
       if (whole.files.empty()) continue;
-      for (CheckpointPiece& piece : sites.Cut(whole)) jobs.push_back({table, std::move(piece)});
+      for (CheckpointPiece& piece : sites.Cut(whole)) {
+        piece.clock_ms = manifest.ClockMsFor(tables[table].spec);
+        jobs.push_back({table, std::move(piece)});
+      }
     }
   }
   const auto step = [&](size_t index) -> absl::StatusOr<StepDone> {
@@ -106,6 +117,58 @@ absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Ma
   return absl::OkStatus();
 }
 
+// A job that starts again goes on with the lr and the ttl that its table has. Only if nobody has
+// chosen others than the job had asked for by the time of the checkpoint, as in a new store, it
+// takes those saved.
+void KeepChosenSettings(const TableInfo& current, TableInfo& restored) {
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    const double asked = (restored.declared.*setting.change).value_or(restored.spec.*setting.value);
+    if (!(current.declared.*setting.change) && current.spec.*setting.value == asked) continue;
+    restored.spec.*setting.value = current.spec.*setting.value;
+    restored.declared.*setting.change = current.declared.*setting.change;
+  }
+}
+
+// The tables that a restore makes, in the manifest's order.
+absl::StatusOr<std::vector<TableInfo>> RestoreTargets(const CheckpointCalls& calls,
+                                                      const Manifest& manifest,
+                                                      const std::string& prefix,
+                                                      const RestoringJob& job) {
+  std::vector<TableInfo> current;
+  if (!job.tables.empty()) {
+    HOTROW_ASSIGN_OR_RETURN(current, calls.ListTables());
+  }
+  std::vector<TableInfo> targets;
+  for (const CheckpointTable& table : manifest.info.tables) {
+    TableInfo& target = targets.emplace_back(TableInfo{prefix + table.name, 0, table.spec});
+    const auto declared = manifest.declared.find(table.name);
+    if (declared != manifest.declared.end()) target.declared = declared->second;
+    const auto trained = std::ranges::find(job.tables, target.name, &TableInfo::name);
+    if (trained != job.tables.end()) HOTROW_RETURN_IF_ERROR(CheckTrainsAlike(*trained, table.spec));
+    const auto replaced = std::ranges::find(current, target.name, &TableInfo::name);
+    if (replaced != current.end() && HaveLikeRows(replaced->spec, target.spec)) {
+      KeepChosenSettings(*replaced, target);
+    }
+    if (job.tables.empty() && !prefix.empty() && target.spec.ttl > 0) {
+      // Nothing renews the rows of such a copy, so all of them would expire.
+      target.declared.ttl = target.declared.ttl.value_or(target.spec.ttl);
+      target.spec.ttl = 0;
+    }
+  }
+  return targets;
+}
+
+absl::StatusOr<std::vector<ModelRecord>> MissingModels(const CheckpointCalls& calls,
+                                                       std::vector<ModelRecord> saved) {
+  if (saved.empty()) return saved;
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<ModelRecord> present, calls.ListModels());
+  std::erase_if(saved, [&](const ModelRecord& model) {
+    return std::ranges::binary_search(present, model.name, {}, &ModelRecord::name);
+  });
+  for (ModelRecord& model : saved) model.ticket = RandomTicket();
+  return saved;
+}
+
 }  // namespace
 
 absl::StatusOr<CheckpointInfo> RestoreCheckpoint(Session& session, std::string_view name,
@@ -113,30 +176,48 @@ absl::StatusOr<CheckpointInfo> RestoreCheckpoint(Session& session, std::string_v
                                                  const RestoringJob& job) {
   const CheckpointCalls calls(session, options.timeout);
   HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls.Survey());
-  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, name, options.tables));
-  std::vector<TableInfo> targets;
-  for (const CheckpointTable& table : manifest.info.tables) {
-    targets.push_back({options.prefix + table.name, 0, table.spec});
-    const auto trained = std::ranges::find(job.tables, targets.back().name, &TableInfo::name);
-    if (trained != job.tables.end()) HOTROW_RETURN_IF_ERROR(CheckTrainsAlike(*trained, table.spec));
+  const auto surveyed = Deadline::Clock::now();
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, sites, name, options.tables));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> targets,
+                          RestoreTargets(calls, manifest, options.prefix, job));
+  RestoredNotes notes;
+  if (options.tables.empty() && options.prefix.empty()) {
+    HOTROW_ASSIGN_OR_RETURN(notes.models, MissingModels(calls, std::move(manifest.models)));
   }
   HOTROW_RETURN_IF_ERROR(CheckSpace(manifest.info, sites));
-  HOTROW_ASSIGN_OR_RETURN(
-      const auto staging,
-      Staging::Begin(session, std::move(targets),
-                     {.force = options.force, .job = job.name, .timeout = options.timeout}));
+  HOTROW_ASSIGN_OR_RETURN(const auto staging,
+                          Staging::Begin(session, std::move(targets),
+                                         {.force = options.force,
+                                          .job = job.name,
+                                          .timeout = options.timeout,
+                                          .adds_models = !notes.models.empty()}));
   HOTROW_RETURN_IF_ERROR(
       staging->Explain(LoadRows(calls, sites, manifest, staging->tables(), options.progress)));
-  HOTROW_RETURN_IF_ERROR(staging->Commit().status());
-  for (CheckpointTable& table : manifest.info.tables) table.name.insert(0, options.prefix);
-  return std::move(manifest.info);
+
+  CheckpointInfo info = std::move(manifest.info);
+  for (size_t i = 0; i < info.tables.size(); ++i) {
+    CheckpointTable& table = info.tables[i];
+    table.name = staging->tables()[i].name;
+    table.spec = staging->tables()[i].spec;
+    if (!table.unfinished_job.empty()) notes.unfinished_jobs[table.name] = table.unfinished_job;
+  }
+  info.models.clear();
+  for (const ModelRecord& model : notes.models) info.models.push_back(model.name);
+  if (!job.tables.empty()) {
+    constexpr auto kTimeToTakeLease = std::chrono::minutes(10);
+    notes.expiry_held_until_ms =
+        sites.clock_ms() +
+        (Deadline::Clock::now() - surveyed + kTimeToTakeLease) / std::chrono::milliseconds(1);
+  }
+  HOTROW_RETURN_IF_ERROR(staging->Commit(std::move(notes)).status());
+  return info;
 }
 
 absl::StatusOr<CheckpointInfo> CheckCheckpoint(Session& session, std::string_view name,
                                                const VerifyCheckpointOptions& options) {
   const CheckpointCalls calls(session, options.timeout);
   HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls.Survey());
-  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, name, options.tables));
+  HOTROW_ASSIGN_OR_RETURN(Manifest manifest, ReadChosen(calls, sites, name, options.tables));
   HOTROW_RETURN_IF_ERROR(LoadRows(calls, sites, manifest, {}, options.progress));
   return std::move(manifest.info);
 }

@@ -1,13 +1,16 @@
 #include "client/checkpoint/manifest.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "common/status.h"
 
 namespace hotrow::internal {
 namespace {
 
-constexpr uint32_t kManifestFormat = 1;
+constexpr uint32_t kManifestFormat = 2;
 constexpr uint32_t kMostManifestPages = 1024;
 constexpr std::array<char, 8> kManifestMagic = {'h', 'o', 't', 'r', 'o', 'w', 'C', 'K'};
 
@@ -85,9 +88,7 @@ bool ReadPieces(Decoder& in, const CheckpointTable& table, std::vector<Checkpoin
          pieces.back().last_hash == UINT64_MAX && rows == table.rows;
 }
 
-}  // namespace
-
-void AppendSummary(const CheckpointInfo& info, std::string& out) {
+void AppendHead(const CheckpointInfo& info, std::string& out) {
   const int64_t created_us =
       std::chrono::floor<std::chrono::microseconds>(info.created.time_since_epoch()).count();
   out += BytesOf(created_us);
@@ -106,7 +107,7 @@ void AppendSummary(const CheckpointInfo& info, std::string& out) {
   }
 }
 
-bool ReadSummary(Decoder& in, CheckpointInfo& info) {
+bool ReadHead(Decoder& in, CheckpointInfo& info) {
   constexpr uint64_t kLatestUs = uint64_t{1} << 53;  // A clock of nanoseconds holds it.
   uint64_t created_us = 0;
   if (!in.Read(created_us) || created_us > kLatestUs) return false;
@@ -122,9 +123,106 @@ bool ReadSummary(Decoder& in, CheckpointInfo& info) {
          ReadEach(in, kMaxTables, read_table);
 }
 
+void AppendTexts(const std::vector<std::string>& texts, std::string& out) {
+  AppendCount(texts.size(), out);
+  for (const std::string& text : texts) AppendText(text, out);
+}
+
+bool ReadTexts(Decoder& in, std::vector<std::string>& texts) {
+  return ReadEach(in, SIZE_MAX, [&] { return ReadText(in, texts.emplace_back()); });
+}
+
+void AppendUnfinishedJobs(const CheckpointInfo& info, std::string& out) {
+  for (const CheckpointTable& table : info.tables) AppendText(table.unfinished_job, out);
+}
+
+bool ReadUnfinishedJobs(Decoder& in, CheckpointInfo& info) {
+  return std::ranges::all_of(
+      info.tables, [&](CheckpointTable& table) { return ReadText(in, table.unfinished_job); });
+}
+
+void AppendModel(const ModelRecord& model, std::string& out) {
+  AppendText(model.name, out);
+  out += BytesOf(model.live);
+  out += BytesOf(model.last_number);
+  AppendCount(model.versions.size(), out);
+  for (const ModelRecord::Version& version : model.versions) {
+    out += BytesOf(version.number);
+    out += BytesOf(version.published_ms);
+    std::map<std::string, std::string> tables;
+    for (const auto& [role, table] : version.tables) tables[role] = table.name;
+    AppendPairs(tables, out);
+    AppendPairs(version.metadata, out);
+  }
+}
+
+// The store that it is restored into checks the rest.
+bool ReadModel(Decoder& in, ModelRecord& model) {
+  const auto read_version = [&] {
+    ModelRecord::Version& version = model.versions.emplace_back();
+    std::map<std::string, std::string> tables;
+    if (!in.Read(version.number) || !in.Read(version.published_ms) || !ReadPairs(in, tables))
+      return false;
+    for (const auto& [role, table] : tables) version.tables[role] = {table};
+    return ReadPairs(in, version.metadata);
+  };
+  return ReadText(in, model.name) && ValidateCatalogName("a model", model.name).ok() &&
+         in.Read(model.live) && in.Read(model.last_number) &&
+         ReadEach(in, kMaxModelsBytes, read_version);
+}
+
+// What format 2 has after the end of format 1.
+void AppendTail(const Manifest& manifest, std::string& out) {
+  out += BytesOf(manifest.clock_ms);
+  AppendUnfinishedJobs(manifest.info, out);
+  AppendCount(manifest.declared.size(), out);
+  for (const auto& [table, declared] : manifest.declared) {
+    AppendText(table, out);
+    for (const AlterableSetting& setting : kAlterableSettings) {
+      out += BytesOf(std::bit_cast<uint64_t>((declared.*setting.change).value_or(NAN)));
+    }
+  }
+  AppendCount(manifest.models.size(), out);
+  for (const ModelRecord& model : manifest.models) AppendModel(model, out);
+}
+
+bool ReadTail(Decoder& in, Manifest& manifest) {
+  const auto read_declared = [&] {
+    std::string table;
+    if (!ReadText(in, table)) return false;
+    for (const AlterableSetting& setting : kAlterableSettings) {
+      double value = 0;
+      if (!in.Read(value)) return false;
+      if (!std::isnan(value)) manifest.declared[table].*setting.change = value;
+    }
+    return true;
+  };
+  const auto read_model = [&] {
+    if (!ReadModel(in, manifest.models.emplace_back())) return false;
+    manifest.info.models.push_back(manifest.models.back().name);
+    return true;
+  };
+  return in.Read(manifest.clock_ms) && ReadUnfinishedJobs(in, manifest.info) &&
+         ReadEach(in, kMaxTables, read_declared) && ReadEach(in, kMaxModelsBytes, read_model);
+}
+
+}  // namespace
+
+void AppendSummary(const CheckpointInfo& info, std::string& out) {
+  AppendHead(info, out);
+  AppendUnfinishedJobs(info, out);
+  AppendTexts(info.models, out);
+  AppendTexts(info.deleted, out);
+}
+
+bool ReadSummary(Decoder& in, CheckpointInfo& info) {
+  return ReadHead(in, info) && ReadUnfinishedJobs(in, info) && ReadTexts(in, info.models) &&
+         ReadTexts(in, info.deleted);
+}
+
 std::vector<std::string> EncodeManifest(uint64_t draft, Manifest& manifest) {
   std::string body;
-  AppendSummary(manifest.info, body);
+  AppendHead(manifest.info, body);
   for (const std::vector<CheckpointPiece>& pieces : manifest.pieces) {
     AppendCount(pieces.size(), body);
     for (const CheckpointPiece& piece : pieces) {
@@ -135,8 +233,14 @@ std::vector<std::string> EncodeManifest(uint64_t draft, Manifest& manifest) {
     }
   }
   body += BytesOf(uint32_t{manifest.is_of_whole_store});
+  // Workers that have not been upgraded yet can read those that need no tail.
+  const bool has_tail = manifest.clock_ms != 0 || !manifest.info.exact() ||
+                        !manifest.declared.empty() || !manifest.models.empty();
+  if (has_tail) AppendTail(manifest, body);
   constexpr size_t kRoom = kManifestPageBytes - sizeof(ManifestPageHeader);
-  ManifestPageHeader header = {.pages = (body.size() + kRoom - 1) / kRoom, .draft = draft};
+  ManifestPageHeader header = {.format = has_tail ? kManifestFormat : 1,
+                               .pages = (body.size() + kRoom - 1) / kRoom,
+                               .draft = draft};
   std::vector<std::string> pages;
   for (; header.page < header.pages; ++header.page) {
     pages.push_back(std::string(BytesOf(header)) + body.substr(header.page * kRoom, kRoom));
@@ -174,7 +278,7 @@ absl::StatusOr<Manifest> DecodeManifest(
   }
   Manifest manifest = {{.name = std::string(name)}};
   Decoder in(body);
-  if (!ReadSummary(in, manifest.info)) return damaged("its list of tables is not valid");
+  if (!ReadHead(in, manifest.info)) return damaged("its list of tables is not valid");
   for (const CheckpointTable& table : manifest.info.tables) {
     if (ReadPieces(in, table, manifest.pieces.emplace_back())) continue;
     return damaged(fmt::format("its files of table {} are not valid", Quote(table.name)));
@@ -182,6 +286,8 @@ absl::StatusOr<Manifest> DecodeManifest(
   uint32_t is_of_whole_store = 0;
   if (!in.Read(is_of_whole_store)) return damaged("it is cut short");
   manifest.is_of_whole_store = is_of_whole_store != 0;
+  if (first.format > 1 && !ReadTail(in, manifest))
+    return damaged("its jobs or models are not valid");
   if (!in.done()) return damaged("it goes on after its end");
   manifest.info.bytes += body.size();
   manifest.info.written_bytes += body.size();

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "absl/container/flat_hash_set.h"
 #include "client/checkpoint/checkpoint_calls.h"
+#include "client/checkpoint/job_watch.h"
 #include "client/checkpoint/step_runner.h"
 #include "common/logging.h"
 #include "common/status.h"
@@ -29,11 +31,9 @@ absl::Status ValidateSave(std::string_view name, const CheckpointOptions& option
 }
 
 // Sorted by name.
-absl::StatusOr<std::vector<TableInfo>> TablesToSave(Session& session,
+absl::StatusOr<std::vector<TableInfo>> TablesToSave(const CheckpointCalls& calls,
                                                     const CheckpointOptions& options) {
-  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(options.timeout));
-  HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> tables,
-                          call.backend().ListTables(call.deadline()));
+  HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, calls.ListTables());
   std::set<std::string> missing(options.tables.begin(), options.tables.end());
   if (!missing.empty()) {
     std::erase_if(tables, [&](const TableInfo& table) { return missing.erase(table.name) == 0; });
@@ -45,31 +45,58 @@ absl::StatusOr<std::vector<TableInfo>> TablesToSave(Session& session,
   return tables;
 }
 
+// The versions that need no other tables, of the models whose live version is one of them.
+std::vector<ModelRecord> ModelsWithin(const std::vector<TableInfo>& tables,
+                                      std::vector<ModelRecord> models) {
+  const auto is_saved = [&](const auto& role_and_table) {
+    return std::ranges::binary_search(tables, role_and_table.second.name, {}, &TableInfo::name);
+  };
+  for (ModelRecord& model : models) {
+    std::erase_if(model.versions, [&](const ModelRecord::Version& version) {
+      return !std::ranges::all_of(version.tables, is_saved);
+    });
+  }
+  std::erase_if(models, [](const ModelRecord& model) {
+    return std::ranges::count(model.versions, model.live, &ModelRecord::Version::number) == 0;
+  });
+  return models;
+}
+
 class CheckpointMaker {
  public:
   CheckpointMaker(Session& session, std::string_view name, const CheckpointOptions& options,
-                  std::vector<TableInfo> tables)
+                  const SavingJob& job, std::vector<TableInfo> tables,
+                  std::vector<ModelRecord> models)
       : session_(session),
         calls_(session, options.timeout),
         name_(name),
         options_(options),
+        job_(job),
         tables_(std::move(tables)),
+        watch_(session, options, job.paused_leases),
+        manifest_{.models = ModelsWithin(tables_, std::move(models))},
         bases_(tables_.size()) {}
 
-  absl::StatusOr<CheckpointInfo> Make(const std::function<absl::Status()>& last_check) {
+  absl::StatusOr<CheckpointInfo> Make() {
     HOTROW_RETURN_IF_ERROR(Change({CheckpointChange::Kind::kBegin, draft_, name_}));
     HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls_.Survey(draft_));
+    if (std::ranges::any_of(tables_, [](const TableInfo& table) { return table.spec.ttl > 0; })) {
+      manifest_.clock_ms = sites.clock_ms();
+    }
     {
       // With durability `none`, this is the promise that the store is as safe as its checkpoint.
       HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin(options_.timeout));
       HOTROW_RETURN_IF_ERROR(call.backend().Flush(call.deadline()));
     }
-    HOTROW_RETURN_IF_ERROR(calls_.ForEachManifest([&](Manifest other) { Consider(other); }));
+    HOTROW_RETURN_IF_ERROR(
+        calls_.ForEachManifest([&](Manifest other, bool is_own) { Consider(other, is_own); }));
     for (size_t table = 0; table < tables_.size(); ++table) Plan(table, sites);
+    HOTROW_RETURN_IF_ERROR(watch_.Look());
     HOTROW_RETURN_IF_ERROR(RunSteps(
         jobs_.size(), sites.width(), [&](size_t job) { return Step(jobs_[job]); },
         options_.progress));
-    if (last_check) HOTROW_RETURN_IF_ERROR(last_check());
+    HOTROW_RETURN_IF_ERROR(watch_.Look());
+    if (job_.last_check) HOTROW_RETURN_IF_ERROR(job_.last_check());
     return Finish();
   }
 
@@ -82,14 +109,25 @@ class CheckpointMaker {
         .IgnoreError();
   }
 
-  // The new checkpoint is good whatever happens here.
-  void DeleteOldOnes() {
-    std::ranges::sort(series_, std::greater());
-    for (size_t i = options_.keep - 1; options_.keep != 0 && i < series_.size(); ++i) {
-      const absl::Status status = calls_.Delete(series_[i].second);
-      if (status.ok()) continue;
-      LogWarning(Message(Annotate(status, "cannot delete checkpoint " + Quote(series_[i].second))));
-      return;
+  // One that is exact gives way only to others that are. The new one is good whatever happens here.
+  void DeleteOldOnes(CheckpointInfo& made) {
+    if (options_.keep == 0) return;
+    std::ranges::sort(series_, {},
+                      [](const Earlier& one) { return std::tie(one.created, one.name); });
+    size_t newer = series_.size();
+    size_t newer_exact = std::ranges::count(series_, true, &Earlier::exact);
+    for (const Earlier& earlier : series_) {
+      const bool displaced =
+          earlier.exact ? made.exact() && newer_exact >= options_.keep : newer >= options_.keep;
+      --newer;
+      if (earlier.exact) --newer_exact;
+      if (!displaced) continue;
+      if (const absl::Status status = calls_.Delete(earlier.name, /*only_own=*/true);
+          !status.ok()) {
+        LogWarning(Message(Annotate(status, "cannot delete checkpoint " + Quote(earlier.name))));
+        return;
+      }
+      made.deleted.push_back(earlier.name);
     }
   }
 
@@ -103,6 +141,13 @@ class CheckpointMaker {
     std::vector<CheckpointPiece> pieces;
   };
 
+  // One of the series that `keep` counts.
+  struct Earlier {
+    std::string name;
+    Time created;
+    bool exact = false;
+  };
+
   struct Job {
     size_t table = 0;
     CheckpointPiece rest;
@@ -114,7 +159,7 @@ class CheckpointMaker {
   }
 
   // A store's tables come and go, as with each version of a model, and that must not leave its
-  // older checkpoints behind for ever. One with no table in common is taken for another store's.
+  // older checkpoints behind for ever.
   bool IsOfSameSeries(const Manifest& other) const {
     const std::vector<CheckpointTable>& saved = other.info.tables;
     if (!other.info.name.starts_with(options_.keep_prefix)) return false;
@@ -126,15 +171,18 @@ class CheckpointMaker {
     });
   }
 
-  void Consider(Manifest& other) {
+  void Consider(Manifest& other, bool is_own) {
     const CheckpointInfo& info = other.info;
     newest_ = std::max(newest_, info.created);
-    if (IsOfSameSeries(other)) series_.emplace_back(info.created, info.name);
+    if (is_own && IsOfSameSeries(other)) series_.push_back({info.name, info.created, info.exact()});
     for (size_t i = 0; i < info.tables.size(); ++i) {
       const auto own = std::ranges::lower_bound(tables_, info.tables[i].name, {}, &TableInfo::name);
       if (own == tables_.end() || own->name != info.tables[i].name) continue;
       Base& base = bases_[own - tables_.begin()];
-      if (HaveLikeRows(own->spec, info.tables[i].spec) && info.created > base.created) {
+      const bool timed_alike =
+          (manifest_.ClockMsFor(own->spec) != 0) == (other.ClockMsFor(info.tables[i].spec) != 0);
+      if (HaveLikeRows(own->spec, info.tables[i].spec) && timed_alike &&
+          info.created > base.created) {
         base = {info.name, info.created, std::move(other.pieces[i])};
       }
     }
@@ -150,6 +198,7 @@ class CheckpointMaker {
     const uint64_t row_bytes = sizeof(Key) + FullRowFloats(tables_[table].spec) * sizeof(float);
     for (const CheckpointPiece& whole : pieces) {
       for (CheckpointPiece& piece : sites.Cut(whole)) {
+        piece.clock_ms = manifest_.ClockMsFor(tables_[table].spec);
         if (piece.rows > kNewPieceBytes * 3 / 2 / row_bytes && piece.first_hash < piece.last_hash) {
           piece.rows /= 2;
           jobs_.push_back({table, piece});
@@ -161,7 +210,8 @@ class CheckpointMaker {
     }
   }
 
-  absl::StatusOr<StepDone> Step(Job& job) const {
+  absl::StatusOr<StepDone> Step(Job& job) {
+    HOTROW_RETURN_IF_ERROR(watch_.LookIfDue());
     const SaveStep step = {draft_, tables_[job.table], job.rest, bases_[job.table].checkpoint};
     HOTROW_ASSIGN_OR_RETURN(SavedPiece saved, calls_.Ask(&CheckpointBackend::SavePiece, step));
     const CheckpointPiece& piece = saved.piece;
@@ -180,13 +230,17 @@ class CheckpointMaker {
   absl::StatusOr<CheckpointInfo> Finish() {
     // Checkpoints are ordered by this, so it rises even if the clocks of their makers differ.
     const Time now = std::chrono::floor<std::chrono::microseconds>(Time::clock::now());
-    Manifest manifest = {{.name = name_,
-                          .created = std::max(now, newest_ + std::chrono::microseconds(1)),
-                          .metadata = options_.metadata}};
-    manifest.is_of_whole_store = options_.tables.empty();
-    CheckpointInfo& info = manifest.info;
-    for (const TableInfo& table : tables_) info.tables.push_back({table.name, table.spec});
-    manifest.pieces.resize(tables_.size());
+    CheckpointInfo& info = manifest_.info;
+    info = {.name = name_,
+            .created = std::max(now, newest_ + std::chrono::microseconds(1)),
+            .metadata = options_.metadata};
+    manifest_.is_of_whole_store = options_.tables.empty();
+    for (const TableInfo& table : tables_) {
+      info.tables.push_back({table.name, table.spec, 0, watch_.JobOf(table)});
+      if (table.declared.lr || table.declared.ttl) manifest_.declared[table.name] = table.declared;
+    }
+    for (const ModelRecord& model : manifest_.models) info.models.push_back(model.name);
+    manifest_.pieces.resize(tables_.size());
     absl::flat_hash_set<uint64_t> files;
     for (Job& job : jobs_) {
       for (SavedPiece& saved : job.saved) {
@@ -195,10 +249,10 @@ class CheckpointMaker {
         for (const PieceFile& file : saved.piece.files) {
           if (files.insert(file.id).second) info.bytes += file.bytes;
         }
-        manifest.pieces[job.table].push_back(std::move(saved.piece));
+        manifest_.pieces[job.table].push_back(std::move(saved.piece));
       }
     }
-    const std::vector<std::string> pages = EncodeManifest(draft_, manifest);
+    const std::vector<std::string> pages = EncodeManifest(draft_, manifest_);
     for (uint32_t page = 1; page < pages.size(); ++page) {
       HOTROW_RETURN_IF_ERROR(
           Change({CheckpointChange::Kind::kWritePage, draft_, name_, page, pages[page]}));
@@ -214,10 +268,13 @@ class CheckpointMaker {
   const CheckpointCalls calls_;
   const std::string name_;
   const CheckpointOptions& options_;
+  const SavingJob& job_;
   const std::vector<TableInfo> tables_;
+  JobWatch watch_;
+  Manifest manifest_;
   const uint64_t draft_ = RandomTicket();
-  std::vector<Base> bases_;                           // By table.
-  std::vector<std::pair<Time, std::string>> series_;  // The earlier ones that `keep` counts.
+  std::vector<Base> bases_;  // By table.
+  std::vector<Earlier> series_;
   Time newest_;
   std::vector<Job> jobs_;
 };
@@ -226,12 +283,15 @@ class CheckpointMaker {
 
 absl::StatusOr<CheckpointInfo> SaveCheckpoint(Session& session, std::string_view name,
                                               const CheckpointOptions& options,
-                                              const std::function<absl::Status()>& last_check) {
+                                              const SavingJob& job) {
   HOTROW_RETURN_IF_ERROR(ValidateSave(name, options));
-  HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, TablesToSave(session, options));
-  CheckpointMaker maker(session, name, options, std::move(tables));
-  absl::StatusOr<CheckpointInfo> info = maker.Make(last_check);
-  info.ok() ? maker.DeleteOldOnes() : maker.Discard();
+  const CheckpointCalls calls(session, options.timeout);
+  // In this order, or a version that is published in between would lack its tables.
+  HOTROW_ASSIGN_OR_RETURN(std::vector<ModelRecord> models, calls.ListModels());
+  HOTROW_ASSIGN_OR_RETURN(std::vector<TableInfo> tables, TablesToSave(calls, options));
+  CheckpointMaker maker(session, name, options, job, std::move(tables), std::move(models));
+  absl::StatusOr<CheckpointInfo> info = maker.Make();
+  info.ok() ? maker.DeleteOldOnes(*info) : maker.Discard();
   return info;
 }
 

@@ -3,17 +3,25 @@
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "client/session.h"
 #include "hotrow/checkpoint.h"
 
 namespace hotrow::internal {
 
-// Does Store::Checkpoint. `last_check`, unless null, is called once all rows have been read, and
-// can keep the checkpoint from being made.
+// For a trainer's checkpoint.
+struct SavingJob {
+  std::vector<uint64_t> paused_leases;  // Of jobs that have flushed, and take no step meanwhile.
+  // Unless null, it is called once all rows have been read, and can keep the checkpoint from being
+  // made.
+  std::function<absl::Status()> last_check;
+};
+
+// Does Store::Checkpoint.
 absl::StatusOr<CheckpointInfo> SaveCheckpoint(Session& session, std::string_view name,
                                               const CheckpointOptions& options,
-                                              const std::function<absl::Status()>& last_check = {});
+                                              const SavingJob& job = {});
 
 }  // namespace hotrow::internal
 

@@ -37,8 +37,9 @@ absl::StatusOr<std::vector<CheckpointInfo>> Store::ListCheckpoints(
   const internal::CheckpointCalls calls(*session_, options.timeout);
   HOTROW_RETURN_IF_ERROR(calls.Survey().status());
   std::vector<CheckpointInfo> infos;
-  HOTROW_RETURN_IF_ERROR(calls.ForEachManifest(
-      [&](internal::Manifest manifest) { infos.push_back(std::move(manifest.info)); }));
+  HOTROW_RETURN_IF_ERROR(calls.ForEachManifest([&](internal::Manifest manifest, bool /*is_own*/) {
+    infos.push_back(std::move(manifest.info));
+  }));
   std::ranges::stable_sort(infos, {}, &CheckpointInfo::created);
   return infos;
 }
@@ -50,7 +51,7 @@ absl::Status Store::DeleteCheckpoint(std::string_view name, const CallOptions& o
   // One that is damaged can be deleted too.
   absl::Status found = calls.Ask(&CheckpointBackend::ReadManifestPage, name, 0U).status();
   if (absl::IsNotFound(found) || absl::IsDeadlineExceeded(found)) return found;
-  return calls.Delete(name);
+  return calls.Delete(name, /*only_own=*/false);
 }
 
 }  // namespace hotrow

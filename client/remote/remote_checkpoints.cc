@@ -35,20 +35,20 @@ absl::StatusOr<std::vector<CheckpointSite>> RemoteCheckpoints::SurveySites(uint6
   return sites;
 }
 
-absl::StatusOr<std::vector<std::string>> RemoteCheckpoints::ListCheckpoints(std::string_view after,
-                                                                            Deadline deadline) {
+absl::StatusOr<std::vector<ListedCheckpoint>> RemoteCheckpoints::ListCheckpoints(
+    std::string_view after, CheckpointCaller /*caller*/, Deadline deadline) {
   std::vector<wire::CheckpointName> reply;
   const auto send = [&](wire::HotrowClient& client, const wire::Call& call) {
     client.send_listCheckpoints(call, std::string(after));
   };
   const auto receive = [&](wire::HotrowClient& client) { client.recv_listCheckpoints(reply); };
   HOTROW_RETURN_IF_ERROR(CallLeaderOf(0, send, receive, deadline));
-  std::vector<std::string> names;
+  std::vector<ListedCheckpoint> listed;
   for (wire::CheckpointName& entry : reply) {
     HOTROW_RETURN_IF_ERROR(ValidateCheckpointName(entry.name));
-    names.push_back(std::move(entry.name));
+    listed.push_back({std::move(entry.name), entry.is_own});
   }
-  return names;
+  return listed;
 }
 
 absl::StatusOr<std::string> RemoteCheckpoints::ReadManifestPage(std::string_view name,

@@ -13,8 +13,9 @@ class RemoteCheckpoints final : public CheckpointBackend {
 
   absl::StatusOr<std::vector<CheckpointSite>> SurveySites(uint64_t draft,
                                                           Deadline deadline) override;
-  absl::StatusOr<std::vector<std::string>> ListCheckpoints(std::string_view after,
-                                                           Deadline deadline) override;
+  absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(std::string_view after,
+                                                                CheckpointCaller caller,
+                                                                Deadline deadline) override;
   absl::StatusOr<std::string> ReadManifestPage(std::string_view name, uint32_t page,
                                                Deadline deadline) override;
   absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) override;

@@ -24,6 +24,31 @@ absl::Status ShareWithJob(RankGroup& group, uint32_t leader, const TrainRequest&
   return absl::OkStatus();
 }
 
+// The job's own lease, or 0, and those of its process's trainers for other tables: whoever names
+// those in a trainer's checkpoint has flushed them.
+absl::StatusOr<std::vector<uint64_t>> PausedLeases(Session& session, uint64_t own,
+                                                   std::string holder,
+                                                   std::span<const TableInfo> trained,
+                                                   const CheckpointOptions& options) {
+  const auto is_trained = [&](const std::string& table) {
+    return std::ranges::count(trained, table, &TableInfo::name) != 0;
+  };
+  std::vector<uint64_t> paused = {own};
+  if (std::ranges::all_of(options.tables, is_trained)) return paused;
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(options.timeout));
+  HOTROW_ASSIGN_OR_RETURN(const auto leases, call.backend().ListLeases(call.deadline()));
+  // Rank 0 holds the leases, whichever rank leads.
+  const auto held = std::ranges::find(leases, own, &LeaseInfo::token);
+  if (held != leases.end()) holder = held->holder;
+  for (const LeaseInfo& lease : leases) {
+    if (lease.holder == holder && lease.remaining.count() != 0 &&
+        std::ranges::none_of(lease.tables, is_trained)) {
+      paused.push_back(lease.token);
+    }
+  }
+  return paused;
+}
+
 }  // namespace
 
 // No rank can step until this returns, and the lease keeps everybody else from writing.
@@ -48,15 +73,18 @@ absl::Status JobRank::Checkpoint(const std::string& name, const TrainRequest& re
     return Annotate(call.backend().RenewLease(job_.tables, lease_, call.deadline()),
                     "the rows may not be those of one step");
   };
-  return ShareWithJob(group_, last_leader_, request, [&](const OnCheckpointProgress& progress) {
+  const auto save = [&](const OnCheckpointProgress& progress) -> absl::StatusOr<CheckpointInfo> {
     CheckpointOptions options = *request.checkpoint->save;
     if (options.tables.empty()) {
       for (const TableInfo& table : job_.tables) options.tables.push_back(table.name);
     }
     options.progress = progress;
     options.timeout = request.timeout;
-    return SaveCheckpoint(session_, name, options, still_leased);
-  });
+    HOTROW_ASSIGN_OR_RETURN(
+        auto paused, PausedLeases(session_, lease_, job_.lease.holder, job_.tables, options));
+    return SaveCheckpoint(session_, name, options, {std::move(paused), still_leased});
+  };
+  return ShareWithJob(group_, last_leader_, request, save);
 }
 
 // The release comes first, so that a restore which fails has lost no step. The next Forward or

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from hotrow import _native
@@ -32,6 +33,7 @@ class Saves:
         metadata: Metadata | None = None,
         keep: int = 0,
         keep_prefix: str = "",
+        paused_jobs: str | Iterable[str] = (),
         progress: Progress | bool | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
@@ -41,9 +43,12 @@ class Saves:
             name: As that of a table. One that is taken is refused.
             tables: None: all.
             metadata: Your own, such as the step.
-            keep: Then all but the newest so many checkpoints of the same tables, or of the whole
-                store, are deleted. 0: none is.
+            keep: Then all but the newest so many of this store's own checkpoints of the same
+                tables, or of the whole store, are deleted. One that is not exact never displaces
+                one that is. 0: none is deleted.
             keep_prefix: Limits `keep` to names that begin so.
+            paused_jobs: Running jobs that have flushed, and take no step until this returns. Their
+                tables count as exact.
             progress: True for a bar, or a function that gets the `fraction` and `rows` so far. An
                 exception that it raises ends the call, with nothing changed.
             timeout: Seconds for each step of the call, not for the whole.
@@ -51,9 +56,13 @@ class Saves:
         Returns:
             Its `name`, when it was `created`, its `tables` with their specs and `rows`, its
             `metadata`, its `bytes`, and the `written_bytes` that it shares with no earlier one.
+            It is `exact` unless a table has an `unfinished_job`: one that was running or had died,
+            and so may have left rows of different steps. `models` names those that it holds, and
+            `deleted` the checkpoints that `keep` has deleted.
         """
         options = {"tables": _chosen(tables), "metadata": metadata_texts(metadata)}
         options |= {"keep": keep, "keep_prefix": keep_prefix, "timeout": timeout}
+        options["paused_jobs"] = [paused_jobs] if isinstance(paused_jobs, str) else [*paused_jobs]
         with reporter(progress, "saving") as report:
             return self._native.checkpoint(name, {**options, "progress": report})
 
@@ -71,15 +80,16 @@ class Saves:
 
         Args:
             name: The checkpoint's.
-            tables: As the checkpoint names them. None: all.
-            prefix: For the names that they are restored under.
+            tables: As the checkpoint names them. None: all, and its models that the store lacks.
+            prefix: For the names that they are restored under. Such copies have no `ttl`, unless a
+                trainer makes them, and bring no models.
             force: Whether to replace a table that a model uses, or that a job has leased. That job
                 then fails.
             progress: As for `checkpoint`.
             timeout: Likewise.
 
         Returns:
-            What `checkpoint` did, with the restored tables under their new names.
+            What `checkpoint` did, with the tables as they now are and the models that came back.
         """
         options = {"tables": _chosen(tables), "prefix": prefix, "force": bool(force)}
         with reporter(progress, "restoring") as report:

@@ -19,7 +19,8 @@ nb::object SaveCheckpoint(const Handle& handle, Argument name, const nb::dict& g
                                      .keep = CountOf(given["keep"], "keep"),
                                      .keep_prefix = TextOf(given["keep_prefix"], "keep_prefix"),
                                      .progress = ReportTo(progress),
-                                     .timeout = TimeoutOf(given["timeout"])};
+                                     .timeout = TimeoutOf(given["timeout"]),
+                                     .paused_jobs = TextsOf(given["paused_jobs"], "a job's name")};
   return ToPython(progress.Run([&] { return SaverOf(handle).Checkpoint(checkpoint, options); }));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "common/codec.h"
 #include "common/status.h"
 #include "common/training_backend.h"
 
@@ -10,6 +11,7 @@ namespace hotrow::checkpoint {
 namespace {
 
 constexpr std::string_view kIdFile = ".hotrow-id";
+constexpr std::string_view kOwnerFile = "MANIFEST.owner";
 constexpr std::string_view kFolderSuffix = ".checkpoint";
 constexpr std::string_view kDraftPrefix = ".hotrow-draft-";
 constexpr std::string_view kTrashPrefix = ".hotrow-trash-";
@@ -32,6 +34,17 @@ bool IsNumbered(std::string_view prefix, std::string_view entry) {
 std::string ManifestFile(uint32_t page) {
   return page == 0 ? "MANIFEST" : fmt::format("MANIFEST.{}", page);
 }
+
+// The name is in it, so that a copy under another name is nobody's.
+struct OwnerRecord {
+  OwnerRecord() = default;
+  OwnerRecord(std::string_view name, uint64_t store_id, CheckpointCaller caller)
+      : store(storage::Checksum(fmt::format("{} {}", store_id, name))),
+        maker(storage::Checksum(fmt::format("{} {}", store, static_cast<uint64_t>(caller)))) {}
+
+  uint64_t store = 0;
+  uint64_t maker = 0;
+};
 
 }  // namespace
 
@@ -56,6 +69,17 @@ absl::StatusOr<storage::Directory> CheckpointDirectory::FindCheckpoint(
       absl::StatusCode::kNotFound,
       "there is no checkpoint {} in {}: `hotrow checkpoint list` shows those that there are",
       Quote(name), Quote(path()));
+}
+
+bool CheckpointDirectory::IsOwn(std::string_view name, uint64_t store_id,
+                                CheckpointCaller caller) const {
+  const absl::StatusOr<std::string> folder = FolderOf(name);
+  if (!folder.ok()) return false;
+  const std::string bytes = root_.Child(*folder).Read(kOwnerFile).value_or("");
+  const OwnerRecord own(name, store_id, caller);
+  OwnerRecord found;
+  return Decoder(bytes).Read(found) && found.store == own.store &&
+         (caller == CheckpointCaller::kAdmin || found.maker == own.maker);
 }
 
 absl::StatusOr<std::vector<std::string>> CheckpointDirectory::Entries() const {
@@ -95,7 +119,8 @@ absl::StatusOr<std::string> CheckpointDirectory::ReadManifestPage(std::string_vi
   return Error(absl::StatusCode::kDataLoss, "{} is missing", Quote(folder.PathOf(file)));
 }
 
-absl::Status CheckpointDirectory::Change(const CheckpointChange& change, Deadline deadline) {
+absl::Status CheckpointDirectory::Change(const CheckpointChange& change, uint64_t store_id,
+                                         Deadline deadline) {
   const Deadline share = Deadline::After(deadline.remaining() / 2);  // Tidy does the rest.
   switch (change.kind) {
     case CheckpointChange::Kind::kBegin:
@@ -103,12 +128,16 @@ absl::Status CheckpointDirectory::Change(const CheckpointChange& change, Deadlin
     case CheckpointChange::Kind::kWritePage:
       return WritePage(change.draft, change.page, change.bytes);
     case CheckpointChange::Kind::kFinish:
-      return Finish(change);
+      return Finish(change, store_id);
     case CheckpointChange::Kind::kDiscard:
       return Remove(Numbered(kDraftPrefix, change.draft), share);
     case CheckpointChange::Kind::kDelete: {
       HOTROW_ASSIGN_OR_RETURN(const std::string folder, FolderOf(change.name));
-      return Remove(folder, share);
+      if (!change.only_own || IsOwn(change.name, store_id, change.caller))
+        return Remove(folder, share);
+      if (!root_.Has(folder).value_or(true)) return absl::OkStatus();
+      return Error(absl::StatusCode::kPermissionDenied,
+                   "checkpoint {} was made by another store or token", Quote(change.name));
     }
   }
   return Invalid("there is no change to a checkpoint of kind {}", static_cast<int>(change.kind));
@@ -146,9 +175,21 @@ absl::Status CheckpointDirectory::WritePage(uint64_t draft, uint32_t page,
   return folder.Sync();
 }
 
-absl::Status CheckpointDirectory::Finish(const CheckpointChange& change) const {
+// Its name is synced with the manifest's.
+absl::Status CheckpointDirectory::WriteOwner(const CheckpointChange& change,
+                                             uint64_t store_id) const {
+  HOTROW_ASSIGN_OR_RETURN(const storage::Directory folder, FindDraft(change.draft));
+  const OwnerRecord owner(change.name, store_id, change.caller);
+  return storage::FromRocks(
+      rocksdb::WriteStringToFile(folder.file_system().get(), BytesOf(owner),
+                                 folder.PathOf(kOwnerFile), /*should_sync=*/true),
+      "cannot write the checkpoint");
+}
+
+absl::Status CheckpointDirectory::Finish(const CheckpointChange& change, uint64_t store_id) const {
   HOTROW_ASSIGN_OR_RETURN(const std::string folder, FolderOf(change.name));
-  absl::Status status = WritePage(change.draft, 0, change.bytes);
+  absl::Status status = WriteOwner(change, store_id);
+  if (status.ok()) status = WritePage(change.draft, 0, change.bytes);
   // A folder is never renamed over one that has files.
   if (status.ok()) status = root_.Rename(Numbered(kDraftPrefix, change.draft), folder);
   if (!status.ok() && ReadManifestPage(change.name, 0).value_or("?") != change.bytes) {

@@ -29,10 +29,14 @@ class CheckpointDirectory {
   absl::StatusOr<storage::Directory> FindDraft(uint64_t draft) const;
   absl::StatusOr<storage::Directory> FindCheckpoint(std::string_view name) const;
 
+  // Whether the store with this id made it under this name, and for this caller unless that is an
+  // admin. If that cannot be read, it is nobody's.
+  bool IsOwn(std::string_view name, uint64_t store_id, CheckpointCaller caller) const;
+
   // As those of CheckpointBackend.
   absl::StatusOr<std::vector<std::string>> List(std::string_view after) const;
   absl::StatusOr<std::string> ReadManifestPage(std::string_view name, uint32_t page) const;
-  absl::Status Change(const CheckpointChange& change, Deadline deadline);
+  absl::Status Change(const CheckpointChange& change, uint64_t store_id, Deadline deadline);
 
   // Removes the drafts that were last added to before that second since 1970, and what is left of
   // deleted checkpoints. Returns false if the deadline came first.
@@ -43,7 +47,8 @@ class CheckpointDirectory {
   absl::Status CheckNameIsFree(std::string_view name) const;
   absl::Status Begin(const CheckpointChange& change);
   absl::Status WritePage(uint64_t draft, uint32_t page, std::string_view bytes) const;
-  absl::Status Finish(const CheckpointChange& change) const;
+  absl::Status WriteOwner(const CheckpointChange& change, uint64_t store_id) const;
+  absl::Status Finish(const CheckpointChange& change, uint64_t store_id) const;
   absl::Status Remove(const std::string& entry, Deadline deadline) const;
   void EmptyTrash(const std::string& entry, Deadline deadline) const;
 

@@ -20,8 +20,9 @@ class CheckpointService final : public CheckpointBackend {
 
   absl::StatusOr<std::vector<CheckpointSite>> SurveySites(uint64_t draft,
                                                           Deadline deadline) override;
-  absl::StatusOr<std::vector<std::string>> ListCheckpoints(std::string_view after,
-                                                           Deadline deadline) override;
+  absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(std::string_view after,
+                                                                CheckpointCaller caller,
+                                                                Deadline deadline) override;
   absl::StatusOr<std::string> ReadManifestPage(std::string_view name, uint32_t page,
                                                Deadline deadline) override;
   absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) override;
@@ -34,13 +35,15 @@ class CheckpointService final : public CheckpointBackend {
   void RemoveAllDrafts();
 
  private:
-  absl::Status WriteStaged(const TableInfo& table, std::span<const Key> keys,
-                           std::span<const float> rows, Deadline deadline);
+  // Tells this store from all others. A lone one has 0 until it is asked to `create` one.
+  absl::StatusOr<uint64_t> StoreId(bool create);
+  absl::Status WriteStaged(const WritePart& part, Deadline deadline);
 
   engine::Engine& served_;
   engine::LocalEngine& local_;
   const std::function<absl::Status(CheckpointSite&)> describe_node_;
   CheckpointDirectory directory_;
+  Mutex setup_mutex_;  // For making the store's id and the default directory.
   Deadline next_tidy_ = Deadline::After({});
 };
 

@@ -16,6 +16,11 @@ namespace hotrow::checkpoint {
 
 std::string PieceFileName(uint64_t id);
 
+// Of each row in the piece's files.
+inline uint32_t SavedFloats(const CheckpointPiece& piece, uint32_t full_row_floats) {
+  return full_row_floats + (piece.clock_ms != 0 ? 1 : 0);
+}
+
 // Writes a new file, which it removes again unless it is kept. Not thread-safe.
 class PieceWriter {
  public:

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/codec.h"
 #include "common/give_way.h"
 #include "common/key_hash.h"
 #include "common/logging.h"
@@ -17,7 +18,7 @@ class SaveAttempt {
   SaveAttempt(const TableInfo& table, const CheckpointPiece& piece,
               const storage::Directory& earlier, const storage::Directory& draft)
       : table_(table),
-        row_floats_(FullRowFloats(table.spec)),
+        row_floats_(SavedFloats(piece, FullRowFloats(table.spec))),
         wanted_(piece),
         earlier_(earlier),
         draft_(draft),
@@ -57,6 +58,16 @@ class SaveAttempt {
     LogWarning(fmt::format("a checkpoint cannot build on an earlier one: {}", Message(status)));
   }
 
+  // Valid until the next call. A page has no times if the table's ttl has just been removed.
+  const void* RowToSave(const ScanPage& page, size_t i) {
+    if (wanted_.clock_ms == 0) return &page.rows[i * row_floats_];
+    const size_t floats = row_floats_ - 1;
+    timed_row_.clear();
+    AppendArray(std::span(page.rows).subspan(i * floats, floats), timed_row_);
+    timed_row_ += BytesOf(page.times.empty() ? uint32_t{0} : page.times[i]);
+    return timed_row_.data();
+  }
+
   absl::Status AddDifferences(const ScanPage& page, uint64_t last_hash) {
     for (size_t i = 0; i < page.keys.size(); ++i) {
       const uint64_t hash = HashKey(page.keys[i]);
@@ -64,7 +75,7 @@ class SaveAttempt {
       for (; !old_rows_.done() && old_rows_.hash() < hash; NextOldRow()) {
         HOTROW_RETURN_IF_ERROR(writer_.Add(old_rows_.hash(), nullptr));
       }
-      const void* const row = &page.rows[i * row_floats_];
+      const void* const row = RowToSave(page, i);
       const bool was_there = !old_rows_.done() && old_rows_.hash() == hash;
       if (!was_there || memcmp(row, old_rows_.row(), row_bytes()) != 0) {
         HOTROW_RETURN_IF_ERROR(writer_.Add(hash, row));
@@ -108,6 +119,7 @@ class SaveAttempt {
   const storage::Directory& draft_;
   PieceReader old_rows_;
   PieceWriter writer_;
+  std::string timed_row_;
   bool damaged_ = false;
   uint64_t rows_ = 0;
 };

@@ -16,7 +16,7 @@ auto PlaceOfName(std::vector<TableInfo>& tables, const std::string& name) {
   return std::ranges::lower_bound(tables, name, {}, &TableInfo::name);
 }
 
-const TableInfo* FindNamed(std::vector<TableInfo>& tables, const std::string& name) {
+TableInfo* FindNamed(std::vector<TableInfo>& tables, const std::string& name) {
   const auto place = PlaceOfName(tables, name);
   return place != tables.end() && place->name == name ? &*place : nullptr;
 }
@@ -59,7 +59,17 @@ void RepointModels(uint64_t from, uint64_t to, const CatalogDraft& catalog) {
   }
 }
 
+// New rows under the same settings must not keep the table's job from starting again.
+void InheritDeclared(const TableInfo& old, TableInfo& table) {
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    if (old.declared.*setting.change && old.spec.*setting.value == table.spec.*setting.value) {
+      table.declared.*setting.change = old.declared.*setting.change;
+    }
+  }
+}
+
 void StrikeFromJobs(uint64_t generation, CatalogNotes& notes) {
+  notes.expiry_holds.erase(generation);
   for (UnfinishedJob& job : notes.jobs) std::erase(job.generations, generation);
   std::erase_if(notes.jobs, [](const UnfinishedJob& job) { return job.generations.empty(); });
 }
@@ -68,6 +78,10 @@ absl::Status StageIsGone() {
   return absl::FailedPreconditionError(
       "the store has discarded the new rows, since it was restarted or did not hear from this "
       "client for too long; the tables are as they were, so try again");
+}
+
+absl::Status ValidateNotedJob(const std::string& job) {
+  return job.size() <= kMaxJobNameBytes ? absl::OkStatus() : Invalid("the job's name is too long");
 }
 
 absl::Status ValidateModelVersion(const ModelRecord::Version& version,
@@ -129,6 +143,7 @@ class ChangeApplier {
       }
       HOTROW_ASSIGN_OR_RETURN(result_.emplace_back(),
                               AddTable(table.name, table.spec, sorted, catalog_.next_generation));
+      result_.back().declared = table.declared;
     }
     HOTROW_RETURN_IF_ERROR(CheckSwitch(result_, begin.despite_models));
     stages_.push_back({.id = begin.id, .lifetime = begin.lifetime, .tables = result_});
@@ -158,12 +173,16 @@ class ChangeApplier {
                      Quote(table.name));
       }
       if (HaveLikeRows(place->spec, table.spec)) table.first_generation = FirstGenerationOf(*place);
+      InheritDeclared(*place, table);
       RepointModels(place->generation, table.generation, catalog_);
       StrikeFromJobs(place->generation, catalog_.notes);
       *place = table;
     }
     result_ = std::move(stage->tables);
     stages_.erase(stage);
+    HOTROW_RETURN_IF_ERROR(NoteRestoredTables(commit));
+    for (const ModelRecord& model : commit.restored.models)
+      HOTROW_RETURN_IF_ERROR(RestoreModel(model));
     return true;
   }
 
@@ -195,7 +214,7 @@ class ChangeApplier {
     const auto is_own = [&](const UnfinishedJob& job) { return job.token == note.job.token; };
     if (note.job.generations.empty()) return std::erase_if(jobs, is_own) != 0;
     if (std::ranges::any_of(jobs, is_own)) return false;
-    if (note.job.job.size() > kMaxJobNameBytes) return Invalid("the job's name is too long");
+    HOTROW_RETURN_IF_ERROR(ValidateNotedJob(note.job.job));
     const std::set<uint64_t> wanted(note.job.generations.begin(), note.job.generations.end());
     UnfinishedJob entry = {note.job.token, note.job.job};
     for (const TableInfo& table : catalog_.tables) {
@@ -230,6 +249,38 @@ class ChangeApplier {
     return absl::OkStatus();
   }
 
+  absl::Status NoteRestoredTables(const CommitStage& commit) const {
+    const RestoredNotes& restored = commit.restored;
+    std::map<std::string, std::vector<uint64_t>> unfinished;
+    for (const TableInfo& table : result_) {
+      const auto job = restored.unfinished_jobs.find(table.name);
+      if (job != restored.unfinished_jobs.end())
+        unfinished[job->second].push_back(table.generation);
+      if (restored.expiry_held_until_ms != 0 && table.spec.ttl > 0) {
+        catalog_.notes.expiry_holds[table.generation] = restored.expiry_held_until_ms;
+      }
+    }
+    uint64_t token = commit.id;  // Random, and so no lease's.
+    for (const auto& [job, generations] : unfinished) {
+      HOTROW_RETURN_IF_ERROR(ValidateNotedJob(job));
+      catalog_.notes.jobs.push_back({token++, job, generations});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status RestoreModel(ModelRecord model) const {
+    if (std::ranges::count(catalog_.notes.models, model.name, &ModelRecord::name) != 0) {
+      return absl::OkStatus();
+    }
+    for (ModelRecord::Version& version : model.versions) {
+      for (auto& [role, table] : version.tables) {
+        const TableInfo* const stored = FindNamed(catalog_.tables, table.name);
+        if (stored != nullptr) table.generation = stored->generation;
+      }
+    }
+    return Annotate((*this)(SetModel{model}).status(), "cannot restore model " + Quote(model.name));
+  }
+
   // For a commit that is repeated. Any one of its tables shows that it has happened.
   absl::StatusOr<bool> FindCommitted(const CommitStage& commit) const {
     const std::set<uint64_t> staged(commit.staged.begin(), commit.staged.end());
@@ -246,6 +297,49 @@ class ChangeApplier {
 };
 
 }  // namespace
+
+// A setting that was altered may be asked for as it was before, or as it is now. From then on, that
+// is what counts as before.
+absl::StatusOr<bool> DeclareTable(std::string_view name, const TableSpec& spec,
+                                  const CatalogDraft& catalog, TableInfo& result) {
+  TableInfo* const existing = FindNamed(catalog.tables, std::string(name));
+  TableSpec wanted = spec;
+  bool changed = existing == nullptr;
+  std::string cure;
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    if (existing == nullptr || existing->spec.optimizer != spec.optimizer) break;
+    if (setting.name == "lr" && spec.optimizer == Optimizer::kNone) continue;
+    std::optional<double>& declared = existing->declared.*setting.change;
+    const double current = existing->spec.*setting.value;
+    if (declared == spec.*setting.value) {
+      wanted.*setting.value = current;
+    } else if (spec.*setting.value != current) {
+      cure += fmt::format(" --{} {}", setting.name, spec.*setting.value);
+    } else if (declared) {
+      declared = current;
+      changed = true;
+    }
+  }
+  absl::StatusOr<TableInfo> added = AddTable(name, wanted, catalog.tables, catalog.next_generation);
+  if (absl::IsAlreadyExists(added.status()) && !cure.empty()) {
+    return Error(absl::StatusCode::kAlreadyExists, "{}; see `hotrow table alter {}{}`",
+                 Message(added.status()), name, cure);
+  }
+  HOTROW_ASSIGN_OR_RETURN(result, std::move(added));
+  return changed;
+}
+
+absl::StatusOr<bool> AlterTableIn(const TableInfo& table, const TableChange& change,
+                                  const CatalogDraft& catalog, TableInfo& result) {
+  const auto stored = std::ranges::find(catalog.tables, table.generation, &TableInfo::generation);
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    if (stored == catalog.tables.end() || !(change.*setting.change)) continue;
+    std::optional<double>& declared = stored->declared.*setting.change;
+    if (!declared) declared = stored->spec.*setting.value;
+  }
+  HOTROW_ASSIGN_OR_RETURN(result, ChangeTable(table, change, catalog.tables));
+  return true;
+}
 
 absl::StatusOr<bool> ApplyChange(const CatalogChange& change, const CatalogDraft& catalog,
                                  std::vector<TableInfo>& result) {
@@ -265,6 +359,10 @@ bool RemoveIdleStage(uint64_t id, uint64_t renewals, const CatalogDraft& catalog
   return std::erase_if(catalog.notes.stages, [&](const Stage& stage) {
            return stage.id == id && stage.renewals <= renewals;
          }) != 0;
+}
+
+bool IsInModel(uint64_t generation, const CatalogNotes& notes) {
+  return !CheckNoModelUses(generation, notes, "").ok();
 }
 
 std::vector<ModelRecord> ModelsNamed(std::string_view name, const CatalogNotes& notes) {

@@ -22,12 +22,18 @@ struct CatalogDraft {
 // Returns whether it has changed anything.
 using CatalogEdit = absl::FunctionRef<absl::StatusOr<bool>(const CatalogDraft&)>;
 
-// These three are such edits. The first sets `result` to the tables that the change returns.
+// These are such edits. The first three set `result` to the tables that their call returns.
+absl::StatusOr<bool> DeclareTable(std::string_view name, const TableSpec& spec,
+                                  const CatalogDraft& catalog, TableInfo& result);
+absl::StatusOr<bool> AlterTableIn(const TableInfo& table, const TableChange& change,
+                                  const CatalogDraft& catalog, TableInfo& result);
 absl::StatusOr<bool> ApplyChange(const CatalogChange& change, const CatalogDraft& catalog,
                                  std::vector<TableInfo>& result);
 absl::StatusOr<bool> RemoveTable(uint64_t generation, const CatalogDraft& catalog);
 // Unless the stage has been renewed more often than that.
 bool RemoveIdleStage(uint64_t id, uint64_t renewals, const CatalogDraft& catalog);
+
+bool IsInModel(uint64_t generation, const CatalogNotes& notes);
 
 // With an empty name, all.
 std::vector<ModelRecord> ModelsNamed(std::string_view name, const CatalogNotes& notes);

@@ -51,9 +51,15 @@ bool Expirer::SweepTables() {
     const uint64_t now_ms = parts_.wall_clock_ms();
     const TablePtr table = parts_.tables.FindGeneration(generation);
     if (table == nullptr || table->info.spec.ttl == 0) continue;
+    const std::shared_ptr<const CatalogNotes> notes = parts_.tables.notes();
+    const auto hold = notes->expiry_holds.find(generation);
+    if (hold != notes->expiry_holds.end() && now_ms < hold->second) continue;
     Progress& progress = progress_[generation];
     if (!ChooseShard(table->info.spec, led, now_ms, progress)) continue;
-    const absl::Status status = SweepStretch(table, now_ms, progress);
+    const uint64_t aged_until_ms = IsInModel(generation, *notes)
+                                       ? std::min(now_ms, EarliestMsOf(progress.latest_write))
+                                       : now_ms;
+    const absl::Status status = SweepStretch(table, aged_until_ms, progress);
     more |= status.ok();
     if (!status.ok()) progress.next_hash.reset();
     if (!progress.next_hash) progress.shard = (progress.shard + 1) % led.size();
@@ -99,6 +105,7 @@ absl::Status Expirer::SweepStretch(const TablePtr& table, uint64_t now_ms, Progr
   const uint32_t row_floats = FullRowFloats(info.spec);
   Sweep sweep = {table, now_ms, parts_.tiers.MarkNow(), {info.generation, row_floats}};
   const auto visit = [&](uint64_t hash, const void* row, storage::WriteTime time) {
+    progress.latest_write = std::max(progress.latest_write, time);
     if (time == storage::kUntimed || HasExpired(info.spec, time, now_ms)) {
       sweep.rows.Add(UnhashKey(hash), row, time);
     }

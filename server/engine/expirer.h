@@ -17,7 +17,8 @@ namespace hotrow::engine {
 // stretch at a time, and hands the rows that look expired to an ordinary write, which checks them
 // again in its turn. It also sees to it that erased rows leave the disk, on a backup too.
 //
-// It passes over a table for as long as that has a write lease which has not lapsed.
+// It passes over a table for as long as that has a write lease which has not lapsed, or a hold. In
+// a table of a model, rows age only up to the latest write, so one that nobody writes keeps them.
 //
 // It keeps nothing that matters: after a restart or a failover a shard is simply swept again.
 class Expirer {
@@ -38,6 +39,7 @@ class Expirer {
     uint32_t shard = 0;
     std::optional<uint64_t> next_hash;  // Set while `shard` is being swept.
     uint64_t began_ms = 0;
+    storage::WriteTime latest_write = storage::kUntimed;  // That any sweep has seen.
   };
 
   void Run();

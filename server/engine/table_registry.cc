@@ -56,21 +56,16 @@ std::shared_ptr<const CatalogNotes> TableRegistry::notes() const {
 }
 
 absl::StatusOr<TableInfo> TableRegistry::Create(std::string_view name, const TableSpec& spec) {
-  const MutexLock lock(change_mutex_);
-  storage::Catalog changed = catalog_;
-  HOTROW_ASSIGN_OR_RETURN(TableInfo table,
-                          AddTable(name, spec, changed.tables, changed.next_generation));
-  if (changed.next_generation != catalog_.next_generation) {
-    HOTROW_RETURN_IF_ERROR(Commit(std::move(changed)));
-  }
+  TableInfo table;
+  HOTROW_RETURN_IF_ERROR(
+      Edit([&](const CatalogDraft& catalog) { return DeclareTable(name, spec, catalog, table); }));
   return table;
 }
 
 absl::StatusOr<TableInfo> TableRegistry::Alter(const TableInfo& table, const TableChange& change) {
-  const MutexLock lock(change_mutex_);
-  storage::Catalog changed = catalog_;
-  HOTROW_ASSIGN_OR_RETURN(TableInfo altered, ChangeTable(table, change, changed.tables));
-  HOTROW_RETURN_IF_ERROR(Commit(std::move(changed)));
+  TableInfo altered;
+  HOTROW_RETURN_IF_ERROR(Edit(
+      [&](const CatalogDraft& catalog) { return AlterTableIn(table, change, catalog, altered); }));
   return altered;
 }
 

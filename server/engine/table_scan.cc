@@ -15,8 +15,10 @@ absl::StatusOr<ScanPage> ScanTable(Tiers& tiers, const OpenTable& table, uint32_
   const size_t floats = FloatsOf(columns, table.info.spec);
   const size_t limit = page_bytes / BytesPerKey(floats);
   ScanPage page = {.next_hash = first_hash};
-  const auto visit = [&](uint64_t hash, const void* row, storage::WriteTime /*time*/) {
+  const bool timed = columns == Columns::kFullRow && table.info.spec.ttl > 0;
+  const auto visit = [&](uint64_t hash, const void* row, storage::WriteTime time) {
     page.keys.push_back(UnhashKey(hash));
+    if (timed) page.times.push_back(time);
     if (floats == 0) return;
     page.rows.resize(page.rows.size() + floats);
     memcpy(&page.rows[page.rows.size() - floats], row, floats * sizeof(float));

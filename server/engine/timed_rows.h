@@ -14,6 +14,18 @@ inline storage::WriteTime WriteTimeAt(uint64_t wall_clock_ms) {
   return std::clamp<uint64_t>((wall_clock_ms + 999) / 1000, 1, UINT32_MAX);
 }
 
+// No row with this time was written before that.
+inline uint64_t EarliestMsOf(storage::WriteTime time) {
+  return (std::max<uint64_t>(time, 1) - 1) * 1000;
+}
+
+// The time that makes a row as old at `now_ms` as it was at `then_ms`.
+inline storage::WriteTime KeepingAge(storage::WriteTime time, uint64_t then_ms, uint64_t now_ms) {
+  if (time == storage::kUntimed) return time;
+  const uint64_t age_ms = then_ms - std::min(then_ms, uint64_t{time} * 1000);
+  return WriteTimeAt(now_ms - std::min(now_ms, age_ms));
+}
+
 inline bool HasExpired(const TableSpec& spec, storage::WriteTime time, uint64_t wall_clock_ms) {
   return time != storage::kUntimed &&
          (time + spec.ttl) * 1000 <= static_cast<double>(wall_clock_ms);
@@ -23,7 +35,7 @@ inline bool HasExpired(const TableSpec& spec, storage::WriteTime time, uint64_t 
 struct TimedRows {
   void Add(Key key, const void* row, storage::WriteTime time) {
     keys.push_back(key);
-    if (row_floats == 0) return;
+    if (row_floats == 0 || row == nullptr) return;
     rows.append(static_cast<const char*>(row), row_floats * sizeof(float));
     times.push_back(time);
   }

@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "common/logging.h"
 #include "common/net/tokens.h"
@@ -122,6 +123,12 @@ Guard::Digest Guard::DigestOf(std::string_view token) {
   return digest;
 }
 
+uint64_t Guard::FingerprintOf(std::string_view token) {
+  uint64_t fingerprint = 0;
+  memcpy(&fingerprint, DigestOf(token).data(), sizeof fingerprint);
+  return fingerprint | 1;
+}
+
 // Its time tells nothing of how near a guess was.
 Role Guard::RoleOf(std::string_view token) const {
   const MutexLock lock(mutex_);
@@ -151,6 +158,11 @@ absl::Status Access::SignIn(const std::string& token) {
   if (!token.empty())
     guard_->NoteDenial(Guard::Denial::kToken, stream_.PeerHost(), "its token is wrong");
   return absl::UnauthenticatedError("the token is not one of this server's");
+}
+
+CheckpointCaller Access::checkpoint_caller() const {
+  return role_ == Role::kAdmin ? CheckpointCaller::kAdmin
+                               : CheckpointCaller{Guard::FingerprintOf(token_)};
 }
 
 bool Access::Renew() {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/checkpoint_backend.h"
 #include "common/mutex.h"
 #include "common/net/listener.h"
 #include "common/throttle.h"
@@ -42,6 +43,9 @@ class Guard {
   wire::Credentials for_peers() const;
   // A server without tokens takes everybody for an admin.
   Role RoleOf(std::string_view token) const;
+
+  // Tells tokens apart, and does not give them away.
+  static uint64_t FingerprintOf(std::string_view token);
 
   // Counts it, and logs it unless another has been logged lately.
   void NoteDenial(Denial denial, std::string_view client, std::string_view why);
@@ -80,6 +84,7 @@ class Access {
 
   const Guard* guard() const { return guard_; }
   Role role() const { return role_; }
+  CheckpointCaller checkpoint_caller() const;
 
   absl::Status SignIn(const std::string& token);
   // Follows a reload. False if that has withdrawn the client's token.

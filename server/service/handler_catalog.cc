@@ -14,6 +14,10 @@ void Handler::changeCatalog(std::vector<wire::Table>& reply, const wire::Call& c
   if (std::holds_alternative<SetModel>(wanted)) {
     Raise(access_.Require(Role::kAdmin, "changing a model"));
   }
+  if (change.adds_models || !change.restored_models.empty()) {
+    Raise(access_.Require(Role::kAdmin,
+                          "restoring a checkpoint's models (name its tables to do without them)"));
+  }
   if (change.despite_models) Raise(access_.Require(Role::kAdmin, "forcing a restore or an import"));
   reply = wire::ToWire(ValueOrRaise(engine_.ChangeCatalog(wanted, deadline)));
 }
@@ -44,8 +48,10 @@ void Handler::listCheckpoints(std::vector<wire::CheckpointName>& reply, const wi
                               const std::string& after) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.reads, kMiB, deadline);
-  for (std::string& name : ValueOrRaise(engine_.checkpoints()->ListCheckpoints(after, deadline))) {
-    reply.emplace_back().name = std::move(name);
+  for (ListedCheckpoint& listed : ValueOrRaise(
+           engine_.checkpoints()->ListCheckpoints(after, access_.checkpoint_caller(), deadline))) {
+    reply.emplace_back().name = std::move(listed.name);
+    reply.back().is_own = listed.is_own;
   }
 }
 
@@ -60,7 +66,15 @@ void Handler::readManifestPage(std::string& reply, const wire::Call& call, const
 void Handler::changeCheckpoint(const wire::Call& call, const wire::CheckpointChange& change) {
   const Deadline deadline = Admit(call);
   Reserve(gates_.scans, 3 * change.bytes.size(), deadline);
-  Raise(engine_.checkpoints()->ChangeCheckpoint(wire::FromWire(change), deadline));
+  CheckpointChange wanted = wire::FromWire(change);
+  wanted.caller = access_.checkpoint_caller();
+  wanted.only_own |= wanted.caller != CheckpointCaller::kAdmin;
+  const absl::Status status = engine_.checkpoints()->ChangeCheckpoint(wanted, deadline);
+  if (absl::IsPermissionDenied(status)) {
+    Raise(access_.Require(Role::kAdmin,
+                          "deleting a checkpoint that another token or store has made"));
+  }
+  Raise(status);
 }
 
 void Handler::savePiece(wire::SavedPiece& reply, const wire::Call& call, int64_t draft,

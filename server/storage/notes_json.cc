@@ -63,9 +63,11 @@ ModelRecord ModelFromJson(const nlohmann::json& json) {
 }  // namespace
 
 std::string NotesToJson(const CatalogNotes& notes) {
-  return fmt::format(R"({{"stages":{},"models":{},"jobs":{}}})",
+  const std::string holds =
+      notes.expiry_holds.empty() ? "" : R"(,"expiry_holds":)" + DumpNote(notes.expiry_holds);
+  return fmt::format(R"({{"stages":{},"models":{},"jobs":{}{}}})",
                      JsonList(notes.stages, StageToJson), JsonList(notes.models, ModelToJson),
-                     JsonList(notes.jobs, JobToJson));
+                     JsonList(notes.jobs, JobToJson), holds);
 }
 
 absl::StatusOr<CatalogNotes> NotesFromJson(const nlohmann::json& json) {
@@ -86,6 +88,7 @@ absl::StatusOr<CatalogNotes> NotesFromJson(const nlohmann::json& json) {
     notes.jobs.push_back({entry.at("token"), entry.at("job")});
     entry.at("generations").get_to(notes.jobs.back().generations);
   }
+  if (json.contains("expiry_holds")) json.at("expiry_holds").get_to(notes.expiry_holds);
   return notes;
 }
 

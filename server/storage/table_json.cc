@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/catalog.h"
 #include "common/status.h"
 
 namespace hotrow::storage {
@@ -15,8 +16,16 @@ std::string TableToJson(const TableInfo& table) {
     if (!field.in_use) continue;
     text += fmt::format(R"({}"{}": "{}")", text.back() == '{' ? "" : ", ", field.name, field.value);
   }
-  if (table.first_generation == 0) return text + "}}";
-  return text + fmt::format(R"(}}, "first_generation": {}}})", table.first_generation);
+  text += '}';
+  if (table.first_generation != 0) {
+    text += fmt::format(R"(, "first_generation": {})", table.first_generation);
+  }
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    if (const std::optional<double> declared = table.declared.*setting.change) {
+      text += fmt::format(R"(, "declared_{}": "{}")", setting.name, *declared);
+    }
+  }
+  return text + '}';
 }
 
 absl::StatusOr<TableInfo> TableFromJson(const nlohmann::json& json) {
@@ -30,6 +39,13 @@ absl::StatusOr<TableInfo> TableFromJson(const nlohmann::json& json) {
   }
   HOTROW_RETURN_IF_ERROR(ValidateTableSpec(table.spec));
   table.first_generation = json.value("first_generation", uint64_t{0});
+  for (const AlterableSetting& setting : kAlterableSettings) {
+    const auto text = json.find(fmt::format("declared_{}", setting.name));
+    if (text == json.end()) continue;
+    TableSpec declared;
+    HOTROW_RETURN_IF_ERROR(SetSpecField(setting.name, text->get<std::string>(), declared));
+    table.declared.*setting.change = declared.*setting.value;
+  }
   return table;
 }
 

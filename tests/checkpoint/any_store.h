@@ -1,6 +1,7 @@
 #ifndef HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
 #define HOTROW_TESTS_CHECKPOINT_ANY_STORE_H_
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
@@ -17,18 +18,19 @@ namespace hotrow::test {
 class Deployment {
  public:
   explicit Deployment(const std::string& kind, std::vector<std::string> flags = {}) {
+    std::filesystem::create_directory(path_);
     flags.insert(flags.end(), {"--memory", "8MiB"});
-    if (kind == "Server") server_ = std::make_unique<ServerProcess>(directory_.path(), flags);
+    if (kind == "Server") server_ = std::make_unique<ServerProcess>(path_, flags);
     if (kind != "Cluster") return;
     flags.insert(flags.end(), {"--shards", "6"});
-    cluster_ = std::make_unique<LocalCluster>(directory_.path(), 3, flags);
+    cluster_ = std::make_unique<LocalCluster>(path_, 3, flags);
     AwaitRest(OpenPatiently(cluster_->target()));
   }
 
   std::string target() const {
-    return cluster_ ? cluster_->target() : server_ ? server_->target() : directory_.path();
+    return cluster_ ? cluster_->target() : server_ ? server_->target() : path_;
   }
-  const std::string& path() const { return directory_.path(); }
+  const std::string& path() const { return path_; }
   // The server, or one of the nodes.
   ServerProcess& server(int node = 0) { return cluster_ ? cluster_->node(node) : *server_; }
   LocalCluster& cluster() { return *cluster_; }
@@ -42,6 +44,7 @@ class Deployment {
 
  private:
   const TempDir directory_;
+  const std::string path_ = directory_ / "store";  // A server keeps checkpoints beside it.
   std::unique_ptr<ServerProcess> server_;
   std::unique_ptr<LocalCluster> cluster_;
 };

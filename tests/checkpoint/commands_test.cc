@@ -33,7 +33,8 @@ TEST_P(CheckpointCommandTest, CreatesListsVerifiesRestoresAndDeletes) {
   FillTables(Open(), 1, 3, 10, 1);
   EXPECT_EQ(Output({"list"}), "");
   EXPECT_THAT(Output({"create", "old"}), HasSubstr("3 tables, 30 rows"));
-  Output({"create", "a", "--meta", "step=5", "--meta", "note=x=y", "--keep", "1"});
+  EXPECT_THAT(Output({"create", "a", "--meta", "step=5", "--meta", "note=x=y", "--keep", "1"}),
+              ::testing::EndsWith("\ndeleted checkpoint old\n"));
   Output({"create", "b", "--tables", "t0,t2"});
   EXPECT_THAT(Output({"list"}), HasSubstr("note=x=y step=5"));
   const auto listed = nlohmann::json::parse(Output({"list", "--json"})).at("checkpoints");
@@ -72,6 +73,23 @@ TEST_P(CheckpointCommandTest, CreatesListsVerifiesRestoresAndDeletes) {
   if (GetParam() == "Server") {
     EXPECT_TRUE(Refused(Run({"list", "--checkpoint-dir", other.path()}), 2, "hotrow serve"));
   }
+}
+
+TEST_P(CheckpointCommandTest, ItSaysWhatIsNotExactAndWhatItHasDeleted) {
+  {
+    const Store store = Open();
+    FillTables(store, 1, 1, 10, 1);
+    ASSERT_OK(store.Checkpoint("exact"));
+    LeaveJobUnfinished(store, "t0", "night\n");
+  }
+  EXPECT_THAT(Output({"create", "cron", "--keep", "1"}),
+              ::testing::ContainsRegex("not exact: job .*night\\\\.* table t0"));
+  const auto made = nlohmann::json::parse(Output({"create", "again", "--keep", "1", "--json"}));
+  EXPECT_EQ(made.at("deleted"), nlohmann::json::array({"cron"}));
+  EXPECT_EQ(made.at("exact"), false);
+  EXPECT_EQ(made.at("tables")[0].at("unfinished_job"), "night\n");
+  EXPECT_THAT(Output({"list"}), ::testing::ContainsRegex("\nexact .* yes.*\nagain .* no"));
+  EXPECT_THAT(Output({"restore", "again"}), ::testing::HasSubstr("not exact"));
 }
 
 // On a directory, the command is the store as well.

@@ -97,8 +97,13 @@ TEST_P(DamagedCheckpointTest, TheNextCheckpointDoesNotInheritTheDamage) {
 
 // As from a writer with a fault, since the checksum is not in play.
 TEST(ManifestTest, OneThatLiesIsRefusedOrStillCoversEveryHash) {
-  internal::Manifest manifest = {{.tables = {{"t", CounterSpec(2), 3}}, .metadata = {{"k", "v"}}},
-                                 {{{0, 9, 1, {{1, 2}}}, {10, UINT64_MAX, 2, {{3, 4}, {5, 6}}}}}};
+  internal::Manifest manifest = {
+      {.tables = {{"t", CounterSpec(2), 3, "night"}}, .metadata = {{"k", "v"}}},
+      {{{0, 9, 1, {{1, 2}}}, {10, UINT64_MAX, 2, {{3, 4}, {5, 6}}}}}};
+  manifest.clock_ms = 5;
+  manifest.declared["t"] = {.lr = 2};
+  manifest.models = {
+      {.name = "m", .live = 1, .versions = {{1, 7, {{"role", {"t"}}}, {{"k", "v"}}}}}};
   const std::string page = internal::EncodeManifest(1, manifest).at(0);
   const auto decode = [](const std::string& bytes) {
     return internal::DecodeManifest("a", [&](uint32_t) { return bytes; });
@@ -114,7 +119,7 @@ TEST(ManifestTest, OneThatLiesIsRefusedOrStillCoversEveryHash) {
     EXPECT_EQ(read->info.tables.at(0).rows, 3);
   }
   std::string newer = page;
-  newer[8] = 2;
+  newer[8] = 3;
   EXPECT_TRUE(Fails(decode(newer), absl::StatusCode::kFailedPrecondition, "newer version"));
 }
 

@@ -211,8 +211,8 @@ TEST(CheckpointStepsTest, AnAbandonedDraftIsRemovedAndALateStepEndsEarlyOrIsRefu
   const TempDir directory;
   std::atomic<uint64_t> ahead_ms = 0;
   const auto clock = [&] { return 1000 * time(nullptr) + ahead_ms; };
-  const auto engine =
-      Must(engine::Engine::Open({.directory = directory.path(), .wall_clock_ms = clock}));
+  const auto engine = Must(engine::Engine::Open(
+      {.directory = directory.path(), .embedded = true, .wall_clock_ms = clock}));
   CheckpointBackend& steps = *engine->checkpoints();
   const Deadline soon = Deadline::After(std::chrono::minutes(1));
   const TableInfo table = Must(engine->CreateTable("t", {.dim = 1}, soon));

@@ -38,6 +38,15 @@ inline std::vector<std::string> CheckpointNames(const Store& store) {
   return names;
 }
 
+// As if it had been killed after its first step.
+inline void LeaveJobUnfinished(const Store& store, const std::string& table,
+                               const std::string& job) {
+  const Trainer trainer = Must(store.CreateTrainer({table}, {.device = "cpu", .job = job}));
+  CountUp(trainer, Must(store.GetTable(table)), {1});
+  Must(store.BreakLease({.job = job}));
+  trainer.Close().IgnoreError();
+}
+
 // Sorted.
 inline std::vector<std::string> EntriesOf(const std::string& path, const std::string& with = "") {
   std::vector<std::string> names;

@@ -54,10 +54,11 @@ def fill(server, checkpoints):
     with hotrow.open(server.target) as store:
         for name, first in (("full", 0), ("incremental", 6)):
             change(store, first)
+            if first == 0:
+                store.publish_model("model", {"role": "int8"})
             if checkpoints:
                 store.checkpoint(name, metadata={"step": str(first)})
                 expected[name] = contents(store)
-        store.publish_model("model", {"role": "int8"})
         store.flush()
         change(store, 10)
         return expected | {"live": contents(store)}
@@ -67,7 +68,7 @@ def main(path):
     with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as stack:
         root = Path(temporary)
         with Server(root / "lone", "--shards=4") as server:
-            expected = {"lone": fill(server, checkpoints=True)}
+            expected = {"lone": fill(server, checkpoints=True), "saved_models": ["model"]}
         _, url = stack.enter_context(etcd_in(root / "etcd"))
         flags = ["--shards=4", "--replicas=1", "--etcd", url, "--cluster=sample", "--node=a"]
         with Server(root / "node", *flags, "--durability=sync") as server:
@@ -80,7 +81,7 @@ def main(path):
             return None if Path(member.name).name.startswith("LOG") else member
 
         with tarfile.open(path, "w:gz") as archive:
-            for name in ("lone", "node", "expected.json"):
+            for name in ("lone", "lone.checkpoints", "node", "expected.json"):
                 archive.add(root / name, name, filter=without_traces)
 
 

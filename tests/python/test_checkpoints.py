@@ -48,12 +48,22 @@ def test_only_the_last_few_are_kept_where_the_store_was_told(tmp_path):
         store.checkpoint("by-hand")
         for step in range(4):
             table.assign([1], [[step]])
-            store.checkpoint(f"step-{step}", keep=2, keep_prefix="step-")
+            saved = store.checkpoint(f"step-{step}", keep=2, keep_prefix="step-")
+        assert saved["deleted"] == ["step-1"]
         store.delete_checkpoint("step-2")
     with hotrow.open(tmp_path / "b", checkpoint_dir=tmp_path / "saves") as store:
         assert [each["name"] for each in store.checkpoints()] == ["by-hand", "step-3"]
         store.restore("step-3")
         assert store.table("t").lookup(1) == 3
+        assert store.checkpoint("step-4", keep=1)["deleted"] == []
+
+
+def test_under_a_running_job_a_checkpoint_is_exact_only_if_that_is_paused(store, counters):
+    with store.trainer([counters], device="cpu", job="nightly") as trainer:
+        trainer.forward(trainer.prefetch({"counters": [1]}))
+        assert not store.checkpoint("running")["exact"]
+        assert store.checkpoint("paused", paused_jobs="nightly")["exact"]
+        assert trainer.checkpoint("own", keep=1)["deleted"] == ["running", "paused"]
 
 
 def test_mistakes_and_damage_are_named_and_change_nothing(store, counters, tmp_path):
@@ -126,6 +136,10 @@ def test_after_a_crash_the_next_job_must_choose(server, choice, row):
     store.create_table("t", dim=1, init="zeros", optimizer="sgd", lr=1)
     crashed = start_script(CRASHES, server.target)
     assert (crashed.communicate()[1], crashed.returncode) == ("", 9)
+    cron = store.checkpoint("cron", keep=1)
+    assert (cron["exact"], cron["tables"][0]["unfinished_job"]) == (False, "nightly")
+    assert cron["deleted"] == []
+    store.restore("cron", force=True)
 
     with (
         store.trainer(["t"], device="cpu", job="nightly") as trainer,

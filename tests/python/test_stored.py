@@ -42,6 +42,17 @@ def test_a_checkpoint_restores_into_a_new_store(expected, tmp_path, name, step):
         assert store.verify_checkpoint(name)["metadata"] == {"step": step}
         store.restore(name)
         check(store, expected["lone"][name])
+        assert [model["name"] for model in store.models()] == expected.get("saved_models", [])
+
+
+def test_a_server_finds_them_in_its_directory_and_keep_spares_them(expected, tmp_path):
+    with Server(tmp_path / "lone") as server, hotrow.open(server.target) as store:
+        assert store.checkpoint("new", keep=1)["deleted"] == []
+        assert [each["name"] for each in store.checkpoints()] == ["full", "incremental", "new"]
+        store.restore("new", force=True)
+        check(store, expected["lone"]["live"])
+        store.restore("incremental", force=True)
+        check(store, expected["lone"]["incremental"])
 
 
 def test_a_nodes_directory_brings_its_cluster_back(expected, tmp_path):

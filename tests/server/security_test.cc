@@ -145,6 +145,42 @@ TEST_F(Security, AWriterTrainsSavesAndRestoresButOnlyAnAdminOverridesOthers) {
   EXPECT_OK(reader.CreateModelCache("m"));
 }
 
+TEST_F(Security, AWriterDeletesOnlyTheCheckpointsThatItsTokenHasMade) {
+  using ::testing::ElementsAre;
+  options_.security.TokensOf(Role::kWrite).token = "the-secret-of-another-writer";
+  Start();
+  const Store writer = OpenAs(Role::kWrite);
+  const Store other = Must(Open("the-secret-of-another-writer"));
+  const Store admin = OpenAs(Role::kAdmin);
+  ASSERT_OK(writer.CreateTable("t", {.dim = 1}));
+  ASSERT_OK(admin.Checkpoint("admins"));
+  ASSERT_OK(writer.Checkpoint("first"));
+  ASSERT_OK(other.Checkpoint("others"));
+  EXPECT_THAT(Must(writer.Checkpoint("second", {.keep = 2})).deleted, ElementsAre());
+  EXPECT_THAT(Must(writer.Checkpoint("third", {.keep = 2})).deleted, ElementsAre("first"));
+  for (const char* name : {"admins", "others"}) {
+    EXPECT_TRUE(Fails(writer.DeleteCheckpoint(name), StatusCode::kPermissionDenied, "admin role"));
+  }
+  EXPECT_OK(OpenAs(Role::kWrite).DeleteCheckpoint("second"));
+  EXPECT_OK(admin.DeleteCheckpoint("others"));
+  EXPECT_THAT(Must(admin.Checkpoint("last", {.keep = 1})).deleted, ElementsAre("admins", "third"));
+}
+
+TEST_F(Security, OnlyAnAdminBringsModelsBack) {
+  Start();
+  const Store writer = OpenAs(Role::kWrite);
+  const Store admin = OpenAs(Role::kAdmin);
+  ASSERT_OK(writer.CreateTable("t", {.dim = 1}));
+  ASSERT_OK(admin.PublishModel("m", {{"t", "t"}}));
+  ASSERT_OK(writer.Checkpoint("a"));
+  ASSERT_OK(admin.DropModel("m"));
+  EXPECT_TRUE(Fails(writer.Restore("a"), StatusCode::kPermissionDenied, "models"));
+  EXPECT_OK(writer.Restore("a", {.tables = {"t"}}));
+  EXPECT_FALSE(admin.GetModel("m").ok());
+  EXPECT_OK(admin.Restore("a"));
+  EXPECT_OK(admin.GetModel("m"));
+}
+
 TEST_F(Security, CallsOfEverySizeGoThroughTlsFromManyThreads) {
   Start();
   const Table table = Must(OpenAs(Role::kWrite).CreateTable("t", {.dim = 63}));

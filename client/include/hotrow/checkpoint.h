@@ -1,6 +1,7 @@
 #ifndef HOTROW_CHECKPOINT_H_
 #define HOTROW_CHECKPOINT_H_
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -25,9 +26,18 @@ struct CheckpointTable {
   std::string name;
   TableSpec spec;
   uint64_t rows = 0;
+  // A job that was training the table or had died doing so, and so may have left rows of different
+  // steps. Otherwise empty. After a restore, the table is again that unfinished job's.
+  std::string unfinished_job;
 };
 
 struct CheckpointInfo {
+  // Whether no table has an unfinished job.
+  bool exact() const {
+    return std::all_of(tables.begin(), tables.end(),
+                       [](const CheckpointTable& table) { return table.unfinished_job.empty(); });
+  }
+
   std::string name;
   std::chrono::system_clock::time_point created;
   std::vector<CheckpointTable> tables;  // Sorted by name.
@@ -36,6 +46,10 @@ struct CheckpointInfo {
   uint64_t written_bytes = 0;  // Of those that it did not take over from an earlier checkpoint.
   // Only in a list: why its manifest cannot be read. All else but the name is then empty.
   std::string problem;
+  // Sorted. From a restore, only those that it has brought back.
+  std::vector<std::string> models;
+  // Only from the call that made it: the checkpoints that `keep` has deleted, the oldest first.
+  std::vector<std::string> deleted;
 };
 
 struct CheckpointProgress {
@@ -51,18 +65,26 @@ struct CheckpointOptions {
   std::vector<std::string> tables;              // Empty: all.
   std::map<std::string, std::string> metadata;  // Any bytes.
 
-  // Afterwards, of the checkpoints of the same tables, or of the whole store if this is one, whose
-  // names begin with `keep_prefix`, all but the newest `keep` are deleted. 0: none is.
+  // Afterwards, of this store's own checkpoints of the same tables, or of the whole store if this
+  // is one, whose names begin with `keep_prefix`, all but the newest `keep` are deleted. One that
+  // is not exact never displaces one that is. 0: none is deleted.
   uint32_t keep = 0;
   std::string keep_prefix;
 
   OnCheckpointProgress progress;
   std::optional<Seconds> timeout;  // For each step, not for the whole. Unset: the store's.
+
+  // Running jobs that have flushed, and that the caller keeps from stepping until this returns.
+  // Their tables count as exact.
+  std::vector<std::string> paused_jobs;
 };
 
 struct RestoreOptions {
-  std::vector<std::string> tables;  // As the checkpoint names them. Empty: all that it has.
-  std::string prefix;               // For the names that they are restored under.
+  // As the checkpoint names them. Empty: all that it has, and its models that the store lacks.
+  std::vector<std::string> tables;
+  // For the names that they are restored under. Such copies have no ttl, unless a trainer makes
+  // them, and bring no models.
+  std::string prefix;
   // Whether to replace a table that a model uses, or that a job has leased. That job then fails.
   bool force = false;
 

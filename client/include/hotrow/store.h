@@ -74,7 +74,9 @@ class Store {
   // a directory, which is created if absent and which one Store at a time can have open.
   static absl::StatusOr<Store> Open(std::string_view target, const StoreOptions& options = {});
 
-  // Succeeds if the table exists with the same spec, and otherwise names the difference.
+  // Succeeds if the table exists with the same spec, and otherwise names the difference. An lr or a
+  // ttl that has been altered stays so, and is no difference if this asks for what it did last
+  // time.
   absl::StatusOr<Table> CreateTable(std::string_view name, const TableSpec& spec,
                                     const CallOptions& options = {}) const;
   absl::StatusOr<Table> GetTable(std::string_view name, const CallOptions& options = {}) const;
@@ -133,7 +135,8 @@ class Store {
 
   // Saves tables, with their specs and optimizer state, in the servers' checkpoint directory. Names
   // are as those of tables, and one that is taken gives AlreadyExists. Writes may go on: each row
-  // is saved as of some moment during the call. For one step of a job, use Trainer::Checkpoint.
+  // is saved as of some moment during the call, and a job that is running or has died makes the
+  // checkpoint inexact. For one step of a job, use Trainer::Checkpoint.
   absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
                                             const CheckpointOptions& options = {}) const;
   // Creates or replaces the checkpoint's tables, all at once and only when all their rows are
@@ -148,7 +151,7 @@ class Store {
   // The oldest first, after any that have a problem.
   absl::StatusOr<std::vector<CheckpointInfo>> ListCheckpoints(
       const CallOptions& options = {}) const;
-  // Those that share files with it stay whole.
+  // Those that share files with it stay whole. The write role deletes only what its token has made.
   absl::Status DeleteCheckpoint(std::string_view name, const CallOptions& options = {}) const;
 
   // Makes every write acknowledged so far survive power loss, whatever the durability.

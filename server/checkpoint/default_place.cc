@@ -1,0 +1,45 @@
+#include "server/checkpoint/default_place.h"
+
+#include <filesystem>
+
+#include "common/logging.h"
+#include "common/status.h"
+#include "server/engine/store_directory.h"
+
+namespace hotrow::checkpoint {
+
+void SettleDefaultPlace(const engine::EngineOptions& options, bool create) {
+  namespace fs = std::filesystem;
+  const fs::path data = options.directory;
+  const fs::path inside = data / engine::kCheckpointDirectory;
+  const fs::path beside = fmt::format("{}.{}", options.directory, engine::kCheckpointDirectory);
+  const fs::path link = ".." / beside.filename();
+  // RocksDB's file systems know no links, so only the real one can have any.
+  if (options.checkpoint_directory != inside ||
+      options.file_system != rocksdb::FileSystem::Default()) {
+    return;
+  }
+  try {
+    if (fs::is_symlink(inside)) {
+      if (fs::exists(inside) || fs::read_symlink(inside) != link) return;
+      fs::remove(inside);
+    }
+    if (options.embedded && fs::exists(inside)) return;
+    if (!options.embedded && create && !fs::exists(beside)) fs::create_directory(inside);
+    if (fs::is_directory(inside)) {
+      fs::permissions(inside, fs::status(data).permissions());  // These have guarded it so far.
+      fs::rename(inside, beside);
+      // Or a loss of power could take the checkpoints that are made there.
+      storage::Directory(options.file_system, data.parent_path()).Sync().IgnoreError();
+    }
+    if (std::error_code unseen; fs::is_directory(beside, unseen))
+      fs::create_directory_symlink(link, inside);
+  } catch (const fs::filesystem_error& error) {
+    LogWarning(
+        fmt::format("cannot keep checkpoints in {}: {}; those in {} go with the data directory, so "
+                    "name another place with --checkpoint-dir",
+                    Quote(beside.string()), error.code().message(), Quote(inside.string())));
+  }
+}
+
+}  // namespace hotrow::checkpoint
