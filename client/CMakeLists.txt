@@ -23,6 +23,7 @@ add_library(hotrow_client STATIC
   cache/warm_start.cc
   cache/worker_cache.cc
   checkpoint/checkpoint_calls.cc
+  checkpoint/job_watch.cc
   checkpoint/load.cc
   checkpoint/manifest.cc
   checkpoint/save.cc

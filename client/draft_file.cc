@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "common/local_path.h"
 #include "common/status.h"
 #include "hotrow/size.h"
 
@@ -16,6 +17,7 @@ namespace hotrow::internal {
 
 absl::Status FileError(std::string_view action, const std::string& path) {
   const int cause = errno;
+  if (cause == ENOENT) HOTROW_RETURN_IF_ERROR(ValidateLocalPath("the file's name", path));
   return Error(
       cause == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
       "cannot {} {}: {}", action, Quote(path), ErrnoText(cause));

@@ -1,6 +1,7 @@
 add_library(hotrow_engine STATIC
   checkpoint/checkpoint_directory.cc
   checkpoint/checkpoint_service.cc
+  checkpoint/default_place.cc
   checkpoint/piece_files.cc
   checkpoint/piece_saver.cc
   engine/catalog_changes.cc

@@ -80,6 +80,7 @@ Table ToWire(const TableInfo& info) {
   table.generation = static_cast<int64_t>(info.generation);
   table.spec = ToWire(info.spec);
   table.first_generation = static_cast<int64_t>(info.first_generation);
+  table.declared = ToWire(info.declared);
   return table;
 }
 
@@ -87,8 +88,9 @@ absl::StatusOr<TableInfo> FromWire(const Table& table) {
   HOTROW_RETURN_IF_ERROR(ValidateTableName(table.name));
   HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, SpecFromWire(table.spec));
   HOTROW_RETURN_IF_ERROR(ValidateTableSpec(spec));
+  HOTROW_ASSIGN_OR_RETURN(const TableChange declared, ChangeFromWire(table.declared));
   return TableInfo{table.name, static_cast<uint64_t>(table.generation), spec,
-                   static_cast<uint64_t>(table.first_generation)};
+                   static_cast<uint64_t>(table.first_generation), declared};
 }
 
 TableRef RefTo(const TableInfo& info) {

@@ -3,6 +3,7 @@
 #include "client/outlast_merges.h"
 #include "client/transfer/row_source.h"
 #include "common/counted.h"
+#include "common/same_spec.h"
 #include "common/spec_settings.h"
 #include "common/status.h"
 #include "common/write_checks.h"
@@ -99,8 +100,8 @@ class Importer {
   }
 
   absl::Status Merge(const TableSpec& spec) {
-    if (!options_.settings.empty()) {  // This changes nothing, and names a difference.
-      HOTROW_RETURN_IF_ERROR(Annotate(store_.CreateTable(name_, spec, {options_.timeout}).status(),
+    if (!options_.settings.empty()) {
+      HOTROW_RETURN_IF_ERROR(Annotate(CheckSameSpec(existing_->info(), spec),
                                       "a merge cannot change a table's settings"));
     }
     result_.table = existing_->info();

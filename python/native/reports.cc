@@ -193,7 +193,10 @@ nb::object ToPython(const Recovery& recovery) {
 }
 
 nb::object ToPython(const CheckpointTable& table) {
-  return WithSpec(Record({{"name", table.name}, {"rows", table.rows}}), table.spec);
+  return WithSpec(
+      Record(
+          {{"name", table.name}, {"rows", table.rows}, {"unfinished_job", table.unfinished_job}}),
+      table.spec);
 }
 
 nb::object ToPython(const CheckpointInfo& checkpoint) {
@@ -203,7 +206,10 @@ nb::object ToPython(const CheckpointInfo& checkpoint) {
                  {"metadata", checkpoint.metadata},
                  {"bytes", checkpoint.bytes},
                  {"written_bytes", checkpoint.written_bytes},
-                 {"problem", checkpoint.problem}});
+                 {"problem", checkpoint.problem},
+                 {"exact", checkpoint.exact()},
+                 {"models", checkpoint.models},
+                 {"deleted", checkpoint.deleted}});
 }
 
 nb::object ToPython(const CheckpointProgress& progress) {

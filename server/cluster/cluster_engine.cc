@@ -10,7 +10,6 @@
 #include "server/cluster/node.h"
 #include "server/cluster/unopened_directory.h"
 #include "server/engine/janitor.h"
-#include "server/engine/table_changes.h"
 #include "server/storage/log.h"
 
 namespace hotrow::cluster {
@@ -83,24 +82,18 @@ class NodeEngine final : public ClusterEngine {
   absl::StatusOr<TableInfo> CreateTable(std::string_view name, const TableSpec& spec,
                                         Deadline /*deadline*/) override {
     TableInfo table;
-    HOTROW_RETURN_IF_ERROR(
-        node_->EditTables([&](const CatalogDraft& catalog) -> absl::StatusOr<bool> {
-          const size_t before = catalog.tables.size();
-          HOTROW_ASSIGN_OR_RETURN(
-              table, engine::AddTable(name, spec, catalog.tables, catalog.next_generation));
-          return catalog.tables.size() != before;
-        }));
+    HOTROW_RETURN_IF_ERROR(node_->EditTables([&](const CatalogDraft& catalog) {
+      return engine::DeclareTable(name, spec, catalog, table);
+    }));
     return table;
   }
 
   absl::StatusOr<TableInfo> AlterTable(const TableInfo& table, const TableChange& change,
                                        Deadline /*deadline*/) override {
     TableInfo altered;
-    HOTROW_RETURN_IF_ERROR(
-        node_->EditTables([&](const CatalogDraft& catalog) -> absl::StatusOr<bool> {
-          HOTROW_ASSIGN_OR_RETURN(altered, engine::ChangeTable(table, change, catalog.tables));
-          return true;
-        }));
+    HOTROW_RETURN_IF_ERROR(node_->EditTables([&](const CatalogDraft& catalog) {
+      return engine::AlterTableIn(table, change, catalog, altered);
+    }));
     return altered;
   }
 
@@ -300,6 +293,7 @@ class NodeEngine final : public ClusterEngine {
   absl::Status DescribeSite(const std::string& name, CheckpointSite& site) {
     HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
     site.node = name;
+    site.cluster_id = map->id;
     site.shards_held = std::ranges::count_if(map->shards, [&](const ShardRecord& record) {
       return record.FindMember(name) != nullptr || record.Targets(name);
     });

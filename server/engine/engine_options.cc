@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/local_path.h"
 #include "common/mapped_memory.h"
 #include "common/status.h"
 #include "server/storage/catalog_file.h"
@@ -13,6 +14,9 @@ absl::Status ValidateEngineOptions(const EngineOptions& options) {
   if (options.directory.empty() || options.directory.find('\0') != std::string::npos) {
     return Invalid("{} is not the name of a directory", Quote(options.directory));
   }
+  HOTROW_RETURN_IF_ERROR(ValidateLocalPath("the data directory", options.directory));
+  HOTROW_RETURN_IF_ERROR(
+      ValidateLocalPath("the checkpoint directory", options.checkpoint_directory));
   if (options.memory_bytes < kMiB || options.memory_bytes > 4096 * kGiB) {
     return Invalid("the memory budget is {}, but must be from 1 MiB to 4 TiB",
                    FormatSize(options.memory_bytes));

@@ -20,7 +20,8 @@ PreparedPart PreparePart(TablePtr table, const WritePart& part) {
                            .lr = part.lr.value_or(spec.lr),
                            .lease = part.lease,
                            .keys = {distinct.keys().begin(), distinct.keys().end()},
-                           .given = part.rows};
+                           .given = part.rows,
+                           .times = part.times};
   prepared.table = std::move(table);
   if (distinct.has_duplicates()) {
     prepared.merged = part.op == WriteOp::kPush ? distinct.SummedRows(part.rows, floats)

@@ -23,6 +23,7 @@ struct PreparedPart {
   std::vector<Key> keys;
   std::span<const float> given;  // The caller's rows or gradients, or `merged`.
   std::vector<float> merged;
+  std::span<const storage::WriteTime> times;  // As in a WritePart.
 
   // Whether the new rows depend on the stored ones.
   bool reads_rows() const {

@@ -2,24 +2,11 @@
 
 #include <algorithm>
 
+#include "common/same_spec.h"
 #include "common/status.h"
 
 namespace hotrow::engine {
 namespace {
-
-absl::Status CheckSameSpec(const TableInfo& existing, const TableSpec& wanted) {
-  const std::vector<SpecField> has = DescribeSpec(existing.spec);
-  const std::vector<SpecField> wants = DescribeSpec(wanted);
-  std::string differences;
-  for (size_t i = 0; i < has.size(); ++i) {
-    if (!has[i].in_use || !wants[i].in_use || has[i].value == wants[i].value) continue;
-    differences += fmt::format("{}{} {}, not {}", differences.empty() ? "" : "; ", has[i].name,
-                               has[i].value, wants[i].value);
-  }
-  if (differences.empty()) return absl::OkStatus();
-  return Error(absl::StatusCode::kAlreadyExists, "table {} exists with another spec: it has {}",
-               Quote(existing.name), differences);
-}
 
 // The spec as it reads back from the catalog: constants that it does not use are at their defaults.
 absl::StatusOr<TableSpec> Normalized(const TableSpec& spec) {

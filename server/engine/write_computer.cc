@@ -22,7 +22,8 @@ absl::StatusOr<ComputedWrite> WriteComputer::Compute(PreparedWrite& write, Deadl
         judge_.AdmitRows(part.table->info, part.lease, write.touches_shard, computed.lease_events));
     HOTROW_ASSIGN_OR_RETURN(logged.parts.emplace_back(), ComputePart(part, deadline));
     if (part.op != WriteOp::kErase && part.table->info.spec.ttl > 0) {
-      logged.parts.back().times = times_.emplace_back(part.keys.size(), now_);
+      logged.parts.back().times =
+          part.times.empty() ? times_.emplace_back(part.keys.size(), now_) : part.times;
     }
   }
   if (write.sweep) HOTROW_RETURN_IF_ERROR(ComputeSweep(write, *write.sweep, computed, deadline));

@@ -18,6 +18,7 @@ class TempDir {
   ~TempDir() {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
+    std::filesystem::remove_all(path_ + ".checkpoints", ignored);  // If a server has run on it.
   }
   TempDir(const TempDir&) = delete;
   TempDir& operator=(const TempDir&) = delete;

@@ -65,6 +65,8 @@ struct TableInfo {
   // If it has taken the place of a table with the same dim, dtype and optimizer, as by a restore:
   // the generation with which that line of tables began. Otherwise 0.
   uint64_t first_generation = 0;
+  // For each setting that has been altered: the value that CreateTable last asked for.
+  TableChange declared;
 };
 
 absl::Status ValidateTableName(std::string_view name);
