@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/local_path.h"
 #include "common/status.h"
 
 namespace hotrow {
@@ -12,6 +13,7 @@ namespace hotrow {
 // The error for errno, as in: cannot read "rows.npy": Permission denied.
 inline absl::Status FileError(std::string_view action, const std::string& path) {
   const int cause = errno;
+  if (cause == ENOENT) HOTROW_RETURN_IF_ERROR(ValidateLocalPath("the file's name", path));
   return Error(
       cause == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
       "cannot {} {}: {}", action, Quote(path), ErrnoText(cause));
