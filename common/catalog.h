@@ -67,6 +67,8 @@ struct UnfinishedJob {
   uint64_t token = 0;  // Of its write lease.
   std::string job;
   std::vector<uint64_t> generations;
+  // It was cut short, but the store has all its steps, and so the next job need not choose.
+  bool suspended = false;
 };
 
 struct CatalogNotes {
@@ -123,7 +125,8 @@ struct SetModel {
   ModelRecord model;
 };
 
-// Enters the job as the one that trains its tables. With none, it strikes the job off.
+// Enters the job as the one that trains its tables. With none, it strikes the job off. For a job
+// that is entered already, it notes only whether that is suspended.
 struct NoteJob {
   UnfinishedJob job;
   // If not, it fails with FailedPrecondition if one of the tables has another unfinished job.

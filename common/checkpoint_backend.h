@@ -110,6 +110,11 @@ struct LoadedRows {
   uint64_t last_hash = 0;  // Up to which it came.
 };
 
+struct ComparedRows {
+  LoadedRows equal;
+  bool differs = false;  // Then `equal` means nothing.
+};
+
 // Thread-safe. Every call is safe to repeat.
 class CheckpointBackend {
  public:
@@ -127,6 +132,8 @@ class CheckpointBackend {
   virtual absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) = 0;
   virtual absl::StatusOr<SavedPiece> SavePiece(const SaveStep& step, Deadline deadline) = 0;
   virtual absl::StatusOr<LoadedRows> LoadPiece(const LoadStep& step, Deadline deadline) = 0;
+  // With the rows of `step.table`, which is one in use.
+  virtual absl::StatusOr<ComparedRows> ComparePiece(const LoadStep& step, Deadline deadline) = 0;
 };
 
 inline absl::Status ValidateCheckpointName(std::string_view name) {

@@ -93,13 +93,15 @@ UnfinishedJob ToWire(const hotrow::UnfinishedJob& job) {
   UnfinishedJob result;
   result.token = static_cast<int64_t>(job.token);
   result.job = job.job;
+  result.suspended = job.suspended;
   if (!job.generations.empty()) Pack<uint64_t>(job.generations, result.generations);
   return result;
 }
 
 absl::StatusOr<hotrow::UnfinishedJob> FromWire(const UnfinishedJob& job) {
   HOTROW_ASSIGN_OR_RETURN(auto generations, UnpackGenerations(job.generations));
-  return hotrow::UnfinishedJob{static_cast<uint64_t>(job.token), job.job, std::move(generations)};
+  return hotrow::UnfinishedJob{static_cast<uint64_t>(job.token), job.job, std::move(generations),
+                               job.suspended};
 }
 
 CatalogChange ToWire(const hotrow::CatalogChange& change) {

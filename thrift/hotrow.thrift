@@ -168,6 +168,7 @@ struct UnfinishedJob {
   1: i64 token
   2: string job
   3: binary generations
+  4: bool suspended
 }
 
 // Each kind uses some of the fields.
@@ -231,6 +232,7 @@ struct SavedPiece {
 struct LoadedRows {
   1: i64 rows
   2: i64 last_hash
+  3: bool differs  // Only from comparePiece.
 }
 
 struct TableStatus {
@@ -419,6 +421,8 @@ service Hotrow {
                        5: string earlier) throws (1: Failure failure)
   LoadedRows loadPiece(1: Call call, 2: string checkpoint, 3: CheckpointPiece piece,
                        4: i32 row_floats, 5: TableRef table) throws (1: Failure failure)
+  LoadedRows comparePiece(1: Call call, 2: string checkpoint, 3: CheckpointPiece piece,
+                          4: TableRef table) throws (1: Failure failure)
 
   void flushRows(1: Call call) throws (1: Failure failure)
   StoreStatus getStatus(1: Call call) throws (1: Failure failure)

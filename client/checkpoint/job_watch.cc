@@ -23,7 +23,7 @@ absl::Status JobWatch::Look() {
                           call.backend().catalog()->ListUnfinishedJobs(call.deadline()));
   const MutexLock lock(mutex_);
   for (const UnfinishedJob& job : jobs) {
-    if (paused.contains(job.token)) continue;
+    if (job.suspended || paused.contains(job.token)) continue;
     for (const uint64_t generation : job.generations) jobs_.emplace(generation, job.job);
   }
   return absl::OkStatus();

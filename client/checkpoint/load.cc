@@ -117,6 +117,11 @@ absl::Status LoadRows(const CheckpointCalls& calls, const Sites& sites, const Ma
   return absl::OkStatus();
 }
 
+bool HaveLikeInitialRows(const TableSpec& a, const TableSpec& b) {
+  return a.init == b.init && (a.init == Init::kZeros || (a.init_scale == b.init_scale &&
+                                                         uint64_t{a.seed} == uint64_t{b.seed}));
+}
+
 // A job that starts again goes on with the lr and the ttl that its table has. Only if nobody has
 // chosen others than the job had asked for by the time of the checkpoint, as in a new store, it
 // takes those saved.
@@ -222,14 +227,58 @@ absl::StatusOr<CheckpointInfo> CheckCheckpoint(Session& session, std::string_vie
   return std::move(manifest.info);
 }
 
+absl::StatusOr<bool> CompareWithCheckpoint(Session& session, std::string_view name,
+                                           const VerifyCheckpointOptions& options) {
+  const CheckpointCalls calls(session, options.timeout);
+  HOTROW_ASSIGN_OR_RETURN(const Sites sites, calls.Survey());
+  HOTROW_ASSIGN_OR_RETURN(const Manifest manifest, ReadChosen(calls, sites, name, options.tables));
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<TableInfo> tables, calls.ListTables());
+  std::vector<LoadStep> rests;
+  for (size_t i = 0; i < manifest.info.tables.size(); ++i) {
+    const CheckpointTable& saved = manifest.info.tables[i];
+    const auto table = std::ranges::find(tables, saved.name, &TableInfo::name);
+    if (table == tables.end() || !HaveLikeRows(table->spec, saved.spec) ||
+        !HaveLikeInitialRows(table->spec, saved.spec)) {
+      return false;
+    }
+    for (const CheckpointPiece& whole : manifest.pieces[i]) {
+      for (CheckpointPiece& piece : sites.Cut(whole)) {
+        piece.clock_ms = manifest.ClockMsFor(saved.spec);
+        rests.push_back({manifest.info.name, std::move(piece), 0, *table});
+      }
+    }
+  }
+  std::atomic<bool> differs = false;
+  const auto step = [&](size_t index) -> absl::StatusOr<StepDone> {
+    if (differs) return StepDone{};
+    CheckpointPiece& rest = rests[index].piece;
+    HOTROW_ASSIGN_OR_RETURN(const ComparedRows compared,
+                            calls.Ask(&CheckpointBackend::ComparePiece, rests[index]));
+    if (compared.differs) {
+      differs = true;
+      return StepDone{};
+    }
+    const LoadedRows& equal = compared.equal;
+    if (equal.last_hash < rest.first_hash || equal.last_hash > rest.last_hash) {
+      return absl::InternalError("malformed reply: it is not the piece that was to be compared");
+    }
+    const double share = static_cast<double>(equal.last_hash - rest.first_hash) * 0x1p-64;
+    rest.first_hash = equal.last_hash + 1;
+    return StepDone{{share / static_cast<double>(manifest.info.tables.size()), equal.rows},
+                    equal.last_hash == rest.last_hash};
+  };
+  HOTROW_RETURN_IF_ERROR(RunSteps(rests.size(), sites.width(), step, options.progress));
+  return !differs;
+}
+
 absl::Status CheckTrainsAlike(const TableInfo& table, const TableSpec& spec) {
   const std::vector<SpecField> own = DescribeSpec(table.spec);
   const std::vector<SpecField> other = DescribeSpec(spec);
   for (size_t i = 0; i < own.size(); ++i) {
     if (!own[i].in_use || own[i].value == other[i].value) continue;
     if (own[i].name == "lr" || own[i].name == "ttl") continue;
-    if (own[i].name == "seed")
-      continue;  // The store makes initial rows, and any seed rounds fairly.
+    // The store makes initial rows, and any seed rounds fairly.
+    if (own[i].name == "seed") continue;
     return Error(absl::StatusCode::kFailedPrecondition,
                  "the trainer was made for table {} with {} {}, but the new rows have {}: restore "
                  "them first, and then make the trainer",

@@ -24,6 +24,10 @@ absl::StatusOr<CheckpointInfo> RestoreCheckpoint(Session& session, std::string_v
 absl::StatusOr<CheckpointInfo> CheckCheckpoint(Session& session, std::string_view name,
                                                const VerifyCheckpointOptions& options);
 
+// Does Store::MatchesCheckpoint.
+absl::StatusOr<bool> CompareWithCheckpoint(Session& session, std::string_view name,
+                                           const VerifyCheckpointOptions& options);
+
 // Fails unless a trainer that was made for `table` can go on with one of this spec.
 absl::Status CheckTrainsAlike(const TableInfo& table, const TableSpec& spec);
 

@@ -163,6 +163,7 @@ class CheckpointMaker {
   bool IsOfSameSeries(const Manifest& other) const {
     const std::vector<CheckpointTable>& saved = other.info.tables;
     if (!other.info.name.starts_with(options_.keep_prefix)) return false;
+    if (options_.keep_prefix.empty() && other.info.metadata.contains(kSnapshotMark)) return false;
     if (!other.is_of_whole_store || !options_.tables.empty()) {
       return std::ranges::equal(saved, tables_, {}, &CheckpointTable::name, &TableInfo::name);
     }

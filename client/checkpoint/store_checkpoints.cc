@@ -24,6 +24,11 @@ absl::StatusOr<CheckpointInfo> Store::VerifyCheckpoint(
   return internal::CheckCheckpoint(*session_, name, options);
 }
 
+absl::StatusOr<bool> Store::MatchesCheckpoint(std::string_view name,
+                                              const VerifyCheckpointOptions& options) const {
+  return internal::CompareWithCheckpoint(*session_, name, options);
+}
+
 absl::StatusOr<CheckpointInfo> Store::GetCheckpoint(std::string_view name,
                                                     const CallOptions& options) const {
   const internal::CheckpointCalls calls(*session_, options.timeout);

@@ -98,4 +98,17 @@ absl::StatusOr<LoadedRows> RemoteCheckpoints::LoadPiece(const LoadStep& step, De
   return LoadedRows{static_cast<uint64_t>(reply.rows), static_cast<uint64_t>(reply.last_hash)};
 }
 
+absl::StatusOr<ComparedRows> RemoteCheckpoints::ComparePiece(const LoadStep& step,
+                                                             Deadline deadline) {
+  wire::LoadedRows reply;
+  const auto send = [&](wire::HotrowClient& client, const wire::Call& call) {
+    client.send_comparePiece(call, step.checkpoint, wire::ToWire(step.piece),
+                             wire::RefTo(step.table));
+  };
+  const auto receive = [&](wire::HotrowClient& client) { client.recv_comparePiece(reply); };
+  HOTROW_RETURN_IF_ERROR(CallLeaderOf(step.piece.first_hash, send, receive, deadline));
+  return ComparedRows{{static_cast<uint64_t>(reply.rows), static_cast<uint64_t>(reply.last_hash)},
+                      reply.differs};
+}
+
 }  // namespace hotrow::internal

@@ -21,6 +21,7 @@ class RemoteCheckpoints final : public CheckpointBackend {
   absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) override;
   absl::StatusOr<SavedPiece> SavePiece(const SaveStep& step, Deadline deadline) override;
   absl::StatusOr<LoadedRows> LoadPiece(const LoadStep& step, Deadline deadline) override;
+  absl::StatusOr<ComparedRows> ComparePiece(const LoadStep& step, Deadline deadline) override;
 
  private:
   // Calls that are for no shard go by hash 0, since a node that holds none is not surveyed.

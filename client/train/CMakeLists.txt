@@ -16,6 +16,7 @@ add_library(hotrow_train STATIC
   lease_keeper.cc
   led_work.cc
   live_batches.cc
+  norms.cc
   rank_group.cc
   row_directory.cc
   row_pipeline.cc

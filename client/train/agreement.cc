@@ -9,9 +9,10 @@
 namespace hotrow::internal {
 namespace {
 
-constexpr std::string_view kTrainCallNames[] = {"Forward",   "Evaluate", "Backward", "Step",
-                                                "AllReduce", "Join",     "Flush",    "Checkpoint",
-                                                "Restore",   "Release",  "Close"};
+constexpr std::string_view kTrainCallNames[] = {
+    "Forward",  "Evaluate",  "Renorm", "Backward", "GradientNorms",
+    "Step",     "AllReduce", "Join",   "Flush",    "Checkpoint",
+    "Snapshot", "Restore",   "Resume", "Release",  "Close"};
 constexpr std::string_view kPoolingWords[] = {"no pooling", "sum pooling", "mean pooling"};
 constexpr uint32_t kNoFaultyTable = UINT32_MAX;
 
@@ -33,6 +34,9 @@ std::string Contrast(const Intent& intent, const Intent& other, std::span<const 
   if (intent.values != other.values) {
     return fmt::format("gave {} {}", NameOf(intent.call), Counted(intent.values, "value"));
   }
+  if (intent.call == TrainCall::kRenorm) {
+    return fmt::format("has max_norm {} and norm_type {}", intent.max_norm, intent.norm_type);
+  }
   for (size_t i = 0; intent.call == TrainCall::kStep && i < tables.size(); ++i) {
     const double lr = intent.lrs[i % intent.lrs.size()];
     if (lr == other.lrs[i % other.lrs.size()]) continue;
@@ -47,6 +51,7 @@ std::string_view CureFor(const Intent& a, const Intent& b) {
     return "; all make the same calls in the same order, and one that has no more batches calls "
            "Join";
   }
+  if (a.loss_scale != b.loss_scale) return "; all scale and clip their gradients alike";
   return a.features != b.features ? "; all give the same tables in the same order" : "";
 }
 
@@ -63,11 +68,14 @@ void AppendNote(const RankNote& note, std::string& out) {
   AppendCounted(features, out);
   out += BytesOf(intent.values);
   AppendCounted(intent.lrs, out);
-  out += BytesOf(std::bit_cast<uint64_t>(intent.loss_scale));
+  for (const double number : {intent.loss_scale, intent.norm_type, intent.max_norm}) {
+    out += BytesOf(std::bit_cast<uint64_t>(number));
+  }
   AppendCounted(intent.checkpoint, out);
   AppendStatus(note.status, out);
   out += BytesOf(note.batch);
   out += static_cast<char>(note.skip);
+  out += static_cast<char>(note.suspends);
   out += BytesOf(note.non_finite_table.value_or(kNoFaultyTable));
 }
 
@@ -75,11 +83,13 @@ bool ReadNote(Decoder& in, size_t tables, RankNote& note) {
   Intent& intent = note.intent;
   std::vector<uint16_t> features;
   uint8_t skip = 0;
+  uint8_t suspends = 0;
   uint32_t faulty = 0;
   if (!(in.Read(intent.call) && ReadCounted(in, features) && in.Read(intent.values) &&
-        ReadCounted(in, intent.lrs) && in.Read(intent.loss_scale) &&
-        ReadCounted(in, intent.checkpoint) && ReadStatus(in, note.status) && in.Read(note.batch) &&
-        in.Read(skip) && in.Read(faulty))) {
+        ReadCounted(in, intent.lrs) && in.Read(intent.loss_scale) && in.Read(intent.norm_type) &&
+        in.Read(intent.max_norm) && ReadCounted(in, intent.checkpoint) &&
+        ReadStatus(in, note.status) && in.Read(note.batch) && in.Read(skip) && in.Read(suspends) &&
+        in.Read(faulty))) {
     return false;
   }
   for (const uint16_t feature : features) {
@@ -87,6 +97,7 @@ bool ReadNote(Decoder& in, size_t tables, RankNote& note) {
     intent.features.push_back({feature / 4U, static_cast<Pooling>(feature % 4)});
   }
   note.skip = skip != 0;
+  note.suspends = suspends != 0;
   if (faulty < tables) note.non_finite_table = faulty;
   const bool needs_lrs = intent.call == TrainCall::kStep && note.status.ok();
   return intent.call <= TrainCall::kClose &&
@@ -98,6 +109,9 @@ absl::StatusOr<uint32_t> FindLeader(std::span<const RankNote> notes,
   for (size_t rank = 0; rank < notes.size(); ++rank) {
     HOTROW_RETURN_IF_ERROR(OfRank(rank, notes.size(), notes[rank].status));
   }
+  const auto alone = std::ranges::find_if(
+      notes, [](const RankNote& note) { return MayBeAlone(note.intent.call); });
+  if (alone != notes.end()) return alone - notes.begin();
   const auto joined = [](const RankNote& note) { return note.intent.call == TrainCall::kJoin; };
   const uint32_t leader = (std::ranges::find_if_not(notes, joined) - notes.begin()) % notes.size();
   const Intent& intent = notes[leader].intent;

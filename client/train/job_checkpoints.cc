@@ -49,6 +49,43 @@ absl::StatusOr<std::vector<uint64_t>> PausedLeases(Session& session, uint64_t ow
   return paused;
 }
 
+absl::StatusOr<bool> IsEmpty(Session& session, const TableInfo& table, Seconds timeout) {
+  for (std::optional<uint64_t> from = 0; from;) {
+    HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(timeout));
+    HOTROW_ASSIGN_OR_RETURN(const ScanPage page,
+                            call.backend().Scan(table, Columns::kFullRow, *from, call.deadline()));
+    if (!page.keys.empty()) return false;
+    from = page.next_hash;
+  }
+  return true;
+}
+
+// Whether there is anything to restore. Fails if that would replace what a finished job has left.
+absl::StatusOr<bool> NeedsResuming(Session& session, const std::string& name,
+                                   const RestoreOptions& options) {
+  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(options.timeout));
+  HOTROW_ASSIGN_OR_RETURN(const auto jobs,
+                          call.backend().catalog()->ListUnfinishedJobs(call.deadline()));
+  HOTROW_ASSIGN_OR_RETURN(const auto tables, call.backend().ListTables(call.deadline()));
+  VerifyCheckpointOptions settled = {.progress = options.progress, .timeout = options.timeout};
+  for (const TableInfo& table : tables) {
+    const auto has_table = [&](const UnfinishedJob& job) {
+      return std::ranges::count(job.generations, table.generation) != 0;
+    };
+    if (std::ranges::count(options.tables, table.name) == 0 || std::ranges::any_of(jobs, has_table))
+      continue;
+    HOTROW_ASSIGN_OR_RETURN(const bool empty, IsEmpty(session, table, *options.timeout));
+    if (!empty) settled.tables.push_back(table.name);
+  }
+  if (settled.tables.empty()) return true;
+  HOTROW_ASSIGN_OR_RETURN(const bool matches, CompareWithCheckpoint(session, name, settled));
+  if (matches) return settled.tables.size() != options.tables.size();
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "the tables have other rows than checkpoint {}, and their last job ended cleanly, "
+               "so only a restore replaces them",
+               Quote(name));
+}
+
 }  // namespace
 
 // No rank can step until this returns, and the lease keeps everybody else from writing.
@@ -87,9 +124,16 @@ absl::Status JobRank::Checkpoint(const std::string& name, const TrainRequest& re
   return ShareWithJob(group_, last_leader_, request, save);
 }
 
+absl::Status JobRank::Snapshot(const std::string& name, const TrainRequest& request) {
+  last_snapshot_ = name;
+  last_snapshot_status_ = Checkpoint(name, request);
+  return last_snapshot_status_;
+}
+
 // The release comes first, so that a restore which fails has lost no step. The next Forward or
 // Evaluate follows the tables, and reads every row afresh.
-absl::Status JobRank::Restore(const std::string& name, const TrainRequest& request) {
+absl::Status JobRank::Restore(const std::string& name, bool only_if_safe,
+                              const TrainRequest& request) {
   steps_.DiscardGradients();
   // Faults in those gradients must not fail the next step.
   const Turn turn = {request.stream, Deadline::After(request.timeout)};
@@ -108,6 +152,10 @@ absl::Status JobRank::Restore(const std::string& name, const TrainRequest& reque
     }
     options.progress = progress;
     options.timeout = request.timeout;
+    if (only_if_safe) {
+      HOTROW_ASSIGN_OR_RETURN(const bool needed, NeedsResuming(session_, name, options));
+      if (!needed) return CheckpointInfo();
+    }
     return RestoreCheckpoint(session_, name, options, {job_.lease.job, job_.tables});
   };
   return ShareWithJob(group_, last_leader_, request, restore);

@@ -1,6 +1,7 @@
 #include "client/train/job_rank.h"
 
 #include "client/train/messages.h"
+#include "client/train/norms.h"
 
 namespace hotrow::internal {
 namespace {
@@ -90,17 +91,22 @@ absl::Status JobRank::Run(TrainRequest& request) {
 
 absl::Status JobRank::AgreeAndCarryOut(TrainRequest& request) {
   const TrainCall call = request.note.intent.call;
+  if (call == TrainCall::kSnapshot && request.note.status.ok() &&
+      request.note.intent.checkpoint == last_snapshot_) {
+    return last_snapshot_status_;
+  }
+  ending_ = request.note.suspends ? Ending::kSuspended : Ending::kFinished;
   for (;;) {
     const Turn turn = NextTurn(request);
-    const absl::StatusOr<Agreed> agreed = Agree(request.note, turn);
+    const absl::StatusOr<Agreed> agreed = Agree(request, turn);
     if (!agreed.ok()) {
       return call == TrainCall::kClose ? CloseAlone(request, agreed.status()) : agreed.status();
     }
     // Ranks that came at different times must have like deadlines, or while one still waits for
     // the store, another would take it for stalled.
-    HOTROW_RETURN_IF_ERROR(
-        CarryOut(*agreed, request, group_.size() == 1 ? turn : NextTurn(request)));
-    if (agreed->intent.call == call) return absl::OkStatus();
+    absl::Status status = CarryOut(*agreed, request, group_.size() == 1 ? turn : NextTurn(request));
+    if (MayBeAlone(agreed->intent.call) && agreed->intent != request.note.intent) continue;
+    if (!status.ok() || agreed->intent.call == call) return status;
     if (finished_) {
       return Error(absl::StatusCode::kAborted, "rank {} closed the job without joining",
                    last_leader_);
@@ -108,8 +114,9 @@ absl::Status JobRank::AgreeAndCarryOut(TrainRequest& request) {
   }
 }
 
-absl::StatusOr<JobRank::Agreed> JobRank::Agree(RankNote note, const Turn& turn) {
+absl::StatusOr<JobRank::Agreed> JobRank::Agree(const TrainRequest& request, const Turn& turn) {
   HOTROW_RETURN_IF_ERROR(group_.broken());
+  RankNote note = request.note;
   const Turn own_turn = {turn.stream, OwnShareOf(turn.deadline)};
   std::vector<std::string> news(group_.size());
   const absl::Status told = batches_.AppendNews(news, own_turn.deadline);
@@ -126,7 +133,9 @@ absl::StatusOr<JobRank::Agreed> JobRank::Agree(RankNote note, const Turn& turn) 
   std::string head;
   AppendNote(note, head);
   for (std::string& message : news) message.insert(0, head);
-  HOTROW_ASSIGN_OR_RETURN(const auto messages, group_.Exchange(std::move(news), turn));
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto messages,
+      group_.Exchange(std::move(news), {turn.stream, Deadline::After(request.wait_for_ranks)}));
 
   Agreed agreed = {.notes = std::vector<RankNote>(group_.size())};
   std::vector<Decoder> in(messages.begin(), messages.end());
@@ -146,12 +155,15 @@ absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, cons
   switch (agreed.intent.call) {
     case TrainCall::kForward:
     case TrainCall::kEvaluate:
+    case TrainCall::kRenorm:
       return Forward(agreed, request, turn);
     case TrainCall::kBackward: {
       absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
       if (!named.ok()) return group_.BreakOn(named.status());
       return group_.BreakOn(steps_.Backward(*std::move(named), request.gradients, turn));
     }
+    case TrainCall::kGradientNorms:
+      return GradientNorms(agreed.intent.norm_type, request, turn);
     case TrainCall::kStep:
       return Step(agreed, request, turn);
     case TrainCall::kAllReduce: {
@@ -165,13 +177,17 @@ absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, cons
       return Flush(request);
     case TrainCall::kCheckpoint:
       return Checkpoint(agreed.intent.checkpoint, request);
+    case TrainCall::kSnapshot:
+      return Snapshot(agreed.intent.checkpoint, request);
     case TrainCall::kRestore:
-      return Restore(agreed.intent.checkpoint, request);
+    case TrainCall::kResume:
+      return Restore(agreed.intent.checkpoint, agreed.intent.call == TrainCall::kResume, request);
     case TrainCall::kRelease:
       if (!steps_.has_gradients()) return Release(request);
       return absl::FailedPreconditionError(
           "gradients await a step: take it, or skip it, before Release");
     case TrainCall::kClose:
+      if (std::ranges::any_of(agreed.notes, &RankNote::suspends)) ending_ = Ending::kSuspended;
       return Close(request);
   }
   return Garbled(last_leader_);
@@ -183,11 +199,15 @@ Deadline JobRank::OwnShareOf(Deadline deadline) const {
 }
 
 absl::Status JobRank::Forward(const Agreed& agreed, const TrainRequest& request, const Turn& turn) {
-  const bool train = agreed.intent.call == TrainCall::kForward;
+  const bool train = agreed.intent.call != TrainCall::kEvaluate;
   const absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
   if (!named.ok()) return group_.BreakOn(named.status());
   HOTROW_RETURN_IF_ERROR(group_.Settle(AwaitRows(*named, train, OwnShareOf(turn.deadline)), turn));
   if (train && !reads_under_lease_) HOTROW_RETURN_IF_ERROR(TakeLease(turn));
+  if (agreed.intent.call == TrainCall::kRenorm) {
+    return group_.BreakOn(
+        steps_.Renorm(*named, agreed.intent.max_norm, agreed.intent.norm_type, turn));
+  }
   HOTROW_RETURN_IF_ERROR(group_.BreakOn(steps_.Forward(*named, request.results, turn)));
   if (train && named->own != nullptr) named->own->forwarded_under = lease_;
   return absl::OkStatus();
@@ -245,6 +265,32 @@ absl::Status JobRank::NoteFaults(const Turn& turn) {
                "the step would have made the row of key {} in table {} overflow; such rows were "
                "left as they were, and the others took the step",
                faults.unstorable->key, Quote(job_.tables[faults.unstorable->table].name));
+}
+
+absl::Status JobRank::GradientNorms(double norm_type, const TrainRequest& request,
+                                    const Turn& turn) {
+  const absl::StatusOr<std::vector<double>> own = steps_.GradientNorms(norm_type, turn);
+  if (!own.ok()) return group_.BreakOn(own.status());
+  std::string message;
+  AppendCounted(*own, message);
+  HOTROW_ASSIGN_OR_RETURN(const auto messages,
+                          group_.Exchange(std::vector(group_.size(), message), turn));
+  // Each key has one owner, so a table's norm is the norm of the owners' norms.
+  std::vector<std::vector<double>> by_table(own->size());
+  for (uint32_t rank = 0; rank < group_.size(); ++rank) {
+    Decoder in(messages[rank]);
+    std::vector<double> theirs;
+    if (!ReadCounted(in, theirs) || theirs.size() != by_table.size()) {
+      return group_.BreakOn(Garbled(rank));
+    }
+    for (size_t table = 0; table < theirs.size(); ++table) by_table[table].push_back(theirs[table]);
+  }
+  if (request.norms == nullptr) return absl::OkStatus();
+  request.norms->clear();
+  for (const std::vector<double>& norms : by_table) {
+    request.norms->push_back(NormOf<double>(norms, norm_type) / (average_ ? group_.size() : 1));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status JobRank::Step(const Agreed& agreed, TrainRequest& request, const Turn& turn) {
@@ -311,7 +357,7 @@ absl::Status JobRank::Release(const TrainRequest& request) {
   absl::Status status;
   if (std::exchange(lease_, 0) != 0) status = pipeline_.Await(end, OwnShareOf(turn.deadline));
   // The keeper stays until the store has heard, so that a call which failed can be repeated.
-  if (keeper_ != nullptr) status.Update(keeper_->End(/*finished=*/true, OwnShareOf(turn.deadline)));
+  if (keeper_ != nullptr) status.Update(keeper_->End(ending_, OwnShareOf(turn.deadline)));
   if (status.ok()) keeper_.reset();
   return group_.Settle(status, turn);
 }
@@ -329,7 +375,8 @@ absl::Status JobRank::CloseAlone(const TrainRequest& request, const absl::Status
   const absl::Status written = WriteRows(request, /*together=*/false);
   finished_ = written.ok() || !rows_->failure().ok();
   if (finished_ && group_.size() == 1 && keeper_ != nullptr) {
-    keeper_->End(/*finished=*/written.ok(), NextTurn(request).deadline).IgnoreError();
+    keeper_->End(written.ok() ? ending_ : Ending::kUnfinished, NextTurn(request).deadline)
+        .IgnoreError();
   }
   if (finished_) return why;
   return Annotate(written, fmt::format("{}; the trainer stays open", Message(why)));

@@ -13,7 +13,7 @@
 
 namespace hotrow::internal {
 
-// The arguments of a Checkpoint or a Restore.
+// The arguments of a call that names a checkpoint.
 struct CheckpointRequest {
   const CheckpointOptions* save = nullptr;
   const RestoreOptions* restore = nullptr;
@@ -28,9 +28,11 @@ struct TrainRequest {
   std::vector<std::span<float>> results;  // These two are in the order of the batch's parts.
   std::vector<std::span<const float>> gradients;
   std::span<float> values;
+  std::vector<double>* norms = nullptr;
   CheckpointRequest* checkpoint = nullptr;
   StreamHandle stream = nullptr;
   Deadline::Clock::duration timeout{};
+  Deadline::Clock::duration wait_for_ranks{};  // To come to the call.
 
   StepOutcome outcome = StepOutcome::kSkipped;
 };
@@ -59,6 +61,8 @@ class JobRank {
   bool finished() const { return finished_; }
 
  private:
+  using Ending = LeaseKeeper::Ending;
+
   struct Agreed {
     std::vector<RankNote> notes;
     Intent intent;
@@ -68,11 +72,12 @@ class JobRank {
           std::unique_ptr<CachedRows> rows, std::unique_ptr<Marker> last_call);
 
   absl::Status AgreeAndCarryOut(TrainRequest& request);
-  absl::StatusOr<Agreed> Agree(RankNote note, const Turn& turn);
+  absl::StatusOr<Agreed> Agree(const TrainRequest& request, const Turn& turn);
   absl::Status CarryOut(const Agreed& agreed, TrainRequest& request, const Turn& turn);
   absl::Status Forward(const Agreed& agreed, const TrainRequest& request, const Turn& turn);
   absl::Status TakeLease(const Turn& turn);
   absl::Status AwaitRows(const CallBatches& batches, bool train, Deadline deadline);
+  absl::Status GradientNorms(double norm_type, const TrainRequest& request, const Turn& turn);
   absl::Status Step(const Agreed& agreed, TrainRequest& request, const Turn& turn);
   absl::Status NoteFaults(const Turn& turn);
   absl::Status WriteRows(const TrainRequest& request, bool together);
@@ -84,7 +89,9 @@ class JobRank {
 
   // These are in job_checkpoints.cc.
   absl::Status Checkpoint(const std::string& name, const TrainRequest& request);
-  absl::Status Restore(const std::string& name, const TrainRequest& request);
+  absl::Status Snapshot(const std::string& name, const TrainRequest& request);
+  // Or with `only_if_safe`, Resume.
+  absl::Status Restore(const std::string& name, bool only_if_safe, const TrainRequest& request);
   // Without the lease, moves on to the tables that have taken the place of the job's, and returns
   // whether there were any.
   absl::StatusOr<bool> FollowTables(Deadline deadline);
@@ -106,6 +113,9 @@ class JobRank {
   bool reads_under_lease_ = false;  // Whether every rank's cache has begun the lease.
   std::optional<uint32_t> non_finite_table_;
   uint32_t last_leader_ = 0;
+  std::string last_snapshot_;
+  absl::Status last_snapshot_status_;
+  Ending ending_ = Ending::kFinished;  // Should the present call give up the lease.
   bool finished_ = false;
   std::atomic<uint64_t> applied_{0};
   std::atomic<uint64_t> skipped_{0};

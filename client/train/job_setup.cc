@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cache/choose_device.h"
+#include "client/train/agreement.h"
 #include "client/train/gloo_network.h"
 #include "client/train/messages.h"
 #include "common/cgroup.h"
@@ -260,29 +261,34 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
   if (status.ok()) job.lease = TermsOfJob(name, options);
 
   std::unique_ptr<Communicator> communicator;
+  Deadline deadline = call.deadline();
   if (place.world_size > 1) {
     // A launcher gives each job an address of its own, which tells unnamed ones apart.
     const std::string meeting =
         name.empty() ? TextVariable("MASTER_ADDR") + ":" + TextVariable("MASTER_PORT") : name;
     place.meet = [&](std::string_view mine) {
       return call.backend().Meet({meeting, place.rank, place.world_size, std::string(mine)},
-                                 call.deadline());
+                                 deadline);
     };
+    const Seconds timeout = options.timeout.value_or(session.timeout());
+    if (status.ok() && !options.timeout)
+      deadline = Deadline::After(OnClock(std::max(timeout, kWaitForRanks)));
     const absl::StatusOr<std::vector<std::string>> greetings =
         place.meet(RankMessage(status, fmt::format("hotrow {}", kVersion)));
     if (!greetings.ok()) return status.ok() ? greetings.status() : status;
+    deadline = Deadline::After(OnClock(timeout));
     HOTROW_RETURN_IF_ERROR(CompareRanks(*greetings));
     HOTROW_RETURN_IF_ERROR(status);
     HOTROW_RETURN_IF_ERROR(AgreeOnNetwork(call.backend().UsesTls(), options.insecure, place));
     HOTROW_RETURN_IF_ERROR(device.AgreeOnOneKind(place));
-    HOTROW_ASSIGN_OR_RETURN(communicator, job.device->Connect(place, call.deadline()));
+    HOTROW_ASSIGN_OR_RETURN(communicator, job.device->Connect(place, deadline));
   }
   HOTROW_RETURN_IF_ERROR(status);
   job.group = std::make_unique<RankGroup>(*job.device, place.rank, place.world_size,
                                           std::move(communicator));
   HOTROW_ASSIGN_OR_RETURN(const auto settings,
                           job.group->Exchange(std::vector(place.world_size, Settings(job, options)),
-                                              {job.device->side_stream(), call.deadline()}));
+                                              {job.device->side_stream(), deadline}));
   HOTROW_RETURN_IF_ERROR(CompareRanks(settings));
   return job;
 }

@@ -15,7 +15,7 @@ absl::Status CheckNoneUnfinished(Backend& store, std::span<const TableInfo> tabl
   for (const UnfinishedJob& job : jobs) {
     const auto table =
         std::ranges::find_first_of(tables, job.generations, {}, &TableInfo::generation);
-    if (table == tables.end()) continue;
+    if (table == tables.end() || job.suspended) continue;
     HOTROW_ASSIGN_OR_RETURN(const std::vector<LeaseInfo> leases, store.ListLeases(deadline));
     const auto lease = std::ranges::find(leases, job.token, &LeaseInfo::token);
     if (lease == leases.end() || lease->remaining.count() == 0 || lease->job == own_job) {
@@ -43,7 +43,10 @@ absl::StatusOr<std::unique_ptr<LeaseKeeper>> LeaseKeeper::Take(
   for (const TableInfo& table : tables) note.job.generations.push_back(table.generation);
   if (const auto noted = call.backend().catalog()->ChangeCatalog(note, deadline); !noted.ok()) {
     // It has changed no row, but it has not finished what it may have taken over either.
-    keeper->End(!takes_over, Deadline::After(std::chrono::seconds(1))).IgnoreError();
+    keeper
+        ->End(takes_over ? Ending::kUnfinished : Ending::kFinished,
+              Deadline::After(std::chrono::seconds(1)))
+        .IgnoreError();
     return absl::Status(noted.status().code(), noted.status().message());
   }
   keeper->thread_ =
@@ -56,14 +59,16 @@ absl::StatusOr<std::unique_ptr<LeaseKeeper>> LeaseKeeper::Take(
 
 LeaseKeeper::~LeaseKeeper() { Stop(); }
 
-absl::Status LeaseKeeper::End(bool finished, Deadline deadline) {
+absl::Status LeaseKeeper::End(Ending ending, Deadline deadline) {
   Stop();
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
   absl::Status status;
   // A cluster without etcd can end the lease all the same, so time is left for that.
-  if (finished) {
+  if (ending != Ending::kUnfinished) {
+    NoteJob note = {{.token = token_, .suspended = ending == Ending::kSuspended}};
+    if (note.job.suspended) note.job.generations = {tables_[0].generation};
     const Deadline half = Deadline::After(deadline.remaining() / 2);
-    status = Annotate(call.backend().catalog()->ChangeCatalog(NoteJob{{token_}}, half).status(),
+    status = Annotate(call.backend().catalog()->ChangeCatalog(note, half).status(),
                       "the store has every step, but cannot note that the job has finished");
   }
   status.Update(call.backend().EndLease(tables_, token_, deadline));

@@ -30,8 +30,9 @@ class LeaseKeeper {
 
   uint64_t token() const { return token_; }
 
-  // `finished` says that the store has every step.
-  absl::Status End(bool finished, Deadline deadline);
+  // Unless it is unfinished, the store has every step.
+  enum class Ending : uint8_t { kFinished, kSuspended, kUnfinished };
+  absl::Status End(Ending ending, Deadline deadline);
 
  private:
   LeaseKeeper(Session& session, std::span<const TableInfo> tables, uint64_t token)

@@ -1,6 +1,7 @@
 #include "client/train/row_pipeline.h"
 
 #include "common/status.h"
+#include "hotrow/interrupt.h"
 
 namespace hotrow::internal {
 namespace {
@@ -85,6 +86,7 @@ std::shared_future<absl::Status> RowPipeline::Queue(std::function<absl::Status(D
 
 void RowPipeline::Run() {
   rows_.device().AdoptThread();
+  const InterruptScope until_stopped([this] { return stopping_.load(); });
   for (;;) {
     const Deadline more_to_publish = Publish();
     Job job;

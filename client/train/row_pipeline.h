@@ -57,7 +57,7 @@ class RowPipeline {
   Mutex mutex_;
   CondVar queued_;
   std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> stopping_{false};  // Set under `mutex_`.
   std::thread thread_;
 };
 

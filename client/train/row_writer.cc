@@ -2,6 +2,7 @@
 
 #include "common/catalog.h"
 #include "common/status.h"
+#include "hotrow/interrupt.h"
 
 namespace hotrow::internal {
 namespace {
@@ -143,6 +144,7 @@ absl::Status RowWriter::AwaitAtMost(size_t parcels, Deadline deadline) {
 
 void RowWriter::Run(Lane& lane) {
   device_.AdoptThread();
+  const InterruptScope until_stopped([this] { return stopping_.load(); });
   const MutexLock lock(mutex_);
   while (!stopping_) {
     if (lane.queue.empty() || !failure_.ok()) {

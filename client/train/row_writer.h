@@ -105,7 +105,7 @@ class RowWriter {
 
   absl::Status last_attempt_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> stopping_{false};  // Set under `mutex_`.
   std::atomic<uint64_t> written_rows_{0};
 };
 

@@ -8,13 +8,6 @@
 namespace hotrow::internal {
 namespace {
 
-// The gradients that one rank has sent for one table in one pass.
-struct ReceivedRun {
-  BatchPart part;
-  const Claim* claim;
-  uint32_t first;  // Among the claim's keys.
-};
-
 // The cached row of each distinct key of the runs.
 std::vector<float*> RowsOfDistinct(std::span<const ReceivedRun> runs, const Distinct& distinct) {
   std::vector<float*> rows;
@@ -62,6 +55,15 @@ TrainSteps::Shares TrainSteps::Owned(const CallBatches& batches, std::span<const
   return shares;
 }
 
+std::vector<RowRun> TrainSteps::ValueRuns(const Claim& claim, float* packed) const {
+  std::vector<RowRun> runs;
+  const auto add = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
+    runs.push_back({{&claim.rows[begin], end - begin}, value_words_[table], packed + at});
+  };
+  LayOutShare(claim.keys.table_ends, value_words_, add);
+  return runs;
+}
+
 absl::Status TrainSteps::Swap(const Shares& out, const Shares& in, const Turn& turn) {
   std::vector<Transfer> transfers(group_.size());
   for (size_t rank = 0; rank < transfers.size(); ++rank) {
@@ -89,12 +91,8 @@ absl::Status TrainSteps::Forward(const CallBatches& batches,
     std::vector<RowRun> runs;
     for (size_t rank = 0; rank < group_.size(); ++rank) {
       if (batches.by_rank[rank] == nullptr) continue;
-      const Claim& claim = *batches.by_rank[rank]->claim();
-      const auto add = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
-        runs.push_back(
-            {{&claim.rows[begin], end - begin}, value_words_[table], out.starts[rank] + at});
-      };
-      LayOutShare(claim.keys.table_ends, value_words_, add);
+      std::ranges::copy(ValueRuns(*batches.by_rank[rank]->claim(), out.starts[rank]),
+                        std::back_inserter(runs));
     }
     return device_.Gather(runs, turn.stream);
   }));
@@ -119,13 +117,7 @@ absl::Status TrainSteps::Backward(CallBatches batches,
 
 absl::Status TrainSteps::Step(std::span<const double> lrs, float divisor, const Turn& turn) {
   if (passes_.empty()) return absl::OkStatus();
-  const auto step_alone = [&] {
-    return passes_[0].own->device->Step(kept_[0].data(), passes_[0].by_rank[0]->claim()->rows, lrs,
-                                        divisor, turn.stream);
-  };
-  absl::Status status = group_.size() == 1 && passes_.size() == 1
-                            ? rows_.Use(turn.stream, step_alone)
-                            : MergeAndStep(lrs, divisor, turn);
+  absl::Status status = MergeAndStep(lrs, divisor, turn);
   for (const CallBatches& pass : passes_) {
     for (const std::shared_ptr<HeldClaim>& held : pass.by_rank) {
       if (held != nullptr) pipeline_.MarkStepped(held->claim());
@@ -150,8 +142,11 @@ absl::Status TrainSteps::SendGradients(size_t pass, const Shares& in, const Turn
   return Swap(out, in, turn);
 }
 
-absl::Status TrainSteps::MergeAndStep(std::span<const double> lrs, float divisor,
-                                      const Turn& turn) {
+absl::StatusOr<TrainSteps::Merged> TrainSteps::Merge(const Turn& turn) {
+  if (group_.size() == 1 && passes_.size() == 1) {
+    return Merged{passes_[0].own->device.get(), kept_[0].data(),
+                  passes_[0].by_rank[0]->claim()->keys};
+  }
   size_t floats = 0;
   for (const CallBatches& pass : passes_) floats += Owned(pass, dims_).total();
   HOTROW_ASSIGN_OR_RETURN(float* const received, owned_.Reserve(floats));
@@ -188,8 +183,18 @@ absl::Status TrainSteps::MergeAndStep(std::span<const double> lrs, float divisor
   }
   HOTROW_RETURN_IF_ERROR(merged_->Load(parts, turn.stream));
   HOTROW_ASSIGN_OR_RETURN(const Distinct distinct, merged_->Deduplicate(turn.deadline));
+  return Merged{merged_.get(), received, distinct, std::move(runs)};
+}
+
+absl::Status TrainSteps::MergeAndStep(std::span<const double> lrs, float divisor,
+                                      const Turn& turn) {
+  HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
   return rows_.Use(turn.stream, [&] {
-    return merged_->Step(received, RowsOfDistinct(runs, distinct), lrs, divisor, turn.stream);
+    const auto step = [&](std::span<float* const> rows) {
+      return merged.batch->Step(merged.gradients, rows, lrs, divisor, turn.stream);
+    };
+    return merged.batch == merged_.get() ? step(RowsOfDistinct(merged.runs, merged.distinct))
+                                         : step(passes_[0].by_rank[0]->claim()->rows);
   });
 }
 

@@ -9,6 +9,13 @@
 
 namespace hotrow::internal {
 
+// The gradients that one rank has sent for one table in one pass.
+struct ReceivedRun {
+  BatchPart part;
+  const Claim* claim;
+  uint32_t first;  // Among the claim's keys.
+};
+
 // The work of forward passes, backward passes and steps, once the ranks have agreed on them and the
 // rows are cached. Owners send the rows of distinct keys, and get back a summed gradient for each.
 // They add those up, by backward pass and then by rank, and step their rows in place. A lone rank
@@ -26,6 +33,13 @@ class TrainSteps {
   absl::Status Backward(CallBatches batches, std::span<const std::span<const float>> gradients,
                         const Turn& turn);
 
+  // Scales down those of this rank's rows that the batches use and whose norm is above `max_norm`.
+  absl::Status Renorm(const CallBatches& batches, double max_norm, double norm_type,
+                      const Turn& turn);
+
+  // By table, of the summed gradients of this rank's rows. The gradients stay.
+  absl::StatusOr<std::vector<double>> GradientNorms(double norm_type, const Turn& turn);
+
   bool has_gradients() const { return !passes_.empty(); }
   void DiscardGradients() { passes_.clear(); }
   // Uses up the gradients.
@@ -41,12 +55,23 @@ class TrainSteps {
     void PlaceAt(float* buffer);
   };
 
+  // The gradients of all passes for this rank's rows, as a batch that has yet to be summed.
+  struct Merged {
+    DeviceBatch* batch;
+    const float* gradients;
+    Distinct distinct;
+    std::vector<ReceivedRun> runs;  // Empty if it is a lone rank's only pass.
+  };
+
   // What this rank asks of each owner for its own batch, and what each rank asks of this one.
   Shares Asked(const OwnBatch* batch, std::span<const uint32_t> widths) const;
   static Shares Owned(const CallBatches& batches, std::span<const uint32_t> widths);
+  // The values of the claim's rows, side by side from `packed` on. Only within CachedRows::Use.
+  std::vector<RowRun> ValueRuns(const Claim& claim, float* packed) const;
   absl::Status Swap(const Shares& out, const Shares& in, const Turn& turn);
 
   absl::Status SendGradients(size_t pass, const Shares& in, const Turn& turn);
+  absl::StatusOr<Merged> Merge(const Turn& turn);
   absl::Status MergeAndStep(std::span<const double> lrs, float divisor, const Turn& turn);
 
   TrainDevice& device_;
@@ -61,6 +86,7 @@ class TrainSteps {
   std::vector<ScratchBuffer> kept_;  // The gradients of each pass.
   ScratchBuffer asked_{device_};
   ScratchBuffer owned_{device_};
+  std::vector<float> on_host_;           // What norms are taken of.
   std::unique_ptr<DeviceBatch> merged_;  // Of the keys that the passes have asked of this rank.
 };
 

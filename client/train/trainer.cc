@@ -39,6 +39,15 @@ absl::Status Trainer::Backward(const Batch& batch,
   return core_->Backward(batch, gradients, options);
 }
 
+absl::StatusOr<std::vector<double>> Trainer::GradientNorms(double norm_type,
+                                                           const TrainCallOptions& options) const {
+  return core_->GradientNorms(norm_type, options);
+}
+
+absl::Status Trainer::Renorm(const Batch& batch, const RenormOptions& options) const {
+  return core_->Renorm(batch, options);
+}
+
 absl::StatusOr<StepOutcome> Trainer::Step(const StepOptions& options) const {
   return core_->Step(options);
 }
@@ -65,12 +74,24 @@ absl::StatusOr<CheckpointInfo> Trainer::Restore(std::string_view name,
   return core_->Restore(name, options);
 }
 
+absl::Status Trainer::Snapshot(std::string_view name, const CallOptions& options) const {
+  return core_->Snapshot(name, options.timeout);
+}
+
+absl::Status Trainer::Resume(std::string_view name, const CallOptions& options) const {
+  return core_->Resume(name, options.timeout);
+}
+
 absl::Status Trainer::Release(const CallOptions& options) const {
   return core_->Plain(TrainCall::kRelease, {}, {options.timeout});
 }
 
 absl::Status Trainer::Close(const CallOptions& options) const {
   return core_->Close(options.timeout);
+}
+
+absl::Status Trainer::Suspend(const CallOptions& options) const {
+  return core_->End(/*suspends=*/true, options.timeout);
 }
 
 TrainerStats Trainer::stats() const { return core_->stats(); }

@@ -33,6 +33,11 @@ absl::Status PlanStep(const StepOptions& options, std::span<const TableInfo> tab
   return absl::OkStatus();
 }
 
+absl::Status CheckNormType(double norm_type) {
+  return norm_type > 0 ? absl::OkStatus()
+                       : Invalid("the norm's type is {}, but must be above 0", norm_type);
+}
+
 }  // namespace
 
 BatchState::~BatchState() {
@@ -45,16 +50,17 @@ absl::StatusOr<std::shared_ptr<TrainerCore>> TrainerCore::Create(
     std::shared_ptr<Session> session, const std::vector<std::string>& tables,
     const TrainerOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(auto job, JobRank::Start(*session, tables, options));
-  const Seconds timeout = options.timeout.value_or(session->timeout());
-  std::shared_ptr<TrainerCore> core(new TrainerCore(std::move(session), std::move(job), timeout));
+  std::shared_ptr<TrainerCore> core(
+      new TrainerCore(std::move(session), std::move(job), options.timeout));
   core->session_->AddDependent(core);
   return core;
 }
 
 TrainerCore::TrainerCore(std::shared_ptr<Session> session, std::unique_ptr<JobRank> job,
-                         Seconds timeout)
+                         std::optional<Seconds> timeout)
     : session_(std::move(session)),
-      timeout_(timeout),
+      timeout_(timeout.value_or(session_->timeout())),
+      wait_for_ranks_(timeout.value_or(std::max(timeout_, kWaitForRanks))),
       rank_(job->group().rank()),
       world_size_(job->group().size()),
       job_(std::move(job)) {}
@@ -65,7 +71,9 @@ TrainerCore::~TrainerCore() {
     [[maybe_unused]] const JobRank* const leaked = job_.release();
     return;
   }
-  const absl::Status status = TrainerCore::Close({});
+  // The user has just waited a whole time-out for the same thing.
+  const absl::Status status =
+      End(false, close_failed_ ? std::optional(Seconds(1.0)) : std::nullopt);
   if (!status.ok()) LogWarning(Message(Annotate(status, "closing a trainer")));
 }
 
@@ -106,8 +114,10 @@ absl::StatusOr<StepOutcome> TrainerCore::Run(TrainCall call, const TrainCallOpti
   const Seconds timeout = options.timeout.value_or(timeout_);
   request.note.status = DeadlineAfter(timeout).status();
   request.timeout = OnClock(request.note.status.ok() ? timeout : timeout_);
+  request.wait_for_ranks = options.timeout ? request.timeout : OnClock(wait_for_ranks_);
   request.note.status.Update(prepare(*job_, request));
   const absl::Status status = job_->Run(request);
+  close_failed_ = call == TrainCall::kClose && !status.ok();
   if (job_->finished()) {
     std::unique_ptr<JobRank> finished;  // Ends after the lock, as that may take a while.
     const MutexLock stats_lock(stats_mutex_);
@@ -153,6 +163,31 @@ absl::Status TrainerCore::Backward(const Batch& batch,
   return Run(TrainCall::kBackward, options, prepare).status();
 }
 
+absl::StatusOr<std::vector<double>> TrainerCore::GradientNorms(double norm_type,
+                                                               const TrainCallOptions& options) {
+  std::vector<double> norms;
+  const auto prepare = [&](JobRank& /*job*/, TrainRequest& request) {
+    request.note.intent.norm_type = norm_type;
+    request.norms = &norms;
+    return CheckNormType(norm_type);
+  };
+  HOTROW_RETURN_IF_ERROR(Run(TrainCall::kGradientNorms, options, prepare).status());
+  return norms;
+}
+
+absl::Status TrainerCore::Renorm(const Batch& batch, const RenormOptions& options) {
+  const auto prepare = [&](JobRank& job, TrainRequest& request) -> absl::Status {
+    HOTROW_RETURN_IF_ERROR(Name(batch, job, request).status());
+    if (!(options.max_norm >= 0)) {
+      return Invalid("max_norm is {}, but must not be negative", options.max_norm);
+    }
+    request.note.intent.max_norm = options.max_norm;
+    request.note.intent.norm_type = options.norm_type;
+    return CheckNormType(options.norm_type);
+  };
+  return Run(TrainCall::kRenorm, {options.timeout, options.stream}, prepare).status();
+}
+
 absl::StatusOr<StepOutcome> TrainerCore::Step(const StepOptions& options) {
   const auto prepare = [&](JobRank& job, TrainRequest& request) {
     request.note.skip = options.skip;
@@ -171,6 +206,16 @@ absl::StatusOr<CheckpointInfo> TrainerCore::Restore(std::string_view name,
                                                     const RestoreOptions& options) {
   return RunOnCheckpoint(TrainCall::kRestore, name,
                          {.restore = &options, .progress = options.progress}, options.timeout);
+}
+
+absl::Status TrainerCore::Snapshot(std::string_view name, std::optional<Seconds> timeout) {
+  const CheckpointOptions options = {.metadata = {{kSnapshotMark, "yes"}}};
+  return RunOnCheckpoint(TrainCall::kSnapshot, name, {.save = &options}, timeout).status();
+}
+
+absl::Status TrainerCore::Resume(std::string_view name, std::optional<Seconds> timeout) {
+  const RestoreOptions options;
+  return RunOnCheckpoint(TrainCall::kResume, name, {.restore = &options}, timeout).status();
 }
 
 absl::StatusOr<CheckpointInfo> TrainerCore::RunOnCheckpoint(TrainCall call, std::string_view name,
@@ -197,8 +242,14 @@ absl::Status TrainerCore::Plain(TrainCall call, std::span<float> values,
   return Run(call, options, prepare).status();
 }
 
-absl::Status TrainerCore::Close(std::optional<Seconds> timeout) {
-  return Plain(TrainCall::kClose, {}, {timeout});
+absl::Status TrainerCore::End(bool suspends, std::optional<Seconds> timeout) {
+  const auto prepare = [&](JobRank& /*job*/, TrainRequest& request) {
+    request.note.suspends = suspends;
+    // The others may be waiting elsewhere for this rank, and would not come in ten minutes either.
+    if (suspends) request.wait_for_ranks = request.timeout;
+    return absl::OkStatus();
+  };
+  return Run(TrainCall::kClose, {timeout}, prepare).status();
 }
 
 }  // namespace hotrow::internal

@@ -49,19 +49,26 @@ class TrainerCore : public SessionDependent {
                        const TrainCallOptions& options);
   absl::Status Backward(const Batch& batch, std::span<const std::span<const float>> gradients,
                         const TrainCallOptions& options);
+  absl::StatusOr<std::vector<double>> GradientNorms(double norm_type,
+                                                    const TrainCallOptions& options);
+  absl::Status Renorm(const Batch& batch, const RenormOptions& options);
   absl::StatusOr<StepOutcome> Step(const StepOptions& options);
   absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
                                             const CheckpointOptions& options);
   absl::StatusOr<CheckpointInfo> Restore(std::string_view name, const RestoreOptions& options);
+  absl::Status Snapshot(std::string_view name, std::optional<Seconds> timeout);
+  absl::Status Resume(std::string_view name, std::optional<Seconds> timeout);
   // A call that takes no more than these `values`.
   absl::Status Plain(TrainCall call, std::span<float> values, const TrainCallOptions& options);
-  absl::Status Close(std::optional<Seconds> timeout) override;
+  absl::Status End(bool suspends, std::optional<Seconds> timeout);
+  absl::Status Close(std::optional<Seconds> timeout) override { return End(false, timeout); }
 
  private:
   // Fills in a request, and returns what is wrong with the caller's arguments.
   using Prepare = absl::FunctionRef<absl::Status(JobRank&, TrainRequest&)>;
 
-  TrainerCore(std::shared_ptr<Session> session, std::unique_ptr<JobRank> job, Seconds timeout);
+  TrainerCore(std::shared_ptr<Session> session, std::unique_ptr<JobRank> job,
+              std::optional<Seconds> timeout);
 
   absl::StatusOr<StepOutcome> Run(TrainCall call, const TrainCallOptions& options, Prepare prepare);
   absl::StatusOr<CheckpointInfo> RunOnCheckpoint(TrainCall call, std::string_view name,
@@ -74,12 +81,14 @@ class TrainerCore : public SessionDependent {
 
   const std::shared_ptr<Session> session_;
   const Seconds timeout_;
+  const Seconds wait_for_ranks_;
   const uint32_t rank_;
   const uint32_t world_size_;
   const std::shared_ptr<DroppedBatches> dropped_ = std::make_shared<DroppedBatches>();
 
   Mutex turn_mutex_;
   uint64_t last_batch_ ABSL_GUARDED_BY(turn_mutex_) = 0;
+  std::atomic<bool> close_failed_{false};  // In the last call.
   mutable Mutex stats_mutex_;
   std::unique_ptr<JobRank> job_;  // Null once closed. Changed under both mutexes.
   TrainerStats last_stats_ ABSL_GUARDED_BY(stats_mutex_);

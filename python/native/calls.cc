@@ -17,6 +17,7 @@ namespace {
 nb::handle get_signal_handler;
 nb::handle default_interrupt_handler;
 uint64_t main_thread = 0;
+bool given_up = false;  // Guarded by the GIL.
 
 // The application's own handlers wait until the call is over, since they may well call hotrow.
 bool TakeInterrupt() {
@@ -75,6 +76,18 @@ void CallForStatus(absl::FunctionRef<absl::Status()> work) {
   }
   throw nb::python_error();
 }
+
+void GiveUpAtExit(bool fails) {
+  given_up = true;
+  // Python calls this last, when its own exit functions have run and its files are flushed.
+  if (fails)
+    Py_AtExit([] {
+      std::fflush(nullptr);
+      _exit(1);
+    });
+}
+
+bool HasGivenUp() { return given_up; }
 
 Progress::Progress(nb::handle function) : function_(function) {
   if (!function.is_none() && PyCallable_Check(function.ptr()) == 0) {

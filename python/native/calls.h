@@ -54,6 +54,11 @@ auto Call(const Work& work) {
   }
 }
 
+// For a process that is ending: its handles are left as they are, as their destructors would wait
+// for a store that has not answered. If it `fails`, it ends with status 1.
+void GiveUpAtExit(bool fails);
+bool HasGivenUp();
+
 // One of the library's handles, as Python holds it.
 template <typename T>
 class Held {
@@ -62,7 +67,11 @@ class Held {
   Held(Held&& other) noexcept : handle_(std::exchange(other.handle_, std::nullopt)) {}
   Held& operator=(Held&&) = delete;
   ~Held() {
-    if (handle_) WithoutGil([this] { handle_.reset(); });
+    if (!handle_) return;
+    if (HasGivenUp()) {
+      [[maybe_unused]] const T* const leaked = new (std::nothrow) T(*std::move(handle_));
+    }
+    WithoutGil([this] { handle_.reset(); });
   }
 
   const T& operator*() const { return *handle_; }

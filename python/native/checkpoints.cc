@@ -36,13 +36,15 @@ nb::object RestoreCheckpoint(const Handle& handle, Argument name, const nb::dict
   return ToPython(progress.Run([&] { return SaverOf(handle).Restore(checkpoint, options); }));
 }
 
-nb::object VerifyCheckpoint(const Held<Store>& store, Argument name, const nb::dict& given) {
+// VerifyCheckpoint or MatchesCheckpoint.
+template <auto kMethod>
+nb::object ReadCheckpoint(const Held<Store>& store, Argument name, const nb::dict& given) {
   const std::string checkpoint = TextOf(name, "the checkpoint's name");
   Progress progress(given["progress"]);
   const VerifyCheckpointOptions options = {.tables = TextsOf(given["tables"], "a table's name"),
                                            .progress = ReportTo(progress),
                                            .timeout = TimeoutOf(given["timeout"])};
-  return ToPython(progress.Run([&] { return store->VerifyCheckpoint(checkpoint, options); }));
+  return ToPython(progress.Run([&] { return ((*store).*kMethod)(checkpoint, options); }));
 }
 
 }  // namespace
@@ -51,7 +53,8 @@ void BindCheckpoints(nb::module_& /*module*/) {
   auto store = BoundClass<Held<Store>>();
   Define(store, "checkpoint", SaveCheckpoint<Held<Store>>);
   Define(store, "restore", RestoreCheckpoint<Held<Store>>);
-  Define(store, "verify_checkpoint", VerifyCheckpoint);
+  Define(store, "verify_checkpoint", ReadCheckpoint<&Store::VerifyCheckpoint>);
+  Define(store, "matches_checkpoint", ReadCheckpoint<&Store::MatchesCheckpoint>);
   Define(store, "checkpoint_info", WithName<Store, &Store::GetCheckpoint>);
   Define(store, "checkpoints", WithTimeout<Store, &Store::ListCheckpoints>);
   Define(store, "delete_checkpoint", WithName<Store, &Store::DeleteCheckpoint>);

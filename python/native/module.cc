@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   python::SetUpCalls();
   module.attr("VERSION") = python::ToPython(hotrow::Version());
+  python::DefineFunction(module, "give_up_at_exit", python::GiveUpAtExit);
   python::BindArrays(module);
   python::BindStore(module);
   python::BindTable(module);

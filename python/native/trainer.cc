@@ -71,6 +71,25 @@ bool Step(HeldTrainer trainer, Argument lr, const nb::dict& table_lrs, Argument 
   return Call([&] { return trainer.held->Step(options); }) == StepOutcome::kApplied;
 }
 
+nb::object GradientNorms(HeldTrainer trainer, Argument norm_type, Argument timeout,
+                         Argument stream) {
+  const double type = NumberOf(norm_type, "norm_type");
+  const TrainCallOptions options = {TimeoutOf(timeout), StreamOf(stream)};
+  return ToPython(Call([&] { return trainer.held->GradientNorms(type, options); }));
+}
+
+void Renorm(HeldTrainer trainer, const Held<Batch>& batch, Argument max_norm, Argument norm_type,
+            Argument timeout, Argument stream) {
+  const RenormOptions options = {NumberOf(max_norm, "max_norm"), NumberOf(norm_type, "norm_type"),
+                                 TimeoutOf(timeout), StreamOf(stream)};
+  Call([&] { return trainer.held->Renorm(*batch, options); });
+}
+
+template <auto kMethod>
+nb::object WithCheckpointName(HeldTrainer trainer, Argument name, Argument timeout) {
+  return WithName<Trainer, kMethod>(trainer.held, name, timeout);
+}
+
 }  // namespace
 
 void BindTrainer(nb::module_& module) {
@@ -83,12 +102,17 @@ void BindTrainer(nb::module_& module) {
   Define(trainer, "forward", WithBatch<float, &Trainer::Forward>);
   Define(trainer, "evaluate", WithBatch<float, &Trainer::Evaluate>);
   Define(trainer, "backward", WithBatch<const float, &Trainer::Backward>);
+  Define(trainer, "gradient_norms", GradientNorms);
+  Define(trainer, "renorm", Renorm);
   Define(trainer, "step", Step);
   Define(trainer, "all_reduce", WithValues<&Trainer::AllReduce>);
   Define(trainer, "join", WithValues<&Trainer::Join>);
   Define(trainer, "flush", WithTrainerTimeout<&Trainer::Flush>);
   Define(trainer, "release", WithTrainerTimeout<&Trainer::Release>);
   Define(trainer, "close", WithTrainerTimeout<&Trainer::Close>);
+  Define(trainer, "suspend", WithTrainerTimeout<&Trainer::Suspend>);
+  Define(trainer, "snapshot", WithCheckpointName<&Trainer::Snapshot>);
+  Define(trainer, "resume", WithCheckpointName<&Trainer::Resume>);
   Define(trainer, "stats", StatsOf<Trainer>);
 }
 

@@ -154,6 +154,35 @@ absl::StatusOr<LoadedRows> CheckpointService::LoadPiece(const LoadStep& step, De
   return loaded;
 }
 
+absl::StatusOr<ComparedRows> CheckpointService::ComparePiece(const LoadStep& step,
+                                                             Deadline deadline) {
+  const Deadline wrap_up = Deadline::After(deadline.remaining() / 2);
+  HOTROW_ASSIGN_OR_RETURN(const TableInfo table, served_.Resolve(step.table));
+  HOTROW_ASSIGN_OR_RETURN(const storage::Directory folder,
+                          directory_.FindCheckpoint(step.checkpoint));
+  const uint32_t row_floats = FullRowFloats(table.spec);
+  PieceReader saved(folder, step.piece, SavedFloats(step.piece, row_floats));
+  HOTROW_RETURN_IF_ERROR(saved.Next());
+  LoadedRows equal;
+  for (uint64_t from = step.piece.first_hash;; from = equal.last_hash + 1) {
+    HOTROW_ASSIGN_OR_RETURN(const ScanPage page,
+                            served_.Scan(table, Columns::kFullRow, from, deadline));
+    equal.last_hash =
+        std::min(step.piece.last_hash, page.next_hash ? *page.next_hash - 1 : UINT64_MAX);
+    for (size_t i = 0; i < page.keys.size() && HashKey(page.keys[i]) <= equal.last_hash; ++i) {
+      if (saved.done() || saved.hash() != HashKey(page.keys[i]) ||
+          memcmp(saved.row(), &page.rows[i * row_floats], row_floats * sizeof(float)) != 0) {
+        return ComparedRows{.differs = true};
+      }
+      ++equal.rows;
+      HOTROW_RETURN_IF_ERROR(saved.Next());
+    }
+    if (!saved.done() && saved.hash() <= equal.last_hash) return ComparedRows{.differs = true};
+    if (equal.last_hash == step.piece.last_hash || wrap_up.expired()) return ComparedRows{equal};
+    GiveWay();
+  }
+}
+
 // The write has no id. An attempt that its client has given up must stop once the table is in use.
 absl::Status CheckpointService::WriteStaged(const WritePart& part, Deadline deadline) {
   const TableInfo& table = *part.table;

@@ -28,6 +28,7 @@ class CheckpointService final : public CheckpointBackend {
   absl::Status ChangeCheckpoint(const CheckpointChange& change, Deadline deadline) override;
   absl::StatusOr<SavedPiece> SavePiece(const SaveStep& step, Deadline deadline) override;
   absl::StatusOr<LoadedRows> LoadPiece(const LoadStep& step, Deadline deadline) override;
+  absl::StatusOr<ComparedRows> ComparePiece(const LoadStep& step, Deadline deadline) override;
 
   // Does a little of the tidying that is due. For one thread at a time.
   void Tidy();

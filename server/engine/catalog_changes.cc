@@ -213,14 +213,18 @@ class ChangeApplier {
     std::vector<UnfinishedJob>& jobs = catalog_.notes.jobs;
     const auto is_own = [&](const UnfinishedJob& job) { return job.token == note.job.token; };
     if (note.job.generations.empty()) return std::erase_if(jobs, is_own) != 0;
-    if (std::ranges::any_of(jobs, is_own)) return false;
+    if (const auto own = std::ranges::find_if(jobs, is_own); own != jobs.end()) {
+      return note.job.suspended && !std::exchange(own->suspended, true);
+    }
+    if (note.job.suspended) return false;  // Another has taken its tables.
     HOTROW_RETURN_IF_ERROR(ValidateNotedJob(note.job.job));
     const std::set<uint64_t> wanted(note.job.generations.begin(), note.job.generations.end());
     UnfinishedJob entry = {note.job.token, note.job.job};
     for (const TableInfo& table : catalog_.tables) {
       if (!wanted.contains(table.generation)) continue;
       for (const UnfinishedJob& other : jobs) {
-        if (note.takes_over || std::ranges::count(other.generations, table.generation) == 0)
+        if (note.takes_over || other.suspended ||
+            std::ranges::count(other.generations, table.generation) == 0)
           continue;
         return UnfinishedJobRefusal(table.name, other.job);
       }

@@ -72,6 +72,8 @@ class Handler final : public wire::HotrowIf {
   void loadPiece(wire::LoadedRows& reply, const wire::Call& call, const std::string& checkpoint,
                  const wire::CheckpointPiece& piece, int32_t row_floats,
                  const wire::TableRef& table) override;
+  void comparePiece(wire::LoadedRows& reply, const wire::Call& call, const std::string& checkpoint,
+                    const wire::CheckpointPiece& piece, const wire::TableRef& table) override;
   void flushRows(const wire::Call& call) override;
   void getStatus(wire::StoreStatus& reply, const wire::Call& call) override;
 

@@ -101,4 +101,16 @@ void Handler::loadPiece(wire::LoadedRows& reply, const wire::Call& call,
   reply.last_hash = static_cast<int64_t>(loaded.last_hash);
 }
 
+void Handler::comparePiece(wire::LoadedRows& reply, const wire::Call& call,
+                           const std::string& checkpoint, const wire::CheckpointPiece& piece,
+                           const wire::TableRef& table) {
+  const Deadline deadline = Admit(call);
+  const LoadStep step = {checkpoint, ValueOrRaise(wire::FromWire(piece)), 0, wire::FromWire(table)};
+  const auto turn = TakeTurn(gates_.scans, kScanBytes, deadline);
+  const ComparedRows compared = ValueOrRaise(engine_.checkpoints()->ComparePiece(step, deadline));
+  reply.rows = static_cast<int64_t>(compared.equal.rows);
+  reply.last_hash = static_cast<int64_t>(compared.equal.last_hash);
+  reply.differs = compared.differs;
+}
+
 }  // namespace hotrow::service

@@ -37,6 +37,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"changeCatalog", Role::kWrite, "changing tables or models"},
     {"changeCheckpoint", Role::kWrite, "saving or deleting a checkpoint"},
     {"savePiece", Role::kWrite, "saving a checkpoint", Work::kScan},
+    {"comparePiece", Role::kRead, "comparing a checkpoint", Work::kScan},
     {"loadPiece", Role::kWrite, "restoring or verifying a checkpoint", Work::kScan},
 
     {"dropTable", Role::kAdmin, "dropping a table"},

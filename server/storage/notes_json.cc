@@ -42,8 +42,8 @@ std::string ModelToJson(const ModelRecord& model) {
 }
 
 std::string JobToJson(const UnfinishedJob& job) {
-  return fmt::format(R"({{"token":{},"job":{},"generations":{}}})", job.token, DumpNote(job.job),
-                     DumpNote(job.generations));
+  return fmt::format(R"({{"token":{},"job":{},"generations":{}{}}})", job.token, DumpNote(job.job),
+                     DumpNote(job.generations), job.suspended ? R"(,"suspended":true)" : "");
 }
 
 ModelRecord ModelFromJson(const nlohmann::json& json) {
@@ -87,6 +87,7 @@ absl::StatusOr<CatalogNotes> NotesFromJson(const nlohmann::json& json) {
   for (const nlohmann::json& entry : json.at("jobs")) {
     notes.jobs.push_back({entry.at("token"), entry.at("job")});
     entry.at("generations").get_to(notes.jobs.back().generations);
+    notes.jobs.back().suspended = entry.value("suspended", false);
   }
   if (json.contains("expiry_holds")) json.at("expiry_holds").get_to(notes.expiry_holds);
   return notes;

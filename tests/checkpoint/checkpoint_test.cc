@@ -53,6 +53,35 @@ TEST_P(CheckpointTest, ARestoreBringsBackRowsStateSpecsAndMetadata) {
   for (const auto& [name, spec] : specs) EXPECT_OK(store_.CreateTable(name, spec));
 }
 
+TEST_P(CheckpointTest, TablesMatchACheckpointOnlyWithExactlyItsRowsAndState) {
+  const Table table = Must(store_.CreateTable(
+      "t", {.dim = 1, .init = Init::kZeros, .optimizer = Optimizer::kAdagrad, .ttl = 3600}));
+  const Table other = Must(store_.CreateTable("other", {.dim = 1}));
+  const Keys keys = Sequence(1, 5000);
+  ASSERT_OK(table.Assign(keys, Floats(keys.size(), 1)));
+  ASSERT_OK(store_.Checkpoint("a"));
+  const std::vector<std::function<absl::Status()>> changes = {
+      [&] { return table.Assign(Keys{77}, Floats{2}); },
+      [&] { return table.Assign(Keys{UnhashKey(UINT64_MAX)}, Floats{0}); },
+      [&] { return table.Erase(Keys{77}); },
+      [&] { return table.AssignWithState(Keys{77}, Floats{1}, Floats{9}); },
+      [&] { return table.Erase(keys); }};
+  for (const auto& change : changes) {
+    ASSERT_OK(table.Assign(Keys{5}, Floats{1}));  // Its age does not count.
+    EXPECT_TRUE(Must(store_.MatchesCheckpoint("a")));
+    ASSERT_OK(change());
+    EXPECT_FALSE(Must(store_.MatchesCheckpoint("a")));
+    EXPECT_TRUE(Must(store_.MatchesCheckpoint("a", {.tables = {"other"}})));
+    ASSERT_OK(store_.Restore("a"));
+  }
+  ASSERT_OK(other.Assign(Keys{1}, Floats{1}));
+  EXPECT_FALSE(Must(store_.MatchesCheckpoint("a")));
+  ASSERT_OK(store_.DropTable("other"));
+  ASSERT_OK(store_.CreateTable("other", {.dim = 1, .seed = 1}));
+  EXPECT_FALSE(Must(store_.MatchesCheckpoint("a")));
+  EXPECT_TRUE(absl::IsNotFound(store_.MatchesCheckpoint("b").status()));
+}
+
 TEST_P(CheckpointTest, FiveAdamStepsARestoreAndFiveMoreGiveTheBitsOfTen) {
   const Keys keys = Sequence(0, 50);
   for (const Dtype dtype : {Dtype::kFp32, Dtype::kBf16}) {

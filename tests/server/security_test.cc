@@ -50,10 +50,10 @@ absl::Status Call(const wire::Channel& channel, const std::string& method) {
 // The RPCs come from the IDL, so a new one fails here until it has been given a role.
 TEST_F(Security, EveryRpcRefusesNoTokenAWrongOneAndTooWeakARole) {
   std::map<std::string, Role> needs;
-  for (const char* name :
-       {"hello", "getRoutes", "getStatus", "getTable", "listTables", "readRows", "scanRows",
-        "countRows", "countShards", "pollChanges", "surveyLeases", "listModels",
-        "listUnfinishedJobs", "surveySite", "listCheckpoints", "readManifestPage"}) {
+  for (const char* name : {"hello", "getRoutes", "getStatus", "getTable", "listTables", "readRows",
+                           "scanRows", "countRows", "countShards", "pollChanges", "surveyLeases",
+                           "listModels", "listUnfinishedJobs", "surveySite", "listCheckpoints",
+                           "readManifestPage", "comparePiece"}) {
     needs[name] = Role::kRead;
   }
   for (const char* name :

@@ -22,6 +22,10 @@ namespace hotrow {
 
 inline constexpr size_t kMaxCheckpointMetadataBytes = kMiB;
 
+// A checkpoint with this key in its metadata is one that a saved model may name. `keep` counts it
+// only if there is a `keep_prefix`.
+inline constexpr char kSnapshotMark[] = "hotrow.snapshot";
+
 struct CheckpointTable {
   std::string name;
   TableSpec spec;

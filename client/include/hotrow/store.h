@@ -149,6 +149,9 @@ class Store {
   // Reads it as a restore would. Damage gives DataLoss, with the file and the place.
   absl::StatusOr<CheckpointInfo> VerifyCheckpoint(
       std::string_view name, const VerifyCheckpointOptions& options = {}) const;
+  // Whether the tables now have exactly its rows, with their state. The servers read both.
+  absl::StatusOr<bool> MatchesCheckpoint(std::string_view name,
+                                         const VerifyCheckpointOptions& options = {}) const;
   absl::StatusOr<CheckpointInfo> GetCheckpoint(std::string_view name,
                                                const CallOptions& options = {}) const;
   // The oldest first, after any that have a problem.

@@ -51,7 +51,8 @@ struct TrainerOptions {
   std::string job;
   Seconds lease_duration{30.0};  // How long the lease outlives a job that has died.
 
-  // For meeting the other ranks, and for every call that sets none. Unset: the store's.
+  // For meeting the other ranks, and for every call that sets none. Unset: the store's, but a rank
+  // waits at least ten minutes for the others to come to a call.
   std::optional<Seconds> timeout;
 
   // If the last job on one of the tables did not end cleanly, its rows may be of different steps.
@@ -110,6 +111,15 @@ struct StepOptions {
   void* stream = nullptr;
 };
 
+// A row whose norm is above `max_norm` is scaled down to it.
+struct RenormOptions {
+  double max_norm = 1;
+  double norm_type = 2;  // The p of the p-norm: above 0, or infinity.
+
+  std::optional<Seconds> timeout;
+  void* stream = nullptr;
+};
+
 enum class StepOutcome : uint8_t { kApplied, kSkipped };
 
 // Of one rank, since it was made.
@@ -134,7 +144,8 @@ struct TrainerStats {
 // All calls but Prefetch and stats are collective: every rank makes them in the same order, with
 // the same tables and settings. Bad input on one rank, or ranks that disagree, fail the call on
 // every rank and change no row, and the job can go on. After a rank has died or missed a deadline
-// it cannot.
+// it cannot. GradientNorms and Snapshot may also be called by only some ranks: the others then take
+// part from within their next call.
 //
 // Host arrays are done with when a call returns, and device arrays in the order of its stream.
 //
@@ -163,6 +174,14 @@ class Trainer {
   absl::Status Backward(const Batch& batch, const std::vector<std::span<const float>>& gradients,
                         const TrainCallOptions& options = {}) const;
 
+  // The p-norm of the gradient that a Step would now apply, for each table in the order of their
+  // names. That is after each key's gradients have been summed, and averaged over the ranks.
+  absl::StatusOr<std::vector<double>> GradientNorms(double norm_type = 2,
+                                                    const TrainCallOptions& options = {}) const;
+
+  // Changes the batch's rows for good, as torch's `max_norm` does, and so takes the write lease.
+  absl::Status Renorm(const Batch& batch, const RenormOptions& options) const;
+
   // Sums each key's gradients from all ranks' Backward calls since the last step, and takes one
   // optimizer step on its row. A skipped step, or one refused for a NaN, discards them. A row
   // that would overflow is left as it was, with an OutOfRange error, but the others are stepped.
@@ -188,11 +207,20 @@ class Trainer {
   absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
                                             const CheckpointOptions& options = {}) const;
 
+  // A Checkpoint of the trainer's tables that no `keep` deletes, unless its `keep_prefix` asks for
+  // that. A rank that has already taken part in the Snapshot of this name gets its outcome at once.
+  absl::Status Snapshot(std::string_view name, const CallOptions& options = {}) const;
+
   // Discards gradients that await a step, does a Release, and restores the tables, with arguments
   // as for Checkpoint. It breaks the lease of an earlier attempt with the same job name. Prefetched
   // batches stay valid, and the tables' learning rates become those of the checkpoint.
   absl::StatusOr<CheckpointInfo> Restore(std::string_view name,
                                          const RestoreOptions& options = {}) const;
+
+  // Restores the trainer's tables if that is safe: if they are empty, or their last job died or was
+  // suspended. Otherwise it does nothing if they hold the checkpoint's rows, and fails with
+  // FailedPrecondition if they do not. Like Restore, it does a Release first.
+  absl::Status Resume(std::string_view name, const CallOptions& options = {}) const;
 
   // Flushes and gives up the lease, so that others can write to the tables. The next Forward takes
   // the lease again, and sees what they wrote.
@@ -202,6 +230,10 @@ class Trainer {
   // the trainer stays open. Closing the Store closes it too, and so does letting go of all handles,
   // which can only log a failure.
   absl::Status Close(const CallOptions& options = {}) const;
+
+  // As Close, for a job that an error or a signal has cut short. The next job may go on from these
+  // rows, or Resume an earlier checkpoint. It is enough that one rank suspends as the others close.
+  absl::Status Suspend(const CallOptions& options = {}) const;
 
   TrainerStats stats() const;
 

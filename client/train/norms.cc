@@ -1,0 +1,85 @@
+// The part of TrainSteps that takes norms. It does so on the host, for either device.
+
+#include "client/train/norms.h"
+
+#include "client/train/train_steps.h"
+#include "common/row_ops.h"
+#include "common/status.h"
+
+namespace hotrow::internal {
+namespace {
+
+// Returns whether the row has changed.
+bool RenormRow(const TableSpec& spec, double max_norm, double norm_type, float* packed,
+               std::vector<float>& values) {
+  constexpr double kTorchsEpsilon = 1e-7;
+  values.resize(spec.dim);
+  UnpackRows(spec.dtype, spec.dim, 1, packed, values.data());
+  const double norm = NormOf<float>(values, norm_type);
+  if (norm <= max_norm) return false;
+  const auto factor = static_cast<float>(max_norm / (norm + kTorchsEpsilon));
+  for (float& value : values) value *= factor;
+  PackRows(spec.dtype, spec.dim, 1, values.data(), packed);
+  return true;
+}
+
+}  // namespace
+
+absl::Status TrainSteps::Renorm(const CallBatches& batches, double max_norm, double norm_type,
+                                const Turn& turn) {
+  std::vector<float> values;
+  for (const std::shared_ptr<HeldClaim>& held : batches.by_rank) {
+    if (held == nullptr) continue;
+    const Claim& claim = *held->claim();
+    on_host_.resize(FloatsOfShare(claim.keys.table_ends, value_words_));
+    const size_t bytes = on_host_.size() * sizeof(float);
+    HOTROW_ASSIGN_OR_RETURN(float* const packed, owned_.Reserve(on_host_.size()));
+    const auto move_rows = [&](auto gather_or_scatter) {
+      return rows_.Use(turn.stream, [&] {
+        return (device_.*gather_or_scatter)(ValueRuns(claim, packed), turn.stream);
+      });
+    };
+    HOTROW_RETURN_IF_ERROR(move_rows(&TrainDevice::Gather));
+    HOTROW_RETURN_IF_ERROR(
+        device_.Copy(on_host_.data(), packed, bytes, turn.stream, turn.deadline));
+
+    auto changed = std::make_shared<Claim>();
+    const auto renorm = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
+      for (uint32_t i = begin; i < end; ++i, at += value_words_[table]) {
+        if (RenormRow(tables_[table].spec, max_norm, norm_type, &on_host_[at], values)) {
+          changed->ids.push_back(claim.ids[i]);
+        }
+      }
+    };
+    LayOutShare(claim.keys.table_ends, value_words_, renorm);
+    if (changed->ids.empty()) continue;
+    HOTROW_RETURN_IF_ERROR(
+        device_.Copy(packed, on_host_.data(), bytes, turn.stream, turn.deadline));
+    HOTROW_RETURN_IF_ERROR(move_rows(&TrainDevice::Scatter));
+    pipeline_.MarkStepped(std::move(changed));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<double>> TrainSteps::GradientNorms(double norm_type, const Turn& turn) {
+  std::vector<double> norms(tables_.size());
+  if (passes_.empty()) return norms;
+  HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
+  const std::span<const uint32_t> table_ends = merged.distinct.table_ends;
+  on_host_.resize(FloatsOfShare(table_ends, dims_));
+  HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(on_host_.size()));
+  std::vector<float*> addresses;
+  addresses.reserve(merged.distinct.keys.size());
+  LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
+    for (uint32_t i = begin; i < end; ++i, at += dims_[table]) addresses.push_back(sums + at);
+  });
+  HOTROW_RETURN_IF_ERROR(merged.batch->Sum(merged.gradients, addresses, turn.stream));
+  HOTROW_RETURN_IF_ERROR(device_.Copy(on_host_.data(), sums, on_host_.size() * sizeof(float),
+                                      turn.stream, turn.deadline));
+  LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
+    norms[table] = NormOf<float>({&on_host_[at], size_t{end - begin} * dims_[table]}, norm_type);
+  });
+  return norms;
+}
+
+}  // namespace hotrow::internal
