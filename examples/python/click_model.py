@@ -18,7 +18,10 @@ class ClickModel(nn.Module):
 
     def __init__(self, tables: Sequence[hotrow.Table], cache_size: str) -> None:
         super().__init__()
-        self.bags = hotrow.torch.EmbeddingBagCollection(tables, cache_size=cache_size)
+        # The dense weights are saved by themselves, and go with the store's rows as they are.
+        self.bags = hotrow.torch.EmbeddingBagCollection(
+            tables, cache_size=cache_size, live_rows=True
+        )
         self.bottom = nn.Sequential(nn.Linear(COUNTS, 64), nn.ReLU(), nn.Linear(64, DIM))
         vectors = CATEGORIES + 1
         self.top = nn.Sequential(

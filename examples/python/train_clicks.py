@@ -80,9 +80,8 @@ def train(store: hotrow.Store, device: torch.device, arguments: argparse.Namespa
     model = ClickModel(tables, arguments.cache).to(device)
     if arguments.dense is not None and arguments.dense.exists():
         model.load_state_dict(torch.load(arguments.dense, map_location=device, weights_only=True))
-        model.bags.checkpoint_name = None  # Goes on from the store's rows as they are.
     parallel = DistributedDataParallel(model) if RANKS > 1 else model
-    optimizers = [torch.optim.Adam(model.parameters(), lr=0.003), hotrow.torch.Optimizer(model)]
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
 
     if arguments.files:
         batches = clicks.from_files(
@@ -93,9 +92,8 @@ def train(store: hotrow.Store, device: torch.device, arguments: argparse.Namespa
     for step, batch in enumerate(hotrow.torch.Prefetcher(batches, model.prefetch), start=1):
         loss = parallel(batch)
         loss.backward()
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         if step % REPORT_EVERY == 0 and RANK == 0:
             print(f"step {step}: loss {loss.item():.4f}", flush=True)
             save_dense(model, arguments.dense)

@@ -114,6 +114,19 @@ class StoreCheckpoints(Saves):
         with reporter(progress, "verifying") as report:
             return self._native.verify_checkpoint(name, {**options, "progress": report})
 
+    def matches_checkpoint(
+        self,
+        name: str,
+        *,
+        tables: Tables | None = None,
+        progress: Progress | bool | None = None,
+        timeout: float | None = None,
+    ) -> bool:
+        """Whether the tables now have exactly its rows, with their state. The servers read both."""
+        options = {"tables": _chosen(tables), "timeout": timeout}
+        with reporter(progress, "comparing") as report:
+            return self._native.matches_checkpoint(name, {**options, "progress": report})
+
     def checkpoint_info(self, name: str, *, timeout: float | None = None) -> dict[str, Any]:
         """Returns what `checkpoint` did when it was taken."""
         return self._native.checkpoint_info(name, timeout)

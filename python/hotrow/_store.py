@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import os
-import sys
-import weakref
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -13,26 +10,14 @@ from hotrow import _native
 from hotrow._cache import Cache
 from hotrow._checkpoints import StoreCheckpoints
 from hotrow._cluster import Cluster
-from hotrow._errors import Error, FailedPreconditionError, InvalidArgumentError
+from hotrow._ending import close_writers, open_stores
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._models import StoreModels
 from hotrow._paths import path_text
 from hotrow._settings import listed_tables, spec_texts
 from hotrow._table import Table
 from hotrow._trainer import Trainer
 from hotrow._transfer import StoreTransfers
-
-_open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_open_stores.clear)
-
-
-@atexit.register
-def _close_stores() -> None:
-    """Saves what trainers hold, as Python need not destroy every object when it ends."""
-    for store in list(_open_stores):
-        try:
-            store.close()
-        except Error as error:
-            print(f"hotrow: closing {store.target} at exit: {error}", file=sys.stderr)
 
 
 def open(
@@ -111,7 +96,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         self._native: _native.Store = native
         self._timeout = timeout
         self.target = target
-        _open_stores.add(self)
+        open_stores.add(self)
 
     def __repr__(self) -> str:
         return f"<hotrow.Store {self.target!r}>"
@@ -303,6 +288,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
 
     def close(self, *, timeout: float | None = None) -> None:
         """Closes its trainers, flushes and releases a directory, and makes later calls fail."""
+        close_writers(self, timeout)
         self._native.close(timeout)
 
     def _dims_of(self, tables: Iterable[str | Table]) -> dict[str, int]:

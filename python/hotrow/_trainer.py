@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hotrow import _native
 from hotrow._arrays import ArrayLike, Place, deliver
 from hotrow._checkpoints import Saves
+from hotrow._ending import Writer
 from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import Input, Inputs, in_order_of, inputs_of
+
+if TYPE_CHECKING:
+    from hotrow._store import Store
 
 
 class Batch:
@@ -21,11 +25,12 @@ class Batch:
         self._by_table = by_table
 
 
-class Trainer(Saves):
+class Trainer(Saves, Writer):
     """Trains tables of any size through a cache, alone or as one rank of a synchronous job.
 
     `Store.trainer` makes one. All calls but `prefetch` and `stats` are collective: every rank makes
-    them in the same order. Arrays, `timeout` and `stream` are as for `Cache.lookup`.
+    them in the same order, but one may call `gradient_norms` or `snapshot` alone. Arrays,
+    `timeout` and `stream` are as for `Cache.lookup`.
 
     Its `checkpoint` flushes and saves exactly the last step, by default of its own tables. Its
     `restore` discards gradients that await a step, and needs no `force` for the lease of an
@@ -37,13 +42,13 @@ class Trainer(Saves):
         world_size: The number of ranks.
     """
 
-    def __init__(self, store: object, native: _native.Trainer, dims: dict[str, int]) -> None:
-        self._store = store  # For as long as that lives, it closes its trainers at exit.
+    def __init__(self, store: Store, native: _native.Trainer, dims: dict[str, int]) -> None:
         self._native: _native.Trainer = native
         self._dims = dims
         self.device: str = native.stats()["device"]
         self.rank = native.rank
         self.world_size = native.world_size
+        Writer.__init__(self, store)
 
     def __repr__(self) -> str:
         return f"<hotrow.Trainer, rank {self.rank} of {self.world_size}, on {self.device}>"
@@ -110,6 +115,26 @@ class Trainer(Saves):
             ]
             self._native.backward(batch._native, arrays, timeout, place.stream)
 
+    def gradient_norms(
+        self, norm_type: float = 2.0, *, timeout: float | None = None, stream: int | None = None
+    ) -> dict[str, float]:
+        """By table, the p-norm of the gradient that a step would now apply, over all ranks."""
+        norms = self._native.gradient_norms(norm_type, timeout, Place(self.device, stream).stream)
+        return dict(zip(sorted(self._dims), norms, strict=True))
+
+    def renorm(
+        self,
+        batch: Batch,
+        max_norm: float,
+        norm_type: float = 2.0,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """Scales the batch's rows whose p-norm is above `max_norm` down to it, for good."""
+        on = Place(self.device, stream).stream
+        self._native.renorm(_checked(batch)._native, max_norm, norm_type, timeout, on)
+
     def step(
         self,
         lr: float | Mapping[str, float] | None = None,
@@ -131,6 +156,7 @@ class Trainer(Saves):
         """
         one, by_table = (None, dict(lr)) if isinstance(lr, Mapping) else (lr, {})
         on = Place(self.device, stream).stream
+        self._note_step()
         return self._native.step(one, by_table, loss_scale, bool(skip), timeout, on)
 
     def all_reduce(
@@ -165,13 +191,23 @@ class Trainer(Saves):
         """Flushes and gives up the write lease until the next `forward`."""
         self._native.release(timeout)
 
-    def close(self, *, timeout: float | None = None) -> None:
-        """Flushes, gives up the write lease and makes later calls fail."""
-        self._native.close(timeout)
+    def snapshot(self, name: str, *, timeout: float | None = None) -> None:
+        """A checkpoint that `keep` spares. The other ranks take part from their next call."""
+        self._native.snapshot(name, timeout)
+
+    def resume(self, name: str, *, timeout: float | None = None) -> None:
+        """Restores a checkpoint if the last job was cut short, or the tables are empty.
+
+        Otherwise it does nothing if the tables have the checkpoint's rows, and fails if not.
+        """
+        self._native.resume(name, timeout)
 
     def stats(self) -> dict[str, Any]:
         """This rank's `steps`, `hits`, `misses`, `rows`, seconds `waiting` for rows, and more."""
         return self._native.stats()
+
+    def _end(self, suspends: bool, timeout: float | None) -> None:
+        (self._native.suspend if suspends else self._native.close)(timeout)
 
     def _rows(
         self,

@@ -139,6 +139,24 @@ def test_a_model_trained_on_either_device_serves_on_the_other(store):
     assert (served[0] == served[1]).all()
 
 
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_clipping_and_max_norm_give_the_same_bits_on_either_device(store, dtype):
+    results = []
+    for device in ("cpu", "cuda:0"):
+        table = store.create_table(device[:3], dim=DIM, dtype=dtype, seed=0, optimizer="sgd")
+        bag = hotrow.torch.EmbeddingBag(table, max_norm=0.07, device=device, cache_size="1MiB")
+        norms = []
+        for passes in (1, 2, 1):
+            for seed in range(passes):
+                loss_of(bag(*random_bags(seed)[:2])).backward()
+            norms.append(float(torch.nn.utils.clip_grad_norm_(bag.parameters(), 0.01)))
+            bag.step()
+        bag.close()
+        results.append((norms, table.lookup(range(ROWS)).tobytes()))
+    assert min(results[0][0]) > 0.01
+    assert results[0] == results[1]
+
+
 def test_a_planned_gpu_cache_has_the_planned_rows_and_hit_rate(store):
     found = plan("--rows=30k", "--dim=4", "--zipf=0.9", "--batch=1024", "--headroom=1")
     table = store.create_table("t", dim=4)

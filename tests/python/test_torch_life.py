@@ -1,7 +1,7 @@
 """A module's way from training to serving, and its errors."""
 
-import copy
 import gc
+import pickle
 
 import pytest
 import torch
@@ -27,7 +27,7 @@ def test_evaluation_sees_every_step_and_changes_nothing(store, counters):
     with torch.inference_mode():
         assert bag(KEYS, OFFSETS)[:, 0].tolist() == [1, 4]
     rows = bag.eval()(torch.tensor([[2, 9]]))
-    assert (rows[0, 0], rows.requires_grad, counters.count()) == (2, False, 0)
+    assert (rows[0, 0], counters.count()) == (2, 0)
     bag.step()
     bag.close()
     assert (counters.count(), store.leases()) == (2, [])
@@ -134,7 +134,8 @@ def test_wrong_modules_are_refused(store, counters):
     for make, words in (
         (lambda: hotrow.torch.Embedding(1000), "takes a hotrow.Table"),
         (lambda: hotrow.torch.EmbeddingBag(counters, "median"), "sum, mean, max"),
-        (lambda: hotrow.torch.Embedding(counters, sparse=True), "no option 'sparse'"),
+        (lambda: hotrow.torch.Embedding(counters, dense=True), "no option 'dense'"),
+        (lambda: hotrow.torch.Embedding(counters, max_norm=-1), "max_norm must not be"),
         (lambda: hotrow.torch.Embedding(counters, cache_size="big"), "big"),
         (lambda: hotrow.torch.Embedding(counters, device="tpu")(KEYS), "not a device"),
         (lambda: hotrow.torch.Optimizer(torch.nn.Linear(1, 1)), "no hotrow module"),
@@ -148,7 +149,7 @@ def test_wrong_modules_are_refused(store, counters):
     with pytest.raises(hotrow.Error, match="another module"):
         hotrow.torch.EmbeddingBagCollection([counters, other])({"counters": KEYS, "other": KEYS})
     with pytest.raises(hotrow.Error, match="state_dict"):
-        copy.deepcopy(single)
+        pickle.dumps(single)
 
 
 def test_results_follow_the_models_dtype_and_not_the_default_one(counters):

@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from processes import torchrun
 from resuming import Model, train
 
 KEYS = torch.tensor([[1]])
+NAMELESS = {"_extra_state": torch.zeros(128, dtype=torch.uint8)}
 
 
 def add_one(bag):
@@ -20,7 +23,14 @@ def add_one(bag):
 
 
 def test_a_loaded_state_resumes_with_the_bits_of_an_unbroken_run(store, tmp_path):
-    unbroken = train(store, "", tmp_path / "state.pt")[0].everything()
+    def fail(model, step):
+        if step == 7:
+            with contextlib.closing(model.users), contextlib.closing(model.items):
+                raise ZeroDivisionError
+
+    unbroken = train(store, "unbroken.", tmp_path / "unbroken.pt")[0].everything()
+    with pytest.raises(ZeroDivisionError):
+        train(store, "", tmp_path / "state.pt", fail)
     assert (tmp_path / "state.pt").stat().st_size < 20_000
     resumed, first = train(store, "", tmp_path / "state.pt")
     assert first == 5
@@ -46,7 +56,6 @@ def test_the_state_names_a_checkpoint_only_while_the_rows_are_its_own(store, cou
     assert (bag.checkpoint_name, store.leases()) == ("untrained", [])
     add_one(bag)
     assert bag.checkpoint_name is None
-    nameless = bag.state_dict()
     assert bag.checkpoint("x" * 128, metadata={"step": 1})["metadata"] == {"step": "1"}
     bag.step(skip=True)
     named = bag.state_dict()
@@ -54,10 +63,11 @@ def test_the_state_names_a_checkpoint_only_while_the_rows_are_its_own(store, cou
     add_one(twin)
     assert bag.checkpoint_name is None
 
-    bag.load_state_dict(nameless)
+    bag.load_state_dict(NAMELESS)
     with pytest.warns(UserWarning, match="names no checkpoint"):
         assert bag(KEYS)[0, 0] == 2
-    bag.load_state_dict({name: tensor.half() for name, tensor in named.items()})
+    for module in (bag, twin):
+        module.load_state_dict({name: tensor.half() for name, tensor in named.items()})
     add_one(twin)
     assert bag(KEYS)[0, 0] == 2  # Restored once, for both.
     bag.restore("untrained")
@@ -68,19 +78,18 @@ def test_the_state_names_a_checkpoint_only_while_the_rows_are_its_own(store, cou
 def test_a_state_saved_without_a_checkpoint_warns_once_and_only_those_who_train(counters):
     bag = hotrow.torch.EmbeddingBag(counters)
     add_one(bag)
-    nameless = bag.state_dict()
     bag.close()
-    bag.load_state_dict(nameless)
+    bag.load_state_dict(NAMELESS)
     with pytest.warns(UserWarning, match='table "counters" keeps its rows'):
         bag.eval()(KEYS)
 
     resumed = hotrow.torch.EmbeddingBag(counters)
-    resumed.load_state_dict(nameless)
+    resumed.load_state_dict(NAMELESS)
     resumed.eval()(KEYS)
     with pytest.warns(UserWarning, match="names no checkpoint"):
         add_one(resumed.train())
     add_one(resumed)
-    resumed.load_state_dict(nameless)
+    resumed.load_state_dict(NAMELESS)
     resumed.checkpoint_name = None
     add_one(resumed)
 
@@ -124,6 +133,35 @@ def test_ranks_that_loaded_different_states_do_not_train(server):
         list(threads.map(rank, range(2)))
 
 
+def test_a_rank_waits_longer_for_another_than_for_the_store(server):
+    def rank(number):
+        with hotrow.open(server.target, timeout=4) as store:
+            table = store.create_table("t", dim=2, init="zeros", optimizer="sgd", lr=1)
+            bag = hotrow.torch.EmbeddingBag(table, rank=number, world_size=2, job="job")
+            for _ in range(2):  # To meet, and then to come to a call.
+                time.sleep(5 * number)
+                add_one(bag)
+            return bag(KEYS)[0, 0]
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(rank, range(2))) == [2, 2]
+
+
+def test_an_optimizer_takes_a_state_of_format_1(store):
+    optimizer = hotrow.torch.Optimizer(model := Model(store, ""))
+    groups = [
+        {"lr": 0.5, "tables": ["users"], "params": [0]},
+        {"lr": 0.0, "tables": ["items"], "params": []},
+    ]
+    optimizer.load_state_dict({"state": {}, "param_groups": groups})
+    before = model.everything()
+    model(0).backward()
+    optimizer.step()
+    model.users.flush()
+    model.items.flush()
+    assert (model.everything()[0] != before[0], model.everything()[2] == before[2]) == (True, True)
+
+
 def test_an_optimizer_refuses_the_rates_of_other_tables(store):
     state = hotrow.torch.Optimizer(Model(store, "old.")).state_dict()
     with pytest.raises(ValueError, match=r"tables \['new\.items"):
@@ -161,16 +199,17 @@ def test_a_module_that_only_reads_never_replaces_the_rows_unasked(store, counter
     bag.checkpoint("zeros")
     state = bag.state_dict()
     counters.assign([1], [[5, 5]])
-    frozen = hotrow.torch.EmbeddingBag(counters, freeze=True)
+    frozen = hotrow.torch.EmbeddingBag(counters, freeze=True, live_rows=True)
     frozen.load_state_dict(state)
     assert frozen(KEYS)[0, 0] == 5
     bag.load_state_dict(state)
-    with pytest.warns(UserWarning, match='checkpoint "zeros"'):
-        assert bag(KEYS)[0, 0] == 5
+    with pytest.raises(hotrow.FailedPreconditionError, match='checkpoint "zeros"'):
+        bag(KEYS)
+    assert counters.lookup(1)[0] == 5
     bag.restore()
     assert (bag(KEYS)[0, 0], counters.count()) == (0, 0)
     with pytest.raises(ValueError, match="trains no table"):
-        frozen.restore("zeros")
+        hotrow.torch.Embedding(store.create_table("fixed", dim=2)).restore("zeros")
 
 
 def test_training_waits_for_a_restore_that_failed_unless_it_is_called_off(store, counters):

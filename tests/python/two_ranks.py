@@ -1,12 +1,15 @@
 """Run by test_torch_ranks.py under torchrun. Each rank checks its results against one big model."""
 
+import faulthandler
 import os
 import sys
 import time
 
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grad_norm_
 from torch.testing import assert_close
 
 import hotrow
@@ -101,6 +104,61 @@ def uneven_and_wrong_input(store, rank, device):
     assert (tables[0].lookup(1), tables[1].lookup(2)) == (4, 3)
 
 
+def one_optimizer_with_clipping(store, rank, device, name, wrap):
+    table = store.create_table(name, dim=DIM, optimizer="sgd", lr=0.1)
+    arguments = {"mode": "sum", "max_norm": 0.09}
+    theirs = Clicks(twin_of(table, **arguments))
+    ours = Clicks(hotrow.torch.EmbeddingBag(table, **arguments)).to(device)
+    model = wrap(ours)
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (model, theirs)]
+    for step in range(5):
+        model(*on(device, clicks(2 * step + rank))).backward()
+        for other in range(2):
+            (theirs(*clicks(2 * step + other)) / 2).backward()
+        if rank == step % 2:  # As a rank that logs it would.
+            assert_close(ours.bag.rows.grad.norm().cpu(), theirs.bag.weight.grad.norm())
+        norms = [clip_grad_norm_(each.parameters(), 0.01) for each in (model, theirs)]
+        assert_close(getattr(norms[0], "full_tensor", norms[0].clone)().cpu(), norms[1])
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    ours.bag.close()
+    assert_same_rows(table, theirs.bag)
+
+
+def sharded_with_bf16_parameters(store, rank, device):
+    table = store.create_table("bf16", dim=DIM, optimizer="sgd", lr=0.1)
+    model = torch.nn.Sequential(hotrow.torch.EmbeddingBag(table), torch.nn.Linear(DIM, 2))
+    fully_shard(model.to(device), mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+    optimizer = torch.optim.AdamW(model.parameters())
+    logits = model(torch.tensor([[rank]], device=device))
+    logits.sum().backward()
+    optimizer.step()
+    model[0].close()
+    assert (logits.dtype, table.count()) == (torch.bfloat16, 2)
+
+
+def one_rank_saves_alone(store, rank, device):
+    table = store.create_table("alone", dim=1, init="zeros", optimizer="sgd", lr=1)
+    rows = hotrow.torch.Embedding(table, publish_interval=None).to(device)
+    optimizer, keys = torch.optim.SGD(rows.parameters()), torch.arange(100, device=device)
+    states = []
+    for step in range(4):
+        optimizer.zero_grad()
+        (-rows(keys).sum()).backward()
+        optimizer.step()
+        states.append(rows.state_dict() if rank == step % 2 else None)
+        if step < 2:  # Otherwise the other rank goes on to its next forward.
+            dist.barrier()
+    for step in range(4):
+        shared = [states[step]]
+        rows.flush()
+        dist.broadcast_object_list(shared, src=step % 2)
+        rows.load_state_dict(shared[0])
+        assert (rows(keys) == step + 1).all()
+    rows.close()
+
+
 def device_of(rank):
     if sys.argv[2] == "cpu":
         return torch.device("cpu")
@@ -113,6 +171,7 @@ def device_of(rank):
 
 
 def main():
+    faulthandler.dump_traceback_later(250, exit=True)  # Ranks wait ten minutes for each other.
     rank = int(os.environ["RANK"])
     device = device_of(rank)
     dist.init_process_group("gloo" if device.type == "cpu" else "nccl")
@@ -122,6 +181,10 @@ def main():
         beside_asynchronous_collectives(store, rank, device)
         overflow_on_one_rank(store, rank, device)
         uneven_and_wrong_input(store, rank, device)
+        one_optimizer_with_clipping(store, rank, device, "ddp", DistributedDataParallel)
+        one_optimizer_with_clipping(store, rank, device, "fsdp", fully_shard)
+        sharded_with_bf16_parameters(store, rank, device)
+        one_rank_saves_alone(store, rank, device)
     dist.barrier()
     dist.destroy_process_group()
     print(f"rank {rank} matches\n", end="")

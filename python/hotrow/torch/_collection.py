@@ -89,7 +89,8 @@ class EmbeddingBagCollection(TableModule):
         Args:
             features: TorchRec's KeyedJaggedTensor, or a `KeyedJagged`. Or a dict with, for each
                 feature, 1-D keys for bags of one, 2-D keys with a bag in each row, a tuple
-                (keys, offsets), or a tuple (keys, offsets, weights).
+                (keys, offsets), or a tuple (keys, offsets, weights). A list of tensors is read
+                as such a tuple.
         """
         inputs, names = self._layout.read(features)
         by_name = {names[index]: rows for index, rows in self._lookup(inputs).items()}
@@ -97,4 +98,4 @@ class EmbeddingBagCollection(TableModule):
 
     def extra_repr(self) -> str:
         """The numbers of features and tables."""
-        return f"features={len(self.tables)}, tables={len(self._rows.tables)}"
+        return f"features={len(self.tables)}, tables={len(self._lookups.layer.tables)}"

@@ -35,6 +35,11 @@ def check_offsets(offsets: torch.Tensor, keys: int) -> None:
         )
 
 
+def renormed(rows: torch.Tensor, max_norm: float, norm_type: float) -> torch.Tensor:
+    """The rows, each scaled down to `max_norm` if its norm is above that."""
+    return rows.renorm(norm_type, 0, max_norm)
+
+
 @dataclass(frozen=True, eq=False)
 class Features:
     """Any number of features, with their keys, offsets and weights each in one flat tensor.
@@ -46,7 +51,7 @@ class Features:
         key_counts: How many of them each feature has.
         offsets: int64, and from 0 for each feature. None if nothing is pooled.
         bag_counts: How many of them each feature has.
-        weights: A factor for each key, if any.
+        weights: A factor for each key, if any. Only features that are summed use theirs.
     """
 
     tables: list[str | None]
@@ -66,12 +71,14 @@ class Features:
         """The rows that a feature gets."""
         return (self.key_counts if self.modes[index] == "none" else self.bag_counts)[index]
 
-    def for_library(self) -> Features:
-        """These, or if the library cannot pool them, their keys alone. `pool` then does that."""
+    def for_library(self, unpooled: bool = False) -> Features:
+        """These, or if the library is not to pool them, their keys alone. `pool` then does that."""
+        if self.offsets is None:
+            return self
         learns_weights = (
             self.weights is not None and self.weights.requires_grad and torch.is_grad_enabled()
         )
-        if not learns_weights and "max" not in self.modes:
+        if not unpooled and not learns_weights and "max" not in self.modes:
             return self
         return replace(self, modes=["none"] * len(self.modes), offsets=None, weights=None)
 
@@ -90,7 +97,9 @@ class Features:
                 own,
                 offsets[index].to(own.device),
                 mode=self.modes[index],
-                per_sample_weights=None if weights is None else weights[index].to(own),
+                per_sample_weights=weights[index].to(own)
+                if weights and self.modes[index] == "sum"
+                else None,
             )
         return pooled
 
@@ -115,7 +124,13 @@ class Features:
         return [
             (self.tables[i] or "", "none", keys[i], None, None)
             if self.modes[i] == "none"
-            else (self.tables[i] or "", self.modes[i], keys[i], offsets[i], weights[i])
+            else (
+                self.tables[i] or "",
+                self.modes[i],
+                keys[i],
+                offsets[i],
+                weights[i] if self.modes[i] == "sum" else None,
+            )
             for i in chosen
         ]
 

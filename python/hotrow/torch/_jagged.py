@@ -134,6 +134,8 @@ class Layout:
             raise InvalidArgumentError(
                 f"got {counted(len(keys), 'key')}, but {counted(weights.numel(), 'weight')}"
             )
+        if weights is not None:
+            self._check_only_sums_are_weighted(names, weights.reshape(-1), list(counts))
         return Features(
             tables=[self.tables.get(name) for name in names],
             modes=[self.modes.get(name, "none") for name in names],
@@ -143,6 +145,16 @@ class Layout:
             bag_counts=[bags] * len(names),
             weights=None if weights is None else weights.reshape(-1),
         )
+
+    def _check_only_sums_are_weighted(
+        self, names: list[str], weights: torch.Tensor, counts: list[int]
+    ) -> None:
+        for index, name in enumerate(names):
+            mode = self.modes.get(name)
+            if mode in ("mean", "max") and (weights.split_with_sizes(counts)[index] != 1).any():
+                raise InvalidArgumentError(
+                    f'feature {name!r}: weights other than 1 need mode "sum", but it is "{mode}"'
+                )
 
     def _read_mapping(self, given: Mapping[str, Any]) -> Features:
         parts = [self._read_one(name, given[name]) for name in self.tables]
@@ -170,16 +182,29 @@ class Layout:
 
     def _read_one(self, name: str, value: Any) -> Features:
         try:
-            keys, offsets, weights = (
-                (*value, None, None)[:3] if isinstance(value, tuple) else (value, None, None)
-            )
+            keys, offsets, weights = _arguments_in(value)
             keys = integer_tensor(keys, "keys")
             if self.modes[name] == "none":
                 return Features.unpooled(self.tables[name], keys)
             if offsets is None and keys.dim() == 1:
                 offsets = torch.arange(len(keys), device=keys.device)
-            return bags_of(
-                self.tables[name], self.modes[name], keys, offsets, self._weights(weights)
-            )
+            if weights is not None or self.modes[name] == "sum":
+                weights = self._weights(weights)
+            return bags_of(self.tables[name], self.modes[name], keys, offsets, weights)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"feature {name!r}: {error}") from None
+
+
+def _arguments_in(value: Any) -> tuple[Any, Any, Any]:
+    """A feature's keys, offsets and weights. A DataLoader turns a tuple of them into a list."""
+    if isinstance(value, list) and value and getattr(value[0], "ndim", 0) > 0:
+        value = tuple(value)
+    if not isinstance(value, tuple):
+        return value, None, None
+    if not 1 <= len(value) <= 3:
+        raise InvalidArgumentError(
+            f"a tuple, or a list of tensors, is (keys, offsets, weights), but this has "
+            f"{len(value)} items: for a bag in each row, give one 2-D tensor"
+        )
+    keys, offsets, weights = (*value, None, None)[:3]
+    return keys, offsets, weights

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from hotrow._errors import InvalidArgumentError
+from hotrow import binding
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._table import Table
-from hotrow.torch import _checkpoints
+from hotrow.torch._data_parallel import dtype_under_fsdp, is_data_parallel
 from hotrow.torch._features import Features
+from hotrow.torch._hooks import install_hooks
+from hotrow.torch._lookups import Lookups
 from hotrow.torch._options import Options
-from hotrow.torch._rows import Rows
+from hotrow.torch._parameter import RowsParameter
+from hotrow.torch._state import name_from_tensor, name_to_tensor
+from hotrow.torch._tensors import refuse_capture
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 
 def check_mode(mode: object, choices: tuple[str, ...]) -> None:
@@ -25,29 +33,56 @@ def check_mode(mode: object, choices: tuple[str, ...]) -> None:
 
 
 class TableModule(torch.nn.Module):
-    """A module whose rows are in hotrow tables, and are none of its parameters.
+    """A module whose rows are in hotrow tables.
+
+    Its one parameter, `rows`, stands for them: through it they are frozen, their gradients are
+    cleared, clipped and unscaled, and they step when an optimizer that holds it does.
 
     Its first forward in training mode with gradients enabled starts a job, with the other ranks if
-    there are any. From then until `close`, forward and all methods but `prefetch`, `zero_grad` and
-    `stats` are collective, in evaluation too. Outside a job it reads through a serving cache, which
-    follows the training of other processes.
+    there are any. From then until `close`, forward and all methods but `prefetch`, `zero_grad`,
+    `state_dict` and `stats` are collective, in evaluation too. Outside a job it reads through a
+    serving cache, which follows the training of other processes.
 
     Results are on the GPU that the module was made for or moved to, and else on that of the keys.
-    In `eval()` mode and under `no_grad()` the rows get no gradient, and none is created or changed.
 
-    Its `state_dict` holds `checkpoint_name`, and no rows. Loading one writes nothing by itself: the
-    checkpoint is restored before the module next trains, or in a job before it next reads, flushes
-    or closes.
+    Its `state_dict` holds the name of a checkpoint of the rows, and takes one if there is none.
+    After a state is loaded, the module gives that checkpoint's rows, or an error.
+
+    Attributes:
+        rows: None if no table has an optimizer.
     """
+
+    rows: RowsParameter | None
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
         super().__init__()
-        self._rows = Rows(tables, options)
-        on_gpu = self._rows.device.startswith("cuda") and torch.cuda.is_available()
+        self._lookups = lookups = Lookups(tables, options)
+        on_gpu = lookups.device.startswith("cuda") and torch.cuda.is_available()
         # Follows to(), cuda() and half(). As a buffer, DDP would broadcast it at every step.
         self._like = torch.empty(
-            0, dtype=torch.float32, device=self._rows.device if on_gpu else "cpu"
+            0,
+            dtype=options.get("dtype") or torch.float32,
+            device=lookups.device if on_gpu else "cpu",
         )
+        self._made_frozen = bool(options.get("freeze", False))
+        self._live_rows = bool(options.get("live_rows", False))
+        self._last_state: torch.Tensor | None = None
+        self._loaded_no_name = False
+        self._copied_at: tuple[int, float] | None = None
+        self._fsdp_dtype: list[torch.dtype | None] = []  # Once it has been looked up.
+        self.register_parameter("rows", None)
+        if lookups.layer.trainable:
+            install_hooks()
+            self.rows = RowsParameter.of(lookups, self._like.new_zeros(1), not self._made_frozen)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        layer = self._layer_as_loaded()
+        memo.update({id(shared): shared for shared in (layer.store, *layer.tables.values())})
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy({**self.__dict__, "_last_state": None}, memo))  # type: ignore[no-untyped-call]
+        if twin.rows is not None and not self._live_rows:
+            twin._copied_at = (self._changes(), float(twin.rows.detach()))
+        return twin
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(
@@ -59,93 +94,225 @@ class TableModule(torch.nn.Module):
     ) -> bool:
         """Applies the tables' optimizers to the gradients since the last step, and clears those.
 
-        The arguments are those of `hotrow.Trainer.step`. Returns false if the step was skipped.
+        It is for loops that step the rows themselves. The arguments are those of
+        `hotrow.Trainer.step`. Returns false if the step was skipped.
         """
-        training = self._rows.training
-        return training is not None and training.step(lr, loss_scale, skip)
+        job = self._job_to_step()
+        return job is not None and binding.step(self._lookups.layer, job, lr, loss_scale, skip)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Discards the gradients since the last step."""
+        """Discards the rows' gradients."""
         super().zero_grad(set_to_none)
-        if (training := self._rows.training) is not None:
-            training.discard()
+        binding.clear_gradients(self._lookups.layer)
 
     def join(self) -> None:
         """For a rank with no more batches: serves the others' steps until all have joined."""
-        if (training := self._rows.training) is not None:
-            training.trainer.join()
+        if (job := self._lookups.layer.job) is not None:
+            job.join()
 
     def flush(self) -> None:
         """Returns when the store holds every step of every rank, safe from power loss."""
-        if (training := self._rows.training) is not None:
-            training.restore_wanted()
-            training.trainer.flush()
+        if (job := self._job_as_loaded()) is not None:
+            job.flush()
 
     def release(self) -> None:
         """Flushes, and lets others write to the tables until the next forward that trains."""
-        if (training := self._rows.training) is not None:
-            training.restore_wanted()
-            training.release()
+        if (job := self._job_as_loaded()) is None:
+            return
+        layers = self._lookups.layer.layers_of_job()
+        if not all(each.is_applied for layer in layers for each in layer.gradients.values()):
+            raise FailedPreconditionError("gradients await a step: take it, or call zero_grad()")
+        job.release()
 
     def close(self) -> None:
         """Flushes, ends the job and frees the cache. The module can still serve, or train anew."""
-        self._rows.close()
+        self._job_as_loaded()
+        self._lookups.layer.close()
 
     def checkpoint(
-        self, name: str, *, unique: bool = False, **options: Unpack[_checkpoints.SaveOptions]
+        self, name: str, *, unique: bool = False, **options: Unpack[binding.SaveOptions]
     ) -> dict[str, Any]:
         """As `hotrow.torch.checkpoint`, for this module alone."""
-        return _checkpoints.save([self._rows], name, unique, options)
+        return binding.checkpoint([self._layer_as_loaded()], name, unique, options)
 
     def restore(
-        self, name: str | None = None, **options: Unpack[_checkpoints.RestoreOptions]
+        self, name: str | None = None, **options: Unpack[binding.RestoreOptions]
     ) -> dict[str, Any]:
         """As `hotrow.torch.restore`, for this module alone."""
-        return _checkpoints.restore([self._rows], name, options)
+        return binding.restore([self._layer_as_loaded()], name, options)
 
     @property
     def checkpoint_name(self) -> str | None:
-        """The checkpoint that has the rows of the last step, or that is yet to be restored.
+        """The checkpoint that a loaded state names, or else that has the rows of the last step.
 
-        Setting it is like loading a state that names it. None keeps the rows as they are, without
-        the warning that follows a state that names none.
+        Setting it is like loading a state that names it. None keeps the rows as they are.
         """
-        return self._rows.marks.name_of(self._rows.trained)
+        return binding.checkpoint_name(self._layer_as_loaded())
 
     @checkpoint_name.setter
     def checkpoint_name(self, name: str | None) -> None:
-        self._rows.marks.want(self._rows.trained, name)
+        binding.load_state(self._lookups.layer, name)
+        self._last_state = self._copied_at = None
+        self._loaded_no_name = False
 
     def get_extra_state(self) -> torch.Tensor:
-        """The checkpoint's name as a tensor, which any tool for state dicts can store."""
-        return _checkpoints.name_to_tensor(self.checkpoint_name)
+        """The name of a checkpoint of the rows, as a tensor."""
+        layer = self._layer_as_loaded()
+        name = None
+        if self._live_rows:
+            name = binding.checkpoint_name(layer)
+        elif self._owns_rows() or layer.loaded is not None:
+            self._check_copy()
+            name = binding.name_for_state(layer)
+        self._last_state = name_to_tensor(name)
+        return self._last_state
 
     def set_extra_state(self, state: object) -> None:
         """Takes what `get_extra_state` gave."""
-        self.checkpoint_name = name = _checkpoints.name_from_tensor(state)
-        if name is None:
-            self._rows.marks.unsaved |= self._rows.trained
+        name = name_from_tensor(state)
+        if not self._live_rows:
+            self.checkpoint_name = name
+            self._loaded_no_name = name is None
 
     def stats(self) -> dict[str, Any]:
         """Those of its `Trainer`, or outside a job of its `Cache`. Empty before either is used."""
-        return self._rows.stats()
+        return self._lookups.layer.stats()
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        """As torch's, but DDP and FSDP do not find `rows`: hotrow averages and shards it itself."""
+        named = super().named_parameters(prefix, recurse, remove_duplicate)
+        if recurse or not is_data_parallel(sys._getframe(1)):
+            return named
+        return (pair for pair in named if pair[1] is not self.rows)
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(prefix + "rows", None)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        known = len(unexpected_keys)
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        missing_keys[:] = [key for key in missing_keys if key != prefix + "rows"]
+        # Even with strict=False, since the table would silently stay as it is.
+        error_msgs.extend(
+            f'a hotrow module keeps its rows in a table, and cannot load "{key}": assign them '
+            "with from_pretrained() or the table's assign(), and take them out of the state"
+            for key in unexpected_keys[known:]
+            if key.endswith("weight")
+        )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         before, self._like = self._like, fn(self._like)
-        if self._like.device != before.device:
-            self._rows.leave_device()
-        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self._like.device != before.device and self._lookups.device == "auto":
+            self._lookups.layer.drop_cache()
+        rows, self._parameters["rows"] = self.rows, None  # Torch might put another in its place.
+        try:
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self._parameters["rows"] = rows
+            if rows is not None:
+                rows.follow(self._like)
 
-    def _result_device(self, features: Features) -> torch.device:
-        return features.keys.device if self._like.is_cpu else self._like.device
+    def _owns_rows(self) -> bool:
+        """Whether the rows are the model's to save and restore, and not only to read."""
+        if self.rows is None:
+            return False
+        return not self._made_frozen or self.rows.requires_grad or self._lookups.layer.has_trained
 
-    def _trains(self) -> bool:
-        return self.training and torch.is_grad_enabled()
+    def _layer_as_loaded(self) -> binding.Layer:
+        """torch.distributed.checkpoint loads by writing into the tensors of a `state_dict()`."""
+        if self._last_state is not None and self._last_state._version != 0:
+            state, self._last_state = self._last_state, None
+            self.set_extra_state(state)
+        return self._lookups.layer
+
+    def _job_as_loaded(self) -> binding.Job | None:
+        layer = self._layer_as_loaded()
+        if (job := layer.job) is not None and layer in job.readers:
+            binding.train_from_loaded_state(layer, job)
+        return job
+
+    def _job_to_step(self) -> binding.Job | None:
+        layer = self._layer_as_loaded()
+        refuse_capture(self._lookups.result_device)
+        if not layer.gradients and not layer.set_aside:
+            return layer.job
+        job = self._lookups.start_job()
+        binding.train_from_loaded_state(layer, job)
+        return job
+
+    def _changes(self) -> int:
+        layer = self._lookups.layer
+        return sum(layer.marks.changes[name] for name in layer.trainable)
+
+    def _check_copy(self) -> None:
+        """A copy shares the tables. That will do for a weight average, but not to keep a model."""
+        if self._copied_at is None or self.rows is None or self._copied_at[0] == self._changes():
+            return
+        if self._copied_at[1] == float(self.rows.detach()) and not self._lookups.layer.has_trained:
+            raise FailedPreconditionError(
+                "this module is a copy, which shares the original's tables, and their rows have "
+                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
+                "follow the rows, make the module with live_rows=True"
+            )
+        self._copied_at = None
+
+    def _heed_loaded_state(self, train: bool) -> None:
+        layer = self._layer_as_loaded()
+        if layer.loaded is not None:
+            self._job_as_loaded()
+        if layer.loaded is not None and (train or not binding.holds_loaded_state(layer)):
+            # A model that has an optimizer is about to train, even if it validates first.
+            if not train and (self.rows is None or not self.rows.has_optimizer()):
+                raise binding.refusal_of_loaded_state(layer)
+            binding.train_from_loaded_state(layer, self._lookups.start_job())
+        if self._loaded_no_name and (train or layer.has_trained):
+            self._loaded_no_name = False
+            warnings.warn(
+                f'the loaded state names no checkpoint, so table "{min(layer.tables)}" keeps its '
+                "rows, which may be of another step than the dense weights: if that is meant, make "
+                "the module with live_rows=True",
+                stacklevel=1,
+            )
+
+    def _prepare(self, features: Features) -> tuple[RowsParameter | None, bool]:
+        """Returns the parameter if the rows get gradients, and whether to take the lease for it."""
+        like = self._like
+        self._lookups.result_device = features.keys.device if like.is_cpu else like.device
+        rows = self.rows
+        learns = rows is not None and rows.requires_grad and torch.is_grad_enabled()
+        return rows if learns else None, learns and self.training
 
     def _prefetch(self, features: Features, keys_only: bool = False) -> None:
-        self._rows.prefetch(features, keys_only, self._trains(), self._result_device(features))
+        self._lookups.prefetch(features, keys_only, self._prepare(features)[1])
 
     def _lookup(self, features: Features) -> dict[int, torch.Tensor]:
-        rows = self._rows.lookup(features, self._trains(), self._result_device(features))
-        dtype = self._like.dtype
+        parameter, train = self._prepare(features)
+        if parameter is not None and parameter.stepping is not None:
+            parameter.stepping = None  # An optimizer's step has failed part-way.
+        self._check_copy()
+        self._heed_loaded_state(train)
+        rows = self._lookups.lookup(features, parameter, train)
+        dtype = self._result_dtype()
         return rows if dtype == torch.float32 else {i: t.to(dtype) for i, t in rows.items()}
+
+    def _result_dtype(self) -> torch.dtype:
+        if "_is_fsdp_managed_module" not in self.__dict__:
+            return self._like.dtype
+        self._fsdp_dtype = self._fsdp_dtype or [dtype_under_fsdp(self)]
+        return self._fsdp_dtype[0] or self._like.dtype

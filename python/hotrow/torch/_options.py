@@ -1,6 +1,6 @@
 """The settings that all modules share."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import torch
 
@@ -13,7 +13,12 @@ class Options(TypedDict, total=False):
     Attributes:
         cache_size: For all the module's tables, on each rank. By default "256MiB".
         device: Where the cache is: "cpu", "cuda", "cuda:N", or "auto" for where the results are.
-        freeze: Whether the rows are only read, as those of a table without an optimizer always are.
+        dtype: Of the results. The rows keep their table's.
+        freeze: Whether to begin with `requires_grad_(False)`. A table without an optimizer is
+            always frozen.
+        live_rows: Whether the module goes with the store's rows as they are. Its `state_dict()`
+            then takes no checkpoint, and loading one leaves the rows alone.
+        sparse: Makes no difference: only rows that have a gradient ever step.
         max_staleness: For a module that is not training; see `Store.cache`.
         outage_staleness: Likewise.
         threads: That a step on the CPU uses. By default `torch.get_num_threads()`.
@@ -24,12 +29,17 @@ class Options(TypedDict, total=False):
         job: Likewise.
         lease_duration: Likewise.
         continue_unfinished: Likewise.
-        timeout: Seconds for each lookup and step, and for meeting the other ranks.
+        insecure: Likewise.
+        timeout: Seconds for each lookup and step, and for waiting for the other ranks, which by
+            default is ten minutes.
     """
 
     cache_size: int | str
     device: str | torch.device
+    dtype: torch.dtype | None
     freeze: bool
+    live_rows: bool
+    sparse: bool
     max_staleness: float
     outage_staleness: float | None
     threads: int
@@ -40,26 +50,17 @@ class Options(TypedDict, total=False):
     job: str | None
     lease_duration: float
     continue_unfinished: bool
+    insecure: bool
     timeout: float | None
 
 
-FOR_CACHE = ("max_staleness", "outage_staleness")
-FOR_TRAINER = (
-    "threads",
-    "rank",
-    "world_size",
-    "publish_interval",
-    "average_gradients",
-    "job",
-    "lease_duration",
-    "continue_unfinished",
-    "timeout",
-)
+_FOR_MODULE = ("cache_size", "device", "dtype", "freeze", "live_rows", "sparse")
 
 
-def check_names(options: Options) -> None:
-    """Refuses an option that does not exist."""
+def for_layer(options: Options) -> dict[str, Any]:
+    """Those that go to the trainer and the cache. It refuses an option that does not exist."""
     for name in options:
         if name not in Options.__annotations__:
             known = ", ".join(Options.__annotations__)
             raise InvalidArgumentError(f"there is no option {name!r}: the choices are {known}")
+    return {name: value for name, value in options.items() if name not in _FOR_MODULE}

@@ -9,29 +9,52 @@ import torch
 from hotrow._arrays import ArrayLike
 from hotrow._errors import InvalidArgumentError
 from hotrow._table import Table
-from hotrow._wording import counted
-from hotrow.torch._features import Features, bags_of, integer_tensor, without_key
+from hotrow.torch._features import Features, bags_of, integer_tensor, renormed, without_key
 from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
+from hotrow.torch._pretrained import assign_pretrained
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_VALUES_PER_ASSIGN = 1 << 22
-
 
 class _OneTable(TableModule):
-    def __init__(self, table: Table, padding_idx: int | None, options: Options) -> None:
+    def __init__(
+        self,
+        table: Table,
+        padding_idx: int | None,
+        max_norm: float | None,
+        norm_type: float,
+        scale_grad_by_freq: bool,
+        options: Options,
+    ) -> None:
+        if scale_grad_by_freq:
+            raise InvalidArgumentError(
+                "a hotrow module has no scale_grad_by_freq: to damp the steps of frequent keys, "
+                'give the table the optimizer "adagrad"'
+            )
+        if max_norm is not None and not (max_norm >= 0 and norm_type > 0):
+            raise InvalidArgumentError(
+                f"max_norm must not be negative and norm_type must be above 0, "
+                f"but they are {max_norm} and {norm_type}"
+            )
         super().__init__([table], options)
         self.table = table
         self.embedding_dim = table.dim
         self.padding_idx = (
             None if padding_idx is None else int(integer_tensor([padding_idx], "padding_idx"))
         )
+        self._lookups.renorm = None if max_norm is None else (float(max_norm), float(norm_type))
 
     @classmethod
     def from_pretrained(
-        cls, embeddings: ArrayLike, table: Table, *, keys: ArrayLike | None = None, **arguments: Any
+        cls,
+        embeddings: ArrayLike,
+        table: Table,
+        *,
+        keys: ArrayLike | None = None,
+        replace: bool = False,
+        **arguments: Any,
     ) -> Self:
         """Assigns `embeddings` to the table, and returns a module for it.
 
@@ -39,27 +62,16 @@ class _OneTable(TableModule):
 
         Args:
             embeddings: A row for each key, such as the `weight` of a torch module.
-            table: Its rows with these keys are replaced, each time that this is called.
+            table: It is an error if this has other rows for any of the keys, as after training.
             keys: By default the rows' numbers.
+            replace: Whether to overwrite such rows instead.
             **arguments: Those of the constructor.
         """
+        if keys is None and (arguments.get("padding_idx") or 0) < 0:
+            arguments["padding_idx"] += len(embeddings)
         module = cls(table, **arguments)
-        shape = tuple(getattr(embeddings, "shape", None) or torch.as_tensor(embeddings).shape)
-        if len(shape) != 2 or shape[1] != table.dim:
-            raise InvalidArgumentError(
-                f'table "{table.name}" has dim {table.dim}, but the embeddings have shape {shape}'
-            )
-        keys = torch.arange(shape[0]) if keys is None else integer_tensor(keys, "keys")
-        if keys.shape != shape[:1]:
-            raise InvalidArgumentError(
-                f"the keys have shape {tuple(keys.shape)}, for {counted(shape[0], 'embedding')}"
-            )
-        # In pieces, so that each has its own time-out and only one is converted at a time.
-        step = max(1, _VALUES_PER_ASSIGN // table.dim)
-        pieces = [slice(first, first + step) for first in range(0, shape[0], step)]
-        module._rows.marks.note_change([table.name])
-        for piece in pieces:
-            table.assign(keys[piece], embeddings[piece])
+        if assign_pretrained(table, embeddings, keys, replace):
+            module._lookups.layer.marks.note_replaced([table.name])
         return module
 
     def extra_repr(self) -> str:
@@ -71,14 +83,26 @@ class Embedding(_OneTable):
 
     Args:
         table: Where the rows are, and how they are initialized and optimized.
-        padding_idx: A key that gives zeros, and has no row.
+        padding_idx: A key that never trains. It gives zeros, unless the table has a row for it.
+        max_norm: A row with a greater norm is scaled down to this as it is read. In a job that
+            changes the stored row, and outside one only the result.
+        norm_type: The p of that p-norm.
+        scale_grad_by_freq: Must be false.
         **options: See `Options`.
     """
 
     def __init__(
-        self, table: Table, *, padding_idx: int | None = None, **options: Unpack[Options]
+        self,
+        table: Table,
+        *,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(table, padding_idx, options)
+        super().__init__(table, padding_idx, max_norm, norm_type, scale_grad_by_freq, options)
+        self._padding: tuple[int, torch.Tensor | None] | None = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def prefetch(self, input: ArrayLike) -> None:
@@ -90,7 +114,20 @@ class Embedding(_OneTable):
         """Returns a row for each key, in the shape of `input` with one more axis."""
         keys = integer_tensor(input, "keys")
         rows = self._lookup(self._features(keys))[0]
+        if self.padding_idx is not None and (padding := self._row_of(self.padding_idx)) is not None:
+            is_padding = (keys == self.padding_idx).reshape(-1, 1).to(rows.device)
+            rows = torch.where(is_padding, padding.to(rows), rows)
         return rows.view(*keys.shape, self.embedding_dim)
+
+    def _row_of(self, padding_idx: int) -> torch.Tensor | None:
+        """The stored one, if there is one. No step changes it, so it is seldom read."""
+        replacements, key = self._lookups.layer.marks.replacements, [padding_idx]
+        if self._padding is None or self._padding[0] != replacements:
+            row = torch.from_numpy(self.table.lookup(key)) if self.table.contains(key)[0] else None
+            if row is not None and self._lookups.renorm is not None:
+                row = renormed(row, *self._lookups.renorm)
+            self._padding = (replacements, row)
+        return self._padding[1]
 
     def _features(self, keys: torch.Tensor) -> Features:
         if self.padding_idx is None:
@@ -110,6 +147,10 @@ class EmbeddingBag(_OneTable):
             by torch from a row for each key, which is slower.
         include_last_offset: Whether offsets end with the number of keys.
         padding_idx: A key that is left out of its bag.
+        max_norm: A row with a greater norm is scaled down to this as it is read. In a job that
+            changes the stored row, and outside one only the result.
+        norm_type: The p of that p-norm.
+        scale_grad_by_freq: Must be false.
         **options: See `Options`.
     """
 
@@ -120,10 +161,13 @@ class EmbeddingBag(_OneTable):
         *,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
         **options: Unpack[Options],
     ) -> None:
         check_mode(mode, ("sum", "mean", "max"))
-        super().__init__(table, padding_idx, options)
+        super().__init__(table, padding_idx, max_norm, norm_type, scale_grad_by_freq, options)
         self.mode = mode
         self.include_last_offset = include_last_offset
 

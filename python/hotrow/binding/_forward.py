@@ -1,0 +1,89 @@
+"""A forward pass, and the gradients that come back for it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hotrow._arrays import ArrayLike
+from hotrow._native import Batch
+from hotrow._trainer import Trainer
+
+_numbers = itertools.count()
+
+
+@dataclass(eq=False)
+class Forward:
+    """A lookup whose rows may get gradients.
+
+    Attributes:
+        shapes: Of its results.
+        batch: The trainer's, or for a lookup that did not train, a function that prefetches it.
+        lease: The `Job.lease` under which the batch was read for training, if it was.
+        renorm: The `max_norm` and `norm_type` of the lookup, if any.
+        number: Rises from forward to forward, so all ranks send gradients in the same order.
+    """
+
+    shapes: list[tuple[int, ...]]
+    batch: Batch | Callable[[Trainer], Batch] | None
+    lease: object = None
+    renorm: tuple[float, float] | None = None
+    number: int = field(default_factory=_numbers.__next__)
+
+
+def _at_once() -> None:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """The gradients of one forward's results, by index. Their arrays are never written to.
+
+    Attributes:
+        forward: That they are for.
+        arrays: The framework's own.
+        await_arrays: Makes the current stream wait until they are filled.
+        factor: That clipping or unscaling has yet to multiply them by.
+        is_unscaled: Whether that includes a loss scale.
+        is_applied: Whether an optimizer has taken a step with them.
+    """
+
+    forward: Forward
+    arrays: Mapping[int, ArrayLike]
+    await_arrays: Callable[[], None] = _at_once
+    factor: float = 1.0
+    is_unscaled: bool = False
+    is_applied: bool = False
+
+    def times(self, factor: float) -> Gradient:
+        """These, multiplied. No array is touched."""
+        return replace(self, factor=self.factor * factor)
+
+    def unscaled(self, loss_scale: float) -> Gradient:
+        """These, divided by the loss scale unless they already have been."""
+        if self.is_unscaled or loss_scale == 1:
+            return self
+        return replace(self, factor=self.factor / loss_scale, is_unscaled=True)
+
+    def applied(self) -> Gradient:
+        """These, as they are kept after a step.
+
+        A graph that the user holds on to, as in a list of losses, must pin no rows, so the batch
+        passes from the graph's forward to a copy.
+        """
+        if self.is_applied:
+            return self
+        own, self.forward.batch = replace(self.forward), None
+        return replace(self, forward=own, is_applied=True)
+
+    def dense(self, factor: float) -> list[ArrayLike]:
+        """An array for every result, times `factor`."""
+        self.await_arrays()
+        arrays = [
+            self.arrays[index] if index in self.arrays else np.zeros(shape, np.float32)
+            for index, shape in enumerate(self.forward.shapes)
+        ]
+        return arrays if factor == 1 else [array * factor for array in arrays]

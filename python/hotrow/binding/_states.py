@@ -1,0 +1,138 @@
+"""A framework's saved state holds no rows, but the name of a checkpoint that has them."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Sequence
+
+from hotrow._errors import (
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+)
+from hotrow.binding._job import Job
+from hotrow.binding._layer import Layer
+
+_LIVE_ROWS = "make the module with live_rows=True"
+
+
+def checkpoint_name(layer: Layer) -> str | None:
+    """The one that a loaded state names, or else that the rows were last known to equal."""
+    return layer.loaded or layer.marks.name_of(layer.trainable)
+
+
+def name_for_state(layer: Layer) -> str:
+    """A checkpoint of the layer's rows, which is taken now if there is none.
+
+    One rank may call this alone.
+    """
+    try:
+        name = layer.loaded or _checkpoint_of_rows(layer)
+    except PermissionDeniedError as error:
+        raise _with_cure(error, f"to save a state without the rows, {_LIVE_ROWS}") from None
+    layer.marks.in_states |= dict.fromkeys(layer.trainable, name)
+    return name
+
+
+def load_state(layer: Layer, name: str | None) -> None:
+    """Notes what a state names, or with None takes that back. It reads and writes nothing."""
+    if name is not None and not isinstance(name, str):
+        raise InvalidArgumentError(f"the checkpoint's name is {name!r}, but must be a string")
+    layer.loaded, layer.loaded_is_checked = name if layer.trainable else None, False
+    if name is not None:
+        layer.marks.in_states |= dict.fromkeys(layer.trainable, name)
+
+
+def holds_loaded_state(layer: Layer) -> bool:
+    """Whether the tables have the rows of the loaded state. The first call may read them all."""
+    if layer.loaded is None or layer.loaded_is_checked:
+        return True
+    name = layer.loaded
+    if any(job.holds_unwritten_steps() for job in layer.jobs_with(layer.trainable)):
+        job = layer.shared_job()
+        layer.loaded_is_checked = job is not None and _holds(job, layer.trainable, name)
+    else:
+        try:
+            layer.loaded_is_checked = layer.store.matches_checkpoint(name, tables=layer.trainable)
+        except NotFoundError as error:
+            cure = f"the loaded state names it; to use this store's rows as they are, {_LIVE_ROWS}"
+            raise _with_cure(error, cure) from None
+        layer.drop_cache()
+    return layer.loaded_is_checked
+
+
+def refusal_of_loaded_state(layer: Layer) -> Error:
+    """For a layer that may not replace the rows by itself."""
+    return FailedPreconditionError(
+        f'the loaded state names checkpoint "{layer.loaded}", but the store has other rows now: '
+        "call hotrow.torch.restore(model) to replace them for all who use the tables, or to use "
+        f"them as they are, {_LIVE_ROWS}"
+    )
+
+
+def train_from_loaded_state(layer: Layer, job: Job) -> None:
+    """Makes the tables those of the loaded state, or fails. It is collective.
+
+    Only two kinds of rows are replaced: those that the layer has trained in this job, which are
+    saved first, and those of a job that was cut short.
+    """
+    name, tables = layer.loaded, layer.trainable
+    if name is None:
+        return
+    if _holds(job, tables, name):
+        layer.loaded = None
+        return
+    if layer in job.readers:
+        if layer.marks.name_of(tables) is None:
+            job.snapshot()
+        job.restore(name, tables, {})
+    elif job.holds_unwritten_steps() or job.tables != tables:
+        raise refusal_of_loaded_state(layer)
+    else:
+        try:
+            job.resume(name)
+        except FailedPreconditionError as error:
+            cure = (
+                f"for a module that is hotrow.torch.restore(model); to keep the rows, {_LIVE_ROWS}"
+            )
+            raise _with_cure(error, cure) if "ended cleanly" in str(error) else error from None
+    note_restored(layer, tables, name)
+
+
+def note_restored(layer: Layer, tables: Sequence[str], name: str) -> None:
+    """Tells all layers of the store that the tables now equal the checkpoint."""
+    layer.marks.note_replaced(tables)
+    layer.marks.note_equal(tables, name)
+    for peer in layer.peers():
+        if peer.loaded == name and set(tables).issuperset(peer.trainable):
+            peer.loaded = None
+
+
+def _holds(job: Job, tables: Sequence[str], name: str) -> bool:
+    is_own_snapshot = name == job.snapshot_name and job.holds_unwritten_steps()
+    return is_own_snapshot or name == job.saved_as(tables)
+
+
+def _checkpoint_of_rows(layer: Layer) -> str:
+    tables, job = layer.trainable, layer.shared_job()
+    if job is not None and job.holds_unwritten_steps():
+        return job.saved_as(tables) or job.snapshot()
+    for other in layer.jobs_with(tables):
+        if other.holds_unwritten_steps():
+            other.flush()
+    name = layer.marks.name_of(tables)
+    try:
+        if name is not None and layer.store.matches_checkpoint(name, tables=tables):
+            return name
+    except NotFoundError:
+        pass  # It has been deleted.
+    name = f"state-{uuid.uuid4().hex[:12]}"
+    layer.store.checkpoint(name, tables=tables, metadata={"hotrow.snapshot": "yes"})
+    layer.marks.note_equal(tables, name)
+    return name
+
+
+def _with_cure(error: Error, cure: str) -> Error:
+    return type(error)(f"{error}; {cure}")

@@ -1,0 +1,52 @@
+"""Brings the gradients of a lookup's results back to its layer."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from hotrow import binding
+from hotrow._errors import FailedPreconditionError
+from hotrow.torch._tensors import Produced, copy_of
+
+
+def _after_filling(gradients: Iterable[torch.Tensor]) -> Callable[[], None]:
+    # Backward runs on the forward's stream, which need not be the step's.
+    return Produced(gradients).use_on_current_stream
+
+
+class _Track(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, parameter: torch.Tensor, rows: list[torch.Tensor], source: object
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.source = (parameter, source)
+        return tuple(rows)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, None, None]:
+        parameter, (layer_if_alive, forward) = ctx.source
+        if (layer := layer_if_alive()) is None:
+            raise FailedPreconditionError("the module of these rows is gone")
+        if parameter.requires_grad:
+            # Others may have the same memory, and change it before the step.
+            kept = {index: copy_of(g) for index, g in enumerate(gradients) if g is not None}
+            binding.add_gradients(layer, forward, kept, _after_filling)
+            parameter.note_backward()
+        return None, None, None
+
+
+def track(
+    parameter: torch.Tensor,
+    rows: list[torch.Tensor],
+    layer: binding.Layer,
+    forward: binding.Forward,
+) -> Sequence[torch.Tensor]:
+    """The `rows` of a forward, as tensors that depend on the module's `parameter`."""
+    # A graph that the user keeps, as in a list of losses, must keep no job alive.
+    tracked: Sequence[torch.Tensor] = _Track.apply(parameter, rows, (weakref.ref(layer), forward))
+    return tracked

@@ -1,0 +1,31 @@
+"""DDP and FSDP, which manage a model's dense parameters and must leave a module's alone."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+
+_PACKAGES = ("torch.nn.parallel.", "torch.distributed.fsdp.", "torch.distributed._composable.")
+
+
+def is_data_parallel(caller: FrameType) -> bool:
+    """Whether the code is theirs. Only whoever wraps the model can tell them what to ignore."""
+    return bool(caller.f_globals.get("__name__", "").startswith(_PACKAGES))
+
+
+def dtype_under_fsdp(module: torch.nn.Module) -> torch.dtype | None:
+    """The type to which `fully_shard` casts the parameters around the module, if it casts them."""
+    # Only here, as it takes a second to import.
+    from torch.distributed._composable_state import _module_state_mapping
+
+    around = [
+        (len(inner), root)
+        for root in list(_module_state_mapping)
+        if hasattr(root, "_get_fsdp_state") and module in (inner := set(root.modules()))
+    ]
+    if not around:
+        return None
+    innermost = min(around, key=lambda pair: pair[0])[1]
+    dtype: torch.dtype | None = innermost._get_fsdp_state()._mp_policy.param_dtype  # type: ignore[operator]
+    return dtype

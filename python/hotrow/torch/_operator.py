@@ -1,0 +1,106 @@
+"""`torch.ops.hotrow.lookup`, through which every module's forward reads its rows."""
+
+from __future__ import annotations
+
+import secrets
+import weakref
+from typing import Protocol
+
+import torch
+
+from hotrow._errors import FailedPreconditionError
+from hotrow.torch._features import Features
+
+
+class _Reader(Protocol):
+    def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]: ...
+
+
+_readers: weakref.WeakValueDictionary[int, _Reader] = weakref.WeakValueDictionary()
+
+
+def register(reader: _Reader) -> int:
+    """A handle for the operator. It is random, so that it means nothing in another process."""
+    handle = secrets.randbits(63)
+    _readers[handle] = reader
+    return handle
+
+
+def lookup(
+    handle: int, features: Features, dims: list[int], train: bool, device: torch.device
+) -> list[torch.Tensor]:
+    """The rows of each feature that has a table, which have `dims` values each."""
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise FailedPreconditionError(
+            "torch.jit.trace and the ONNX export that is built on it cannot record a hotrow "
+            "module: trace only the dense part of the model, and give it the module's results"
+        )
+    rows: list[torch.Tensor] = _lookup(
+        handle,
+        [table or "" for table in features.tables],
+        features.modes,
+        features.keys,
+        features.key_counts,
+        features.offsets,
+        features.bag_counts,
+        None if features.weights is None else features.weights.detach(),
+        dims,
+        train,
+        device,
+    )
+    return rows
+
+
+def _read(
+    handle: int,
+    tables: list[str],
+    modes: list[str],
+    keys: torch.Tensor,
+    key_counts: list[int],
+    offsets: torch.Tensor | None,
+    bag_counts: list[int],
+    weights: torch.Tensor | None,
+    _dims: list[int],
+    train: bool,
+    device: torch.device,
+) -> list[torch.Tensor]:
+    if (reader := _readers.get(handle)) is None:
+        raise FailedPreconditionError(
+            "this graph reads through a hotrow module that is gone, or is in another process: "
+            "make the module from its tables here, and call that"
+        )
+    named = [table or None for table in tables]
+    features = Features(named, modes, keys, key_counts, offsets, bag_counts, weights)
+    return reader.read(features, train, device)
+
+
+def _shapes(
+    _handle: int,
+    tables: list[str],
+    modes: list[str],
+    keys: torch.Tensor,
+    key_counts: list[int],
+    _offsets: torch.Tensor | None,
+    bag_counts: list[int],
+    _weights: torch.Tensor | None,
+    dims: list[int],
+    _train: bool,
+    device: torch.device,
+) -> list[torch.Tensor]:
+    counts = zip(tables, modes, key_counts, bag_counts, strict=True)
+    rows = [own if mode == "none" else bags for table, mode, own, bags in counts if table]
+    return [
+        keys.new_empty(shape, dtype=torch.float32, device=device)
+        for shape in zip(rows, dims, strict=True)
+    ]
+
+
+_library = torch.library.Library("hotrow", "DEF")  # type: ignore[no-untyped-call]
+_library.define(  # type: ignore[no-untyped-call]
+    "lookup(int handle, str[] tables, str[] modes, Tensor keys, SymInt[] key_counts, "
+    "Tensor? offsets, SymInt[] bag_counts, Tensor? weights, int[] dims, bool train, "
+    "Device device) -> Tensor[]"
+)
+_library.impl("lookup", _read, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+torch.library.register_fake("hotrow::lookup", _shapes, lib=_library)
+_lookup = torch.ops.hotrow.lookup.default

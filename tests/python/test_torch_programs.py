@@ -1,0 +1,148 @@
+"""Random programs, and torch's own samples, give the same with our modules as with torch's."""
+
+import copy
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import hotrow.torch
+
+ROWS, DIM = 12, 3
+ACTIONS = {
+    "forward": 3,
+    "backward": 3,
+    "train": 6,
+    "step": 5,
+    "zero": 3,
+    "clip": 3,
+    "freeze": 1,
+    "mode": 1,
+    "rate": 1,
+    "save": 2,
+    "load": 2,
+}
+
+
+class Model(torch.nn.Module):
+    def __init__(self, embedding):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embedding = embedding
+        self.head = torch.nn.Linear(DIM, 1)
+
+    def forward(self, *inputs):
+        return self.head(self.embedding(*inputs)).sin().sum()
+
+
+def random_module(dice):
+    kind = dice.choice(["Embedding", "EmbeddingBag"])
+    arguments = {"padding_idx": dice.choice([None, 0, 5])}
+    if dice.random() < 0.3:
+        arguments |= {"max_norm": dice.uniform(0.5, 2), "norm_type": dice.choice([1.0, 2.0, 3.0])}
+    if kind == "EmbeddingBag":
+        arguments["mode"] = dice.choice(["sum", "mean", "max"])
+        arguments["include_last_offset"] = dice.random() < 0.5
+    return kind, arguments
+
+
+def random_inputs(dice, arguments):
+    shape = (dice.randint(1, 4), dice.randint(1, 3))
+    keys = torch.randint(ROWS, shape, dtype=dice.choice([torch.int32, torch.int64]))
+    if "mode" not in arguments:
+        return (keys,)
+    offsets = None
+    if dice.random() < 0.6:
+        keys = keys.view(-1)
+        starts = [0, *sorted(dice.randint(0, len(keys)) for _ in range(dice.randint(0, 3)))]
+        offsets = torch.tensor(starts + [len(keys)] * arguments["include_last_offset"]).to(keys)
+    is_weighted = arguments["mode"] == "sum" and dice.random() < 0.5
+    return keys, offsets, torch.randn(keys.shape) if is_weighted else None
+
+
+def run_program(model, arguments, seed):
+    """Returns all that the program has seen."""
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    model(*random_inputs(dice, arguments))  # Outside a job, max_norm would change no stored row.
+    seen, losses, states = [], [], []
+    for action in dice.choices(list(ACTIONS), list(ACTIONS.values()), k=60):
+        if action in ("forward", "train"):
+            losses.append(model(*random_inputs(dice, arguments)))
+            seen.append(losses[-1].detach())
+        if action in ("backward", "train") and losses:
+            losses.pop(dice.randrange(len(losses))).backward()
+        elif action == "zero":
+            dice.choice([model, optimizer, model.embedding]).zero_grad(dice.random() < 0.5)
+        elif action == "clip":
+            limit, norm_type = dice.uniform(0.1, 5), dice.choice([1, 2, float("inf")])
+            seen.append(torch.nn.utils.clip_grad_norm_(model.parameters(), limit, norm_type))
+        elif action == "step":
+            optimizer.step()
+        elif action == "freeze":
+            model.embedding.requires_grad_(dice.random() < 0.6)
+        elif action == "mode":
+            model.train(dice.random() < 0.6)
+        elif action == "rate":
+            optimizer.param_groups[0]["lr"] = dice.uniform(0, 0.2)
+        elif action == "save":
+            states.append(copy.deepcopy((model.state_dict(), optimizer.state_dict())))
+        elif action == "load" and states:
+            for part, state in zip((model, optimizer), dice.choice(states), strict=True):
+                part.load_state_dict(state)
+            if "max_norm" in arguments:
+                model.train().requires_grad_()  # A restore gives up the lease, until this trains.
+        if action in ("step", "load", "freeze") or "max_norm" in arguments:
+            losses.clear()  # Torch itself refuses a backward through weights that have changed.
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_gives_torchs_results(store, seed):
+    kind, arguments = random_module(random.Random(seed))
+    table = store.create_table("t", dim=DIM, optimizer="sgd", lr=0.1)
+    weights = torch.randn(ROWS, DIM, generator=torch.Generator().manual_seed(seed))
+    ours = Model(getattr(hotrow.torch, kind).from_pretrained(weights, table, **arguments))
+    theirs = Model(getattr(torch.nn, kind).from_pretrained(weights, freeze=False, **arguments))
+    seen = [run_program(model, arguments, seed) for model in (ours, theirs)]
+    assert_close(*seen, rtol=1e-4, atol=1e-4)
+    ours.embedding.flush()
+    rows, expected = torch.from_numpy(table.lookup(range(ROWS))), theirs.embedding.weight.detach()
+    if "max_norm" in arguments and arguments["padding_idx"] is not None:
+        rows[arguments["padding_idx"]] = expected[arguments["padding_idx"]]  # Ours never changes.
+    assert_close(rows, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["embedding", "embedding_bag"])
+def test_the_samples_of_torchs_op_info_give_torchs_results(store, name):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    (info,) = (op for op in op_db if op.name == f"nn.functional.{name}")
+    kind = hotrow.torch.Embedding if name == "embedding" else hotrow.torch.EmbeddingBag
+    compared = 0
+    for number, sample in enumerate(info.sample_inputs("cpu", torch.float32, requires_grad=True)):
+        arguments = dict(sample.kwargs)
+        inputs = [
+            sample.args[0],
+            arguments.pop("offsets", None),
+            arguments.pop("per_sample_weights", None),
+        ]
+        weight = sample.input.detach().clone().requires_grad_()
+        table = store.create_table(f"t{number}", dim=weight.shape[1], optimizer="sgd", lr=1)
+        if arguments.get("scale_grad_by_freq") or arguments.get("norm_type", 2) <= 0:
+            with pytest.raises(hotrow.InvalidArgumentError, match=r"by_freq|norm_type"):
+                kind(table, **arguments)
+            continue
+        module = kind.from_pretrained(weight, table, **arguments)
+        ours = module(*inputs[: 1 if name == "embedding" else 3])
+        theirs = info.op(weight, *sample.args, **sample.kwargs)
+        assert_close(ours, theirs)
+        gradient = torch.randn_like(theirs)
+        torch.autograd.backward([ours, theirs], [gradient, gradient])
+        module.step()
+        module.close()
+        assert_close(torch.from_numpy(table.lookup(range(len(weight)))), weight - weight.grad)
+        compared += 1
+    assert compared >= 3
