@@ -49,7 +49,7 @@ class CondVar {
   // Returns false if the deadline has passed.
   bool WaitUntil(Mutex& mutex, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::unique_lock lock(mutex.mutex_, std::adopt_lock);
-    const std::cv_status status = condition_.wait_until(lock, deadline.next_check().when());
+    const std::cv_status status = condition_.wait_until(lock, deadline.next_wake());
     lock.release();
     return status == std::cv_status::no_timeout || !deadline.expired();
   }

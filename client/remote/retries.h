@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 
 #include "common/deadline.h"
 #include "common/key_hash.h"
@@ -38,8 +37,7 @@ class Retries {
     const Deadline::Clock::duration pause = Jittered(pause_);
     // An attempt that ran out of time would leave in doubt a write that has only been refused.
     const bool too_late = wire::IsOverloaded(failure) && deadline_.remaining() < pause + pause_;
-    std::this_thread::sleep_until(
-        too_late ? deadline_.when() : std::min(Deadline::Clock::now() + pause, deadline_.when()));
+    (too_late || deadline_.remaining() < pause ? deadline_ : Deadline::After(pause)).Sleep();
     pause_ = std::min(2 * pause_, kLongest);
     return Check(failure);
   }

@@ -16,6 +16,7 @@ hotrow_test(client_test
     passes_test.cc
     remote_test.cc
     routing_test.cc
+    stall_free_clock_test.cc
     store_test.cc
     ttl_test.cc
   LIBRARIES hotrow hotrow_fake_cluster hotrow_service hotrow_process)

@@ -8,12 +8,14 @@
 #include <string>
 #include <thread>
 
+#include "common/deadline.h"
+
 namespace hotrow::test {
 
 // Asks, less and less often, until the condition holds. Returns false if it has not after a minute,
 // which is longer than anything takes on a busy machine.
 [[nodiscard]] inline bool Eventually(const std::function<bool()>& condition) {
-  using Clock = std::chrono::steady_clock;
+  using Clock = Deadline::Clock;
   const Clock::time_point start = Clock::now();
   while (!condition()) {
     const Clock::duration waited = Clock::now() - start;

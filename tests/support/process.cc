@@ -13,6 +13,7 @@
 
 #include "common/deadline.h"
 #include "tests/support/machine.h"
+#include "tests/support/process_activity.h"
 
 namespace hotrow::test {
 namespace {
@@ -67,11 +68,13 @@ Process::Process(const std::vector<std::string>& command,
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::runtime_error("cannot run " + command[0]);
+  StartedProcesses::Add(pid_);
 }
 
 Process::~Process() {
   Signal(SIGKILL);
   Wait();
+  StartedProcesses::Remove(pid_);
 }
 
 void Process::Signal(int signal) const {
@@ -105,12 +108,9 @@ size_t Process::StatusBytes(const std::string& field) const {
 }
 
 double Process::CpuSeconds() const {
-  clockid_t clock{};
-  timespec used{};
-  if (clock_getcpuclockid(pid_, &clock) != 0 || clock_gettime(clock, &used) != 0) {
-    throw std::runtime_error("cannot read a process's CPU time");
-  }
-  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+  const std::optional<std::chrono::nanoseconds> used = CpuTimeOfProcess(pid_);
+  if (!used) throw std::runtime_error("cannot read a process's CPU time");
+  return std::chrono::duration<double>(*used).count();
 }
 
 std::string HotrowProgram() {
