@@ -1,15 +1,12 @@
 """A pytest hook that keeps the tests from depending on how they were started."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
-# tests/support/clean_environment.h has the same list.
-VARIABLES = (
-    *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
-    *("GLOO_SOCKET_IFNAME", "NOTIFY_SOCKET", "HOTROW_JOB", "HOTROW_STORE", "HOTROW_CA_FILE"),
-    *("HOTROW_TOKEN", "HOTROW_TOKEN_FILE"),
-    *("HOTROW_READ_TOKEN", "HOTROW_WRITE_TOKEN", "HOTROW_ADMIN_TOKEN"),
-)
+# tests/support/clean_environment.h includes the same file.
+VARIABLES = re.findall(r"\w+", Path(__file__).with_name("inherited_variables.txt").read_text())
 
 
 def pytest_configure():

@@ -1,5 +1,5 @@
 // A test program that includes this drops the variables by which its caller's shell would steer
-// hotrow, for itself and its children. tests/python/inherited.py has the same list.
+// hotrow, for itself and its children. The list is shared with Python's tests.
 
 #ifndef HOTROW_TESTS_SUPPORT_CLEAN_ENVIRONMENT_H_
 #define HOTROW_TESTS_SUPPORT_CLEAN_ENVIRONMENT_H_
@@ -13,12 +13,10 @@ namespace hotrow::test {
 class CleanEnvironment : public ::testing::Environment {
  public:
   void SetUp() override {
-    for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR",
-                             "MASTER_PORT", "GLOO_SOCKET_IFNAME", "NOTIFY_SOCKET", "HOTROW_JOB",
-                             "HOTROW_STORE", "HOTROW_CA_FILE", "HOTROW_TOKEN", "HOTROW_TOKEN_FILE",
-                             "HOTROW_READ_TOKEN", "HOTROW_WRITE_TOKEN", "HOTROW_ADMIN_TOKEN"}) {
-      unsetenv(name);
-    }
+    constexpr const char* kNames[] = {
+#include "tests/python/inherited_variables.txt"
+    };
+    for (const char* name : kNames) unsetenv(name);
   }
 };
 
