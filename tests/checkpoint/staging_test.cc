@@ -7,6 +7,7 @@
 #include "tests/checkpoint/any_store.h"
 #include "tests/support/eventually.h"
 #include "tests/support/leased_job.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -48,6 +49,7 @@ class StagingTest : public ::testing::TestWithParam<std::string> {
   const Keys keys_ = Sequence(0, 500);
   const Floats ones_ = Floats(500, 1);
   const Floats twos_ = Floats(500, 2);
+  const StallFreeClock stall_free_clock_;
   Deployment deployment_{GetParam()};
   Store store_ = Must(Store::Open(deployment_.target()));
   internal::Session session_{Must(internal::OpenRemote(deployment_.target().substr(9),

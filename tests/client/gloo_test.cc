@@ -11,6 +11,7 @@
 #include "client/train/gloo_network.h"
 #include "common/status.h"
 #include "hotrow/interrupt.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 
 namespace hotrow::test {
@@ -175,6 +176,7 @@ TEST_F(GlooTest, SizesThatDisagreeGiveAnErrorAndOverrunNothing) {
 
 // Which of two ranks listens depends on their ports.
 TEST_F(GlooTest, ARankThatDiesAfterTheMeetingIsNamed) {
+  const StallFreeClock clock;
   connect_seconds_ = 1;
   after_meeting_ = [](uint32_t rank) {
     return rank == 1 ? absl::CancelledError("gone") : absl::OkStatus();

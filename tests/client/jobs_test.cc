@@ -8,6 +8,7 @@
 #include "tests/client/test_store.h"
 #include "tests/support/leased_job.h"
 #include "tests/support/process.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -46,6 +47,7 @@ class Meetings : public ::testing::TestWithParam<std::string> {
     return meetings;
   }
 
+  const StallFreeClock stall_free_clock_;
   const TempDir directory_;
   std::unique_ptr<service::Server> server_;
   std::unique_ptr<Backend> backend_;
@@ -115,6 +117,7 @@ TEST_P(Meetings, BadInputIsRefused) {
 }
 
 TEST(Jobs, AMeetingAndALeaseRideOutAKillOfTheServer) {
+  const StallFreeClock clock;
   const TempDir directory;
   ServerProcess server(directory.path(), {"--memory", "8MiB"});
   const Store store = Must(Store::Open(server.target()));

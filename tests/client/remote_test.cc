@@ -11,6 +11,7 @@
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
 #include "tests/support/raw_socket.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -75,6 +76,7 @@ TEST(Retries, AWriteWhoseReplyIsLostIsAppliedOnce) {
 }
 
 TEST(Retries, AWriteThatIsNeverAnsweredMayHaveHappened) {
+  const StallFreeClock clock;
   const TempDir directory;
   const auto server = StartServer(directory);
   const Proxy proxy(server->address().port, [&](const std::string& request, auto& reply) {
@@ -88,6 +90,7 @@ TEST(Retries, AWriteThatIsNeverAnsweredMayHaveHappened) {
 }
 
 TEST(Retries, AWriteToAServerThatIsDownCertainlyDidNotHappen) {
+  const StallFreeClock clock;
   const TempDir directory;
   auto server = StartServer(directory);
   const std::string target = TargetOf(*server);
@@ -123,6 +126,7 @@ TEST(Retries, TheFirstAddressThatAnswersIsUsed) {
 }
 
 TEST(Deadlines, AStoppedServerGivesAnErrorAndThenWorksAgain) {
+  const StallFreeClock clock;
   const TempDir directory;
   ServerProcess server(directory.path());
   const Store store = Must(Store::Open(server.target()));

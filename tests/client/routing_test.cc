@@ -14,6 +14,7 @@
 #include "tests/client/test_store.h"
 #include "tests/support/eventually.h"
 #include "tests/support/machine.h"
+#include "tests/support/stall_free_clock.h"
 #include "thrift/conversions.h"
 
 namespace hotrow::test {
@@ -58,6 +59,7 @@ class Routing : public ::testing::Test {
     return keys;
   }
 
+  const StallFreeClock stall_free_clock_;
   FakeCluster cluster_;
   const Store store_ = Must(Store::Open(cluster_.target()));
   const Table table_ = Must(store_.GetTable("t"));
@@ -190,7 +192,7 @@ TEST_F(Routing, AStalledPrimaryIsLeftOnceItsShardsHaveAnother) {
   EXPECT_TRUE(Eventually(
       [&] { return cluster_.Calls(0, "writeRows") + cluster_.Calls(0, "flushRows") == 2; }));
   cluster_.MoveShards(0, 1);
-  EXPECT_EQ(push.wait_for(std::chrono::seconds(10)), std::future_status::ready);
+  EXPECT_TRUE(Deadline::After(std::chrono::seconds(2)).Await(push));
   EXPECT_OK(push.get());
   EXPECT_OK(flush.get());
   ExpectAllAre(1);

@@ -7,17 +7,19 @@
 #include "tests/cli/run_hotrow.h"
 #include "tests/cluster/cluster_checks.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::test {
 
-// A LocalCluster and a client of it. A test that fails shows the logs of the nodes' last runs.
+// A LocalCluster and a client of it. They go by a StallFreeClock, so a node that is starved is not
+// taken for dead. A test that fails shows the logs of the nodes' last runs.
 class ClusterFixture : public ::testing::Test {
  protected:
   static constexpr uint32_t kShards = 12;
   // For --test-timers, in a test that waits for a node to give up on a disk. The lag limit stays at
-  // twice the silence limit, which a busy machine has to keep to anyway.
+  // twice the silence limit.
   static constexpr char kHastyTimers[] = "lag_limit=4,disk_limit=12";
   // For a test in which no node may give up on another.
   static constexpr char kPatientTimers[] = "silence_limit=600,lag_limit=600,disk_limit=600";
@@ -43,6 +45,7 @@ class ClusterFixture : public ::testing::Test {
   Cluster cluster() const { return Must(store_->GetCluster()); }
   Outcome Hotrow(Words words) const { return RunHotrow(local_->target(), std::move(words)); }
 
+  const StallFreeClock stall_free_clock_;
   TempDir dir_;
   std::unique_ptr<LocalCluster> local_;
   std::unique_ptr<Store> store_;

@@ -14,6 +14,7 @@
 #include "server/cluster/map_json.h"
 #include "tests/cluster/sample_map.h"
 #include "tests/support/etcd_process.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -232,6 +233,7 @@ TEST_F(EtcdMapStoreTest, PassesOverADeadEndpointAndIgnoresProxies) {
 }
 
 TEST_F(EtcdMapStoreTest, PassesOverAStoppedEndpointButDoubtsWhatItWasSent) {
+  const test::StallFreeClock clock;
   ASSERT_TRUE(Must(store_->Swap(nullptr, first_)));
   test::EtcdProcess stopped(dir_ / "stopped");
   stopped.process().Stop();

@@ -24,12 +24,14 @@ TEST_F(OverloadedNode, StaysABackupServesLookupsAndShowsInEveryNodesStatus) {
   };
   const std::vector<float> one = {1};
 
-  // A write that never arrives in full holds the node's only place.
-  const RawSocket stalled(Must(Address::Parse(node(1).address())).port);
-  stalled.Send(RawSocket::BigEndian(100) + RawSocket::BigEndian(0x80010001) +
-               RawSocket::BigEndian(9) + "writeRows" + RawSocket::BigEndian(0));
-  // The node has a few round trips' time to take it in.
-  ASSERT_OK(store().GetStatus());
+  // Of two writes that never arrive in full, one is refused, since the other holds the only place.
+  std::vector<RawSocket> stalled;
+  while (stalled.size() < 2) {
+    stalled.emplace_back(Must(Address::Parse(node(1).address())).port)
+        .Send(RawSocket::BigEndian(100) + RawSocket::BigEndian(0x80010001) +
+              RawSocket::BigEndian(9) + "writeRows" + RawSocket::BigEndian(0));
+  }
+  AwaitTrue("a refusal", [&] { return Must(store().GetStatus()).overload.refused == 1; });
   const absl::Status refused = table.Assign(key_led_by(1), one, {.timeout = Seconds(0.5)});
   EXPECT_TRUE(Fails(refused, absl::StatusCode::kDeadlineExceeded, node(1).address()));
   EXPECT_EQ(OutcomeOf(refused), WriteOutcome::kNotApplied);
@@ -38,7 +40,7 @@ TEST_F(OverloadedNode, StaysABackupServesLookupsAndShowsInEveryNodesStatus) {
 
   const StoreStatus first = Must(OpenPatiently(node(0).target()).GetStatus());
   const StoreStatus second = Must(OpenPatiently(node(1).target()).GetStatus());
-  EXPECT_GT(first.overload.refused, 0);
+  EXPECT_GT(first.overload.refused, 1);
   EXPECT_EQ(second.overload.refused, first.overload.refused);
   EXPECT_THAT(first.problems, ::testing::IsEmpty()) << "no copy has fallen out of sync";
 }

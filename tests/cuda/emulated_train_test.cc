@@ -11,6 +11,7 @@
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/train_rig.h"
 #include "tests/emulator/emulator.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -283,6 +284,7 @@ TEST(EmulatedNcclTest, ARankThatHasGoneIsNamed) {
 }
 
 TEST(EmulatedNcclTest, ConnectingFailsIfAnotherRankNeverComesOrCannot) {
+  const StallFreeClock clock;
   const auto device = OpenEmulated();
   std::string offered;
   const auto connect = [&](uint32_t rank, const std::string& other) {

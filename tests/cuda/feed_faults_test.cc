@@ -7,6 +7,7 @@
 #include "tests/cuda/scripted_store.h"
 #include "tests/cuda/served_tables.h"
 #include "tests/support/manual_clock.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -67,6 +68,7 @@ class FeedFaultsTest : public DeviceTest {
     return rows;
   }
 
+  const StallFreeClock stall_free_clock_;
   // Reads give this in every row.
   std::atomic<float> version_ = 1;
   std::atomic<bool> faulty_ = false;

@@ -11,6 +11,7 @@
 #include "tests/cuda/checked_rows.h"
 #include "tests/cuda/devices.h"
 #include "tests/support/eventually.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -71,10 +72,12 @@ class ServedTest : public DeviceTest {
  protected:
   static constexpr uint32_t kShards = 4;
 
-  // The reader's caches go by `clock`.
+  // The reader's caches go by `clock`, and deadlines by a StallFreeClock unless `in_real_time`.
   explicit ServedTest(
-      std::shared_ptr<internal::TimeSource> clock = std::make_shared<internal::TimeSource>())
+      std::shared_ptr<internal::TimeSource> clock = std::make_shared<internal::TimeSource>(),
+      bool in_real_time = false)
       : reader_clock_(std::move(clock)) {
+    if (!in_real_time) stall_free_clock_.emplace();
     options_.engine.directory = dir_ / "server";
     options_.engine.memory_bytes = 32 * kMiB;
     options_.engine.shards = kShards;
@@ -115,6 +118,7 @@ class ServedTest : public DeviceTest {
     return cache.stats().misses - before;
   }
 
+  std::optional<StallFreeClock> stall_free_clock_;
   const std::shared_ptr<internal::TimeSource> reader_clock_;
   TempDir dir_;
   service::ServerOptions options_ = {.listen = {"127.0.0.1", 0}};

@@ -40,6 +40,9 @@ class SharedMap final : public cluster::MapStore {
 
 class StressTest : public ServedTest {
  protected:
+  // The load's bounds are real times, which the feed must keep up with.
+  StressTest() : ServedTest(std::make_shared<internal::TimeSource>(), /*in_real_time=*/true) {}
+
   static std::string device() { return on_cpu() ? "cpu" : "cuda"; }
 
   static void AwaitHealthy(const Store& store) {

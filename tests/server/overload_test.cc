@@ -14,6 +14,7 @@
 #include "tests/server/engine_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/raw_socket.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -191,6 +192,7 @@ class Overload : public ::testing::Test {
     return channel;
   }
 
+  const StallFreeClock stall_free_clock_;
   const TempDir directory_;
   const std::unique_ptr<engine::Engine> engine_ =
       Must(engine::Engine::Open({.directory = directory_.path(), .memory_bytes = 8 * kMiB}));
@@ -246,7 +248,7 @@ TEST_F(Overload, ADeadlineCountsWhileTheFrameWaitsForMemory) {
   auto first = std::async(std::launch::async, [&] { return AddOneOnce(10); });
   auto second = std::async(std::launch::async, [&] { return AddOneOnce(10); });
   AwaitCount(queue_, &OverloadCounts::refused, 1);
-  std::this_thread::sleep_for(std::chrono::milliseconds(11));
+  Deadline::After(std::chrono::milliseconds(11)).Sleep();
   other_place.reset();
   all.reset();
   EXPECT_FALSE(first.get().ok());

@@ -5,6 +5,7 @@
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/gpu_scenes.h"
 #include "tests/emulator/emulator.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/train/trained_tables.h"
 
 namespace hotrow::test {
@@ -84,6 +85,7 @@ TEST_P(EmulatedRanksTest, ArraysOnAnotherGpuAreAnErrorOnAllAndTheJobGoesOn) {
 }
 
 TEST_P(EmulatedRanksTest, ABatchWhoseKeysCameTooLateCanBeTriedAgain) {
+  const StallFreeClock clock;
   const Keys keys = {4, 5};
   OnEachRank(2, [&](uint32_t rank) {
     const Trainer trainer = Must(Join(rank, "cuda"));

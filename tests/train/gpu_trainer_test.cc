@@ -6,6 +6,7 @@
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/gpu_scenes.h"
 #include "tests/support/eventually.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/train/trained_tables.h"
 
 namespace hotrow::test {
@@ -95,6 +96,7 @@ TEST_P(GpuTrainerTest, ACallInACaptureIsRefusedAndHarmsNeither) {
 }
 
 TEST_P(GpuTrainerTest, ABatchWhoseKeysCameTooLateCanBeTriedAgain) {
+  const StallFreeClock clock;
   const Trainer trainer = NewTrainer({.timeout = Seconds(1)});
   const GpuStream stream;
   const GpuArray<Key> keys(Keys{4, 5}, stream.get());

@@ -4,12 +4,14 @@
 
 #include "client/embedded.h"
 #include "client/train/job_setup.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/train/trained_tables.h"
 
 namespace hotrow::test {
 namespace {
 
 TEST(LedWorkTest, ItOutlastsTheTimeOutAndAnyRankCanEndIt) {
+  const StallFreeClock clock;
   constexpr auto kTimeout = std::chrono::seconds(2);
   const TempDir directory;
   internal::Session session(Must(internal::OpenEmbedded(directory.path(), {})), false, Seconds(60));

@@ -5,6 +5,7 @@
 #include "tests/cluster/private_network.h"
 #include "tests/support/eventually.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/train/rank_process.h"
 #include "tests/train/recording.h"
 #include "tests/train/trained_tables.h"
@@ -67,6 +68,7 @@ TEST_P(RankProcessesTest, AKilledRankGivesTheOthersAnError) {
 }
 
 TEST_P(RankProcessesTest, AStoppedRankGivesTheOthersAnError) {
+  const StallFreeClock clock;
   ExpectAnErrorAfter(SIGSTOP, on_cpu() ? 5 : 20);
 }
 
@@ -109,6 +111,7 @@ TEST(TrainingAcrossHostsTest, RanksInNetworkNamespacesGiveTheBaseline) {
 }
 
 TEST(TrainingOnAClusterTest, AFailoverAndARebalanceChangeNoResult) {
+  const StallFreeClock clock;
   if (kSanitized) GTEST_SKIP() << "the shortened recording would end before the faults";
   const TempDir directory;
   LocalCluster cluster(directory.path(), 3, {"--shards", "16", "--memory", "64MiB"});

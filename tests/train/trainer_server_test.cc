@@ -8,6 +8,7 @@
 #include "tests/support/eventually.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/train/trained_tables.h"
 
 namespace hotrow::test {
@@ -21,6 +22,7 @@ class TrainerServerTest : public ::testing::Test {
     return Must(store_.CreateTrainer({"t"}, options));
   }
 
+  const StallFreeClock stall_free_clock_;
   const TempDir directory_;
   ServerProcess server_{directory_.path()};
   const Store store_ = Must(Store::Open(server_.target()));
@@ -49,14 +51,13 @@ TEST_F(TrainerServerTest, AnOutageFailsCallsAtTheirDeadlineAndLosesNothing) {
 }
 
 TEST_F(TrainerServerTest, AnOutageLongerThanTheStoresTimeOutSpoilsNoBatch) {
-  constexpr Seconds kTimeout{2};  // Enough to open the store on a busy machine.
-  const Store hasty = Must(Store::Open(server_.target(), {.timeout = kTimeout}));
+  const Store hasty = Must(Store::Open(server_.target(), {.timeout = Seconds(0.3)}));
   const Trainer trainer =
       Must(hasty.CreateTrainer({"t"}, {.device = "cpu", .timeout = Seconds(60)}));
   const auto outage = [&] {
     server_.process().Stop();
     return std::async(std::launch::async, [&] {
-      std::this_thread::sleep_for(kTimeout + Seconds(0.4));
+      Deadline::After(std::chrono::milliseconds(700)).Sleep();
       server_.process().Signal(SIGCONT);
     });
   };
@@ -89,7 +90,7 @@ TEST_F(TrainerServerTest, AnOutageEndsNoJobThoughOneRankComesLateToTheCall) {
     if (rank == 1) {
       server_.process().Stop();
       stopped.count_down();
-      std::this_thread::sleep_for(Seconds(1));
+      Deadline::After(std::chrono::seconds(1)).Sleep();
     }
     stopped.wait();
     const Batch batch = trainer.Prefetch({{"t", keys}});
@@ -122,7 +123,7 @@ TEST_F(TrainerServerTest, AnEvictedRowIsReadBackBeforeTheStoreHasIt) {
 TEST_F(TrainerServerTest, TheLeaseIsRenewedAndItsLossIsNoticedWithoutAWrite) {
   const Trainer trainer = NewTrainer({.job = "nightly", .lease_duration = Seconds(2)});
   ASSERT_OK(trainer.Forward(trainer.Prefetch({}), {}));
-  std::this_thread::sleep_for(Seconds(2.5));
+  Deadline::After(std::chrono::milliseconds(2500)).Sleep();
   EXPECT_TRUE(Fails(table_.Erase(Keys{1}), absl::StatusCode::kFailedPrecondition, "nightly"));
   Process breaker({HotrowProgram(), "lease", "break", "--table", "t", "--store", server_.target()});
   ASSERT_EQ(breaker.Wait(), 0) << breaker.err();
