@@ -269,9 +269,11 @@ void GlooCommunicator::Await(uint32_t peer, const Transfer& transfer, Deadline d
     window->abortWaitRecv();
     window->abortWaitSend();
   });
+  // Gloo goes by the real clock, so under a test's only the nudges end a wait.
+  const auto slack = std::chrono::hours(Deadline::Clock::is_set_by_test() ? 1 : 0);
   const auto await = [&](const auto& wait) {
     const auto until_done = [&] {
-      while (!wait(std::chrono::milliseconds(deadline.remaining_ms()))) {
+      while (!wait(std::chrono::milliseconds(deadline.remaining_ms()) + slack)) {
         if (deadline.expired()) throw std::runtime_error("interrupted");
       }
     };

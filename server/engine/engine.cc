@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<LocalEngine>> Engine::Open(EngineOptions options)
   if (!options.file_system) options.file_system = rocksdb::FileSystem::Default();
   if (!options.boot_id) options.boot_id = storage::CurrentBootId();
   if (!options.wall_clock_ms) options.wall_clock_ms = ClockMs<std::chrono::system_clock>;
-  if (!options.steady_clock_ms) options.steady_clock_ms = ClockMs<std::chrono::steady_clock>;
+  if (!options.steady_clock_ms) options.steady_clock_ms = ClockMs<Deadline::Clock>;
   auto engine = std::make_unique<DirectoryEngine>(std::move(options));
   HOTROW_RETURN_IF_ERROR(engine->Start());
   return engine;

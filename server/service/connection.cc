@@ -172,7 +172,7 @@ class Conversation {
       return std::nullopt;
     }
     channel_.socket->set_deadline(Deadline::After(kFrameTimeout));
-    if (!from_peer) GiveUpOnSilenceInACrowd();
+    if (!from_peer) GiveUpOnSilenceInACrowd(arrived);
     const absl::Cleanup patience = [this] { channel_.socket->set_gives_up(nullptr); };
     handler_->BeginCall(arrived, std::move(ticket));
     apache::thrift::TProcessor& processor =
@@ -185,11 +185,13 @@ class Conversation {
 
   // Clients that stalled while they waited at a gate are dropped one soon after the other. The
   // pause is for a sender that was held up only because nobody read its bytes.
-  void GiveUpOnSilenceInACrowd() const {
+  void GiveUpOnSilenceInACrowd(Deadline::Clock::time_point arrived) const {
     constexpr int kPauseMs = 50;
     channel_.socket->set_gives_up(
-        [this] {
-          return channel_.socket->stream().Silence() >= served_.gates.max_silence &&
+        [this, arrived] {
+          // The kernel times the silence, and knows nothing of a test's clock.
+          return Deadline::Clock::now() - arrived >= served_.gates.max_silence &&
+                 channel_.socket->stream().Silence() >= served_.gates.max_silence &&
                  served_.gates.IsCrowded();
         },
         kPauseMs);

@@ -4,6 +4,7 @@
 
 #include "tests/server/engine_fixture.h"
 #include "tests/support/leased_job.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 namespace {
@@ -69,6 +70,7 @@ TEST(MeetingRoom, ARankWhoseAnswerWasLostWithTheServerIsNotMixedIntoTheNextMeeti
 }
 
 TEST(MeetingRoom, TakesNoMoreRanksThanItsShareOfTheBudgetHolds) {
+  const StallFreeClock clock;
   const std::string payload(kMaxMeetingPayloadBytes, 'x');
   for (const auto& [budget, share] : {std::pair(kMiB, 2 * kMiB), std::pair(256 * kMiB, 4 * kMiB),
                                       std::pair(4 * kGiB, 32 * kMiB)}) {

@@ -141,7 +141,7 @@ class NcclCommunicator final : public internal::Communicator {
     Release(nccl_.comm_abort);
     const Deadline deadline = Deadline::After(kAbortTime);
     // Until the abort is over, NCCL may yet put a group on the stream.
-    released_.wait_until(deadline.when());
+    deadline.Await(released_);
     if (gpu_->done.Record(gpu_->stream.get()).ok()) gpu_->done.Wait(deadline).IgnoreError();
   }
 
