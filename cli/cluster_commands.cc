@@ -105,8 +105,19 @@ absl::Status VerifyReplicas(const Arguments& arguments) {
                Quote(first.node), first.shard);
 }
 
-absl::Status RecoverShards(const Arguments& arguments) {
+// Opening it is all that it takes. A refusal says what is missing.
+absl::Status RecoverDirectory(const Arguments& arguments, const RecoverOptions& options,
+                              StoreAccess access) {
+  access.accept_loss = options.accept_loss && !options.dry_run;
+  HOTROW_RETURN_IF_ERROR(access.Use([](const Store&) { return absl::OkStatus(); }));
+  if (arguments.Has("--json")) return Print(Render(arguments, RecoveryReport{options.dry_run}));
+  return Print(fmt::format("the store in {} opens\n", Quote(access.target)));
+}
+
+absl::Status RecoverStore(const Arguments& arguments) {
   const RecoverOptions options = {arguments.Has("--accept-loss"), arguments.Has("--dry-run")};
+  HOTROW_ASSIGN_OR_RETURN(const StoreAccess access, StoreAccess::From(arguments));
+  if (NamesDirectory(access.target)) return RecoverDirectory(arguments, options, access);
   return RunOnCluster(arguments, [&](const Cluster& cluster) -> absl::StatusOr<std::string> {
     HOTROW_ASSIGN_OR_RETURN(Recovery recovery, cluster.Recover(options));
     return Render(arguments, RecoveryReport{options.dry_run, std::move(recovery)});
@@ -155,8 +166,8 @@ Command VerifyCommand() {
 Command RecoverCommand() {
   const Parameter accept_loss = {Parameter::Kind::kSwitch, "--accept-loss", "",
                                  "Go ahead even if acknowledged writes may be lost"};
-  return {"recover", "Bring a cluster back after power loss, or the loss of etcd's data",
-          WithStoreParameters({accept_loss, DryRunSwitch(), JsonParameter()}), RecoverShards};
+  return {"recover", "Bring back a cluster or a directory that has lost data",
+          WithStoreParameters({accept_loss, DryRunSwitch(), JsonParameter()}), RecoverStore};
 }
 
 }  // namespace hotrow::cli

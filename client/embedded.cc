@@ -37,12 +37,14 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory
         "this process was forked from one that had opened a store on a directory, and cannot open "
         "one too: start it afresh (\"spawn\" in Python's multiprocessing), or run `hotrow serve`");
   }
-  auto engine = engine::Engine::Open({.directory = std::string(directory),
-                                      .memory_bytes = options.memory_bytes,
-                                      .durability = options.durability,
-                                      .threads = options.threads,
-                                      .embedded = true,
-                                      .checkpoint_directory = options.checkpoint_directory});
+  engine::EngineOptions wanted = {.directory = std::string(directory),
+                                  .memory_bytes = options.memory_bytes,
+                                  .durability = options.durability,
+                                  .threads = options.threads,
+                                  .embedded = true,
+                                  .checkpoint_directory = options.checkpoint_directory};
+  if (options.accept_loss) wanted.accept_loss = absl::OkStatus;
+  auto engine = engine::Engine::Open(std::move(wanted));
   if (engine.ok()) SpareChildrenItsDestructors();
   return engine;
 }

@@ -47,7 +47,8 @@ Committer::Committer(const MemoryPlan& plan, Durability durability, const TableR
       write_back_(write_back),
       housekeeper_(housekeeper) {}
 
-absl::Status Committer::Recover(storage::RowStore& ssd, uint32_t shards, bool is_new) {
+absl::Status Committer::Recover(storage::RowStore& ssd, uint32_t shards, bool is_new,
+                                storage::Log::AcceptLoss accept_loss) {
   for (uint32_t shard = 0; shard < shards; ++shard) replicas_.emplace_back(history_bytes_ / shards);
   if (is_new) return log_.Create();
   for (uint32_t shard = 0; shard < shards; ++shard) {
@@ -58,10 +59,11 @@ absl::Status Committer::Recover(storage::RowStore& ssd, uint32_t shards, bool is
     NoteExpiry(replicas_[shard]);
   }
   HOTROW_ASSIGN_OR_RETURN(const uint64_t first_wanted, WriteBack::ReadLogPosition(ssd));
-  return log_.Recover(first_wanted, [&](std::string_view payload) {
+  const auto replay = [&](std::string_view payload) {
     HOTROW_RETURN_IF_ERROR(Replay(payload));
     return MakeRoomInReplay(log_.next_record());
-  });
+  };
+  return log_.Recover(first_wanted, replay, accept_loss);
 }
 
 absl::Status Committer::Replay(std::string_view payload) {

@@ -29,7 +29,8 @@ class Committer {
             Tiers& tiers, storage::Log& log, WriteBack& write_back, Housekeeper& housekeeper);
 
   // Loads the replicas and replays the log.
-  absl::Status Recover(storage::RowStore& ssd, uint32_t shards, bool is_new);
+  absl::Status Recover(storage::RowStore& ssd, uint32_t shards, bool is_new,
+                       storage::Log::AcceptLoss accept_loss);
 
   const std::deque<Replica>& replicas() const { return replicas_; }
 

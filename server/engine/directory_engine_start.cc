@@ -2,11 +2,28 @@
 
 #include <algorithm>
 
+#include "common/logging.h"
 #include "common/status.h"
 #include "server/engine/directory_engine.h"
 #include "server/engine/store_directory.h"
 
 namespace hotrow::engine {
+namespace {
+
+absl::Status AcceptLossOfWrites(const EngineOptions& options, const std::string& loss) {
+  if (!options.accept_loss) {
+    return Error(absl::StatusCode::kDataLoss,
+                 "{}. Restore the directory from a copy; or, to give up the writes from there on, "
+                 "run `hotrow recover --accept-loss --store {}` or open it once with accept_loss",
+                 loss, Quote(options.directory));
+  }
+  HOTROW_RETURN_IF_ERROR(options.accept_loss());
+  LogWarning(loss + (options.in_cluster ? ". This node must catch up before it can serve"
+                                        : ". The store goes on from there"));
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 DirectoryEngine::DirectoryEngine(EngineOptions options)
     : options_(std::move(options)),
@@ -47,7 +64,8 @@ absl::Status DirectoryEngine::Start() {
                                                         {.memory_bytes = options_.memory_bytes,
                                                          .files_per_ingest = WriteBackFiles(),
                                                          .direct_io = options_.direct_io,
-                                                         .io_uring = options_.io_uring}));
+                                                         .io_uring = options_.io_uring,
+                                                         .scrub = options_.in_cluster}));
   log_ = std::make_unique<storage::Log>(
       directory.Child(kLogDirectory), options_.durability == Durability::kSync, *options_.boot_id);
   HOTROW_ASSIGN_OR_RETURN(host_tier_, RowCache::Create(plan_.HostTierBytes({})));
@@ -61,7 +79,9 @@ absl::Status DirectoryEngine::Start() {
   committer_ = std::make_unique<Committer>(plan_, options_.durability, *tables_, *tiers_, *log_,
                                            *write_back_, *housekeeper_);
 
-  HOTROW_RETURN_IF_ERROR(committer_->Recover(*ssd_, shards_, /*is_new=*/catalog.epoch == 0));
+  HOTROW_RETURN_IF_ERROR(committer_->Recover(
+      *ssd_, shards_, /*is_new=*/catalog.epoch == 0,
+      [&](const std::string& loss) { return AcceptLossOfWrites(options_, loss); }));
   HOTROW_RETURN_IF_ERROR(tables_->RaiseEpoch());
   // Their last rows may have been lost, and no other copy has them.
   HOTROW_RETURN_IF_ERROR(tables_->Edit([&](const CatalogDraft& stored) {
@@ -100,6 +120,8 @@ absl::Status DirectoryEngine::Start() {
 EngineParts DirectoryEngine::Parts() {
   return {storage::Directory(options_.file_system, options_.directory),
           *tables_,
+          *ssd_,
+          *log_,
           *tiers_,
           pool_,
           *committer_,

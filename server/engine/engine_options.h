@@ -40,6 +40,10 @@ struct EngineOptions {
 
   std::string checkpoint_directory;  // Empty: inside `directory`.
 
+  // Unset, a store whose log has lost acknowledged writes does not open. Otherwise this is called
+  // before they are given up, and can still refuse.
+  std::function<absl::Status()> accept_loss;
+
   // The world outside. Unset means the real one.
   std::shared_ptr<rocksdb::FileSystem> file_system;
   std::optional<uint64_t> boot_id;

@@ -110,6 +110,13 @@ class EngineReplicas final : public ReplicaStore {
 
   absl::Status Flush(Deadline deadline) override { return parts_.flush(deadline); }
 
+  absl::Status SyncLog(Deadline deadline) override {
+    const absl::Status synced = parts_.queue.TakeTurn(deadline, [&] { return parts_.log.Sync(); });
+    return synced.ok() ? synced : Flush(deadline);  // Which needs no log, and trims it.
+  }
+
+  absl::Status corruption() const override { return parts_.ssd.corruption(); }
+
   // The flush leaves no row of theirs in the buffers, nor in the log for a restart to bring back.
   absl::Status EraseRows(std::span<const Shard> erased, Deadline deadline) override {
     HOTROW_RETURN_IF_ERROR(Flush(deadline));

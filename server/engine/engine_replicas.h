@@ -16,6 +16,8 @@ namespace hotrow::engine {
 struct EngineParts {
   storage::Directory directory;
   TableRegistry& tables;
+  storage::RowStore& ssd;
+  storage::Log& log;  // Only in a turn of `queue`.
   Tiers& tiers;
   ThreadPool& pool;
   Committer& committer;

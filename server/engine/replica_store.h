@@ -65,6 +65,11 @@ class ReplicaStore {
   virtual absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged,
                             Deadline deadline) = 0;
   virtual absl::Status Flush(Deadline deadline) = 0;
+  // Makes what has been logged survive a loss of power. It is cheap if that is so already.
+  virtual absl::Status SyncLog(Deadline deadline) = 0;
+
+  // The first corrupt table file that any work of the store has met since it was opened.
+  virtual absl::Status corruption() const = 0;
 
   // The node has begun to serve the shard. It cannot know when its write leases were last renewed.
   virtual void NoteServing(storage::Shard shard) = 0;

@@ -27,8 +27,20 @@ class Database::ErrorListener final : public rocksdb::EventListener {
   }
 
   void Set(absl::Status error) {
+    NoteIfCorrupt(error);
     const MutexLock lock(mutex_);
     error_ = std::move(error);
+  }
+
+  void NoteIfCorrupt(const absl::Status& status) {
+    if (!absl::IsDataLoss(status)) return;
+    const MutexLock lock(mutex_);
+    corruption_.Update(status);
+  }
+
+  absl::Status corruption() const {
+    const MutexLock lock(mutex_);
+    return corruption_;
   }
 
   absl::Status Get() const {
@@ -39,6 +51,7 @@ class Database::ErrorListener final : public rocksdb::EventListener {
  private:
   mutable Mutex mutex_;
   absl::Status error_ ABSL_GUARDED_BY(mutex_);
+  absl::Status corruption_ ABSL_GUARDED_BY(mutex_);
 };
 
 class Database::MergeListener final : public rocksdb::EventListener {
@@ -97,7 +110,9 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(
 
 absl::Status Database::Use(absl::FunctionRef<absl::Status(rocksdb::DB&)> use) const {
   const ReaderLock lock(mutex_);
-  return db_ != nullptr ? use(*db_) : unreadable_;
+  absl::Status status = db_ != nullptr ? use(*db_) : unreadable_;
+  if (!status.ok()) errors_->NoteIfCorrupt(status);
+  return status;
 }
 
 void Database::Inspect(absl::FunctionRef<void(rocksdb::DB&)> use) const {
@@ -129,6 +144,10 @@ void Database::SetCompactionTrigger(int runs) {
 }
 
 absl::Status Database::problem() const { return errors_->Get(); }
+
+absl::Status Database::corruption() const { return errors_->corruption(); }
+
+void Database::NoteCorruption(const absl::Status& status) { errors_->NoteIfCorrupt(status); }
 
 void Database::MendIfDue() {
   if (problem().ok()) return;

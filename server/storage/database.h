@@ -54,6 +54,9 @@ class Database {
 
   // The error that has stopped compactions, if one has.
   absl::Status problem() const;
+  // The first DataLoss that a use, a compaction or a scrub has met. A reopening does not clear it.
+  absl::Status corruption() const;
+  void NoteCorruption(const absl::Status& status);
 
  private:
   class ErrorListener;

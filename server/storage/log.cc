@@ -4,6 +4,7 @@
 #include <fstream>
 #include <limits>
 
+#include "common/counted.h"
 #include "common/logging.h"
 #include "common/status.h"
 
@@ -40,67 +41,94 @@ uint64_t CurrentBootId() {
 
 absl::Status Log::Create() {
   HOTROW_RETURN_IF_ERROR(directory_.Create());
-  return StartSegment();
+  return StartAppending();
 }
 
-absl::Status Log::Recover(uint64_t first_wanted,
-                          absl::FunctionRef<absl::Status(std::string_view payload)> replay) {
+absl::Status Log::Recover(uint64_t first_wanted, Replay replay, AcceptLoss accept_loss) {
   HOTROW_ASSIGN_OR_RETURN(const std::vector<uint64_t> segments, ListSegments(directory_));
   HOTROW_ASSIGN_OR_RETURN(const uint64_t newest, directory_.ReadNumber(kNewestName));
+  HOTROW_ASSIGN_OR_RETURN(const uint64_t acknowledged_end, end_.Read());
+  const auto lose = [&](const std::string& damage, uint64_t first_lost) {
+    if (acknowledged_end <= first_lost) return accept_loss(damage);
+    return accept_loss(fmt::format("{}, so the acknowledged writes of {} ({} to {}) are lost",
+                                   damage, Counted(acknowledged_end - first_lost, "record"),
+                                   first_lost, acknowledged_end - 1));
+  };
   const bool lacks_oldest = segments.empty() || segments.front() > first_wanted;
-  if (lacks_oldest || segments.back() < newest) {
-    return Error(absl::StatusCode::kDataLoss,
-                 "the log in {} is corrupt: the file with record {} is missing",
-                 Quote(directory_.path()), lacks_oldest ? first_wanted : newest);
+  const bool lacks_file = lacks_oldest || segments.back() < newest;
+  if (lacks_file) {
+    const uint64_t missing = lacks_oldest ? first_wanted : newest;
+    HOTROW_RETURN_IF_ERROR(
+        lose(fmt::format("the log in {} is corrupt: the file with record {} is missing",
+                         Quote(directory_.path()), missing),
+             missing));
   }
   next_record_ = first_wanted;
+  Stop stop;
+  if (!lacks_oldest) {
+    HOTROW_ASSIGN_OR_RETURN(stop, ReplaySegments(segments, replay));
+  }
+  if (!stop.damage.empty()) {
+    HOTROW_RETURN_IF_ERROR(lose(stop.damage, next_record_));
+  } else if (next_record_ < acknowledged_end && !lacks_file) {
+    HOTROW_RETURN_IF_ERROR(
+        lose("the log has been cut short, and ends in " + stop.place, next_record_));
+  } else if (stop.is_early) {
+    LogWarning(fmt::format(
+        "the machine has restarted, and the log ends in {}: what followed had not reached the disk",
+        stop.place));
+  }
+  if (stop.segments_kept < segments.size()) {
+    HOTROW_RETURN_IF_ERROR(directory_.WriteNumber(kNewestName, 0));
+  }
+  for (size_t later = segments.size(); later-- > stop.segments_kept;) {
+    const std::string name = SegmentName(segments[later]);
+    HOTROW_RETURN_IF_ERROR(directory_.Rename(name, name + ".cut"));
+  }
+  return StartAppending();
+}
+
+absl::StatusOr<Log::Stop> Log::ReplaySegments(const std::vector<uint64_t>& segments,
+                                              Replay replay) {
+  const uint64_t first_wanted = next_record_;
   const auto visit = [&](uint64_t number, std::string_view payload) {
     if (number < first_wanted) return absl::OkStatus();
     next_record_ = number + 1;
     return replay(payload);
   };
-
-  for (size_t i = 0; i < segments.size(); ++i) {
-    const bool is_last = i + 1 == segments.size();
-    const uint64_t end = is_last ? std::numeric_limits<uint64_t>::max() : segments[i + 1];
-    const std::string name = SegmentName(segments[i]);
+  Stop stop;
+  while (stop.segments_kept < segments.size() && !stop.is_early) {
+    const uint64_t first = segments[stop.segments_kept++];
+    const bool is_last = stop.segments_kept == segments.size();
+    const uint64_t end =
+        is_last ? std::numeric_limits<uint64_t>::max() : segments[stop.segments_kept];
+    const std::string name = SegmentName(first);
     if (end <= first_wanted) {
       HOTROW_RETURN_IF_ERROR(directory_.Delete(name));
       continue;
     }
     HOTROW_ASSIGN_OR_RETURN(const SegmentContents contents,
-                            ReadSegment(directory_, segments[i], end, visit));
-    const bool stops_early = contents.damaged || (!is_last && contents.next_record < end);
-    if (stops_early && !ExplainedByPowerLoss(contents, is_last, boot_id_)) {
-      return Error(
-          absl::StatusCode::kDataLoss,
-          "log file {0} is corrupt: record {1}, at byte {2}, is {3}. Restore the directory "
-          "from a copy; or, to give up the writes from there on, cut the file to {2} bytes "
-          "and remove NEWEST and the log files after it",
-          Quote(directory_.PathOf(name)), contents.next_record, contents.valid_bytes,
-          contents.damaged ? "damaged" : "missing");
+                            ReadSegment(directory_, first, end, visit));
+    stop.place = fmt::format("{} at byte {}", Quote(directory_.PathOf(name)), contents.valid_bytes);
+    stop.is_early = contents.damaged || (!is_last && contents.next_record < end);
+    if (stop.is_early && !ExplainedByPowerLoss(contents, is_last, boot_id_)) {
+      stop.damage = fmt::format("log file {} is corrupt: record {}, at byte {}, is {}",
+                                Quote(directory_.PathOf(name)), contents.next_record,
+                                contents.valid_bytes, contents.damaged ? "damaged" : "missing");
     }
     // Later records will build on these, and may be synced.
     HOTROW_ASSIGN_OR_RETURN(const auto file, directory_.OpenToAppend(name));
     HOTROW_RETURN_IF_ERROR(FromRocks(file->Sync({}, nullptr), "cannot sync the log"));
-    {
-      const MutexLock lock(mutex_);
-      segment_bytes_[segments[i]] = contents.valid_bytes;
-    }
-    if (!stops_early) continue;
-
-    LogWarning(
-        fmt::format("the machine has restarted, and the log ends in {} at byte {}: what "
-                    "followed had not reached the disk",
-                    Quote(directory_.PathOf(name)), contents.valid_bytes));
-    HOTROW_RETURN_IF_ERROR(directory_.WriteNumber(kNewestName, segments[i]));
-    for (size_t later = segments.size() - 1; later > i; --later) {
-      const std::string later_name = SegmentName(segments[later]);
-      HOTROW_RETURN_IF_ERROR(directory_.Rename(later_name, later_name + ".cut"));
-    }
-    break;
+    const MutexLock lock(mutex_);
+    segment_bytes_[first] = contents.valid_bytes;
   }
-  return StartSegment();
+  return stop;
+}
+
+absl::Status Log::StartAppending() {
+  HOTROW_RETURN_IF_ERROR(StartSegment());
+  synced_end_ = next_record_;
+  return end_.Reset(next_record_);
 }
 
 absl::Status Log::Append(std::string& record) {
@@ -133,6 +161,33 @@ absl::Status Log::WriteRecord(std::string& record) {
         MarkOutcomeUnknown(FromRocks(file_->Sync({}, nullptr), "cannot sync the log")));
   }
   ++next_record_;
+  if (sync_) synced_end_ = next_record_;
+  end_.Advance(synced_end_, next_record_);
+  return absl::OkStatus();
+}
+
+absl::Status Log::Sync() {
+  while (synced_end_ < next_record_) {
+    std::unique_ptr<rocksdb::FSWritableFile> file;
+    uint64_t first = 0;
+    uint64_t end = 0;
+    {
+      const MutexLock lock(mutex_);  // Or opening could bring back a file that has been trimmed.
+      auto segment = segment_bytes_.upper_bound(synced_end_);
+      if (segment != segment_bytes_.begin()) --segment;
+      first = segment->first;
+      end = ++segment != segment_bytes_.end() ? segment->first : next_record_;
+      HOTROW_ASSIGN_OR_RETURN(file, directory_.OpenToAppend(SegmentName(first)));
+    }
+    // The kernel reports a page that it could not write only once.
+    if (std::exchange(unsyncable_segment_, first) == first) {
+      return absl::InternalError("cannot sync the log, since an earlier sync has failed");
+    }
+    HOTROW_RETURN_IF_ERROR(FromRocks(file->Sync({}, nullptr), "cannot sync the log"));
+    unsyncable_segment_ = 0;
+    synced_end_ = end;
+    end_.Advance(synced_end_, next_record_);
+  }
   return absl::OkStatus();
 }
 

@@ -6,11 +6,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "common/mutex.h"
 #include "server/storage/directory.h"
+#include "server/storage/log_end.h"
 #include "server/storage/log_segment.h"
 #include "server/storage/spent_file.h"
 
@@ -27,20 +29,29 @@ uint64_t CurrentBootId();
 // Trim, bytes and problem may be called from any thread; the rest from one at a time.
 class Log {
  public:
+  using Replay = absl::FunctionRef<absl::Status(std::string_view payload)>;
+  // Is told which acknowledged records are gone, before the log is changed to do without them.
+  using AcceptLoss = absl::FunctionRef<absl::Status(const std::string& loss)>;
+
   Log(Directory directory, bool sync, uint64_t boot_id)
-      : directory_(std::move(directory)), sync_(sync), boot_id_(boot_id) {}
+      : directory_(std::move(directory)),
+        sync_(sync),
+        boot_id_(boot_id),
+        end_(directory_, boot_id) {}
 
   // Starts an empty log, or hands the records from `first_wanted` on to `replay`. Meanwhile
   // next_record() is the number after that of the record in hand.
   absl::Status Create();
-  absl::Status Recover(uint64_t first_wanted,
-                       absl::FunctionRef<absl::Status(std::string_view payload)> replay);
+  absl::Status Recover(uint64_t first_wanted, Replay replay, AcceptLoss accept_loss);
 
   uint64_t next_record() const { return next_record_; }
 
   // `record` is kRecordHeaderBytes of room and then the payload. The error of a record that may
   // yet be replayed is marked as of unknown outcome.
   absl::Status Append(std::string& record);
+
+  // Makes all records so far durable. Once it has failed, it does so until they have been trimmed.
+  absl::Status Sync();
 
   // Ends the current file, so that its records can be trimmed. If that fails, Append tries again.
   void Rotate();
@@ -53,6 +64,16 @@ class Log {
   absl::Status problem() const;
 
  private:
+  // Where replaying has stopped.
+  struct Stop {
+    size_t segments_kept = 0;
+    std::string damage;  // Empty if a crash or a loss of power explains it.
+    std::string place;
+    bool is_early = false;  // Whether anything follows.
+  };
+
+  absl::StatusOr<Stop> ReplaySegments(const std::vector<uint64_t>& segments, Replay replay);
+  absl::Status StartAppending();
   absl::Status StartSegment();
   absl::Status WriteRecord(std::string& record);
 
@@ -61,7 +82,10 @@ class Log {
   const uint64_t boot_id_;
 
   uint64_t next_record_ = 1;
+  uint64_t synced_end_ = 1;  // The records below it are on the disk.
   uint64_t segment_start_ = 1;
+  uint64_t unsyncable_segment_ = 0;
+  LogEnd end_;
   std::unique_ptr<rocksdb::FSWritableFile> file_;  // Null if a new file must be started.
 
   mutable Mutex mutex_;

@@ -115,6 +115,9 @@ absl::StatusOr<std::unique_ptr<RowStore>> RowStore::Open(const Directory& direct
       Database::Open(directory.path(), std::move(rocks),
                      WithDeferrableReads(directory.file_system(), direct_io),
                      [self = store.get()](rocksdb::DB& db) { return self->CheckIngestCount(db); }));
+  if (options.scrub) {
+    store->scrubber_ = std::make_unique<Scrubber>(*store->database_, directory.file_system());
+  }
   return store;
 }
 

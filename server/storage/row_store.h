@@ -19,6 +19,7 @@
 #include "server/storage/rewrite_backoff.h"
 #include "server/storage/rocksdb_options.h"
 #include "server/storage/row_key.h"
+#include "server/storage/scrubber.h"
 
 namespace hotrow::storage {
 
@@ -28,6 +29,7 @@ struct RowStoreOptions {
   bool direct_io = true;        // Each where the system allows it.
   bool io_uring = true;
   BlockReader read_block = FindInDataBlock;  // Used only if it passes CheckBlockReader.
+  bool scrub = false;                        // Whether to look for corrupt files in the background.
 };
 
 enum class Backlog { kNone, kGrowing, kExcessive };
@@ -87,6 +89,7 @@ class RowStore {
   void SetBlockCacheBytes(uint64_t bytes);
 
   absl::Status problem() const { return database_->problem(); }
+  absl::Status corruption() const { return database_->corruption(); }
   uint64_t FileBytes();
   std::string DescribeReads() const;
 
@@ -121,6 +124,7 @@ class RowStore {
   std::shared_ptr<DroppedTables> dropped_tables_ = std::make_shared<DroppedTables>();
   std::shared_ptr<rocksdb::Cache> block_cache_;
   std::unique_ptr<Database> database_;
+  std::unique_ptr<Scrubber> scrubber_;  // Or null.
 };
 
 }  // namespace hotrow::storage

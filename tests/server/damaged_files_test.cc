@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <random>
 
+#include "hotrow/store.h"
 #include "tests/server/engine_fixture.h"
 #include "tests/support/eventually.h"
 #include "tests/support/files.h"
@@ -24,6 +25,14 @@ class DamagedFiles : public ::testing::Test {
     for (int i = 0; i < 3; ++i) EXPECT_OK(store_.Increment(keys_));
     store_.engine.reset();
     return LargestFile(directory_ / "log", ".log");
+  }
+
+  fs::path NewestLog() const {
+    fs::path newest;
+    for (const fs::directory_entry& file : fs::directory_iterator(directory_ / "log")) {
+      if (file.path().extension() == ".log") newest = std::max(newest, file.path());
+    }
+    return newest;
   }
 
   const TempDir directory_;
@@ -100,11 +109,98 @@ TEST_F(DamagedFiles, ASyncedLogIsCheckedEvenAfterTheMachineRestarted) {
 }
 
 TEST_F(DamagedFiles, ARecordCutShortByACrashIsDropped) {
+  float count = 0;
+  for (const Durability durability : {Durability::kLog, Durability::kSync}) {
+    store_.options.durability = durability;
+    store_.Open();
+    ASSERT_OK(store_.Increment(keys_));
+    const std::string end_before_append = ReadFile(directory_ / "log/END");
+    ASSERT_OK(store_.Increment(keys_));
+    store_.engine.reset();
+    const fs::path log = NewestLog();
+    fs::resize_file(log, fs::file_size(log) - 5);
+    WriteFile(directory_ / "log/END", end_before_append);
+    store_.Open();
+    EXPECT_EQ(Must(store_.Read(keys_))[0], ++count);
+    ASSERT_OK(store_.Increment(keys_));
+    store_.Open();
+    EXPECT_EQ(Must(store_.Read(keys_))[0], ++count);
+  }
+}
+
+TEST_F(DamagedFiles, ALogThatIsCutAnywhereSaysWhatIsMissingAndIsLeftAlone) {
+  store_.options.durability = Durability::kSync;
+  store_.options.boot_id = 1;
+  const fs::path log = CrashWithLog();
+  const std::string whole = ReadFile(log);
+  constexpr size_t kHeader = 40;
+  const size_t record = (whole.size() - kHeader) / 3;
+  for (const uint64_t boot_id : {1, 2}) {
+    store_.options.boot_id = boot_id;
+    for (const auto& [bytes, missing] : {std::pair(whole.size() - 1, "1 record (3 to 3)"),
+                                         std::pair(kHeader + 2 * record, "1 record (3 to 3)"),
+                                         std::pair(kHeader + record + 9, "2 records (2 to 3)"),
+                                         std::pair(kHeader, "3 records (1 to 3)")}) {
+      WriteFile(log, whole.substr(0, bytes));
+      const absl::Status status = store_.TryOpen();
+      EXPECT_TRUE(Fails(status, kDataLoss, missing));
+      EXPECT_TRUE(Fails(status, kDataLoss, log.filename()));
+      EXPECT_TRUE(Fails(status, kDataLoss, "hotrow recover --accept-loss"));
+    }
+  }
+  // Nor does damage to the last record pass for a loss of power.
+  WriteFile(log, whole);
+  FlipBit(log, whole.size() - 1);
+  EXPECT_TRUE(Fails(store_.TryOpen(), kDataLoss, "1 record (3 to 3)"));
+  WriteFile(log, whole);
+  store_.Open();
+  EXPECT_EQ(Must(store_.Read(keys_))[0], 3);
+}
+
+TEST_F(DamagedFiles, AnUnsyncedLogMayBeShortOnlyAfterTheMachineRestarted) {
+  store_.options.boot_id = 1;
   const fs::path log = CrashWithLog();
   fs::resize_file(log, fs::file_size(log) - 5);
+  EXPECT_TRUE(Fails(store_.TryOpen(), kDataLoss, "has been cut short"));
+  store_.options.boot_id = 2;
   store_.Open();
   EXPECT_EQ(Must(store_.Read(keys_))[0], 2);
+}
+
+TEST_F(DamagedFiles, AnyLossInTheLogIsAcceptedOnceAndLeavesWhatCameBefore) {
+  const fs::path first = CrashWithLog();
+  store_.Open();
   ASSERT_OK(store_.Increment(keys_));
+  store_.engine.reset();
+  const fs::path second = NewestLog();
+  const TempDir pristine;
+  fs::copy(directory_.path(), pristine.path(), fs::copy_options::recursive);
+  const std::pair<std::function<void()>, float> losses[] = {
+      {[&] { fs::resize_file(second, fs::file_size(second) - 5); }, 3},
+      {[&] { fs::remove(second); }, 3},
+      {[&] { fs::resize_file(first, fs::file_size(first) - 5); }, 2},
+      {[&] { FlipBit(first, fs::file_size(first) / 2); }, 1},
+      {[&] { fs::remove(first); }, 0}};
+  for (const auto& [damage, left] : losses) {
+    store_.engine.reset();
+    fs::remove_all(directory_.path());
+    fs::copy(pristine.path(), directory_.path(), fs::copy_options::recursive);
+    damage();
+    EXPECT_TRUE(Fails(Store::Open(directory_.path()), kDataLoss, "to 4) are lost"));
+    ASSERT_OK(Store::Open(directory_.path(), {.memory_bytes = kMiB, .accept_loss = true}));
+    store_.Open();
+    ASSERT_OK(store_.Increment(keys_));
+    store_.Open();
+    EXPECT_EQ(Must(store_.Read(keys_))[0], left + 1);
+  }
+}
+
+TEST_F(DamagedFiles, TheLogsEndMayBeAbsentOrDamaged) {
+  CrashWithLog();
+  FlipBit(directory_ / "log/END", 9);
+  store_.Open();
+  store_.engine.reset();
+  ASSERT_TRUE(fs::remove(directory_ / "log/END"));
   store_.Open();
   EXPECT_EQ(Must(store_.Read(keys_))[0], 3);
 }

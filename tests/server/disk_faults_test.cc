@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "hotrow/write_outcome.h"
+#include "server/storage/log.h"
 #include "tests/server/engine_fixture.h"
 #include "tests/server/simulated_disk.h"
 #include "tests/support/machine.h"
@@ -95,6 +96,53 @@ class DiskFaults : public ::testing::Test {
       std::make_shared<SimulatedDisk>(directory_.path(), 1);
   CounterStore store_{directory_.path()};
 };
+
+TEST_F(DiskFaults, ASyncedWriteTakesOneAppendAndOneSync) {
+  store_.options.durability = Durability::kSync;
+  store_.Open();
+  const std::thread::id writer = std::this_thread::get_id();
+  size_t changes = 0;
+  disk_->SetBeforeChange([&] { changes += std::this_thread::get_id() == writer ? 1 : 0; });
+  for (int i = 0; i < 10; ++i) EXPECT_OK(store_.Increment(KeyRange(0, 1)));
+  disk_->SetBeforeChange([] {});
+  EXPECT_EQ(changes, 20U);
+}
+
+TEST_F(DiskFaults, SyncingTheLogCoversItsEarlierFilesAndOutlastsAFailedSync) {
+  const storage::Directory directory(disk_, store_.options.directory + "/log");
+  storage::Log log(directory, /*sync=*/false, /*boot_id=*/1);
+  ASSERT_OK(log.Create());
+  const auto append = [&] {
+    std::string record(storage::kRecordHeaderBytes + 8, 'x');
+    EXPECT_OK(log.Append(record));
+  };
+  for (int file = 0; file < 3; ++file) {
+    log.Rotate();
+    append();
+  }
+  ASSERT_OK(log.Sync());
+  for (int cut = 0; cut < 8; ++cut) {
+    const TempDir copy;
+    SimulatedDisk::Restore(disk_->CutPower(), copy.path());
+    storage::Log restarted({rocksdb::FileSystem::Default(), copy / "log"}, false, /*boot_id=*/2);
+    ASSERT_OK(restarted.Recover(
+        1, [](std::string_view) { return absl::OkStatus(); },
+        [](const std::string& loss) { return absl::DataLossError(loss); }));
+    EXPECT_EQ(restarted.next_record(), 4U);
+  }
+
+  // A second try would succeed without having written anything.
+  append();
+  disk_->syncs_fail = true;
+  EXPECT_FALSE(log.Sync().ok());
+  disk_->syncs_fail = false;
+  EXPECT_FALSE(log.Sync().ok());
+  log.Rotate();
+  storage::SpentFile spent;
+  log.Trim(log.next_record(), spent);
+  append();
+  EXPECT_OK(log.Sync());
+}
 
 TEST_F(DiskFaults, SyncLosesNothingWithThePower) {
   EXPECT_EQ(CutsThatLoseWrites(Durability::kSync), 0U);
