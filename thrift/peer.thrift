@@ -27,6 +27,7 @@ struct HeartbeatReply {
   1: binary granted
   2: bool leaving
   3: bool may_lead
+  4: bool corrupt
 }
 
 struct Entry {
@@ -34,6 +35,7 @@ struct Entry {
   2: Position base
   3: Position position
   4: binary writes
+  5: bool confirmed
 }
 
 struct Copy {
@@ -75,6 +77,7 @@ struct SurveyReply {
   4: binary map_json
   5: optional hotrow.StoreStatus store
   6: map<i32, string> stuck_copies
+  7: binary unchecked
 }
 
 // Each has one of its optional fields.

@@ -18,6 +18,7 @@ add_library(hotrow_cluster STATIC
   operations.cc
   placement.cc
   primary.cc
+  rebuild.cc
   recovery.cc
   runtime.cc
   shard_copy.cc

@@ -1,5 +1,6 @@
 #include "server/cluster/admission.h"
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <sstream>
@@ -21,8 +22,9 @@ absl::StatusOr<Identity> DecodeIdentity(const std::string& text) {
   fields >> id.cluster >> id.cluster_id >> id.member.node >> incarnation >> id.run >> id.boot_id >>
       id.synced;
   id.member.incarnation = Incarnation{incarnation};
-  if (fields) return id;
-  return absl::DataLossError("the directory's record of its cluster is corrupt");
+  if (!fields) return absl::DataLossError("the directory's record of its cluster is corrupt");
+  fields >> id.complete_at_stop;  // It may be absent.
+  return id;
 }
 
 absl::Status CheckSettingsAgree(const NodeSettings& settings, std::optional<uint32_t> shards,
@@ -34,10 +36,12 @@ absl::Status CheckSettingsAgree(const NodeSettings& settings, std::optional<uint
                    setting, has, wants);
   };
   HOTROW_RETURN_IF_ERROR(differs("shards", theirs.shards, shards.value_or(theirs.shards)));
+  const uint32_t replicas = theirs.replicas_follow_nodes ? kDefaultReplicas : theirs.replicas;
+  const uint32_t min_copies =
+      theirs.min_copies_follow_nodes ? DefaultMinCopies(replicas) : theirs.min_copies;
+  HOTROW_RETURN_IF_ERROR(differs("replicas", replicas, options.replicas.value_or(replicas)));
   HOTROW_RETURN_IF_ERROR(
-      differs("replicas", theirs.replicas, options.replicas.value_or(theirs.replicas)));
-  HOTROW_RETURN_IF_ERROR(
-      differs("min_copies", theirs.min_copies, options.min_copies.value_or(theirs.min_copies)));
+      differs("min_copies", min_copies, options.min_copies.value_or(min_copies)));
   return differs("durability", DurabilityName(theirs.durability),
                  DurabilityName(settings.durability));
 }
@@ -72,9 +76,9 @@ absl::Status CheckNameIsFree(const NodeSettings& settings, const Applicant& appl
 }  // namespace
 
 std::string EncodeIdentity(const Identity& identity) {
-  return fmt::format("{} {} {} {} {} {} {:d}\n", identity.cluster, identity.cluster_id,
+  return fmt::format("{} {} {} {} {} {} {:d} {:d}\n", identity.cluster, identity.cluster_id,
                      identity.member.node, static_cast<uint64_t>(identity.member.incarnation),
-                     identity.run, identity.boot_id, identity.synced);
+                     identity.run, identity.boot_id, identity.synced, identity.complete_at_stop);
 }
 
 absl::StatusOr<Identity> ReadIdentity(
@@ -147,10 +151,29 @@ absl::Status CheckSomeNodeAccepts(const Member& self, const ClusterMap& map, Tra
       cause);
 }
 
+bool LacksCommittedEntries(const engine::ReplicaStore& store, const Member& self,
+                           const ClusterMap& map) {
+  for (uint32_t shard = 0; shard < map.shards.size(); ++shard) {
+    const ShardRecord& record = map.shards[shard];
+    if (std::ranges::count(record.members, self) != 0 &&
+        store.replica(Shard{shard}).state().last.sequence < record.committed) {
+      return true;
+    }
+  }
+  return false;
+}
+
 ClusterSettings SettingsOfNewCluster(const NodeSettings& settings, uint32_t shards) {
-  const ClusterSettings defaults;
-  return {shards, settings.options.replicas.value_or(defaults.replicas),
-          settings.options.min_copies.value_or(defaults.min_copies), settings.durability};
+  const ClusterOptions& options = settings.options;
+  // Unless they are given, those for one node.
+  const uint32_t replicas =
+      options.replicas.value_or(std::min(options.min_copies.value_or(1), kDefaultReplicas));
+  return {.shards = shards,
+          .replicas = replicas,
+          .min_copies = options.min_copies.value_or(DefaultMinCopies(replicas)),
+          .durability = settings.durability,
+          .replicas_follow_nodes = !options.replicas,
+          .min_copies_follow_nodes = !options.replicas && !options.min_copies};
 }
 
 absl::Status WaitForEtcd(Runtime& runtime, const Timers& timers,

@@ -21,9 +21,10 @@ struct Identity {
   uint64_t cluster_id = 0;
   Member member;  // Of incarnation 0 if it has never tried to join under these names.
   uint64_t run = 0;
-  uint64_t boot_id = 0;    // Of the kernel that it last ran on.
-  bool synced = false;     // It ran with `sync`, or stopped cleanly.
-  bool is_member = false;  // It is from the note of a node, and not kJoiningNote.
+  uint64_t boot_id = 0;           // Of the kernel that it last ran on.
+  bool synced = false;            // It ran with `sync`, or stopped cleanly.
+  bool complete_at_stop = false;  // It stopped cleanly, and knew that it lacked no write.
+  bool is_member = false;         // It is from the note of a node, and not kJoiningNote.
 };
 
 std::string EncodeIdentity(const Identity& identity);
@@ -48,6 +49,10 @@ absl::Status CheckAdmission(const NodeSettings& settings, const Applicant& appli
 
 // A node with the wrong certificate or token would take the others for dead, and take their shards.
 absl::Status CheckSomeNodeAccepts(const Member& self, const ClusterMap& map, Transport& transport);
+
+// Whether `self` is a member of a shard in `map` and has less of it than was committed.
+bool LacksCommittedEntries(const engine::ReplicaStore& store, const Member& self,
+                           const ClusterMap& map);
 
 // Those of a cluster that this node founds.
 ClusterSettings SettingsOfNewCluster(const NodeSettings& settings, uint32_t shards);

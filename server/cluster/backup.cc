@@ -32,7 +32,8 @@ bool Backup::Obeys(const ShardEpoch& record) const {
 }
 
 HeartbeatReply Backup::GrantLeases(const Member& from, const Heartbeat& heartbeat) {
-  HeartbeatReply reply = {.leaving = node_.leaving, .may_lead = node_.MayLead()};
+  HeartbeatReply reply = {
+      .leaving = node_.leaving, .may_lead = node_.MayLead(), .corrupt = node_.IsCorrupt()};
   const Time now = node_.Now();
   for (const ShardEpoch& lease : heartbeat.leases) {
     reply.granted.push_back(Obeys(lease) ? 1 : 0);
@@ -64,9 +65,6 @@ absl::StatusOr<AppendReply> Backup::LogEntries(const Append& append) {
   for (const Append::Entry& entry : append.entries) {
     const engine::ReplicaState replica = node_.ReplicaOf(entry.record.shard);
     const auto has = [&](Position p) { return p == replica.applied || p == replica.last; };
-
-    const Member& primary = node_.RecordOf(entry.record.shard).primary();
-    LocalShard& local = node_.At(entry.record.shard);
     Verdict& verdict = reply.verdicts.emplace_back(Verdict::kLogged);
     if (!Obeys(entry.record)) {
       verdict = Verdict::kRefused;
@@ -76,17 +74,25 @@ absl::StatusOr<AppendReply> Backup::LogEntries(const Append& append) {
                         replica.applied.sequence > entry.base.sequence
                     ? Verdict::kAhead
                     : Verdict::kDoesNotFollow;
-    } else if (!has(entry.position) && entry.base != replica.last &&
-               local.received == std::pair(primary, replica.last)) {
-      // A primary logs an entry before it sends it, so it has lost the one that this would cut off.
+    } else if (!entry.confirmed && replica.last != entry.base && replica.last != entry.position &&
+               !storage::ViewOf(replica.pending_writes).empty()) {
+      // Commits are not logged, so an entry that looks uncommitted here may have been acknowledged.
       verdict = Verdict::kAhead;
     } else {
-      if (!has(entry.position)) local.received = {primary, entry.position};
       steps.push_back({has(entry.position) ? storage::StepKind::kCommit : storage::StepKind::kStage,
                        entry.record.shard, entry.base, entry.position, entry.writes});
     }
   }
-  HOTROW_RETURN_IF_ERROR(node_.Take(steps));
+  const absl::Status taken = node_.Take(steps);
+  if (!taken.ok() && !absl::IsResourceExhausted(taken)) return taken;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    Verdict& verdict = reply.verdicts[i];
+    // A full disk does not keep a primary that has restarted from learning that it lacks nothing.
+    if (verdict == Verdict::kLogged && !taken.ok()) verdict = Verdict::kDoesNotFollow;
+    if (verdict != Verdict::kLogged && verdict != Verdict::kAhead) continue;
+    node_.At(shards[i]).RaiseStanding(append.entries[i].confirmed ? Standing::kConfirmed
+                                                                  : Standing::kCompared);
+  }
   return reply;
 }
 
@@ -99,6 +105,7 @@ absl::StatusOr<CopyReply> Backup::TakeCopy(const Copy& copy) {
   const Member* const member = record.FindMember(node_.self.node);
   if (!Obeys(copy.record) || (member != nullptr && *member == node_.self)) return Outdated(shard);
   if (node_.IsUnwell()) return absl::UnavailableError("its disk has been failing");
+  if (node_.AwaitsRebuild()) return absl::UnavailableError("it is about to be rebuilt");
 
   CopySession& session = node_.At(shard).copy;
   if (copy.kind != Copy::Kind::kProbe) {
@@ -112,6 +119,7 @@ absl::StatusOr<CopyReply> Backup::TakeCopy(const Copy& copy) {
     if (copy.step == session.steps_taken) {
       HOTROW_RETURN_IF_ERROR(TakeCopyStep(copy));
       ++session.steps_taken;
+      if (copy.kind == Copy::Kind::kLedger) node_.At(shard).RaiseStanding(Standing::kConfirmed);
     }
     if (copy.step + 1 != session.steps_taken) return Outdated(shard);
   }

@@ -8,6 +8,7 @@
 #include "common/status.h"
 #include "server/checkpoint/checkpoint_service.h"
 #include "server/cluster/node.h"
+#include "server/cluster/rebuild.h"
 #include "server/cluster/unopened_directory.h"
 #include "server/engine/janitor.h"
 #include "server/engine/table_changes.h"
@@ -55,7 +56,10 @@ class NodeEngine final : public ClusterEngine {
         if (map == nullptr) return absl::OkStatus();
         return CheckSomeNodeAccepts(directory.applicant().identity.member, *map, *transport_);
       }));
-      HOTROW_ASSIGN_OR_RETURN(local_, engine::Engine::Open(engine_options));
+      HOTROW_ASSIGN_OR_RETURN(
+          local_,
+          OpenNodeDirectory(engine_options, directory.directory(), directory.applicant().identity,
+                            settings.options.timers, *runtime_, *map_store_));
       auto node = Node::Start(settings, {*runtime_, *transport_, *map_store_, local_->replicas()});
       if (node.ok()) {
         node_ = *std::move(node);
@@ -70,7 +74,7 @@ class NodeEngine final : public ClusterEngine {
         janitor_ = std::make_unique<engine::Janitor>(engine::Janitor::Chores{
             [this] { return local_->replicas().catalog_notes(); },
             [this](engine::CatalogEdit edit) { return node_->EditTables(edit); },
-            [this] { checkpoints_->Tidy(); }});
+            [this, name = settings.options.node] { Tidy(name); }});
         return absl::OkStatus();
       }
       if (!absl::IsFailedPrecondition(node.status()) || directory.had_store()) return node.status();
@@ -287,6 +291,7 @@ class NodeEngine final : public ClusterEngine {
   absl::StatusOr<NodeView> View(ViewDetail detail) override {
     return node_->operations().View(detail);
   }
+  bool AwaitsRebuild() override { return node_->AwaitsRebuild(); }
   void Leave() override { node_->Leave(); }
   void Stop() override {
     node_->Stop();
@@ -296,6 +301,14 @@ class NodeEngine final : public ClusterEngine {
 
  private:
   uint32_t shards() const { return local_->replicas().shards(); }
+
+  void Tidy(const std::string& name) {
+    checkpoints_->Tidy();
+    if (corrupt_files_are_gone_) return;
+    const absl::StatusOr<MapPtr> map = node_->Map();
+    corrupt_files_are_gone_ =
+        map.ok() && DeleteCorruptFiles(local_->options().directory, **map, name);
+  }
 
   absl::Status DescribeSite(const std::string& name, CheckpointSite& site) {
     HOTROW_ASSIGN_OR_RETURN(const MapPtr map, node_->Map());
@@ -369,6 +382,7 @@ class NodeEngine final : public ClusterEngine {
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
   std::unique_ptr<checkpoint::CheckpointService> checkpoints_;
+  bool corrupt_files_are_gone_ = false;  // The janitor's.
   std::unique_ptr<engine::Janitor> janitor_;
   // The next generation of some map that the node has had, which spares calls its mutex.
   std::atomic<uint64_t> generations_heard_of_{0};

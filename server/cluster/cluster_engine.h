@@ -30,6 +30,7 @@ class ClusterEngine : public engine::Engine, public ClusterBackend {
   virtual absl::StatusOr<NodeView> View(ViewDetail detail) = 0;
 
   // As those of Node. Calls must still be answered during Leave.
+  virtual bool AwaitsRebuild() = 0;
   virtual void Leave() = 0;
   virtual void Stop() = 0;
 };

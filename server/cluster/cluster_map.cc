@@ -19,6 +19,23 @@ bool ClusterMap::IsCurrent(const Member& member) const {
   return found != nodes.end() && found->second.incarnation == member.incarnation;
 }
 
+bool ClusterMap::FitSettingsToNodes() {
+  if (!settings.replicas_follow_nodes) return false;
+  const ClusterSettings before = settings;
+  const auto hosts = static_cast<uint32_t>(
+      std::ranges::count_if(nodes, [](const auto& node) { return !node.second.draining; }));
+  const uint32_t least = settings.min_copies_follow_nodes ? 1 : settings.min_copies;
+  settings.replicas = std::max(least, std::min(hosts, kDefaultReplicas));
+  // It rises only once the copies are there, or adding a node would stop all writes until then.
+  const uint32_t wanted = DefaultMinCopies(settings.replicas);
+  const auto has_enough = [&](const ShardRecord& shard) { return shard.members.size() >= wanted; };
+  if (settings.min_copies_follow_nodes &&
+      (wanted < settings.min_copies || std::ranges::all_of(shards, has_enough))) {
+    settings.min_copies = wanted;
+  }
+  return settings != before;
+}
+
 uint64_t ClusterMap::LastChangeBy(std::string_view node) const {
   const auto found = last_changes.find(node);
   return found != last_changes.end() ? found->second : 0;

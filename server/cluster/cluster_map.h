@@ -41,6 +41,9 @@ struct ShardRecord {
   std::vector<std::string> target;
   uint64_t copy_bytes_per_s = 0;
 
+  // Entries up to this had been committed when the record last changed, so every member has them.
+  storage::Sequence committed{};
+
   bool operator==(const ShardRecord&) const = default;
 
   const Member& primary() const { return members.front(); }
@@ -59,12 +62,18 @@ struct NodeRecord {
   bool operator==(const NodeRecord&) const = default;
 };
 
-// What every node must agree on. It is fixed when the cluster is created.
+inline constexpr uint32_t kDefaultReplicas = 3;
+constexpr uint32_t DefaultMinCopies(uint32_t replicas) { return replicas > 1 ? replicas - 1 : 1; }
+
+// What every node must agree on. It is fixed when the cluster is created, but for the numbers that
+// were left to follow its size.
 struct ClusterSettings {
   uint32_t shards = 0;
-  uint32_t replicas = 2;
+  uint32_t replicas = kDefaultReplicas;
   uint32_t min_copies = 1;
   Durability durability = Durability::kLog;
+  bool replicas_follow_nodes = false;
+  bool min_copies_follow_nodes = false;  // Only if the replicas do.
 
   bool operator==(const ClusterSettings&) const = default;
 };
@@ -97,6 +106,9 @@ struct ClusterMap {
   bool IsCurrent(const Member& member) const;
   // 0 if there has been none.
   uint64_t LastChangeBy(std::string_view node) const;
+
+  // Brings the settings that follow the nodes up to date. Returns whether they have changed.
+  bool FitSettingsToNodes();
 };
 
 using MapPtr = std::shared_ptr<const ClusterMap>;

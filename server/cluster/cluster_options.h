@@ -28,7 +28,8 @@ struct ClusterOptions {
   std::string zone;
   double weight = 1;
 
-  // Fixed when the cluster is created. Unset: the cluster's, or the default.
+  // Fixed when the cluster is created. Unset: the cluster's. A new one then keeps 3 replicas, or as
+  // many as it has nodes, and needs one copy fewer.
   std::optional<uint32_t> replicas;
   std::optional<uint32_t> min_copies;
 

@@ -5,6 +5,7 @@
 #include "common/counted.h"
 #include "common/status.h"
 #include "server/cluster/map_keeper.h"
+#include "server/cluster/rebuild.h"
 
 namespace hotrow::cluster {
 namespace {
@@ -26,21 +27,22 @@ class Decider {
   }
 
   std::vector<std::string> Run() {
+    const bool withdraws = node_.IsCorrupt() && WithdrawToBeRebuilt();
     for (const Shard shard : node_.AllShards()) {
-      const LocalShard& local = node_.shards[IndexOf(shard)];
       ShardRecord& record = map_.shards[IndexOf(shard)];
-      if (!local.term) {
-        TakeOver(local, record);
-        continue;
-      }
-      if (StepDown(*local.term, record)) continue;
-      SettleFollowers(shard, *local.term, record);
-      Repair(shard, record);
-      if (!HandOver(*local.term, record)) DropSurplus(record);
+      if (!withdraws) DecideFor(shard, record);
+      if (record == node_.RecordOf(shard)) continue;
+      if (withdraws) ++done_["withdrawing to be rebuilt, since a file is corrupt"];
+      record.committed = std::max(record.committed, node_.ReplicaOf(shard).applied.sequence);
     }
     std::vector<std::string> lines;
     for (const auto& [what, shards] : done_) {
       lines.push_back(fmt::format("{} ({})", what, Counted(shards, "shard")));
+    }
+    if (map_.FitSettingsToNodes()) {
+      lines.push_back(fmt::format("the cluster now keeps {}, of which a write needs {}",
+                                  Counted(map_.settings.replicas, "replica"),
+                                  map_.settings.min_copies));
     }
     return lines;
   }
@@ -54,6 +56,25 @@ class Decider {
     return now_ - std::max(heard, node_.awake_since) > limit;
   }
 
+  bool CanLead(const std::string& name) const {
+    return name != node_.self.node && node_.IsUp(name) && node_.peers.at(name).may_lead;
+  }
+
+  bool WithdrawToBeRebuilt() {
+    const auto can_stand_in = [&](const Member& m) { return map_.IsCurrent(m) && CanLead(m.node); };
+    return Withdraw(node_.self.node, can_stand_in, map_);
+  }
+
+  void DecideFor(Shard shard, ShardRecord& record) {
+    const LocalShard& local = node_.shards[IndexOf(shard)];
+    if (!local.term) return TakeOver(local, record);
+    if (StepDown(*local.term, record)) return;
+    SettleFollowers(shard, local, record);
+    Repair(shard, record);
+    if (!HandOver(*local.term, record) && local.standing != Standing::kUnchecked)
+      DropSurplus(record);
+  }
+
   // Only an incarnation that is in the record has every committed write.
   void TakeOver(const LocalShard& local, ShardRecord& record) {
     const auto self = std::find(record.members.begin(), record.members.end(), node_.self);
@@ -62,6 +83,13 @@ class Decider {
     if (map_.IsCurrent(record.primary()) &&
         !SilentSince(local.primary_heard, silence_limit_ + turn))
       return;
+    const auto is_witness = [&](const Member& m) {
+      return m != node_.self && map_.IsCurrent(m) && node_.IsUp(m.node);
+    };
+    if (local.standing == Standing::kUnchecked && map_.IsCurrent(record.primary()) &&
+        std::none_of(record.members.begin() + 1, record.members.end(), is_witness)) {
+      return;
+    }
     Note("taking over from node {}, which is gone", record.primary().node);
     record.members.erase(record.members.begin());
     MakePrimary(record, node_.self.node);
@@ -93,8 +121,11 @@ class Decider {
     return nullptr;
   }
 
-  void SettleFollowers(Shard shard, const Term& term, ShardRecord& record) {
+  void SettleFollowers(Shard shard, const LocalShard& local, ShardRecord& record) {
+    const Term& term = *local.term;
     for (const Follower& follower : term.followers) {
+      // It may have writes that this node has lost.
+      if (local.standing == Standing::kUnchecked && map_.IsCurrent(follower.member)) continue;
       const char* const fault = FaultOf(shard, term, follower);
       if (fault == nullptr && follower.joining) {
         Note("admitting node {}", follower.member.node);
@@ -144,13 +175,11 @@ class Decider {
   }
 
   bool HandOver(const Term& term, ShardRecord& record) {
-    const std::string& self = node_.self.node;
     const auto can_lead = [&](const std::string& name) {
-      return name != self && record.FindMember(name) != nullptr && node_.IsUp(name) &&
-             node_.peers.at(name).may_lead;
+      return record.FindMember(name) != nullptr && CanLead(name);
     };
     std::vector<std::string> heirs;
-    if (node_.leaving || node_.IsUnwell()) {
+    if (node_.leaving || node_.IsUnwell() || node_.IsCorrupt()) {
       heirs = record.target;
       for (const Member& member : record.members) heirs.push_back(member.node);
     } else if (term.serving && !term.copying) {

@@ -12,7 +12,8 @@ namespace hotrow::cluster {
 // The changes that a node should now make to the map, given what it knows. It only reads `node`,
 // and edits `map`, a copy of the node's. Returns a line for each kind of change made.
 //
-// A backup can only make itself the primary. All else is decided by the shard's primary.
+// A backup can only make itself the primary, or withdraw. All else is decided by the shard's
+// primary.
 std::vector<std::string> Decide(const NodeState& node, ClusterMap& map);
 
 // Whether a node that is leaving has a shard that another could still take off it.

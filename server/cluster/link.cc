@@ -56,6 +56,7 @@ void Link::Beat() {
   const bool could_lead = std::exchange(peer_.may_lead, answer->may_lead);
   peer_.answered = node_.Now();
   peer_.leaving = answer->leaving;
+  peer_.corrupt = answer->corrupt;
   if (was_up != node_.IsUp(name_) || could_lead != peer_.may_lead) {
     node_.decide->NotifyAll();
     node_.chores->NotifyAll();
@@ -110,7 +111,8 @@ Append Link::GatherEntries(bool with_commits, Member& to) {
     append.entries.push_back({{.shard = shard, .epoch = node_.RecordOf(shard).epoch},
                               replica.applied,
                               replica.last,
-                              replica.pending_writes});
+                              replica.pending_writes,
+                              local.standing == Standing::kConfirmed});
   }
   return append;
 }
@@ -124,8 +126,12 @@ void Link::NoteVerdicts(const Append& append, const Member& to,
     const Append::Entry& entry = append.entries[i];
     Follower* const follower = FollowerOf(entry.record, to);
     if (follower == nullptr) continue;
+    LocalShard& local = node_.At(entry.record.shard);
+    // An error shows nothing of the backup's log, so it is asked again.
+    if (!whole && local.standing == Standing::kUnchecked) continue;
     if (!whole || reply->verdicts[i] == Verdict::kDoesNotFollow) {
       follower->failed = true;
+      local.RaiseStanding(Standing::kCompared);
       node_.decide->NotifyAll();
     } else if (reply->verdicts[i] == Verdict::kAhead) {
       follower->ahead = true;
@@ -133,6 +139,7 @@ void Link::NoteVerdicts(const Append& append, const Member& to,
     } else if (reply->verdicts[i] == Verdict::kLogged) {
       follower->logged = entry.position;
       follower->committed = entry.base;
+      local.RaiseStanding(Standing::kCompared);
     }
   }
 }

@@ -1,6 +1,8 @@
 // Shards are many, so each is an array:
 //
-//   [epoch, primary_since, [member...], [target...], copy_bytes_per_s]
+//   [epoch, primary_since, [member...], [target...], copy_bytes_per_s, committed]
+//
+// The last is 0 if it is absent, and the settings `..._follow_nodes` are false.
 //
 // A node is given by its index in "nodes". So is a member with the incarnation that its node has
 // there; any other is [index, incarnation].
@@ -62,7 +64,7 @@ void AppendShardsJson(const ClusterMap& map, std::string& text) {
       SeparateJsonItem(text);
       fmt::format_to(out, "{}", index_of(node));
     }
-    fmt::format_to(out, "],{}]", shard.copy_bytes_per_s);
+    fmt::format_to(out, "],{},{}]", shard.copy_bytes_per_s, NumberOf(shard.committed));
   }
 }
 
@@ -71,10 +73,12 @@ std::string EncodeMapAround(const ClusterMap& map, std::span<const TableInfo> ta
   std::string text = fmt::format(
       R"({{"format":{},"id":{},"version":{},"tables_version":{},"next_generation":{},"abandoned":{},)"
       R"("forked_below":{},)"
-      R"("settings":{{"shards":{},"replicas":{},"min_copies":{},"durability":"{}"}},"nodes":[)",
+      R"("settings":{{"shards":{},"replicas":{},"min_copies":{},"durability":"{}",)"
+      R"("replicas_follow_nodes":{},"min_copies_follow_nodes":{}}},"nodes":[)",
       kMapFormat, map.id, map.version, map.tables_version, map.next_generation, map.abandoned,
       NumberOf(map.forked_below), map.settings.shards, map.settings.replicas,
-      map.settings.min_copies, DurabilityName(map.settings.durability));
+      map.settings.min_copies, DurabilityName(map.settings.durability),
+      map.settings.replicas_follow_nodes, map.settings.min_copies_follow_nodes);
   for (const auto& [name, node] : map.nodes) {
     SeparateJsonItem(text);
     text += fmt::format(
@@ -120,6 +124,7 @@ ShardRecord ShardFromJson(const nlohmann::json& json, const std::vector<Member>&
   ShardRecord shard = {.epoch = Epoch{WholeFromJson(json.at(0))},
                        .primary_since = Epoch{WholeFromJson(json.at(1))},
                        .copy_bytes_per_s = WholeFromJson(json.at(4))};
+  if (json.size() > 5) shard.committed = storage::Sequence{WholeFromJson(json.at(5))};
   for (const nlohmann::json& member : ArrayFromJson(json.at(2))) {
     shard.members.push_back(member.is_array() ? Member{node_at(member.at(0)).node,
                                                        Incarnation{WholeFromJson(member.at(1))}}
@@ -165,7 +170,9 @@ absl::StatusOr<MapPtr> MapFromJson(const nlohmann::json& json) {
   const nlohmann::json& settings = json.at("settings");
   map.settings = {.shards = WholeFromJson<uint32_t>(settings.at("shards")),
                   .replicas = WholeFromJson<uint32_t>(settings.at("replicas")),
-                  .min_copies = WholeFromJson<uint32_t>(settings.at("min_copies"))};
+                  .min_copies = WholeFromJson<uint32_t>(settings.at("min_copies")),
+                  .replicas_follow_nodes = settings.value("replicas_follow_nodes", false),
+                  .min_copies_follow_nodes = settings.value("min_copies_follow_nodes", false)};
   HOTROW_ASSIGN_OR_RETURN(map.settings.durability,
                           ParseDurability(settings.at("durability").get<std::string>()));
 

@@ -32,6 +32,7 @@ struct HeartbeatReply {
   std::vector<uint8_t> granted;  // For each lease.
   bool leaving = false;          // The node is about to stop, and wants to hold up no write.
   bool may_lead = false;         // It could serve a shard that it was handed at once.
+  bool corrupt = false;          // It has met a corrupt file, and waits to be rebuilt.
 };
 
 // From a primary to a backup.
@@ -41,6 +42,7 @@ struct Append {
     Position base;      // Is committed.
     Position position;  // The same as `base` if there is only that to say.
     storage::SharedBytes writes;
+    bool confirmed = false;  // The primary knows that it has every committed entry.
   };
   std::vector<Entry> entries;
 };
@@ -48,8 +50,8 @@ struct AppendReply {
   enum class Verdict : uint8_t {
     kLogged,
     kRefused,
-    kDoesNotFollow,
-    kAhead,  // The backup has committed what the primary lacks, so the primary has lost data.
+    kDoesNotFollow,  // The backup has no more than the primary, and cannot take the entry.
+    kAhead,  // The backup has writes that the primary lacks, and that may have been acknowledged.
   };
   std::vector<Verdict> verdicts;
 };
@@ -112,6 +114,7 @@ struct SurveyReply {
   uint64_t run = 0;
   std::vector<ReplicaReport> replicas;  // By shard.
   std::vector<uint8_t> serving;         // By shard.
+  std::vector<uint8_t> unchecked;       // By shard. See Standing.
   MapPtr map;
   std::optional<StoreStatus> store;
   std::map<uint32_t, std::string> stuck_copies;  // By shard: the corruption that stops its copy.

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "common/status.h"
+#include "hotrow/write_outcome.h"
 #include "server/cluster/decisions.h"
+#include "server/cluster/rebuild.h"
 #include "server/cluster/shard_copy.h"
 #include "server/cluster/survey.h"
 
@@ -46,6 +48,7 @@ void Node::StartTasks() {
   tasks_.push_back(state_.runtime.Spawn([this] { KeepMap(); }));
   repeat([this] { KeepLinks(); });
   repeat([this] { primary_.StartTerms(); });
+  repeat([this] { primary_.SyncLastCopies(); });
   repeat([this] {
     keeper_.SaveCopy(MapPtr(state_.map)).IgnoreError();  // It is tried again at the next tick.
     keeper_.AdoptOffered();
@@ -154,15 +157,37 @@ absl::StatusOr<Reply> Node::Answer(const Request& request) {
 absl::Status Node::Write(engine::Proposal& proposal, Duration timeout) {
   const MutexLock lock(state_.mutex);
   HOTROW_RETURN_IF_ERROR(CheckJoined());
-  return proposal.shards.empty() ? absl::OkStatus()
-                                 : primary_.Write(proposal, state_.Now() + timeout);
+  if (proposal.shards.empty()) return absl::OkStatus();
+  return RedirectIfCorrupt(primary_.Write(proposal, state_.Now() + timeout), proposal.shards);
 }
 
 absl::Status Node::Read(std::span<const Shard> shards, Duration timeout,
                         absl::FunctionRef<absl::Status()> read) {
   const MutexLock lock(state_.mutex);
   HOTROW_RETURN_IF_ERROR(CheckJoined());
-  return primary_.Read(shards, state_.Now() + timeout, read);
+  return RedirectIfCorrupt(primary_.Read(shards, state_.Now() + timeout, read), shards);
+}
+
+// Has the client try again if a shard is about to be handed to a sound copy. Once all such shards
+// have gone, a call fails only if the corrupt rows are in one that stays.
+absl::Status Node::RedirectIfCorrupt(absl::Status status, std::span<const Shard> shards) {
+  if (!absl::IsDataLoss(status) || !state_.IsCorrupt()) return status;
+  state_.decide->NotifyAll();
+  const auto is_sound = [&](const Member& member) {
+    const auto peer = state_.peers.find(member.node);
+    return peer != state_.peers.end() && !peer->second.corrupt && state_.map->IsCurrent(member);
+  };
+  const auto has_sound_copy = [&](Shard shard) {
+    return std::ranges::any_of(state_.RecordOf(shard).members, is_sound);
+  };
+  if (std::ranges::none_of(shards, has_sound_copy)) return status;
+  const absl::Status retry = absl::UnavailableError(status.message());
+  return OutcomeOf(status) == WriteOutcome::kUnknown ? MarkOutcomeUnknown(retry) : retry;
+}
+
+bool Node::AwaitsRebuild() {
+  const MutexLock lock(state_.mutex);
+  return state_.AwaitsRebuild();
 }
 
 std::vector<Epoch> Node::ReadableTerms(std::span<const Shard> shards) {
@@ -229,6 +254,9 @@ void Node::Stop() {
 }
 
 absl::Status Node::Close(Deadline deadline) {
+  if (AwaitsRebuild()) {
+    return state_.store.WriteNote(kRebuildNote, Message(state_.store.corruption()));
+  }
   HOTROW_RETURN_IF_ERROR(state_.store.Flush(deadline));
   const MutexLock lock(state_.mutex);
   if (state_.joined) HOTROW_RETURN_IF_ERROR(keeper_.SaveCopy(state_.map));

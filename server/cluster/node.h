@@ -40,6 +40,10 @@ class Node {
   // Changes the tables in the map, and gives the other nodes a moment to hear of it.
   absl::Status EditTables(engine::CatalogEdit edit);
 
+  // Whether the node has left its shards because of a corrupt file. Close then has the next start
+  // rebuild the store.
+  bool AwaitsRebuild();
+
   Operations& operations() { return operations_; }
 
   // The steps of a clean stop, in order. Leave hands over what others can take, for a few seconds
@@ -53,6 +57,7 @@ class Node {
       : state_(std::move(settings), surroundings) {}
 
   absl::Status CheckJoined() const;
+  absl::Status RedirectIfCorrupt(absl::Status status, std::span<const Shard> shards);
   absl::Status CatchUpWith(const Request& request);
   void StartTasks();
   void KeepMap();

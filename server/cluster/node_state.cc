@@ -55,7 +55,33 @@ bool NodeState::DiskHangs() const {
          Now() - std::max(*disk_work_due.begin(), awake_since) > timers().lag_limit;
 }
 
-bool NodeState::MayLead() const { return !leaving && Now() >= leases_unknown_until && !IsUnwell(); }
+bool NodeState::AwaitsRebuild() {
+  // While a shard is down, even outdated rows of it may be the best that a recovery can find.
+  const auto does_without = [&](const ShardRecord& record) {
+    const auto is_up = [&](const Member& m) { return map->IsCurrent(m) && IsUp(m.node); };
+    return record.FindMember(self.node) == nullptr &&
+           (!record.Targets(self.node) || std::ranges::any_of(record.members, is_up));
+  };
+  withdrawn |= joined && !leaving && IsCorrupt() && map->IsCurrent(self) &&
+               std::ranges::all_of(map->shards, does_without);
+  return withdrawn;
+}
+
+bool NodeState::MayLead() const {
+  return !leaving && Now() >= leases_unknown_until && !IsUnwell() && !IsCorrupt();
+}
+
+void NodeState::DoubtReplicas() {
+  if (!settings.safeguards.doubt_after_restart) return;
+  for (LocalShard& local : shards) local.standing = Standing::kUnchecked;
+}
+
+bool NodeState::ReplicasAreConfirmed() const {
+  return joined && std::ranges::all_of(AllShards(), [&](Shard shard) {
+           return shards[IndexOf(shard)].standing == Standing::kConfirmed ||
+                  RecordOf(shard).FindMember(self.node) == nullptr;
+         });
+}
 
 void NodeState::NoteAwake() {
   const Time now = Now();
@@ -99,7 +125,16 @@ absl::Status NodeState::NoteWrite(absl::Status status) {
 
 absl::Status NodeState::Take(std::span<const storage::ReplicaStep> steps, bool logged) {
   if (steps.empty()) return absl::OkStatus();
-  absl::Status status = OnDisk(Now(), [&] { return store.Take(steps, logged, DiskDeadline()); });
+  return WriteLog([&] { return store.Take(steps, logged, DiskDeadline()); });
+}
+
+absl::Status NodeState::SyncLog() {
+  if (settings.durability == Durability::kSync) return absl::OkStatus();
+  return WriteLog([&] { return store.SyncLog(DiskDeadline()); });
+}
+
+absl::Status NodeState::WriteLog(absl::FunctionRef<absl::Status()> write) {
+  const absl::Status status = OnDisk(Now(), write);
   if (!status.ok() && !absl::IsInvalidArgument(status)) {
     unwell_until = Now() + timers().lag_limit;
     decide->NotifyAll();

@@ -1,6 +1,7 @@
 #ifndef HOTROW_SERVER_CLUSTER_NODE_STATE_H_
 #define HOTROW_SERVER_CLUSTER_NODE_STATE_H_
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,6 +24,7 @@ struct Safeguards {
   bool commit_on_every_member = true;
   bool count_joining_members = true;
   bool renew_incarnation = true;
+  bool doubt_after_restart = true;
   bool read_under_lease = true;
   bool wait_out_leases = true;
   bool copy_request_ids = true;
@@ -99,14 +101,24 @@ struct CopySession {
   bool unflushed = false;
 };
 
+// What a member knows of its own replica. After a restart its log may lack its end, as when the
+// directory is from a snapshot, and only another member can tell.
+enum class Standing : uint8_t {
+  kUnchecked,
+  kCompared,   // It has all that some other member has, so it may go on without the rest.
+  kConfirmed,  // It has every committed entry, so it may cut off what only others have.
+};
+
 struct LocalShard {
   // One task is using the replica, without the mutex. This is the lock that orders its writes.
   bool busy = false;
   std::optional<Term> term;  // While the map names this node the primary.
   std::vector<Grant> grants;
   Time primary_heard;  // When the primary last asked for a lease, or became the primary.
-  std::pair<Member, Position> received;  // The last entry that came from a primary, and from which.
+  Standing standing = Standing::kConfirmed;
   CopySession copy;
+
+  void RaiseStanding(Standing to) { standing = std::max(standing, to); }
 };
 
 struct Peer {
@@ -118,6 +130,7 @@ struct Peer {
   Time known_since;
   bool leaving = false;
   bool may_lead = false;
+  bool corrupt = false;
   bool beat_now = false;
   std::unique_ptr<Signal> beats;
   std::unique_ptr<Signal> entries;
@@ -148,6 +161,7 @@ struct NodeState {
   bool digesting = false;
   bool leaving = false;
   bool stopping = false;
+  bool withdrawn = false;  // See AwaitsRebuild.
   absl::Status etcd_problem;
   bool map_is_lost = false;
   std::map<std::string, std::string> denials;  // By node, those that the last survey met.
@@ -185,7 +199,16 @@ struct NodeState {
   // Whether some work of the store is overdue by more than the others would wait for it.
   bool DiskHangs() const;
   bool IsUnwell() const { return Now() < unwell_until || DiskHangs(); }
+  // Whether a table file is corrupt, in a cluster that keeps other copies to rebuild it from.
+  bool IsCorrupt() const { return map->settings.replicas > 1 && !store.corruption().ok(); }
+  // Whether it is corrupt and has left all shards. From then on it joins none until it restarts.
+  bool AwaitsRebuild();
   bool MayLead() const;
+
+  void DoubtReplicas();
+  // Of the shards that it is a member of.
+  bool ReplicasAreConfirmed() const;
+
   // To be called every tick, and before any decision, to notice when the process has been stalled.
   void NoteAwake();
 
@@ -227,6 +250,8 @@ struct NodeState {
   // Has the store take steps for shards that the caller has made busy.
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged = true);
 
+  absl::Status SyncLog();
+
   // Sends a request and waits for the reply. `wanted` is called with the mutex.
   template <typename ReplyBody, typename Body>
   absl::StatusOr<ReplyBody> Ask(const Member& to, Body body, Duration timeout,
@@ -242,6 +267,9 @@ struct NodeState {
 
   Sender AsSender() const { return {map->id, self, map->version}; }
   void NoteSender(const Sender& sender);
+
+ private:
+  absl::Status WriteLog(absl::FunctionRef<absl::Status()> write);
 };
 
 // Keeps some shards busy, from a moment when none was, until it is destroyed. Both need the mutex.

@@ -28,7 +28,11 @@ absl::Status MarkDraining(std::string_view name, bool draining, ClusterMap& map)
   if (node == map.nodes.end()) return NoSuchNode(name);
   node->second.draining = draining;
   const size_t left = HostsOf(map).size();
-  if (!draining || left >= map.settings.replicas) return absl::OkStatus();
+  // Replicas that follow the nodes are not drained down to a single copy.
+  const uint32_t needed = map.settings.replicas_follow_nodes ? std::max(2U, map.settings.min_copies)
+                                                             : map.settings.replicas;
+  map.FitSettingsToNodes();
+  if (!draining || left >= needed) return absl::OkStatus();
   for (const auto& [other, record] : map.nodes) {
     if (other == name || !record.draining) continue;
     return Error(kRefused,
@@ -39,7 +43,7 @@ absl::Status MarkDraining(std::string_view name, bool draining, ClusterMap& map)
   return Error(kRefused, "cannot drain node {}: {}; add a node first", Quote(name),
                left == 0 ? "it has the last copy of every shard"
                          : fmt::format("shards have {} replicas, and only {} would have a node",
-                                       map.settings.replicas, left));
+                                       needed, left));
 }
 
 absl::Status CheckLossIsAccepted(const Recovery& recovery, bool accept_loss) {
@@ -216,6 +220,7 @@ absl::Status Operations::RemoveNode(std::string_view name) {
       if (record.target.empty()) record.target = {record.primary().node};
     }
     map.nodes.erase(node);
+    map.FitSettingsToNodes();
     return true;
   });
 }

@@ -226,14 +226,31 @@ void Primary::CommitReady() {
   if (steps.empty()) return;
 
   const Turn turn(node_, ShardsOf(steps));
-  node_.Take(steps).IgnoreError();  // What it could not apply stays for the next time.
+  // What cannot be synced or applied stays for the next time.
+  const auto is_last_copy = [&](const ReplicaStep& step) { return IsLastCopy(step.shard); };
+  if (std::ranges::any_of(steps, is_last_copy) && !node_.SyncLog().ok()) return;
+  node_.Take(steps).IgnoreError();
   for (size_t i = 0; i < steps.size(); ++i) {
     std::optional<Term>& term = node_.At(steps[i].shard).term;
     if (!term || node_.ReplicaOf(steps[i].shard).has_pending()) continue;
+    // Every member has taken an entry of this term, so none had more.
+    if (steps[i].base.epoch >= term->since)
+      node_.At(steps[i].shard).RaiseStanding(Standing::kConfirmed);
     if (!term->serving) node_.chores->NotifyAll();
     if (term->outcomes == nullptr) continue;
     (*std::exchange(term->outcomes, nullptr))[IndexOf(steps[i].shard)] =
         enough_copies[i] ? Outcome::kCommitted : Outcome::kShortOfCopies;
+  }
+}
+
+bool Primary::IsLastCopy(Shard shard) const {
+  return node_.map->settings.replicas > 1 && node_.RecordOf(shard).members.size() == 1 &&
+         node_.At(shard).term.has_value();
+}
+
+void Primary::SyncLastCopies() {
+  if (std::ranges::any_of(node_.AllShards(), [&](Shard shard) { return IsLastCopy(shard); })) {
+    node_.SyncLog().IgnoreError();  // It is tried again at the next tick.
   }
 }
 

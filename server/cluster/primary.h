@@ -34,6 +34,9 @@ class Primary {
   // Applies the entries that every follower has logged.
   void CommitReady();
 
+  // Syncs the log if a shard is down to this copy, for the writes from when it had more.
+  void SyncLastCopies();
+
   // Takes new terms a step further: the entry that a term inherits is committed, then a marker of
   // its own, which cuts off whatever else its backups had, and then older leases are waited out.
   void StartTerms();
@@ -54,6 +57,7 @@ class Primary {
   std::vector<Waiter*> ReadyGroup();
   void LogGroup(std::span<Waiter* const> group);
   void DoubtRefusal(engine::Proposal& proposal, std::span<const Epoch> terms);
+  bool IsLastCopy(Shard shard) const;
   bool LeasesAreOver(Shard shard);
   void WakeFollowers();
 

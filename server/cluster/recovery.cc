@@ -41,9 +41,17 @@ bool IsServedAsRecorded(size_t shard, const ShardRecord& record, const Reports& 
 
 }  // namespace
 
-bool LacksCompleteMember(const ShardRecord& record, const Reports& reports) {
-  return std::none_of(record.members.begin(), record.members.end(),
-                      [&](const Member& member) { return HasAnswered(member, reports); });
+bool LacksCompleteMember(const ClusterMap& map, size_t shard, const Reports& reports) {
+  const ShardRecord& record = map.shards[shard];
+  const auto has_answered = [&](const Member& member) { return HasAnswered(member, reports); };
+  const auto answers = std::ranges::count_if(record.members, has_answered);
+  if (answers != 1) return answers == 0;
+  const std::string& node = std::ranges::find_if(record.members, has_answered)->node;
+  const auto is_silent = [&](const Member& m) {
+    return map.IsCurrent(m) && !reports.contains(m.node);
+  };
+  return reports.at(node).reply.unchecked[shard] != 0 &&
+         std::ranges::any_of(record.members, is_silent);
 }
 
 Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
@@ -55,7 +63,7 @@ Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
   for (size_t shard = 0; shard < map.shards.size(); ++shard) {
     ShardRecord& record = map.shards[shard];
     if (rebuilding && strays.empty() && IsServedAsRecorded(shard, record, reports)) continue;
-    const bool lacks_member = LacksCompleteMember(record, reports);
+    const bool lacks_member = LacksCompleteMember(map, shard, reports);
     if (!rebuilding && !lacks_member) continue;
 
     // The longest log has every committed entry as long as any of those that answered has. An entry
@@ -68,6 +76,7 @@ Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
          NumberOf(last.sequence),
          !is_complete || !strays.empty() || (rebuilding && !recovery.silent_nodes.empty())});
     record.members = {best.member};
+    record.committed = {};
     record.epoch = record.primary_since = Next(std::max(record.epoch, last.epoch));
   }
   return recovery;

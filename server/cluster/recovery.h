@@ -10,7 +10,8 @@
 namespace hotrow::cluster {
 
 // Whether no member of the shard that is known to have every committed write has answered.
-bool LacksCompleteMember(const ShardRecord& record, const Reports& reports);
+// One that has restarted is not, while another that it could be compared with is silent.
+bool LacksCompleteMember(const ClusterMap& map, size_t shard, const Reports& reports);
 
 // Gives each shard that cannot elect a primary by itself the node with the longest log. With
 // `rebuilding`, `map` is the newest copy that a node had, which may be short of what etcd held.

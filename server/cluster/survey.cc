@@ -33,9 +33,15 @@ absl::StatusOr<StoreStatus> StatusOfOwnStore(NodeState& node, bool count_rows) {
   for (const Shard shard : node.AllShards()) {
     if (count_rows && node.At(shard).term) led.push_back(shard);
   }
-  return node.OnDisk(node.Now() + node.timers().lag_limit, [&] {
+  absl::StatusOr<StoreStatus> status = node.OnDisk(node.Now() + node.timers().lag_limit, [&] {
     return node.store.StatusOf(led, Deadline::After(node.timers().lag_limit));
   });
+  if (const absl::Status corruption = node.store.corruption(); status.ok() && !corruption.ok()) {
+    status->problems.push_back(fmt::format(
+        "{}{}", Message(corruption),
+        node.IsCorrupt() ? "; it is rebuilt once its shards have sound copies elsewhere" : ""));
+  }
+  return status;
 }
 
 absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, const Survey& survey) {
@@ -43,6 +49,7 @@ absl::StatusOr<SurveyReply> AnswerSurvey(NodeState& node, Primary& primary, cons
   for (const Shard shard : node.AllShards()) {
     reply.replicas.push_back(ReportOf(node.ReplicaOf(shard)));
     reply.serving.push_back(primary.CanRead(shard, node.Now()) ? 1 : 0);
+    reply.unchecked.push_back(node.At(shard).standing == Standing::kUnchecked ? 1 : 0);
     if (const std::string* const cause = CorruptionInTheWay(node, shard)) {
       reply.stuck_copies[IndexOf(shard)] = *cause;
     }
@@ -75,6 +82,7 @@ Reports SurveyNodes(NodeState& node, Primary& primary, const ClusterMap& map,
         answer->serving.size() != node.shards.size()) {
       return;
     }
+    answer->unchecked.resize(node.shards.size());
     reports[name] = {reply->from.member, std::move(*answer)};
   };
   const Request request = {.from = node.AsSender(), .body = survey};

@@ -19,6 +19,7 @@ class UnopenedDirectory {
   static absl::StatusOr<UnopenedDirectory> Inspect(const engine::EngineOptions& engine_options,
                                                    const ClusterOptions& options);
 
+  const storage::Directory& directory() const { return directory_; }
   const Applicant& applicant() const { return applicant_; }
   bool had_store() const { return had_store_; }
 

@@ -76,6 +76,7 @@ void PutBody(const cluster::Append& append, peer::Request& out) {
     packed.base = Packed(entry.base);
     packed.position = Packed(entry.position);
     packed.writes = storage::ViewOf(entry.writes);
+    packed.confirmed = entry.confirmed;
   }
 }
 
@@ -108,6 +109,7 @@ void PutBody(const cluster::HeartbeatReply& reply, peer::Reply& out) {
   wire::Pack<uint8_t>(reply.granted, out.heartbeat.granted);
   out.heartbeat.leaving = reply.leaving;
   out.heartbeat.may_lead = reply.may_lead;
+  out.heartbeat.corrupt = reply.corrupt;
 }
 
 void PutBody(const cluster::AppendReply& reply, peer::Reply& out) {
@@ -133,6 +135,7 @@ void PutBody(const cluster::SurveyReply& reply, peer::Reply& out) {
   out.survey.run = static_cast<int64_t>(reply.run);
   wire::Pack<cluster::ReplicaReport>(reply.replicas, out.survey.replicas);
   wire::Pack<uint8_t>(reply.serving, out.survey.serving);
+  wire::Pack<uint8_t>(reply.unchecked, out.survey.unchecked);
   out.survey.map_json = PackMap(reply.map);
   out.survey.stuck_copies.insert(reply.stuck_copies.begin(), reply.stuck_copies.end());
   if (reply.store) out.survey.__set_store(wire::ToWire(*reply.store));
@@ -145,8 +148,11 @@ absl::Status GetBody(const peer::Heartbeat& in, cluster::Heartbeat& heartbeat) {
 
 absl::Status GetBody(const std::vector<peer::Entry>& in, cluster::Append& append) {
   for (const peer::Entry& entry : in) {
-    append.entries.push_back(
-        {{}, Unpacked(entry.base), Unpacked(entry.position), storage::Share(entry.writes)});
+    append.entries.push_back({{},
+                              Unpacked(entry.base),
+                              Unpacked(entry.position),
+                              storage::Share(entry.writes),
+                              entry.confirmed});
     HOTROW_RETURN_IF_ERROR(UnpackOne(entry.record, append.entries.back().record));
   }
   return absl::OkStatus();
@@ -178,7 +184,7 @@ absl::Status GetBody(const peer::Survey& in, cluster::Survey& survey) {
 }
 
 absl::Status GetBody(const peer::HeartbeatReply& in, cluster::HeartbeatReply& reply) {
-  reply = {.leaving = in.leaving, .may_lead = in.may_lead};
+  reply = {.leaving = in.leaving, .may_lead = in.may_lead, .corrupt = in.corrupt};
   return UnpackAll(in.granted, reply.granted);
 }
 
@@ -204,6 +210,7 @@ absl::Status GetBody(const peer::SurveyReply& in, cluster::SurveyReply& reply) {
   }
   HOTROW_RETURN_IF_ERROR(UnpackAll(in.replicas, reply.replicas));
   HOTROW_RETURN_IF_ERROR(UnpackAll(in.serving, reply.serving));
+  HOTROW_RETURN_IF_ERROR(UnpackAll(in.unchecked, reply.unchecked));
   return UnpackMap(in.map_json, reply.map);
 }
 

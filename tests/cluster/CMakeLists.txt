@@ -20,6 +20,7 @@ hotrow_test(cluster_process_test
   SOURCES
     chaos_test.cc
     corrupt_node_test.cc
+    defaults_test.cc
     failures_test.cc
     faulty_disk_test.cc
     jobs_test.cc
@@ -29,6 +30,7 @@ hotrow_test(cluster_process_test
     private_network.cc
     rollbacks_test.cc
     scripts_test.cc
+    short_replica_test.cc
   LIBRARIES hotrow_cluster_checks)
 target_compile_definitions(cluster_process_test
   PRIVATE HOTROW_SCRIPTS_DIR="${PROJECT_SOURCE_DIR}/scripts"

@@ -130,7 +130,7 @@ class Chaos : public ClusterFixture {
 };
 
 TEST_F(Chaos, CountsAreRightWithTwoReplicas) {
-  Start(3, {}, "4MiB");
+  Start(3, {"--replicas", "2"}, "4MiB");
   Endure(ProcessFaults());
 }
 

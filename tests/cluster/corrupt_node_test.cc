@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/mirrored_table.h"
@@ -17,20 +18,49 @@ class CorruptNode : public ClusterFixture {
     return Fails(status, absl::StatusCode::kDataLoss, "is corrupt");
   }
 
-  // Restarts node 0 with a bit flipped in the row of a key whose primary it is.
-  void Corrupt(const MirroredTable& rows) {
-    const Key key = KeyLedBy(AwaitRest(store()), NameOf(0));
+  // In place, since the node may have the file open.
+  void FlipBitOf(const MirroredTable& rows, Key key, int index) {
     const std::vector<float> row = rows.Expected({&key, 1});
     const std::string bytes(reinterpret_cast<const char*>(row.data()), row.size() * sizeof(float));
-    ASSERT_EQ(node(0).Terminate(), 0);
-    for (const auto& file : std::filesystem::directory_iterator(node(0).data_dir() + "/rows")) {
+    size_t flips = 0;
+    for (const auto& file : std::filesystem::directory_iterator(node(index).data_dir() + "/rows")) {
       const size_t offset = ReadFile(file).find(bytes);
-      if (offset != std::string::npos) FlipBit(file, offset);
+      if (offset == std::string::npos) continue;
+      std::fstream(file.path(), std::ios::in | std::ios::out | std::ios::binary)
+          .seekp(static_cast<std::streamoff>(offset))
+          .put(static_cast<char>(bytes[0] ^ 1));
+      ++flips;
     }
-    node(0).Start();
-    AwaitStatus(store(), "the node to be back", [](const ClusterStatus& status) {
-      return NodeNamed(status, NameOf(0)).primaries == kShards / 2;
-    });
+    ASSERT_GT(flips, 0U);
+  }
+
+  // Leaves a node's rows on its disk only.
+  ClusterStatus Restart(int index) {
+    EXPECT_OK(cluster().Verify());  // Which has backups apply their last entries.
+    EXPECT_EQ(node(index).Terminate(), 0);
+    node(index).Start();
+    return AwaitRest(store());
+  }
+
+  // Flips a bit in the row of a key whose primary is node 0, and returns the key.
+  Key Corrupt(const MirroredTable& rows) {
+    const Key key = KeyLedBy(Restart(0), NameOf(0));
+    FlipBitOf(rows, key, 0);
+    return key;
+  }
+
+  bool HasBeenRebuilding(int index) {
+    return node(index).process().err().find("rebuilding this node's") != std::string::npos;
+  }
+
+  // In the end node 0 must have every row by itself.
+  void ExpectNode0IsRebuilt(const MirroredTable& rows) {
+    AwaitTrue("a rebuild", [&] { return HasBeenRebuilding(0); });
+    ExpectReplicasAgree(store());
+    AwaitTrue("the corrupt files to go",
+              [&] { return !std::filesystem::exists(node(0).data_dir() + "/corrupt"); });
+    for (int i = 1; i < local_->size(); ++i) ASSERT_EQ(node(i).Terminate(), 0);
+    rows.ExpectIntact();
   }
 
   // Returns how many of the keys cannot be read. All others must be right.
@@ -45,19 +75,69 @@ class CorruptNode : public ClusterFixture {
   }
 };
 
-TEST_F(CorruptNode, GivesErrorsUntilItIsEmptiedAndFilledFromTheOtherReplica) {
-  Start(2);
+TEST_F(CorruptNode, CostsNoReadAndIsRebuiltFromTheOtherReplicas) {
+  Start(3);
   const MirroredTable rows(store());
   Corrupt(rows);
-  EXPECT_THAT(CountUnreadable(rows), ::testing::AllOf(::testing::Gt(0U), ::testing::Lt(100U)));
-  EXPECT_TRUE(IsCorrupt(cluster().Verify().status()));
+  EXPECT_EQ(CountUnreadable(rows), 0U);
+  ExpectNode0IsRebuilt(rows);
+}
 
+TEST_F(CorruptNode, CostsNoStepThatReadsTheRow) {
+  Start(2);
+  MirroredTable rows(store());
+  const Key key = Corrupt(rows);
+  rows.Push({&key, 1});
+  rows.Change();
+  ExpectNode0IsRebuilt(rows);
+}
+
+TEST_F(CorruptNode, IsRebuiltThoughNoCallReadsTheRow) {
+  Start(2);
+  const MirroredTable rows(store());
+  const Key key = KeyLedBy(Restart(0), NameOf(1));
   ASSERT_EQ(node(0).Terminate(), 0);
-  rows.ExpectIntact();
-  std::filesystem::remove_all(node(0).data_dir());
+  FlipBitOf(rows, key, 0);
   node(0).Start();
-  ExpectReplicasAgree(store());
+  ExpectNode0IsRebuilt(rows);
+}
+
+TEST_F(CorruptNode, IsRebuiltIfItsStoreDoesNotOpenUnlessItHasALastCopy) {
+  Start(2);
+  const MirroredTable rows(store());
+  ASSERT_OK(store().Flush());
+  ASSERT_EQ(node(1).Terminate(), 0);
+  ASSERT_EQ(node(0).Terminate(), 0);
+  const std::filesystem::path file = LargestFile(node(0).data_dir() + "/rows", ".sst");
+  FlipBit(file, file_size(file) - 1);
+  EXPECT_TRUE(Refused(
+      Hotrow({"serve", "--data-dir", node(0).data_dir(), "--listen", node(0).address(), "--etcd",
+              local_->etcd().url(), "--cluster", LocalCluster::kName, "--node", NameOf(0)}),
+      1, "the last copy of a shard"));
+  FlipBit(file, file_size(file) - 1);
+  for (const int i : {0, 1}) node(i).Start();
+  AwaitRest(store());
+
+  for (const int i : {0, 1}) node(i).Kill();
+  const std::filesystem::path now = LargestFile(node(0).data_dir() + "/rows", ".sst");
+  FlipBit(now, file_size(now) - 1);
+  for (const int i : {0, 1}) node(i).Start();
   rows.ExpectIntact();
+  ExpectNode0IsRebuilt(rows);
+}
+
+TEST_F(CorruptNode, KeepsItsFilesWhileTheOtherCopyIsCorruptToo) {
+  Start(2);
+  const MirroredTable rows(store());
+  Restart(1);
+  const Key key = Corrupt(rows);
+  FlipBitOf(rows, key, 1);
+  EXPECT_TRUE(IsCorrupt(rows.table().Lookup({&key, 1}).status()));
+  AwaitProblem(store(), "cannot copy shard");
+  EXPECT_LT(CountUnreadable(rows), 100U);
+  const int first = HasBeenRebuilding(0) ? 0 : 1;
+  EXPECT_FALSE(HasBeenRebuilding(1 - first));
+  EXPECT_TRUE(std::filesystem::exists(node(first).data_dir() + "/corrupt/rows"));
 }
 
 TEST_F(CorruptNode, IsDrainedOfAllButTheCorruptShardAndSaysWhy) {
@@ -66,6 +146,7 @@ TEST_F(CorruptNode, IsDrainedOfAllButTheCorruptShardAndSaysWhy) {
   Corrupt(rows);
   const size_t unreadable = CountUnreadable(rows);
   EXPECT_GT(unreadable, 0U);
+  EXPECT_TRUE(IsCorrupt(cluster().Verify().status()));
   // Under a rate only one shard moves at a time, and the corrupt one must not keep that turn.
   EXPECT_TRUE(IsCorrupt(cluster().Drain(NameOf(0), {.bytes_per_s = 100 * kMiB}).status()));
   EXPECT_EQ(NodeNamed(AwaitProblem(store(), "cannot copy shard"), NameOf(0)).replicas, 1U);

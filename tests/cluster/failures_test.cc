@@ -70,7 +70,7 @@ TEST_F(ClusterFailures, ANodeGetsOnlyWhatItMissedUnlessItsDiskIsEmptyAndVerifySe
 }
 
 TEST_F(ClusterFailures, TheReplicasOfANodeThatStaysAwayAreMadeAnew) {
-  Start(3, {"--repair-after", "1"});
+  Start(3, {"--replicas", "2", "--repair-after", "1"});
   MirroredTable rows(store());
   node(0).Kill();
   rows.Change();

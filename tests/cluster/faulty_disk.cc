@@ -1,6 +1,6 @@
 // A library for LD_PRELOAD. Writes to the files under $FAULTY_DIRECTORY fail, are slow or hang for
 // as long as there is a file of that name followed by ".full", ".slow" or ".hung".
-// With ".unreadable", reads hang.
+// With ".unreadable", reads hang, and with ".unsynced", the syncs of log files do.
 
 #undef _FORTIFY_SOURCE  // Which has a pread of its own.
 
@@ -19,14 +19,14 @@ namespace {
 
 constexpr auto kDelay = std::chrono::milliseconds(30);
 
-bool DiskOfFileIs(int fd, const char* state) {
+bool DiskOfFileIs(int fd, const char* state, const char* folder = "/") {
   const char* const variable = std::getenv("FAULTY_DIRECTORY");
   if (variable == nullptr) return false;
   const std::string directory = variable;
   std::array<char, 4096> path{};
   const std::string link = "/proc/self/fd/" + std::to_string(fd);
   return readlink(link.c_str(), path.data(), path.size() - 1) >= 0 &&
-         std::string_view(path.data()).starts_with(directory + "/") &&
+         std::string_view(path.data()).starts_with(directory + folder) &&
          access((directory + state).c_str(), F_OK) == 0;
 }
 
@@ -63,6 +63,11 @@ ssize_t pread(int fd, void* bytes, size_t size, off_t offset) {
 
 ssize_t pread64(int fd, void* bytes, size_t size, off64_t offset) {
   return ReadThrough(fd, bytes, size, offset);
+}
+
+int fdatasync(int fd) {
+  while (DiskOfFileIs(fd, ".unsynced", "/log/")) std::this_thread::sleep_for(kDelay);
+  return reinterpret_cast<int (*)(int)>(dlsym(RTLD_NEXT, "fdatasync"))(fd);
 }
 
 ssize_t write(int fd, const void* bytes, size_t size) {

@@ -82,6 +82,28 @@ TEST_F(FaultyDisk, AnOnlyCopyThatIsFullRefusesWritesWithTheCauseAndServesReads) 
   rows.ExpectIntact();
 }
 
+TEST_F(FaultyDisk, AWriteWaitsForASyncOnlyIfItsShardIsDownToOneCopy) {
+  StartWithFaultyDisk({"--test-timers", kPatientTimers});
+  MirroredTable rows(store());
+  Begin("unsynced");
+  rows.Change();
+  ASSERT_EQ(node(1).Terminate(), 0);
+  const std::vector<Key> absent = {1'000'000};
+  EXPECT_FALSE(rows.table().Erase(absent, {.timeout = Seconds(2.5)}).ok());
+  End("unsynced");
+  rows.Change();
+  rows.ExpectIntact();
+}
+
+TEST_F(FaultyDisk, AClusterOfOneReplicaDoesNotSync) {
+  StartWithFaultyDisk({"--replicas", "1"});
+  MirroredTable rows(store());
+  Begin("unsynced");
+  rows.Change();
+  rows.ExpectIntact();
+  End("unsynced");
+}
+
 TEST_F(FaultyDisk, ASlowBackupIsWaitedForAndHasEveryAcknowledgedWrite) {
   StartWithFaultyDisk({"--test-timers", "lag_limit=600"});
   MirroredTable rows(store());

@@ -18,6 +18,8 @@ TEST(MapJson, KeepsEveryField) {
   map.last_changes = {{"a", 7}, {"b", 0}, {"c", 2}};
   map.abandoned = true;
   map.forked_below = Epoch{4};
+  map.settings.replicas_follow_nodes = map.settings.min_copies_follow_nodes = true;
+  map.shards[1].committed = storage::Sequence{9};
   const MapPtr read = Must(DecodeMap(EncodeMap(map)));
   EXPECT_EQ(read->id, map.id);
   EXPECT_EQ(read->version, map.version);
@@ -34,6 +36,32 @@ TEST(MapJson, KeepsEveryField) {
   EXPECT_EQ(read->tables->back().generation, 2);
   EXPECT_EQ(read->tables->back().spec.l2, 1.0 / 3);
   EXPECT_EQ(EncodeMap(*read), EncodeMap(map));
+}
+
+TEST(MapJson, AMapWithoutTheOptionalFieldsKeepsItsSettings) {
+  ClusterMap map = *Must(DecodeMap(
+      R"({"format":1,"id":1,"version":1,"tables_version":1,"next_generation":1,"abandoned":false,)"
+      R"("forked_below":0,"settings":{"shards":1,"replicas":2,"min_copies":1,"durability":"log"},)"
+      R"("nodes":[{"name":"a","address":"a:1","zone":"","weight":1,"incarnation":1,"run":1,)"
+      R"("draining":false,"last_change":1}],"shards":[[1,1,[0],[0],0]],"tables":[],)"
+      R"("notes":{"stages":[],"models":[],"jobs":[]}})"));
+  map.nodes["b"] = map.nodes["c"] = map.nodes["a"];
+  EXPECT_FALSE(map.FitSettingsToNodes());
+  EXPECT_TRUE(map.settings == (ClusterSettings{1, 2, 1, Durability::kLog}));
+}
+
+TEST(MapSettings, MoreCopiesAreNeededOnlyOnceEveryShardHasThem) {
+  ClusterMap map = SampleMap(1, 2, 0);
+  map.settings = {2, 1, 1, Durability::kLog, true, true};
+  const std::vector<Member> members = map.shards[0].members;
+  map.shards[0].members.resize(1);
+  EXPECT_TRUE(map.FitSettingsToNodes());
+  EXPECT_EQ(std::pair(map.settings.replicas, map.settings.min_copies), std::pair(3U, 1U));
+  map.shards[0].members = members;
+  EXPECT_TRUE(map.FitSettingsToNodes());
+  map.shards[0].members.resize(1);
+  EXPECT_FALSE(map.FitSettingsToNodes());
+  EXPECT_EQ(map.settings.min_copies, 2U);
 }
 
 TEST(MapJson, TakesLittleRoomForTheMostShards) {

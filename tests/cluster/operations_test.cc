@@ -113,7 +113,7 @@ TEST_F(ClusterOperations, NodesStartedTogetherSpreadEvenlyAndShareTheirTables) {
 }
 
 TEST_F(ClusterOperations, RowsStateAndCachesOutlastGrowingAndShrinking) {
-  Start(3);
+  Start(3, {"--replicas", "2"});
   MirroredTable rows(store());
   const std::vector<Key> keys = FirstKeys(500);
   const Cache cache = Must(OpenPatiently(local_->target())
@@ -159,7 +159,7 @@ TEST_F(ClusterOperations, ALoneDirectoryBecomesTheFirstNode) {
   rows.Change();
   lone.reset();
 
-  local_ = std::make_unique<LocalCluster>(dir_.path(), 1);
+  local_ = std::make_unique<LocalCluster>(dir_.path(), 1, Words{"--replicas", "2"});
   store_ = std::make_unique<Store>(OpenPatiently(local_->target()));
   rows.MoveTo(store());
   rows.ExpectIntact();
@@ -197,7 +197,7 @@ TEST_F(ClusterOperations, RefusalsGiveTheReasonAndChangeNothing) {
   EXPECT_TRUE(Refused(TryToJoin("copy", NameOf(0), {"--advertise", node(0).address()}), 1,
                       "already has a node"));
   std::filesystem::create_directory(dir_ / "c");
-  EXPECT_TRUE(Refused(TryToJoin("c", "c", {"--min-copies", "3"}, "new"), 1, "replicas only 2"));
+  EXPECT_TRUE(Refused(TryToJoin("c", "c", {"--min-copies", "4"}, "new"), 1, "replicas only 3"));
   EXPECT_TRUE(Refused(TryToJoin("b", "b", {"--shards", "5"}), 1, "shards 12"));
   EXPECT_TRUE(Refused(TryToJoin("c", "c", {"--replicas", "2"}), 1, "replicas 1"));
   EXPECT_TRUE(Refused(TryToJoin("d", "d", {"--durability", "sync"}), 1, "durability log"));
@@ -300,8 +300,8 @@ TEST_F(ClusterOperations, WritesThatSpanAllShardsGoOnWhileVerifyRunsWithoutAPaus
 }
 
 TEST_F(ClusterOperations, ReplicasAreInDifferentZonesAndSharesFollowWeights) {
-  local_ =
-      std::make_unique<LocalCluster>(dir_.path(), 0, Words{"--shards", std::to_string(kShards)});
+  local_ = std::make_unique<LocalCluster>(
+      dir_.path(), 0, Words{"--shards", std::to_string(kShards), "--replicas", "2"});
   local_->AddNode({"--zone", "east"});
   local_->AddNode({"--zone", "east", "--weight", "2"});
   store_ = std::make_unique<Store>(OpenPatiently(local_->target()));
@@ -328,7 +328,7 @@ TEST_F(ClusterOperations, ReplicasAreInDifferentZonesAndSharesFollowWeights) {
 TEST_F(ClusterOperations, ARebalanceKeepsToItsRateAndSurvivesInterruptionAndCrashes) {
   constexpr size_t kRows = 24'000;
   constexpr double kShardBytes = 1.0 * kRows * MirroredTable::kRowBytes / kShards;
-  Start(2);
+  Start(2, {"--replicas", "2"});
   MirroredTable rows(store(), kRows);
   local_->AddNode();
 

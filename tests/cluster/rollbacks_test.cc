@@ -69,7 +69,9 @@ class Rollbacks : public ClusterFixture {
       node(0).Kill();
       node(0).Start();
     }
-    ASSERT_OK(Must(OpenPatiently(node(0).target()).GetTable("t")).Erase(FirstKeys(500)));
+    const Store alone = OpenPatiently(node(0).target());
+    ASSERT_OK(Must(alone.GetCluster()).Recover({.accept_loss = true}));
+    ASSERT_OK(Must(alone.GetTable("t")).Erase(FirstKeys(500)));
     node(1).Start();
   }
 

@@ -12,7 +12,7 @@ from processes import Server
 def cluster_store(tmp_path):
     with contextlib.ExitStack() as stack:
         _, url = stack.enter_context(etcd_in(tmp_path / "etcd"))
-        flags = ["--etcd", url, "--cluster", "test", "--shards", "6"]
+        flags = ["--etcd", url, "--cluster", "test", "--shards", "6", "--replicas", "2"]
         nodes = [stack.enter_context(Server(tmp_path / n, *flags, "--node", n)) for n in "abc"]
         store = stack.enter_context(hotrow.open(nodes[0].target))
         await_nodes(store, 3)

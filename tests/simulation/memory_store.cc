@@ -24,6 +24,12 @@ void Disk::LosePower(Scheduler& scheduler) {
   log.resize(synced_records + scheduler.Below(log.size() - synced_records + 1));
 }
 
+void Disk::CutLog(Scheduler& scheduler) {
+  const size_t most = scheduler.Chance(0.7) ? std::min<size_t>(log.size(), 3) : log.size();
+  log.resize(log.size() - scheduler.Below(most + 1));
+  synced_records = std::min(synced_records, log.size());
+}
+
 MemoryStore::MemoryStore(Process& process, Disk& disk, uint32_t shards, size_t history_bytes,
                          bool syncs)
     : process_(process), disk_(disk), syncs_(syncs), counters_(disk.counters) {
@@ -134,6 +140,13 @@ void MemoryStore::WriteBack() {
 absl::Status MemoryStore::Flush(Deadline /*deadline*/) {
   HOTROW_RETURN_IF_ERROR(UseDisk());
   WriteBack();
+  return absl::OkStatus();
+}
+
+absl::Status MemoryStore::SyncLog(Deadline /*deadline*/) {
+  if (disk_.synced_records == disk_.log.size()) return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(UseDisk());
+  disk_.synced_records = disk_.log.size();
   return absl::OkStatus();
 }
 

@@ -31,6 +31,8 @@ struct Increment final : engine::Proposal {
 // What outlives a process.
 struct Disk {
   void LosePower(Scheduler& scheduler);
+  // Leaves any prefix, whether or not the rest was synced.
+  void CutLog(Scheduler& scheduler);
 
   std::map<std::string, std::string, std::less<>> notes;
   std::vector<std::string> replicas;  // These two as of the last write-back.
@@ -54,6 +56,8 @@ class MemoryStore final : public engine::ReplicaStore {
   absl::Status Take(std::span<const storage::ReplicaStep> steps, bool logged,
                     Deadline deadline) override;
   absl::Status Flush(Deadline deadline) override;
+  absl::Status SyncLog(Deadline deadline) override;
+  absl::Status corruption() const override { return absl::OkStatus(); }
   void NoteServing(Shard shard) override { timers_->NoteServing(shard); }
   absl::Status EraseRows(std::span<const Shard> shards, Deadline deadline) override;
   absl::StatusOr<engine::Stretch> ReadStretch(Shard shard, engine::RowCursor from,

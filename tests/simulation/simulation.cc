@@ -16,6 +16,7 @@ Setup ChooseSetup(Scheduler& scheduler, const cluster::Safeguards& safeguards) {
   setup.settings.shards = 2 + scheduler.Below(4);
   setup.settings.replicas = scheduler.Chance(0.1) ? 1 : scheduler.Chance(0.7) ? 2 : 3;
   setup.settings.min_copies = setup.settings.replicas > 1 && scheduler.Chance(0.25) ? 2 : 1;
+  setup.settings.replicas_follow_nodes = scheduler.Chance(0.25);  // Rather than those two.
   setup.settings.durability = scheduler.Chance(0.3) ? Durability::kSync : Durability::kLog;
   setup.history_bytes = scheduler.Chance(0.5) ? 1000 : 100'000;
   setup.repair_after = scheduler.Chance(0.5) ? 3s : 5min;
@@ -69,18 +70,69 @@ class Run {
     scheduler_.Trace("fault", fmt::format("{} {}", what, whom));
   }
 
+  // Whether the member came back short, and has not yet made up for it. Nothing in the map shows
+  // so.
+  bool IsShort(const cluster::Member& member, uint32_t shard) const {
+    const auto had = short_of_.find(member.node);
+    if (had == short_of_.end()) return false;
+    const auto machine = std::ranges::find(world_.machines, member.node, &Machine::name);
+    return machine->server == nullptr ||
+           machine->server->store->replica(Shard{shard}).state().applied.sequence <
+               had->second[shard];
+  }
+
+  bool SomeMemberIsShort() const {
+    for (uint32_t shard = 0; shard < world_.map->shards.size(); ++shard) {
+      const auto is_short = [&](const cluster::Member& member) { return IsShort(member, shard); };
+      if (std::ranges::any_of(world_.map->shards[shard].members, is_short)) return true;
+    }
+    return false;
+  }
+
+  bool OthersHaveEveryWrite(const Machine& machine) const {
+    for (uint32_t shard = 0; shard < world_.map->shards.size(); ++shard) {
+      const auto has_them = [&](const cluster::Member& member) {
+        const auto report = lost_data_.find(member.node);
+        return member.node != machine.name && world_.map->IsCurrent(member) &&
+               (report == lost_data_.end() || report->second != member.incarnation) &&
+               !IsShort(member, shard);
+      };
+      if (std::ranges::none_of(world_.map->shards[shard].members, has_them)) return false;
+    }
+    return true;
+  }
+
   // Mostly, so that few runs end with an operator accepting loss.
   bool CanBeSpared(const Machine& machine) {
-    if (world_.map == nullptr || scheduler_.Chance(0.05)) return world_.map != nullptr;
-    return std::all_of(
-        world_.map->shards.begin(), world_.map->shards.end(), [&](const auto& record) {
-          return std::any_of(
-              record.members.begin(), record.members.end(), [&](const cluster::Member& member) {
-                const auto report = lost_data_.find(member.node);
-                return member.node != machine.name && world_.map->IsCurrent(member) &&
-                       (report == lost_data_.end() || report->second != member.incarnation);
-              });
-        });
+    return world_.map != nullptr &&
+           (OthersHaveEveryWrite(machine) || (scheduler_.Chance(0.05) && !SomeMemberIsShort()));
+  }
+
+  // The machine comes back in the same incarnation, with a prefix of its log or from a snapshot of
+  // this run. Others are killed with it, so that they remember only what they have logged.
+  void Shorten(Machine& machine) {
+    const std::shared_ptr<Server> server = machine.server;
+    const Disk snapshot = *machine.disk;
+    scheduler_.Sleep(scheduler_.Between(0ms, scheduler_.Chance(0.7) ? 100ms : 4s));
+    if (machine.server != server || SomeMemberIsShort() || !OthersHaveEveryWrite(machine)) return;
+    std::vector<storage::Sequence>& had = short_of_[machine.name];
+    had.resize(server->store->shards());
+    for (uint32_t shard = 0; shard < had.size(); ++shard) {
+      had[shard] = server->store->replica(Shard{shard}).state().last.sequence;
+    }
+    const double share = scheduler_.Chance(0.5) ? 1 : 0.5;
+    for (Machine& other : world_.machines) {
+      if (&other == &machine || scheduler_.Chance(share)) world_.Kill(other);
+    }
+    if (scheduler_.Chance(0.5)) {
+      Note("restoring a snapshot of", machine.name);
+      machine.disk = std::make_shared<Disk>(snapshot);
+    } else {
+      Note("cutting the log of", machine.name);
+      machine.disk->CutLog(scheduler_);
+    }
+    disk_went_back_ = true;
+    ++result_.short_returns;
   }
 
   void NoteLossOfData(const Machine& machine) {
@@ -162,6 +214,9 @@ class Run {
       Note("emptying etcd");
       etcd_went_back_ = true;
       world_.map = nullptr;
+    } else if (kind > 86 && kind < 93 && !etcd_went_back_ && machine.server != nullptr &&
+               machine.server->answers) {
+      Shorten(machine);
     } else {
       world_.trouble = std::array{0.0, 0.002, 0.02, 0.1}[scheduler_.Below(4)];
       Note("troubling messages at", std::to_string(world_.trouble));
@@ -292,6 +347,8 @@ class Run {
   Workload workload_;
   Result result_;
   std::map<std::string, cluster::Incarnation> lost_data_;
+  // By node and shard, how far its log went before it was last shortened.
+  std::map<std::string, std::vector<storage::Sequence>> short_of_;
   // Each shows the other, so a run has only one of them.
   bool etcd_went_back_ = false;
   bool disk_went_back_ = false;

@@ -17,6 +17,7 @@ struct Result {
   uint64_t reads = 0;
   uint64_t leased_writes = 0;
   uint64_t leases_lost = 0;
+  uint64_t short_returns = 0;  // Of nodes that had lost the end of their log.
   uint64_t map_version = 0;
   bool accepted_loss = false;
 };

@@ -23,6 +23,7 @@ TEST(Simulation, NoWriteIsLostOrDoubledAndNoReadIsStale) {
   uint64_t reads = 0;
   uint64_t leased_writes = 0;
   uint64_t leases_lost = 0;
+  uint64_t short_returns = 0;
   uint64_t accepted_loss = 0;
   for (uint64_t i = 1; i <= seeds; ++i) {
     const uint64_t seed = traced != 0 ? traced : i;
@@ -33,16 +34,18 @@ TEST(Simulation, NoWriteIsLostOrDoubledAndNoReadIsStale) {
     reads += result.reads;
     leased_writes += result.leased_writes;
     leases_lost += result.leases_lost;
+    short_returns += result.short_returns;
     accepted_loss += result.accepted_loss ? 1 : 0;
   }
-  std::cout << seeds << " seeds, " << writes << " writes, " << reads << " reads; " << accepted_loss
-            << " ended with an operator accepting loss\n";
+  std::cout << seeds << " seeds, " << writes << " writes, " << reads << " reads, " << short_returns
+            << " short returns; " << accepted_loss << " ended with an operator accepting loss\n";
   if (traced != 0) return;
   // A cluster that is always down, or always forgiven, would pass all of the above.
   EXPECT_GT(writes, 100 * seeds);
   EXPECT_GT(reads, 100 * seeds);
   EXPECT_GT(leased_writes, 10 * seeds);
   EXPECT_GT(leases_lost, 2 * seeds);
+  EXPECT_GT(short_returns, seeds / 4);
   EXPECT_LT(accepted_loss, seeds / 3);
 }
 
@@ -80,6 +83,9 @@ TEST(Simulation, FailsIfAJoiningMemberDoesNotCount) {
 }
 TEST(Simulation, FailsIfANodeThatLostPowerIsTrusted) {
   EXPECT_TRUE(FailsWithout(&Safeguards::renew_incarnation));
+}
+TEST(Simulation, FailsIfANodeThatRestartsIsTrusted) {
+  EXPECT_TRUE(FailsWithout(&Safeguards::doubt_after_restart));
 }
 TEST(Simulation, FailsIfReadsNeedNoLease) {
   EXPECT_TRUE(FailsWithout(&Safeguards::read_under_lease));

@@ -88,12 +88,15 @@ void World::Boot(Machine& machine) {
                                     settings.durability == Durability::kSync);
   server->transport = std::make_unique<SimulatedTransport>(*this, process, machine.name);
   server->map_store = std::make_unique<SimulatedEtcd>(*this, process, machine.name);
+  const auto unless_default = [&](uint32_t number) {
+    return settings.replicas_follow_nodes ? std::nullopt : std::optional(number);
+  };
   const cluster::NodeSettings node_settings = {
       {.cluster = "c",
        .node = machine.name,
        .weight = machine.weight,
-       .replicas = settings.replicas,
-       .min_copies = settings.min_copies,
+       .replicas = unless_default(settings.replicas),
+       .min_copies = unless_default(settings.min_copies),
        .repair_after = std::chrono::ceil<std::chrono::milliseconds>(setup.repair_after),
        .timers = {.silence_limit = setup.silence_limit}},
       machine.name,
