@@ -68,7 +68,7 @@ struct LoadedCluster {
   }
 
   test::TempDir directory;
-  test::LocalCluster nodes{directory.path(), 3, {"--memory", "512MiB"}};
+  test::LocalCluster nodes{directory.path(), 3, {"--memory", "512MiB", "--replicas", "2"}};
   Store store = Checked(Store::Open(nodes.target()));
   Cluster cluster = Checked(store.GetCluster());
   Table table = Checked(store.CreateTable("t", {.dim = kDim}));

@@ -150,7 +150,7 @@ Results Subscribers(size_t shrink) {
   const size_t all_steps = steps * kPhases.size();
   AllowManySockets();
   const test::TempDir directory;
-  test::LocalCluster nodes(directory.path(), kFleetNodes, {"--memory", "1GiB"});
+  test::LocalCluster nodes(directory.path(), kFleetNodes, {"--memory", "1GiB", "--replicas", "2"});
   nodes.AwaitHealthy();
   const Store store = Checked(Store::Open(nodes.target()));
   Checked(Checked(store.GetCluster()).Rebalance());

@@ -56,6 +56,13 @@ std::future<void> WatchForStopSignals() {
   return stop_requested;
 }
 
+absl::Status Restart(service::ServerOptions options, std::unique_ptr<service::Server>& server) {
+  options.listen.port = server->address().port;
+  HOTROW_RETURN_IF_ERROR(std::exchange(server, nullptr)->Stop());
+  HOTROW_ASSIGN_OR_RETURN(server, service::Server::Start(options));
+  return absl::OkStatus();
+}
+
 absl::Status Serve(const Arguments& arguments) {
   ShareHeapBetweenThreads();
   const std::future<void> stop_requested = WatchForStopSignals();
@@ -66,7 +73,7 @@ absl::Status Serve(const Arguments& arguments) {
   options->open_map_store = [&](std::vector<std::string> urls, std::string name) {
     return cluster::OpenEtcdMapStore(std::move(urls), std::move(name), options->cluster->etcd_tls);
   };
-  HOTROW_ASSIGN_OR_RETURN(const auto server, service::Server::Start(*options));
+  HOTROW_ASSIGN_OR_RETURN(auto server, service::Server::Start(*options));
 
   absl::Status status;
   if (stop_requested.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
@@ -79,6 +86,7 @@ absl::Status Serve(const Arguments& arguments) {
          stop_requested.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) {
     TrimHeapNearLimit(options->engine.memory_bytes);
     ReloadIfHungUp(*server);
+    if (server->AwaitsRebuild()) HOTROW_RETURN_IF_ERROR(Restart(*options, server));
   }
   LogInfo("stopping; a second signal ends the server without a flush");
   status.Update(server->Stop());

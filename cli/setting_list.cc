@@ -100,12 +100,13 @@ std::vector<Setting> ClusterSettings() {
          return absl::OkStatus();
        }},
       {"replicas", ValueKind::kCount, "N",
-       WithDefault("Copies of each shard, fixed when the cluster is created", 2),
+       WithDefault("Copies of each shard, fixed when the cluster is created",
+                   "3, or as many as there are nodes"),
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseCount(text, 1), ClusterOf(options).replicas);
        }},
       {"min_copies", ValueKind::kCount, "N",
-       WithDefault("In-sync copies that a write needs, fixed likewise", 1),
+       WithDefault("In-sync copies that a write needs, fixed likewise", "one fewer, at least 1"),
        [](Text text, ServerOptions& options) {
          return SetFrom(ParseCount(text, 1), ClusterOf(options).min_copies);
        }},

@@ -15,10 +15,6 @@ namespace {
 
 constexpr char kDefaultTarget[] = "hotrow://127.0.0.1:7700";
 
-bool NamesDirectory(const std::string& target) {
-  return target.find("://") == std::string::npos && !Address::Parse(target).ok();
-}
-
 absl::Status CheckStoreExists(const std::string& directory) {
   if (access((directory + "/CATALOG").c_str(), F_OK) == 0 ||
       (errno != ENOENT && errno != ENOTDIR)) {
@@ -31,6 +27,10 @@ absl::Status CheckStoreExists(const std::string& directory) {
 }
 
 }  // namespace
+
+bool NamesDirectory(const std::string& target) {
+  return target.find("://") == std::string::npos && !Address::Parse(target).ok();
+}
 
 std::vector<Parameter> WithStoreParameters(std::vector<Parameter> own) {
   own.push_back(
@@ -112,7 +112,8 @@ absl::Status StoreAccess::Use(const std::function<absl::Status(const Store&)>& u
                            .memory_bytes = memory_bytes,
                            .checkpoint_directory = checkpoint_directory,
                            .token_file = token_file,
-                           .ca_file = ca_file});
+                           .ca_file = ca_file,
+                           .accept_loss = accept_loss});
   if (!embedded && absl::IsInvalidArgument(store.status())) return AsUsageError(store.status());
   if (!embedded && absl::IsUnavailable(store.status())) {
     return Error(absl::StatusCode::kUnavailable,

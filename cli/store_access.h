@@ -25,6 +25,8 @@ absl::StatusOr<Seconds> ReadSeconds(const Arguments& arguments, const std::strin
 absl::StatusOr<std::optional<uint64_t>> ReadCount(const Arguments& arguments,
                                                   const std::string& flag);
 
+bool NamesDirectory(const std::string& target);
+
 struct StoreAccess {
   static absl::StatusOr<StoreAccess> From(const Arguments& arguments);
 
@@ -38,6 +40,7 @@ struct StoreAccess {
   std::string checkpoint_directory;  // For a directory.
   std::optional<std::string> token_file;
   std::optional<std::string> ca_file;
+  bool accept_loss = false;  // For a directory.
 };
 
 // What a command does with a store. It returns the text for standard output.

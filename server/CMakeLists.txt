@@ -42,6 +42,7 @@ add_library(hotrow_engine STATIC
   storage/directory.cc
   storage/dropped_tables.cc
   storage/log.cc
+  storage/log_end.cc
   storage/log_record.cc
   storage/log_segment.cc
   storage/notes_json.cc
@@ -50,6 +51,7 @@ add_library(hotrow_engine STATIC
   storage/replica_step.cc
   storage/rocksdb_options.cc
   storage/row_store.cc
+  storage/scrubber.cc
   storage/spent_file.cc
   storage/table_json.cc
 )

@@ -207,7 +207,7 @@ std::vector<Parameter> PlanParameters() {
       option("--node-memory", "SIZE", "That a node has (default: 256GiB)"),
       option("--node-ssd", "SIZE", "That a node has (default: 8TiB)"),
       option("--nodes", "N", "(default: the fewest)"),
-      option("--replicas", "N", "Copies of each shard (default: 1 on one node, otherwise 2)"),
+      option("--replicas", "N", "Copies of each shard (default: 3, or as many as there are nodes)"),
       option("--zipf", "X", "Predict hit rates for keys that follow Zipf's law with this exponent"),
       option("--trace", "FILE", "Or for these keys: lines, npy or bare int64"),
       {Parameter::Kind::kSwitch, "--text", "", "The trace's lines are texts"},

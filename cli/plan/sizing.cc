@@ -59,7 +59,7 @@ uint64_t BudgetFor(double host_bytes, double index_bytes, bool in_cluster) {
 
 void SpreadOver(uint32_t nodes, const Wishes& wishes, const TierBytes& all, Sizing& sizing) {
   sizing.nodes = nodes;
-  sizing.replicas = wishes.replicas.value_or(std::min(nodes, 2U));
+  sizing.replicas = wishes.replicas.value_or(std::min(nodes, 3U));
   sizing.shards =
       std::clamp(std::bit_ceil(kShardsPerNode * nodes), engine::kDefaultShards, kMostShards);
   // The share of the fullest node, since shards are whole.

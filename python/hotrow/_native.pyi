@@ -168,6 +168,7 @@ def open(
     token: str | None,
     token_file: str | None,
     ca_file: str | None,
+    accept_loss: bool,
     /,
 ) -> Store: ...
 def metrics_text(stats: dict[str, _Record], /) -> str: ...

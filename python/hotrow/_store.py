@@ -47,6 +47,7 @@ def open(
     token: str | None = None,
     token_file: str | os.PathLike[str] | None = None,
     ca_file: str | os.PathLike[str] | None = None,
+    accept_loss: bool = False,
 ) -> Store:
     """Opens a store.
 
@@ -63,6 +64,7 @@ def open(
         token: For a server that has tokens. A store that is given one cannot be pickled.
         token_file: Has the token. With neither: HOTROW_TOKEN or HOTROW_TOKEN_FILE.
         ca_file: Turns TLS on, and names the authorities to trust. None: HOTROW_CA_FILE.
+        accept_loss: Opens a directory whose log has lost acknowledged writes, and gives them up.
     """
     where = path_text(target, "target")
     if where.startswith("hotrow:/") and not isinstance(target, str):
@@ -71,8 +73,9 @@ def open(
     if token is not None and (not isinstance(token, str) or not token.isascii() or "\0" in token):
         raise InvalidArgumentError("token must be a string of ASCII")  # It must not be shown.
     files = (_file_text(token_file, "token_file"), _file_text(ca_file, "ca_file"))
+    waits, accepts = bool(wait_for_server), bool(accept_loss)
     native = _native.open(
-        where, memory, durability, threads, saves, timeout, bool(wait_for_server), token, *files
+        where, memory, durability, threads, saves, timeout, waits, token, *files, accepts
     )
     return Store(native, where, timeout, None if token else files)
 

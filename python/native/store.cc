@@ -11,7 +11,7 @@ using HeldStore = const Held<Store>&;
 
 Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Argument threads,
                       Argument checkpoint_dir, Argument timeout, bool wait_for_server,
-                      Argument token, Argument token_file, Argument ca_file) {
+                      Argument token, Argument token_file, Argument ca_file, bool accept_loss) {
   const std::string where = TextOf(target, "target");
   const StoreOptions options = {
       .timeout = SecondsOf(timeout, "timeout"),
@@ -22,7 +22,8 @@ Held<Store> OpenStore(Argument target, Argument memory, Argument durability, Arg
       .checkpoint_directory = TextOf(checkpoint_dir, "checkpoint_dir"),
       .token = Optional(TextOf, token, "token"),
       .token_file = Optional(TextOf, token_file, "token_file"),
-      .ca_file = Optional(TextOf, ca_file, "ca_file")};
+      .ca_file = Optional(TextOf, ca_file, "ca_file"),
+      .accept_loss = accept_loss};
   return Held(Call([&] { return Store::Open(where, options); }));
 }
 

@@ -149,15 +149,15 @@ void AddShards(const NodeState& self, const ClusterMap& map, const Reports& repo
     std::pair<std::string, std::string> fault;
     if (self.map_is_lost && !status.serving) {
       fault = {"down until the map is rebuilt", "start all nodes, then `hotrow recover`"};
-    } else if (LacksCompleteMember(record, reports)) {
+    } else if (LacksCompleteMember(map, shard, reports)) {
       const auto silent = std::find_if(
           record.members.begin(), record.members.end(),
           [&](const Member& m) { return map.IsCurrent(m) && !reports.contains(m.node); });
       fault =
           silent != record.members.end()
-              ? std::pair(
-                    fmt::format("down: the last complete copy is on node {}", Quote(silent->node)),
-                    "start that node; if it is gone for good, `hotrow recover --accept-loss`")
+              ? std::pair(fmt::format("down: the last complete copy {} on node {}",
+                                      copies == 0 ? "is" : "may be", Quote(silent->node)),
+                          "start that node; if it is gone for good, `hotrow recover --accept-loss`")
               : std::pair(std::string("down: every in-sync copy may have lost writes, to a loss of "
                                       "power or of its disk"),
                           "start all nodes, then `hotrow recover --accept-loss`");

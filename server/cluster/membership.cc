@@ -28,6 +28,7 @@ absl::Status Membership::Prepare() {
   node_.self = identity_.member;
   node_.run = identity_.run;
   if (!identity_.is_member) return absl::OkStatus();
+  if (!std::exchange(identity_.complete_at_stop, false)) node_.DoubtReplicas();
   node_.leases_unknown_until = node_.Now() + kLease;
   copy_ = keeper_.ReadCopy().value_or(nullptr);  // Any other node's will do as well.
   if (copy_ != nullptr && copy_->id != identity_.cluster_id) copy_ = nullptr;
@@ -131,7 +132,8 @@ ClusterMap Membership::Registered(const ClusterMap& map) {
   ClusterMap next = map;
   const auto [place, is_new] = next.nodes.try_emplace(identity_.member.node);
   const bool is_old_copy = map.IsCurrent(identity_.member) &&
-                           place->second.run >= identity_.run + (run_may_be_in_map_ ? 1 : 0);
+                           (place->second.run >= identity_.run + (run_may_be_in_map_ ? 1 : 0) ||
+                            LacksCommittedEntries(node_.store, identity_.member, map));
   if (is_old_copy) {
     node_.runtime.Log(
         "the directory is an old copy of this node's: it must catch up before it can serve");
@@ -141,6 +143,7 @@ ClusterMap Membership::Registered(const ClusterMap& map) {
   const bool draining = place->second.draining;
   place->second = OwnRecord();
   place->second.draining = draining;
+  next.FitSettingsToNodes();
 
   // This run knows nothing of what the last one had sent or proposed, so it starts a new term. So
   // do the primaries that it follows, whose markers show whether it has all that it should.
@@ -164,6 +167,7 @@ absl::Status Membership::Save(std::string_view note) {
 
 absl::Status Membership::NoteCleanStop() {
   identity_.synced = true;
+  identity_.complete_at_stop = node_.ReplicasAreConfirmed();
   return Save(engine::kNodeNote);
 }
 

@@ -75,6 +75,7 @@ class ThreadedServer final : public Server {
 
   std::string http_url() const override { return monitor_ ? monitor_->url() : ""; }
   absl::Status Reload() override { return guard_->Reload(); }
+  bool AwaitsRebuild() override { return node_ != nullptr && node_->AwaitsRebuild(); }
 
   absl::Status Stop() override {
     if (monitor_ != nullptr) monitor_->NoteStopping();

@@ -47,6 +47,10 @@ class Server {
   // Reads the certificates and the token files again. After an error the old ones stay.
   virtual absl::Status Reload() = 0;
 
+  // Whether a node of a cluster has met a corrupt file, and is to be stopped and started again. It
+  // then gets its replicas anew.
+  virtual bool AwaitsRebuild() = 0;
+
   // Hands over its shards, answers the calls in flight, hangs up, and flushes the store. Call it
   // once.
   virtual absl::Status Stop() = 0;

@@ -114,7 +114,7 @@ TEST_F(ClusterJobs, OfJobsThatStartTogetherOneGetsTheLease) {
 
 // Its shards can be read, but have too few copies to take writes.
 TEST_F(ClusterJobs, ATakeThatReachesOnlySomeShardsLeavesNoneHeld) {
-  const ClusterStatus status = Start(3, {"--min-copies", "2"});
+  const ClusterStatus status = Start(3, {"--replicas", "2", "--min-copies", "2"});
   const Table table = NewTable();
   const auto has_first_shard = [&](int index) {
     return std::ranges::count(status.shards[0].replicas, NameOf(index), &ReplicaStatus::node) != 0;

@@ -24,7 +24,7 @@ def shards(server, state):
 def cluster(tmp_path):
     with contextlib.ExitStack() as stack:
         etcd, url = stack.enter_context(etcd_in(tmp_path / "etcd"))
-        flags = ["--etcd", url, "--cluster", "ads", "--shards", "6"]
+        flags = ["--etcd", url, "--cluster", "ads", "--shards", "6", "--replicas", "2"]
         nodes = [
             stack.enter_context(WatchedServer(tmp_path / n, *flags, "--node", n)) for n in "abc"
         ]

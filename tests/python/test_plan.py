@@ -62,7 +62,7 @@ def test_it_takes_the_fewest_nodes_that_hold_the_tables():
     found = plan(*tables)
     assert found["node_memory_bytes"] <= 256 * GIB
     assert found["host_memory_bytes"] > 1.5 * 2 * (1.5e9 * 512 + 1e8 * 256)
-    assert (found["replicas"], found["shards"] >= 16 * found["nodes"]) == (2, True)
+    assert (found["replicas"], found["shards"] >= 16 * found["nodes"]) == (3, True)
     assert "--node-memory is 256 GiB" in refusal(1, *tables, "--nodes", found["nodes"] - 1)
 
 

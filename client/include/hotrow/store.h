@@ -53,6 +53,9 @@ struct StoreOptions {
   std::optional<std::string> token;
   std::optional<std::string> token_file;  // Read again for each new connection.
   std::optional<std::string> ca_file;     // Turns TLS on, and names the authorities to trust.
+
+  // For a directory whose log has lost acknowledged writes: open it all the same, without them.
+  bool accept_loss = false;
 };
 
 // Chooses write leases by one of the two.
