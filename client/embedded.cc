@@ -40,12 +40,14 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenEmbedded(std::string_view directory
         "one too: start it afresh (\"spawn\" in Python's multiprocessing), or run `hotrow serve`");
   }
   HOTROW_RETURN_IF_ERROR(CheckBudgetFits("the memory budget", options.memory_bytes));
-  auto engine = engine::Engine::Open({.directory = std::string(directory),
-                                      .memory_bytes = options.memory_bytes,
-                                      .durability = options.durability,
-                                      .threads = options.threads,
-                                      .embedded = true,
-                                      .checkpoint_directory = options.checkpoint_directory});
+  engine::EngineOptions wanted = {.directory = std::string(directory),
+                                  .memory_bytes = options.memory_bytes,
+                                  .durability = options.durability,
+                                  .threads = options.threads,
+                                  .embedded = true,
+                                  .checkpoint_directory = options.checkpoint_directory};
+  if (options.accept_loss) wanted.accept_loss = absl::OkStatus;
+  auto engine = engine::Engine::Open(std::move(wanted));
   if (engine.ok()) SpareChildrenItsDestructors();
   return engine;
 }

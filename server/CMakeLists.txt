@@ -43,6 +43,7 @@ add_library(hotrow_engine STATIC
   storage/directory.cc
   storage/dropped_tables.cc
   storage/log.cc
+  storage/log_end.cc
   storage/log_record.cc
   storage/log_segment.cc
   storage/notes_json.cc
@@ -51,6 +52,7 @@ add_library(hotrow_engine STATIC
   storage/replica_step.cc
   storage/rocksdb_options.cc
   storage/row_store.cc
+  storage/scrubber.cc
   storage/spent_file.cc
   storage/table_json.cc
 )
