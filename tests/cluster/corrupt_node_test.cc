@@ -18,17 +18,18 @@ class CorruptNode : public ClusterFixture {
     return Fails(status, absl::StatusCode::kDataLoss, "is corrupt");
   }
 
-  // In place, since the node may have the file open.
+  // In place, since the node may have the file open. Calling it again undoes it.
   void FlipBitOf(const MirroredTable& rows, Key key, int index) {
     const std::vector<float> row = rows.Expected({&key, 1});
     const std::string bytes(reinterpret_cast<const char*>(row.data()), row.size() * sizeof(float));
     size_t flips = 0;
     for (const auto& file : std::filesystem::directory_iterator(node(index).data_dir() + "/rows")) {
-      const size_t offset = ReadFile(file).find(bytes);
-      if (offset == std::string::npos) continue;
+      const std::string contents = ReadFile(file);
+      const size_t rest = contents.find(bytes.substr(1));
+      if (rest == std::string::npos) continue;
       std::fstream(file.path(), std::ios::in | std::ios::out | std::ios::binary)
-          .seekp(static_cast<std::streamoff>(offset))
-          .put(static_cast<char>(bytes[0] ^ 1));
+          .seekp(static_cast<std::streamoff>(rest - 1))
+          .put(static_cast<char>(contents[rest - 1] ^ 1));
       ++flips;
     }
     ASSERT_GT(flips, 0U);
@@ -161,7 +162,7 @@ TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
   const std::vector<Key> key = {
       KeyLedBy(Start(2, {"--replicas", "1", "--test-timers", kHastyTimers}), NameOf(1))};
   const MirroredTable rows(store());
-  Corrupt(rows);
+  const Key corrupt = Corrupt(rows);
   // A merge that fails has RocksDB opened anew, after which writes would work for a while.
   const std::string current = node(0).data_dir() + "/rows/CURRENT";
   const std::string undamaged = ReadFile(current);
@@ -184,6 +185,7 @@ TEST_F(CorruptNode, FailsADrainOntoItOnceItCannotWriteAndSaysWhy) {
                     "`hotrow undrain node1`"));
 
   // Once the node can write again, its report lapses and the drain goes through.
+  FlipBitOf(rows, corrupt, 0);
   WriteFile(current, undamaged);
   AwaitTrue("the drain to end", [&] { return cluster().Drain(NameOf(1)).ok(); });
   EXPECT_EQ(Must(rows.table().Lookup(key)), rows.Expected(key));

@@ -53,6 +53,7 @@ TEST(MapJson, AMapWithoutTheOptionalFieldsKeepsItsSettings) {
 TEST(MapSettings, MoreCopiesAreNeededOnlyOnceEveryShardHasThem) {
   ClusterMap map = SampleMap(1, 2, 0);
   map.settings = {2, 1, 1, Durability::kLog, true, true};
+  map.nodes["a"].draining = false;
   const std::vector<Member> members = map.shards[0].members;
   map.shards[0].members.resize(1);
   EXPECT_TRUE(map.FitSettingsToNodes());

@@ -1,11 +1,11 @@
 // A node comes back without its last writes, when the others have restarted too.
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/mirrored_table.h"
-#include "tests/support/files.h"
 
 namespace hotrow::test {
 namespace {
@@ -27,8 +27,11 @@ class ClusterWithAShortReplica : public ClusterFixture {
   }
 
   void CutLog(int index) {
-    const std::filesystem::path log = LargestFile(node(index).data_dir() + "/log", ".log");
-    resize_file(log, file_size(log) - 5);
+    std::filesystem::path newest;
+    for (const auto& file : std::filesystem::directory_iterator(node(index).data_dir() + "/log")) {
+      if (file.path().extension() == ".log") newest = std::max(newest, file.path());
+    }
+    resize_file(newest, file_size(newest) - 5);
   }
 
   // No node may see another go.
