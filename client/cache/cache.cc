@@ -27,6 +27,8 @@ absl::StatusOr<uint64_t> Cache::Preload(const std::string& path, const CallOptio
   return cache_->Preload(path, options);
 }
 
+uint64_t Cache::changes() const { return cache_->changes(); }
+
 CacheStats Cache::stats() const { return cache_->stats(); }
 
 }  // namespace hotrow

@@ -121,6 +121,10 @@ void WorkerCache::Subscribe() {
   subscription_ = std::make_unique<Subscription>(
       *session_, current_, options_.max_staleness, freshness_,
       [this](const ChangePage& page, const Session::Call& call) {
+        const auto has_changed = [](const auto& table) {
+          return table.dropped || !table.keys.empty();
+        };
+        if (std::ranges::any_of(page.tables, has_changed)) ++changes_;
         for (size_t table = 0; table < tables_.size(); ++table) {
           if (!page.tables[table].dropped || current_.is_lost(table)) continue;
           current_.CatchUp(call).IgnoreError();  // The next page says the same.
@@ -222,12 +226,16 @@ absl::Status WorkerCache::WarmFrom(WorkerCache& other, Seconds timeout,
 
 void WorkerCache::OnWrite(uint64_t generation, std::span<const Key> keys) {
   const std::optional<uint32_t> table = FindGeneration(generation);
-  if (table && !keys.empty()) updater_.Forget(*table, keys);
+  if (!table || keys.empty()) return;
+  ++changes_;
+  updater_.Forget(*table, keys);
 }
 
 void WorkerCache::OnDrop(uint64_t generation) {
-  if (const std::optional<uint32_t> table = FindGeneration(generation))
-    updater_.ForgetTable(*table);
+  const std::optional<uint32_t> table = FindGeneration(generation);
+  if (!table) return;
+  ++changes_;
+  updater_.ForgetTable(*table);
 }
 
 CacheStats WorkerCache::stats() const {

@@ -42,6 +42,7 @@ class WorkerCache final : public WriteListener {
   // Fetches the keys that `other` holds under the same names, as Warmer::FromDevice does.
   absl::Status WarmFrom(WorkerCache& other, Seconds timeout, absl::FunctionRef<bool()> go_on);
   CacheStats stats() const;
+  uint64_t changes() const { return changes_; }
 
   void OnWrite(uint64_t generation, std::span<const Key> keys) override;
   void OnDrop(uint64_t generation) override;
@@ -75,6 +76,7 @@ class WorkerCache final : public WriteListener {
   CachedTables current_;
   RowKeeper keeper_;
   Tally tally_;
+  std::atomic<uint64_t> changes_{0};
 
   // Last, since their threads use the rest, and the feed's may report to the queue.
   std::unique_ptr<MissQueue> miss_queue_;

@@ -10,9 +10,9 @@ namespace hotrow::internal {
 namespace {
 
 constexpr std::string_view kTrainCallNames[] = {
-    "Forward",  "Evaluate",  "Renorm", "Backward", "GradientNorms",
-    "Step",     "AllReduce", "Join",   "Flush",    "Checkpoint",
-    "Snapshot", "Restore",   "Resume", "Release",  "Close"};
+    "Forward",   "Evaluate", "Renorm",  "Backward", "GradientNorms", "Step",
+    "AllReduce", "Join",     "Serve",   "Flush",    "Checkpoint",    "Snapshot",
+    "Restore",   "Resume",   "Release", "Close"};
 constexpr std::string_view kPoolingWords[] = {"no pooling", "sum pooling", "mean pooling"};
 constexpr uint32_t kNoFaultyTable = UINT32_MAX;
 
@@ -112,6 +112,9 @@ absl::StatusOr<uint32_t> FindLeader(std::span<const RankNote> notes,
   const auto alone = std::ranges::find_if(
       notes, [](const RankNote& note) { return MayBeAlone(note.intent.call); });
   if (alone != notes.end()) return alone - notes.begin();
+  const auto serves = std::ranges::find(notes, TrainCall::kServe,
+                                        [](const RankNote& note) { return note.intent.call; });
+  if (serves != notes.end()) return serves - notes.begin();
   const auto joined = [](const RankNote& note) { return note.intent.call == TrainCall::kJoin; };
   const uint32_t leader = (std::ranges::find_if_not(notes, joined) - notes.begin()) % notes.size();
   const Intent& intent = notes[leader].intent;

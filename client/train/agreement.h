@@ -25,6 +25,7 @@ enum class TrainCall : uint8_t {
   kStep,
   kAllReduce,
   kJoin,
+  kServe,
   kFlush,
   kCheckpoint,
   kSnapshot,
@@ -36,7 +37,8 @@ enum class TrainCall : uint8_t {
 
 // Whether one rank may make the call alone. The others serve it, and then go on with their own.
 constexpr bool MayBeAlone(TrainCall call) {
-  return call == TrainCall::kGradientNorms || call == TrainCall::kSnapshot;
+  return call == TrainCall::kEvaluate || call == TrainCall::kGradientNorms ||
+         call == TrainCall::kSnapshot;
 }
 
 // As long as torch.distributed waits, so that one rank can save or validate by itself.
@@ -76,7 +78,7 @@ void AppendNote(const RankNote& note, std::string& out);
 bool ReadNote(Decoder& in, size_t tables, RankNote& note);
 
 // The rank whose intent all are to carry out: the first whose call may be alone, or else the first
-// that has not joined, or else rank 0.
+// that came only to serve one, or else the first that has not joined, or else rank 0.
 absl::StatusOr<uint32_t> FindLeader(std::span<const RankNote> notes,
                                     std::span<const TableInfo> tables);
 

@@ -105,7 +105,10 @@ absl::Status JobRank::AgreeAndCarryOut(TrainRequest& request) {
     // Ranks that came at different times must have like deadlines, or while one still waits for
     // the store, another would take it for stalled.
     absl::Status status = CarryOut(*agreed, request, group_.size() == 1 ? turn : NextTurn(request));
-    if (MayBeAlone(agreed->intent.call) && agreed->intent != request.note.intent) continue;
+    if (call == TrainCall::kServe) return status;
+    const bool has_served =
+        MayBeAlone(agreed->intent.call) || agreed->intent.call == TrainCall::kServe;
+    if (has_served && agreed->intent != request.note.intent) continue;
     if (!status.ok() || agreed->intent.call == call) return status;
     if (finished_) {
       return Error(absl::StatusCode::kAborted, "rank {} closed the job without joining",
@@ -133,9 +136,12 @@ absl::StatusOr<JobRank::Agreed> JobRank::Agree(const TrainRequest& request, cons
   std::string head;
   AppendNote(note, head);
   for (std::string& message : news) message.insert(0, head);
-  HOTROW_ASSIGN_OR_RETURN(
-      const auto messages,
-      group_.Exchange(std::move(news), {turn.stream, Deadline::After(request.wait_for_ranks)}));
+  if (MayBeAlone(note.intent.call)) awaited_round_ = next_round_;
+  auto exchanged =
+      group_.Exchange(std::move(news), {turn.stream, Deadline::After(request.wait_for_ranks)});
+  awaited_round_ = 0;
+  ++next_round_;
+  HOTROW_ASSIGN_OR_RETURN(const auto messages, std::move(exchanged));
 
   Agreed agreed = {.notes = std::vector<RankNote>(group_.size())};
   std::vector<Decoder> in(messages.begin(), messages.end());
@@ -147,7 +153,12 @@ absl::StatusOr<JobRank::Agreed> JobRank::Agree(const TrainRequest& request, cons
   HOTROW_RETURN_IF_ERROR(group_.BreakOn(batches_.HearNews(in)));
   HOTROW_ASSIGN_OR_RETURN(const uint32_t leader, FindLeader(agreed.notes, job_.tables));
   agreed.intent = agreed.notes[leader].intent;
-  if (agreed.intent.call != TrainCall::kJoin) last_leader_ = leader;
+  if (agreed.intent.call != TrainCall::kJoin && agreed.intent.call != TrainCall::kServe)
+    last_leader_ = leader;
+  // The batches of ranks that serve a call are for their own.
+  for (RankNote& other : agreed.notes) {
+    if (other.intent != agreed.intent) other.batch = 0;
+  }
   return agreed;
 }
 
@@ -173,6 +184,8 @@ absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, cons
     }
     case TrainCall::kJoin:
       return group_.Broadcast(request.values, last_leader_, turn);
+    case TrainCall::kServe:  // The call that was to be served has been given up.
+      return absl::OkStatus();
     case TrainCall::kFlush:
       return Flush(request);
     case TrainCall::kCheckpoint:

@@ -42,7 +42,7 @@ struct TrainRequest {
 // Whatever decides the course of a call is known to all ranks, so they make the same exchanges. An
 // error that one meets alone is either settled with the others or breaks the group.
 //
-// One thread at a time, except for `stats`.
+// One thread at a time, except for `stats` and `awaited_round`.
 class JobRank {
  public:
   static absl::StatusOr<std::unique_ptr<JobRank>> Start(Session& session,
@@ -53,6 +53,10 @@ class JobRank {
   std::span<const TableInfo> tables() const { return job_.tables; }
   LiveBatches& batches() { return batches_; }
   TrainerStats stats() const;
+  // The ranks number their rounds of agreement alike, from 1.
+  uint64_t next_round() const { return next_round_; }
+  // That in which this rank waits with a call that may be alone, or 0.
+  uint64_t awaited_round() const { return awaited_round_; }
 
   void Prefetch(uint64_t number, std::span<const Feature> features, StreamHandle stream);
   absl::Status CheckForwarded(const OwnBatch& batch) const;
@@ -113,6 +117,8 @@ class JobRank {
   bool reads_under_lease_ = false;  // Whether every rank's cache has begun the lease.
   std::optional<uint32_t> non_finite_table_;
   uint32_t last_leader_ = 0;
+  uint64_t next_round_ = 1;
+  std::atomic<uint64_t> awaited_round_{0};
   std::string last_snapshot_;
   absl::Status last_snapshot_status_;
   Ending ending_ = Ending::kFinished;  // Should the present call give up the lease.

@@ -94,6 +94,10 @@ absl::Status Trainer::Suspend(const CallOptions& options) const {
   return core_->End(/*suspends=*/true, options.timeout);
 }
 
+uint64_t Trainer::awaited_call() const { return core_->awaited_call(); }
+
+absl::StatusOr<bool> Trainer::Serve(uint64_t call) const { return core_->Serve(call); }
+
 TrainerStats Trainer::stats() const { return core_->stats(); }
 
 }  // namespace hotrow

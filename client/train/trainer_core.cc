@@ -105,6 +105,26 @@ absl::StatusOr<StepOutcome> TrainerCore::Run(TrainCall call, const TrainCallOpti
         "this trainer was made before the process forked, and belongs to the parent");
   }
   const MutexLock lock(turn_mutex_);
+  return RunInTurn(call, options, prepare);
+}
+
+uint64_t TrainerCore::awaited_call() const {
+  if (forked()) return 0;
+  const MutexLock lock(stats_mutex_);
+  return job_ != nullptr ? job_->awaited_round() : 0;
+}
+
+absl::StatusOr<bool> TrainerCore::Serve(uint64_t call) {
+  if (forked() || in_call_) return false;
+  const MutexLock lock(turn_mutex_);
+  if (job_ == nullptr || job_->next_round() != call) return false;
+  const auto prepare = [](JobRank& /*job*/, TrainRequest& /*request*/) { return absl::OkStatus(); };
+  HOTROW_RETURN_IF_ERROR(RunInTurn(TrainCall::kServe, {}, prepare).status());
+  return true;
+}
+
+absl::StatusOr<StepOutcome> TrainerCore::RunInTurn(TrainCall call, const TrainCallOptions& options,
+                                                   Prepare prepare) {
   if (job_ == nullptr) {
     if (call == TrainCall::kClose) return StepOutcome::kSkipped;
     return absl::FailedPreconditionError("the trainer has been closed");
@@ -116,7 +136,9 @@ absl::StatusOr<StepOutcome> TrainerCore::Run(TrainCall call, const TrainCallOpti
   request.timeout = OnClock(request.note.status.ok() ? timeout : timeout_);
   request.wait_for_ranks = options.timeout ? request.timeout : OnClock(wait_for_ranks_);
   request.note.status.Update(prepare(*job_, request));
+  in_call_ = true;
   const absl::Status status = job_->Run(request);
+  in_call_ = false;
   close_failed_ = call == TrainCall::kClose && !status.ok();
   if (job_->finished()) {
     std::unique_ptr<JobRank> finished;  // Ends after the lock, as that may take a while.

@@ -43,6 +43,8 @@ class TrainerCore : public SessionDependent {
   uint32_t rank() const { return rank_; }
   uint32_t world_size() const { return world_size_; }
   TrainerStats stats() const;
+  uint64_t awaited_call() const;
+  absl::StatusOr<bool> Serve(uint64_t call);
 
   Batch Prefetch(std::span<const Feature> features, StreamHandle stream);
   absl::Status Forward(TrainCall call, const Batch& batch, std::span<const std::span<float>> rows,
@@ -71,6 +73,8 @@ class TrainerCore : public SessionDependent {
               std::optional<Seconds> timeout);
 
   absl::StatusOr<StepOutcome> Run(TrainCall call, const TrainCallOptions& options, Prepare prepare);
+  absl::StatusOr<StepOutcome> RunInTurn(TrainCall call, const TrainCallOptions& options,
+                                        Prepare prepare) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_mutex_);
   absl::StatusOr<CheckpointInfo> RunOnCheckpoint(TrainCall call, std::string_view name,
                                                  CheckpointRequest arguments,
                                                  std::optional<Seconds> timeout);
@@ -88,6 +92,7 @@ class TrainerCore : public SessionDependent {
 
   Mutex turn_mutex_;
   uint64_t last_batch_ ABSL_GUARDED_BY(turn_mutex_) = 0;
+  std::atomic<bool> in_call_{false};
   std::atomic<bool> close_failed_{false};  // In the last call.
   mutable Mutex stats_mutex_;
   std::unique_ptr<JobRank> job_;  // Null once closed. Changed under both mutexes.

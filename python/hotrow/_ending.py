@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import itertools
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -20,10 +21,11 @@ if TYPE_CHECKING:
     from hotrow._store import Store
 
 # Time-outs for users who have waited enough. A store that answers still gets all the rows.
-_AFTER_CTRL_C = 3.0
+_AFTER_CTRL_C = 2.0
+_AFTER_SIGTERM = 10.0  # Another rank may be unable to come, and a kill follows in 30 s.
 _AFTER_A_TIME_OUT = 1.0
 
-open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
 _silent_stores: weakref.WeakSet[Store] = weakref.WeakSet()
 # Oldest first, so that all ranks close them in the same order.
 _writers: weakref.WeakValueDictionary[int, Writer] = weakref.WeakValueDictionary()
@@ -73,15 +75,17 @@ class Writer:
 
     def _is_cut_short(self, error: BaseException | None) -> bool:
         is_normal = isinstance(error, SystemExit) and not error.code
-        return (
-            (error is not None and not is_normal)
-            # A trainer that catches SIGTERM finishes the step that it is in.
-            or _Process.terminations != self._terminations_at_steps[0]
-        )
+        return (error is not None and not is_normal) or self._was_terminated()
+
+    def _was_terminated(self) -> bool:
+        # A trainer that catches SIGTERM finishes the step that it is in.
+        return _Process.terminations != self._terminations_at_steps[0]
 
     def _close(self, timeout: float | None, error: BaseException | None) -> None:
         if timeout is None and isinstance(error, KeyboardInterrupt):
             timeout = _AFTER_CTRL_C
+        elif timeout is None and self._was_terminated():
+            timeout = _AFTER_SIGTERM
         try:
             self._end(self._is_cut_short(error), timeout)
         except (DeadlineExceededError, UnavailableError, KeyboardInterrupt):
@@ -90,10 +94,12 @@ class Writer:
         _silent_stores.discard(self._store)
         self._stop_watching()
 
-    def _close_unasked(self, error: BaseException | None) -> bool:
+    def _close_unasked(
+        self, error: BaseException | None, second_try: float = _AFTER_A_TIME_OUT
+    ) -> bool:
         """Returns whether that worked. With nobody to raise to, it fails the process instead."""
         try:
-            self._close(_AFTER_A_TIME_OUT if self._store in _silent_stores else None, error)
+            self._close(second_try if self._store in _silent_stores else None, error)
         except (Error, KeyboardInterrupt) as failure:
             if not self._user_was_told:
                 _Process.has_lost_steps = True
@@ -159,7 +165,7 @@ def _complain(message: str) -> None:
 
 def _forget_the_parent() -> None:
     _Process.has_lost_steps = False
-    open_stores.clear()
+    _open_stores.clear()
     _writers.clear()
     if isinstance(handler := signal.getsignal(signal.SIGTERM), _OnTermination):
         handler.uninstall()
@@ -168,21 +174,39 @@ def _forget_the_parent() -> None:
 os.register_at_fork(after_in_child=_forget_the_parent)
 
 
+def close_at_exit(store: Store) -> None:
+    """For a store that has just been opened."""
+    if not _open_stores and multiprocessing.parent_process() is not None:
+        # A forked child of multiprocessing runs these, and not atexit's functions.
+        multiprocessing.util.Finalize(None, _close_in_child, exitpriority=0)
+    _open_stores.add(store)
+
+
+def _close_in_child() -> None:
+    if _close_everything(sys.exc_info()[1]):
+        raise SystemExit(1)
+
+
 @atexit.register
-def _close_everything() -> None:
-    """Saves what trainers hold, as Python need not destroy every object when it ends."""
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    stuck = set()
+def _close_at_exit() -> None:
+    _close_everything(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _close_everything(error: BaseException | None) -> bool:
+    """Python need not destroy every object when it ends. Returns whether the process is to fail."""
+    stuck: set[Store] = set()
     for writer in list(_writers.values()):
-        if not writer._close_unasked(error):
+        if not writer._close_unasked(error, 0.01 if writer._store in stuck else _AFTER_A_TIME_OUT):
             stuck.add(writer._store)
         writer._stop_watching()
     fails = _Process.has_lost_steps
-    for store in set(open_stores) - stuck:
+    for store in set(_open_stores) - stuck:
         try:
             store.close()
         except Error as failure:
             fails = True
             _complain(f"closing {store.target} at exit: {failure}")
     if stuck or fails:
+        _open_stores.clear()
         _native.give_up_at_exit(fails)
+    return fails

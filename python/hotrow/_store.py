@@ -10,7 +10,7 @@ from hotrow import _native
 from hotrow._cache import Cache
 from hotrow._checkpoints import StoreCheckpoints
 from hotrow._cluster import Cluster
-from hotrow._ending import close_writers, open_stores
+from hotrow._ending import close_at_exit, close_writers
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._models import StoreModels
 from hotrow._paths import path_text
@@ -99,7 +99,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         self._native: _native.Store = native
         self._timeout = timeout
         self.target = target
-        open_stores.add(self)
+        close_at_exit(self)
 
     def __repr__(self) -> str:
         return f"<hotrow.Store {self.target!r}>"

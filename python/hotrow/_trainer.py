@@ -29,8 +29,8 @@ class Trainer(Saves, Writer):
     """Trains tables of any size through a cache, alone or as one rank of a synchronous job.
 
     `Store.trainer` makes one. All calls but `prefetch` and `stats` are collective: every rank makes
-    them in the same order, but one may call `gradient_norms` or `snapshot` alone. Arrays,
-    `timeout` and `stream` are as for `Cache.lookup`.
+    them in the same order, but one may call `evaluate`, `gradient_norms` or `snapshot` alone.
+    Arrays, `timeout` and `stream` are as for `Cache.lookup`.
 
     Its `checkpoint` flushes and saves exactly the last step, by default of its own tables. Its
     `restore` discards gradients that await a step, and needs no `force` for the lease of an

@@ -57,6 +57,7 @@ void BindCache(nb::module_& module) {
   Define(cache, "lookup", LookupMany);
   Define(cache, "save_hot_keys", SaveHotKeys);
   Define(cache, "preload", Preload);
+  cache.def_prop_ro("changes", [](const OnDevice<Cache>& self) { return self.held->changes(); });
   Define(cache, "stats", StatsOf<Cache>);
 }
 

@@ -85,6 +85,16 @@ void Renorm(HeldTrainer trainer, const Held<Batch>& batch, Argument max_norm, Ar
   Call([&] { return trainer.held->Renorm(*batch, options); });
 }
 
+uint64_t AwaitedCall(HeldTrainer trainer) {
+  uint64_t call = 0;
+  WithoutGil([&] { call = trainer.held->awaited_call(); });
+  return call;
+}
+
+bool Serve(HeldTrainer trainer, uint64_t call) {
+  return Call([&] { return trainer.held->Serve(call); });
+}
+
 template <auto kMethod>
 nb::object WithCheckpointName(HeldTrainer trainer, Argument name, Argument timeout) {
   return WithName<Trainer, kMethod>(trainer.held, name, timeout);
@@ -113,6 +123,8 @@ void BindTrainer(nb::module_& module) {
   Define(trainer, "suspend", WithTrainerTimeout<&Trainer::Suspend>);
   Define(trainer, "snapshot", WithCheckpointName<&Trainer::Snapshot>);
   Define(trainer, "resume", WithCheckpointName<&Trainer::Resume>);
+  Define(trainer, "awaited_call", AwaitedCall);
+  Define(trainer, "serve", Serve);
   Define(trainer, "stats", StatsOf<Trainer>);
 }
 

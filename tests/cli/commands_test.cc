@@ -316,6 +316,7 @@ TEST_F(StoreCommands, ThoseForClustersRefuseALoneServerAndADirectory) {
                                                {"verify"},
                                                {"recover", "--accept-loss"}}) {
     EXPECT_TRUE(Refused(Hotrow(words), 1, "is a lone server"));
+    if (words[0] == "recover") continue;  // On a directory that is consent to a short log.
     EXPECT_TRUE(Refused(RunHotrow(directory, words), 1, "is a directory"));
   }
   EXPECT_TRUE(Refused(Hotrow({"drain"}), 2, "NODE is missing"));

@@ -90,15 +90,77 @@ def step_of_base(self, closure=None):
     return torch.optim.SGD.step(self, closure)
 
 
-def test_a_loop_that_is_its_own_optimizer_trains_the_rows(models):
+@pytest.mark.parametrize("steps_rows", [False, True])
+def test_a_loop_that_updates_by_hand_must_step_the_rows_too(models, steps_rows):
     for model in models:
-        for seed in range(3):
-            model(*clicks(seed)).backward()
-            with torch.no_grad():
-                for weights in model.parameters():
-                    weights.sub_(0.1 * weights.grad)
-            model.zero_grad()
+        model(*clicks(0)).backward()
+        with torch.no_grad():
+            for weights in model.parameters():
+                weights.sub_(0.3 * weights.grad)
+        model.zero_grad()
+    if steps_rows:
+        models[0].bag.step(lr=0.3)
+        assert_close(models[0](*clicks(1)), models[1](*clicks(1)))
+    else:
+        with pytest.raises(hotrow.FailedPreconditionError, match=r"step\(lr\) too"):
+            models[0](*clicks(1))
+
+
+def test_training_only_the_head_keeps_few_gradients(models):
+    for model in models:
+        optimizer = torch.optim.SGD(model.head.parameters(), lr=0.1)
+        for seed in range(100):
+            model(*clicks(seed, bags=4)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert len(models[0].bag._lookups.layer.gradients) <= 2
     assert_same_models(*models)
+    with pytest.raises(hotrow.FailedPreconditionError, match=r"requires_grad_\(False\)"):
+        models[0].bag.step()
+
+
+def test_what_comes_between_a_dense_step_and_the_programs_own_changes_nothing(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    dense = torch.optim.SGD(bag.parameters())
+    for between in (bag.state_dict, torch.no_grad()(lambda: bag(KEYS)), bag.zero_grad, bag.stats):
+        (-bag(KEYS).sum()).backward()
+        dense.step()
+        dense.zero_grad()
+        between()
+        bag.step(lr=None if between == bag.state_dict else 0.5)
+    assert bag(KEYS)[0, 0] == 2
+
+
+def test_one_cycle_peaks_at_the_tables_rate(models):
+    for model in models:
+        optimizer = torch.optim.SGD(model.parameters())
+        schedule = lr_scheduler.OneCycleLR(optimizer, 0.1, 9, cycle_momentum=False)
+        for seed in range(8):
+            model(*clicks(seed)).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+    assert_same_models(*models)
+
+
+def test_clipping_rows_that_are_still_scaled_is_refused(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    optimizer, scaler = hotrow.torch.Optimizer(bag), torch.amp.GradScaler("cpu")
+    scaler.scale(bag(KEYS).sum()).backward()
+    clip_grad_norm_(bag.parameters(), 1)
+    with pytest.raises(hotrow.InvalidArgumentError, match="unscale_"):
+        scaler.step(optimizer)
+
+
+def test_what_would_pass_the_rows_by_is_refused(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    with pytest.raises(hotrow.FailedPreconditionError, match="out of its inputs"):
+        torch.autograd.grad(bag(KEYS).sum(), list(bag.parameters()), allow_unused=True)
+    assert bag.rows.grad is None
+    with pytest.raises(AttributeError, match="the same table"):
+        bag.weight.sum()
+    with pytest.raises(hotrow.InvalidArgumentError, match="the same table"):
+        bag.weight = torch.nn.Parameter(torch.ones(3, 2))
 
 
 @pytest.mark.parametrize("order", ["dense first", "dense first, zeroing the model", "rows first"])
@@ -194,6 +256,7 @@ def test_what_needs_the_gradients_single_values_names_the_cure(counters):
     for change in (
         lambda: clip_grad_value_(bag.parameters(), 0.1),
         lambda: bag.rows.grad.add_(1),
+        lambda: torch.clamp(bag.rows.grad, 0, 1, out=bag.rows.grad),
         lambda: setattr(bag.rows, "grad", torch.ones(1)),
     ):
         with pytest.raises(hotrow.InvalidArgumentError, match="clip_grad_norm_"):
@@ -287,6 +350,9 @@ def test_a_weight_average_shares_the_rows_and_a_mere_copy_says_so(models):
     assert_same_models(*models)
     with pytest.raises(hotrow.FailedPreconditionError, match="is a copy"):
         kept(*clicks(0))
+    average.module.load_state_dict(kept.state_dict())
+    with pytest.raises(hotrow.Error, match="copy-whose-rows-have-changed"):
+        average(*clicks(0))
 
 
 @pytest.mark.filterwarnings("ignore")

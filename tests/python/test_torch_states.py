@@ -10,7 +10,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 
 import hotrow
 import hotrow.torch
-from processes import start_script
+from processes import eventually, run_script, start_script
 from twins import Clicks, clicks
 
 KEYS = torch.tensor([[1]])
@@ -101,6 +101,71 @@ def test_loading_into_one_module_leaves_another_that_trains_alone(counters, trai
         second.train(trains)(KEYS)
     second.close()
     assert first(KEYS)[0, 0] == 1
+
+
+@pytest.mark.parametrize("changed_by", ["a module", "the store", "another client"])
+def test_a_loaded_module_does_not_go_on_to_later_rows(server, changed_by):
+    with hotrow.open(server.target) as store, hotrow.open(server.target) as other:
+        table = store.create_table("t", dim=2, init="zeros", optimizer="sgd", lr=1)
+        first, loaded = hotrow.torch.EmbeddingBag(table), hotrow.torch.EmbeddingBag(table).eval()
+        loaded.load_state_dict(first.state_dict())
+        assert loaded(KEYS)[0, 0] == 0
+        if changed_by == "a module":
+            add_one(first)
+        else:
+            (store if changed_by == "the store" else other).table("t").assign([7], [[1, 1]])
+        with pytest.raises(hotrow.FailedPreconditionError, match="other rows now"):
+            eventually(lambda: loaded(KEYS) is None)
+
+
+def test_a_resumed_weight_average_follows_its_model(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    average = torch.optim.swa_utils.AveragedModel(bag).eval()
+    average.load_state_dict(average.state_dict())
+    assert average(KEYS)[0, 0] == 0
+    add_one(bag)
+    average.update_parameters(bag)
+    assert average(KEYS)[0, 0] == 1
+
+
+def test_a_job_that_is_let_go_of_leaves_the_rows_that_it_has_loaded(store, counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    add_one(bag)
+    best = bag.state_dict()
+    add_one(bag)
+    bag.load_state_dict(best)
+    del bag
+    assert (counters.lookup(1)[0], len(names(store))) == (1, 2)
+
+
+def test_another_process_finds_the_checkpoint_of_unchanged_rows(server):
+    states = []
+    for _ in range(2):
+        with hotrow.open(server.target) as store:
+            table = store.create_table("t", dim=2, optimizer="sgd")
+            states.append(hotrow.torch.EmbeddingBag(table, freeze=True).state_dict())
+            assert len(names(store)) == 1
+    assert torch.equal(states[0]["_extra_state"], states[1]["_extra_state"])
+
+
+def test_a_forked_child_saves_its_steps(server):
+    script = """
+        import multiprocessing, sys, hotrow, hotrow.torch
+
+        def train():
+            global bag
+            store = hotrow.open(sys.argv[1])
+            table = store.create_table("t", dim=2, init="zeros", optimizer="sgd", lr=1)
+            bag = hotrow.torch.EmbeddingBag(table, publish_interval=None)
+            (-bag([[1]]).sum()).backward()
+            bag.step()
+
+        child = multiprocessing.get_context("fork").Process(target=train)
+        child.start()
+        child.join()
+        print(child.exitcode, hotrow.open(sys.argv[1]).table("t").lookup(1)[0])
+    """
+    assert run_script(script, server.target) == "0 1.0\n"
 
 
 def test_a_state_on_another_store_gives_its_rows_or_an_error(tmp_path, counters):

@@ -159,6 +159,27 @@ def one_rank_saves_alone(store, rank, device):
     rows.close()
 
 
+def one_rank_logs_and_validates_alone(store, rank, device):
+    tables = [store.create_table(n, dim=1, init="zeros", optimizer="sgd", lr=1) for n in "xy"]
+    modules = torch.nn.ModuleList(hotrow.torch.Embedding(t, publish_interval=None) for t in tables)
+    optimizer, keys = torch.optim.SGD(modules.to(device).parameters()), torch.arange(100).to(device)
+    average = torch.optim.swa_utils.AveragedModel(modules)
+    for step in range(1, 5):
+        (-sum(module(keys).sum() for module in modules)).backward()
+        if rank == 0:
+            assert [float(p.grad.norm()) for p in modules.parameters()] == [10, 10]
+        optimizer.step()
+        optimizer.zero_grad()
+        average.update_parameters(modules)
+        with torch.no_grad():
+            for _ in range(20 if rank == step % 2 else step // 3):
+                assert all((module(keys) == step).all() for module in (*modules, *average.module))
+        if step != 2:
+            dist.barrier()
+    for module in modules:
+        module.close()
+
+
 def device_of(rank):
     if sys.argv[2] == "cpu":
         return torch.device("cpu")
@@ -185,6 +206,7 @@ def main():
         one_optimizer_with_clipping(store, rank, device, "fsdp", fully_shard)
         sharded_with_bf16_parameters(store, rank, device)
         one_rank_saves_alone(store, rank, device)
+        one_rank_logs_and_validates_alone(store, rank, device)
     dist.barrier()
     dist.destroy_process_group()
     print(f"rank {rank} matches\n", end="")

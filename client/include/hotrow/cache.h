@@ -125,6 +125,8 @@ class Cache {
   absl::StatusOr<uint64_t> Preload(const std::string& path, const CallOptions& options = {}) const;
 
   CacheStats stats() const;
+  // A count that rises whenever the cache hears that one of its tables has changed. It never waits.
+  uint64_t changes() const;
 
  private:
   friend class Store;

@@ -144,8 +144,8 @@ struct TrainerStats {
 // All calls but Prefetch and stats are collective: every rank makes them in the same order, with
 // the same tables and settings. Bad input on one rank, or ranks that disagree, fail the call on
 // every rank and change no row, and the job can go on. After a rank has died or missed a deadline
-// it cannot. GradientNorms and Snapshot may also be called by only some ranks: the others then take
-// part from within their next call.
+// it cannot. Evaluate, GradientNorms and Snapshot may also be called by only some ranks: the others
+// then take part from within their next call, or with Serve.
 //
 // Host arrays are done with when a call returns, and device arrays in the order of its stream.
 //
@@ -234,6 +234,13 @@ class Trainer {
   // As Close, for a job that an error or a signal has cut short. The next job may go on from these
   // rows, or Resume an earlier checkpoint. It is enough that one rank suspends as the others close.
   absl::Status Suspend(const CallOptions& options = {}) const;
+
+  // For ranks that may be waiting elsewhere, as at a framework's barrier, while one makes a call
+  // alone. Another thread of that rank gets the call's number from `awaited_call`, which is 0
+  // unless the rank is waiting, and sends it to the others. A thread of each then passes it to
+  // Serve. That returns false at once if the call is over, or if the rank is in a call of its own.
+  uint64_t awaited_call() const;
+  absl::StatusOr<bool> Serve(uint64_t call) const;
 
   TrainerStats stats() const;
 

@@ -14,6 +14,7 @@ from hotrow._store import Store
 from hotrow.binding._gradients import clear_gradients
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
+from hotrow.binding._snapshots import is_snapshot
 from hotrow.binding._states import checkpoint_name, note_restored, train_from_loaded_state
 
 
@@ -98,7 +99,7 @@ def _sparing_states(layer: Layer, tables: list[str], options: SaveOptions) -> Sa
         for info in layer.store.checkpoints()
         if [table["name"] for table in info["tables"]] == tables
         and info["name"].startswith(options.get("keep_prefix", ""))
-        and "hotrow.snapshot" not in info["metadata"]
+        and not is_snapshot(info)
     ]
     named = {layer.marks.in_states.get(table) for table in tables}
     oldest = next((i for i, info in enumerate(series) if info["name"] in named), len(series) - 1)

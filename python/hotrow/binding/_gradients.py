@@ -58,7 +58,13 @@ def clear_gradients(layer: Layer, until_own_step: bool = False) -> None:
     """
     kept = layer.gradients.items() if until_own_step else ()
     layer.set_aside = {number: each for number, each in kept if not each.is_applied}
-    layer.gradients = {}
+    layer.gradients, layer.has_dropped_gradients = {}, False
+
+
+def drop_unwanted_gradients(layer: Layer) -> None:
+    """Frees those that nothing has cleared for long. It is then an error to use the rest."""
+    layer.gradients = dict([layer.gradients.popitem()])
+    layer.has_dropped_gradients = True
 
 
 def scale_gradients(layer: Layer, factor: float) -> None:
@@ -94,6 +100,12 @@ def gradient_norm(layer: Layer, job: Job, norm_type: float) -> float:
     return float(np.linalg.norm([0.0, *own], norm_type))
 
 
+def prepare_step(job: Job, layers: Iterable[Layer]) -> None:
+    """Call it for each of several jobs before any of them steps."""
+    if job.trainer.world_size > 1 and (gradients := _gradients_of(layers)):
+        job.send(gradients)
+
+
 def step_with_optimizer(
     job: Job, layers: Iterable[Layer], lr: Rates, *, maximize: bool = False
 ) -> None:
@@ -115,4 +127,13 @@ def step(layer: Layer, job: Job, lr: Rates, loss_scale: float | None, skip: bool
 
 
 def _gradients_of(layers: Iterable[Layer]) -> list[Gradient]:
-    return [gradient for layer in layers for gradient in layer.gradients.values()]
+    gradients: list[Gradient] = []
+    for layer in layers:
+        if layer.has_dropped_gradients:
+            raise FailedPreconditionError(
+                f'the gradients of table "{layer.trainable[0]}" have added up over many steps of '
+                "the other weights, and were let go of: clear them with zero_grad(), freeze the "
+                "module with requires_grad_(False), or step it with a hotrow.torch.Optimizer"
+            )
+        gradients += layer.gradients.values()
+    return gradients

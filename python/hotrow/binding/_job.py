@@ -23,6 +23,7 @@ from hotrow._trainer import Trainer
 from hotrow.binding._forward import Forward, Gradient
 from hotrow.binding._listener import Doorbell, Listener
 from hotrow.binding._marks import marks_of
+from hotrow.binding._snapshots import snapshot_outside_job
 
 Rates: TypeAlias = float | Mapping[str, float] | None
 
@@ -41,6 +42,7 @@ class Job(Writer):
         tables: The names of those that it trains, sorted.
         lease: An object that stands for the present write lease, or None without one.
         readers: The layers that have read rows for training through it.
+        loaded: By the tables of such layers, the checkpoints that they have yet to be given.
         closed: Whether it has ended.
     """
 
@@ -49,6 +51,7 @@ class Job(Writer):
         self.tables = sorted(trainer._dims)
         self.lease: object = None
         self.readers: weakref.WeakSet[object] = weakref.WeakSet()
+        self.loaded: dict[tuple[str, ...], str] = {}
         self.closed = False
         self._marks = marks_of(trainer._store)
         self._lock = threading.RLock()
@@ -56,11 +59,13 @@ class Job(Writer):
         self._version = 0
         self._vouched: set[str] = set()  # Tables whose marks were made under the present lease.
         self._due: tuple[list[Gradient], Rates] | None = None
-        self._optimizer_steps = self._program_steps = False  # Which of them took the last step.
+        self._optimizer_steps = 0  # That have been taken since the program's last.
+        self._program_steps = False  # Whether the program took the last.
         self._sent: list[tuple[object, float]] = []  # What the trainer has been given to step.
         self._norms: dict[float, dict[str, float]] = {}  # Of that, by their type.
-        self._doorbell = doorbell if trainer.world_size > 1 else None
-        self._listener = None if self._doorbell is None else Listener(self, self._doorbell)
+        self._listener = None
+        if doorbell is not None and trainer.world_size > 1:
+            self._listener = Listener(self, doorbell, self._id)
         super().__init__(trainer._store)
         trainer._stop_watching()
         watch_for_termination()
@@ -82,9 +87,12 @@ class Job(Writer):
         train: bool,
         renorm: tuple[float, float] | None = None,
     ) -> None:
-        """Fills `rows`. To `train` or to `renorm` takes the lease."""
+        """Fills `rows`. To `train` or `renorm` takes the lease. Otherwise a rank may be alone."""
         with self._lock:
-            self.settle()
+            if train:
+                self.settle()
+            elif not self._program_steps:
+                self._settle_alone()
             self._read(batch, rows, train, renorm)
 
     def step(
@@ -95,41 +103,65 @@ class Job(Writer):
             due, self._due = self._due[0] if self._due else [], None
             if self._optimizer_steps:
                 gradients = [gradient for gradient in gradients if not gradient.is_applied]
-            if self._optimizer_steps and not gradients:
+            # Something that reads the rows may have come between an optimizer's step and this.
+            is_repeat = self._optimizer_steps == 1 and lr is None and not skip
+            if self._optimizer_steps and not gradients and not is_repeat:
                 raise FailedPreconditionError(
                     "an optimizer that holds the module's parameter has already stepped these "
                     "rows: either do not call step(), or leave that parameter out of the optimizer"
                 )
-            self._optimizer_steps, self._program_steps = False, True
+            self._optimizer_steps, self._program_steps = 0, True
             by_number = {each.forward.number: each.applied() for each in (*due, *gradients)}
             return self._step(list(by_number.values()), lr, loss_scale, skip)
+
+    def send(self, gradients: Sequence[Gradient]) -> None:
+        """Does the part of a step that a norm needs too.
+
+        Call it for all jobs before any steps, since a rank may be asking for their norms alone.
+        """
+        with self._lock:
+            if self._due is None:
+                self._send(gradients)
 
     def step_with_optimizer(self, gradients: list[Gradient], lr: Rates) -> None:
         """The step of one of the framework's optimizers."""
         with self._lock:
             self.settle()
             if self._optimizer_steps:
+                self._optimizer_steps += 1
                 self._step(gradients, lr)
                 return
-            if not self._program_steps:
-                # Another rank may be waiting for this one to take part in a norm.
-                self._send(gradients)
-                self.on_any_rank(False)
             self._due = (gradients, lr)
             self._note_change()
+
+    def has_step_due(self) -> bool:
+        """Whether an optimizer's step has yet to be taken. It is not collective."""
+        return self._due is not None
+
+    def call_off_due_step(self) -> None:
+        """For a program that steps the rows itself, and has dropped their gradients instead."""
+        with self._lock:
+            if self._program_steps:
+                self._due = None
+
+    def settle_if_at(self, version: str) -> None:
+        """For the listener, as another rank is taking the step that leads to `version`."""
+        with self._lock:
+            if version == self.snapshot_name and not self.closed:
+                self.settle()
 
     def settle(self, timeout: float | None = None) -> None:
         """Takes the step that is due, if one is."""
         with self._lock:
             if self._due is not None:
                 (gradients, lr), self._due = self._due, None
-                self._optimizer_steps, self._program_steps = True, False
+                self._optimizer_steps, self._program_steps = 1, False
                 self._apply(gradients, lr, None, False, timeout)
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """By table, of what a step would apply. Other ranks need only be on their way to a step."""
         with self._lock:
-            self.settle()
+            self._settle_alone()
             factor = self._send(gradients)
             # Were a second question collective, a rank that has logged the norm would be one ahead.
             if norm_type not in self._norms:
@@ -191,21 +223,14 @@ class Job(Writer):
     def snapshot(self) -> str:
         """Saves the rows as they are now, and returns the name. One rank may call it alone."""
         name = self.snapshot_name
-        if self._doorbell is not None:
-            self._doorbell.ring(name)
-        self.take_part_in(name)
+        with self._lock:
+            self._settle_alone()
+            self.trainer.snapshot(name)
         # Only this rank may know of it, so it must not displace a name that all of them know.
         unsaved = [table for table in self.tables if self.saved_as([table]) is None]
         self._marks.note_equal(unsaved, name)
         self.vouch_for(unsaved)
         return name
-
-    def take_part_in(self, name: str) -> None:
-        """For the listener. It does nothing if this rank already has, from within another call."""
-        with self._lock:
-            if name == self.snapshot_name and not self.closed:
-                self.settle()
-                self.trainer.snapshot(name)
 
     def holds_unwritten_steps(self) -> bool:
         """Whether the store may lack some of the rows. It is not collective."""
@@ -222,6 +247,11 @@ class Job(Writer):
         with self._lock:
             self._prepare_to_restore()
             self.trainer.resume(name)
+
+    def _settle_alone(self) -> None:
+        if self._due is not None and self._listener is not None:
+            self._listener.ask_for_step(self.snapshot_name)
+        self.settle()
 
     def _prepare_to_restore(self) -> None:
         self.settle()
@@ -241,6 +271,12 @@ class Job(Writer):
                 self.closed = True
                 self._sent = []
                 self._lose_lease()
+        loaded, self.loaded = self.loaded, {}
+        if not suspends and self.trainer.rank == 0:
+            for tables, name in loaded.items():
+                if self._marks.name_of(tables) != name:
+                    snapshot_outside_job(self._store, tables)
+                    self._store.restore(name, tables=tables)
 
     def _draw_id(self) -> str:
         drawn = np.frombuffer(os.urandom(16), np.uint8).astype(np.float32)

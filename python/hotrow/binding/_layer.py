@@ -56,8 +56,8 @@ class Layer:
         marks: What this process knows of the store's tables.
         gradients: By forward's number, those that backward has brought and nothing has cleared.
         set_aside: Cleared ones that only the program's own step would still apply.
-        loaded: The checkpoint that a loaded state names, until the layer has trained from its rows.
-        loaded_is_checked: Whether the tables have been seen to hold those rows.
+        has_dropped_gradients: Whether some were let go of, as nothing seemed to want them.
+        loaded_checked_at: The `changes` when the tables were last seen to hold the `loaded` rows.
     """
 
     def __init__(
@@ -84,8 +84,9 @@ class Layer:
         self.has_trained = False
         self.gradients: dict[int, Gradient] = {}
         self.set_aside: dict[int, Gradient] = {}
-        self.loaded: str | None = None
-        self.loaded_is_checked = False
+        self.has_dropped_gradients = False
+        self.loaded_checked_at: tuple[int, int] | None = None
+        self._loaded: str | None = None
         self._framework = framework
         self._bytes = _native.bytes_of(cache_size, "cache_size")
         self._options = dict(options)
@@ -110,6 +111,25 @@ class Layer:
     def job(self) -> Job | None:
         """The one that the layer is part of, if any."""
         return None if self._job is None or self._job.closed else self._job
+
+    @property
+    def loaded(self) -> str | None:
+        """The checkpoint that a loaded state names, until the layer has trained from its rows."""
+        return self._loaded
+
+    @loaded.setter
+    def loaded(self, name: str | None) -> None:
+        self._loaded, self.loaded_checked_at = name, None
+        # The job may outlive the layer, and is to leave the tables as the layer would see them.
+        if (job := self.job) is not None and self in job.readers:
+            job.loaded.pop(tuple(self.trainable), None)
+            if name is not None:
+                job.loaded[tuple(self.trainable)] = name
+
+    def changes(self) -> tuple[int, int]:
+        """Counts of this process's changes of the tables, and of those that the cache has heard."""
+        own = sum(self.marks.changes[name] for name in self.trainable)
+        return own, 0 if self._cache is None else self._cache._native.changes
 
     def peers(self) -> list[Layer]:
         """All layers of the store in this process, the oldest first."""

@@ -1,4 +1,4 @@
-"""How a rank that saves alone reaches the others, which may be waiting for it at a barrier."""
+"""How a rank that saves or validates alone reaches the others, which may be at a barrier."""
 
 from __future__ import annotations
 
@@ -12,28 +12,35 @@ from hotrow._errors import Error
 if TYPE_CHECKING:
     from hotrow.binding._job import Job
 
-_INTERVAL = 0.1
+# Seconds between looks. One call is often followed by more, as in a validation.
+_SELDOM, _OFTEN = 0.1, 0.001
+_LOOKS_AFTER_A_CALL = 500
 
 
 class Doorbell(Protocol):
-    """A set of names that all ranks share, and that any thread can use without the other ranks."""
+    """Texts that all ranks share, and that any thread can use without the other ranks."""
 
-    def ring(self, name: str) -> None:
-        """Adds a name."""
+    def put(self, key: str, text: str) -> None:
+        """Sets one."""
 
-    def has_rung(self, name: str) -> bool:
-        """Whether any rank has added it."""
+    def get(self, key: str) -> str | None:
+        """The last that any rank has set."""
 
 
 class Listener:
-    """A thread that takes part in a snapshot that another rank has asked for."""
+    """A thread that rings when its rank waits in a lone call, and serves those of other ranks."""
 
-    def __init__(self, job: Job, doorbell: Doorbell) -> None:
+    def __init__(self, job: Job, doorbell: Doorbell, name: str) -> None:
         self._job = weakref.ref(job)
         self._doorbell = doorbell
+        self._call_key, self._step_key = f"{name}/call", f"{name}/step"
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="hotrow-listener", daemon=True)
         self._thread.start()
+
+    def ask_for_step(self, version: str) -> None:
+        """Has the other ranks take the step that is due, and that makes the rows of `version`."""
+        self._doorbell.put(self._step_key, version)
 
     def stop(self) -> None:
         """Returns when the thread has ended."""
@@ -42,15 +49,21 @@ class Listener:
             self._thread.join()
 
     def _run(self) -> None:
-        answered = seen = None
-        while not self._stopping.wait(_INTERVAL):
-            earlier, seen = seen, getattr(self._job(), "snapshot_name", None)
-            # The rank that asks takes no step meanwhile, so a job that moves is not being asked.
-            if seen and seen == earlier != answered and self._doorbell.has_rung(seen):
-                answered = seen
-                self._answer(seen)
+        quick_looks = 0
+        while not self._stopping.wait(_OFTEN if quick_looks else _SELDOM):
+            quick_looks = _LOOKS_AFTER_A_CALL if self._look() else max(quick_looks - 1, 0)
 
-    def _answer(self, name: str) -> None:
-        if (job := self._job()) is not None:
-            with contextlib.suppress(Error):  # The rank that asked gets the same error.
-                job.take_part_in(name)
+    def _look(self) -> bool:
+        """Returns whether there was a call."""
+        if (job := self._job()) is None:
+            return False
+        native = job.trainer._native
+        if awaited := native.awaited_call():
+            self._doorbell.put(self._call_key, str(awaited))
+            return True
+        with contextlib.suppress(Error):  # The rank that asked gets the same error.
+            if job.has_step_due() and (version := self._doorbell.get(self._step_key)):
+                job.settle_if_at(version)
+            if call := self._doorbell.get(self._call_key):
+                return native.serve(int(call))
+        return False

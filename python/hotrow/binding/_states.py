@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Sequence
 
 from hotrow._errors import (
@@ -14,6 +13,7 @@ from hotrow._errors import (
 )
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
+from hotrow.binding._snapshots import snapshot_outside_job
 
 _LIVE_ROWS = "make the module with live_rows=True"
 
@@ -40,27 +40,31 @@ def load_state(layer: Layer, name: str | None) -> None:
     """Notes what a state names, or with None takes that back. It reads and writes nothing."""
     if name is not None and not isinstance(name, str):
         raise InvalidArgumentError(f"the checkpoint's name is {name!r}, but must be a string")
-    layer.loaded, layer.loaded_is_checked = name if layer.trainable else None, False
+    layer.loaded = name if layer.trainable else None
     if name is not None:
         layer.marks.in_states |= dict.fromkeys(layer.trainable, name)
 
 
 def holds_loaded_state(layer: Layer) -> bool:
-    """Whether the tables have the rows of the loaded state. The first call may read them all."""
-    if layer.loaded is None or layer.loaded_is_checked:
+    """Whether the tables have the rows of the loaded state.
+
+    It may read them all, at first and whenever the layer has heard of a change.
+    """
+    if (name := layer.loaded) is None or layer.loaded_checked_at == layer.changes():
         return True
-    name = layer.loaded
     if any(job.holds_unwritten_steps() for job in layer.jobs_with(layer.trainable)):
         job = layer.shared_job()
-        layer.loaded_is_checked = job is not None and _holds(job, layer.trainable, name)
+        holds = job is not None and _holds(job, layer.trainable, name)
     else:
         try:
-            layer.loaded_is_checked = layer.store.matches_checkpoint(name, tables=layer.trainable)
+            holds = layer.store.matches_checkpoint(name, tables=layer.trainable)
         except NotFoundError as error:
             cure = f"the loaded state names it; to use this store's rows as they are, {_LIVE_ROWS}"
             raise _with_cure(error, cure) from None
-        layer.drop_cache()
-    return layer.loaded_is_checked
+        if holds:
+            layer.drop_cache()
+    layer.loaded_checked_at = layer.changes() if holds else None
+    return holds
 
 
 def refusal_of_loaded_state(layer: Layer) -> Error:
@@ -122,16 +126,7 @@ def _checkpoint_of_rows(layer: Layer) -> str:
     for other in layer.jobs_with(tables):
         if other.holds_unwritten_steps():
             other.flush()
-    name = layer.marks.name_of(tables)
-    try:
-        if name is not None and layer.store.matches_checkpoint(name, tables=tables):
-            return name
-    except NotFoundError:
-        pass  # It has been deleted.
-    name = f"state-{uuid.uuid4().hex[:12]}"
-    layer.store.checkpoint(name, tables=tables, metadata={"hotrow.snapshot": "yes"})
-    layer.marks.note_equal(tables, name)
-    return name
+    return snapshot_outside_job(layer.store, tables)
 
 
 def _with_cure(error: Error, cure: str) -> Error:

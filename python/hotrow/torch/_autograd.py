@@ -18,6 +18,16 @@ def _after_filling(gradients: Iterable[torch.Tensor]) -> Callable[[], None]:
     return Produced(gradients).use_on_current_stream
 
 
+def _refuse_to_return_gradient(ctx: Any) -> None:
+    try:  # Torch refuses this question of a leaf just when it is in autograd.grad.
+        torch._C._will_engine_execute_node(ctx.next_functions[0][0])  # type: ignore[attr-defined]
+    except RuntimeError:
+        raise FailedPreconditionError(
+            "torch.autograd.grad cannot return the gradient of a hotrow module's rows: leave the "
+            "module's parameter `rows` out of its inputs, or call backward()"
+        ) from None
+
+
 class _Track(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -35,8 +45,9 @@ class _Track(torch.autograd.Function):
         if parameter.requires_grad:
             # Others may have the same memory, and change it before the step.
             kept = {index: copy_of(g) for index, g in enumerate(gradients) if g is not None}
+            _refuse_to_return_gradient(ctx)
+            parameter.note_backward(layer)
             binding.add_gradients(layer, forward, kept, _after_filling)
-            parameter.note_backward()
         return None, None, None
 
 

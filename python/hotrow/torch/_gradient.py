@@ -61,6 +61,8 @@ class RowsGradient(torch.Tensor):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         first = args[0] if args else kwargs.get("tensor")
+        if isinstance(kwargs.get("out"), RowsGradient):
+            raise refusal_of(name)
         if isinstance(first, RowsGradient):
             return first._call(name, func, args, kwargs)
         if isinstance(first, (list, tuple)) and any(isinstance(g, RowsGradient) for g in first):
@@ -75,6 +77,8 @@ class RowsGradient(torch.Tensor):
     ) -> Any:
         if name in _SAME_TENSOR or func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return self
+        if name == "__set__" and args[1] is self:  # The end of `p.grad.data /= n`.
+            return None
         if name in _ABOUT_THE_TENSOR:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
@@ -121,8 +125,8 @@ class RowsGradient(torch.Tensor):
 def refusal_of(operation: str) -> InvalidArgumentError:
     """For a change that only the gradient's single values could undergo."""
     return InvalidArgumentError(
-        f"the gradient of a hotrow module's rows can be multiplied and zeroed, but cannot undergo "
-        f"{operation}: clip it with clip_grad_norm_, or leave the module's parameter `rows` out"
+        f"the gradient of a hotrow module's rows cannot undergo {operation}: scale it in place, as "
+        "with p.grad.mul_() or clip_grad_norm_, or leave the module's parameter `rows` out"
     )
 
 

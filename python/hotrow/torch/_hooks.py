@@ -69,19 +69,15 @@ def _remove(parameter: RowsParameter, group: _Group) -> None:
 def _held_by(optimizer: _Optimizer) -> Iterator[tuple[int, RowsParameter]]:
     for index, group in enumerate(optimizer.param_groups):
         for parameter in group["params"]:
-            if type(parameter) is RowsParameter and _stepper_of(parameter) is not optimizer:
+            if type(parameter) is RowsParameter and parameter.live_stepper() is not optimizer:
                 yield index, parameter
-
-
-def _stepper_of(parameter: RowsParameter) -> _Optimizer | None:
-    return None if parameter.stepper is None else parameter.stepper()
 
 
 def _note_last_group(optimizer: _Optimizer) -> None:
     last = len(optimizer.param_groups) - 1
     group = optimizer.param_groups[last]
     for parameter in [p for p in group["params"] if type(p) is RowsParameter]:
-        stepper = _stepper_of(parameter)
+        stepper = parameter.live_stepper()
         if stepper is None:
             parameter.holders.add(optimizer)
             _first_rate(optimizer, last)
@@ -164,20 +160,30 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
         if lookups is None or not lookups.layer.gradients:
             continue
         refuse_capture(lookups.result_device)
-        layer, job, scale = lookups.layer, lookups.start_job(), _scale_of_rate(optimizer, index)
+        layer, job = lookups.layer, lookups.start_job()
         binding.train_from_loaded_state(layer, job)
         maximize = bool(optimizer.param_groups[index].get("maximize"))
         layers, rates = steps.setdefault((job, maximize), ([], {}))
         layers.append(layer)
-        if scale != 1:
-            rates |= {name: layer.tables[name].info["lr"] * scale for name in layer.trainable}
+        for name in layer.trainable:
+            own = layer.tables[name].info["lr"]
+            if (scale := _scale_of_rate(optimizer, index, own)) != 1:
+                rates[name] = own * scale
+    if not steps or not unscale_for(
+        optimizer, [each for some, _ in steps.values() for each in some]
+    ):
+        return
+    for (job, _), (layers, _) in steps.items():
+        binding.prepare_step(job, layers)
     for (job, maximize), (layers, rates) in steps.items():
-        if unscale_for(optimizer, layers):
-            binding.step_with_optimizer(job, layers, rates, maximize=maximize)
+        binding.step_with_optimizer(job, layers, rates, maximize=maximize)
 
 
-def _scale_of_rate(optimizer: _Optimizer, index: int) -> float:
-    first, now = _first_rate(optimizer, index), _number(optimizer.param_groups[index].get("lr"))
+def _scale_of_rate(optimizer: _Optimizer, index: int, rate_of_table: float) -> float:
+    group = optimizer.param_groups[index]
+    first, now = _first_rate(optimizer, index), _number(group.get("lr"))
+    if "max_lr" in group and first != rate_of_table:  # OneCycleLR ignores the optimizer's own rate.
+        first = _number(group["max_lr"])
     if first == 0 and now != 0:
         raise InvalidArgumentError(
             "a table's learning rate is scaled as its optimizer's has been, but that began at 0: "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import weakref
@@ -31,14 +32,15 @@ class _Doorbell:
     def __init__(self) -> None:
         self._store = dist.distributed_c10d._get_default_store()
 
-    def ring(self, name: str) -> None:
-        self._store.set(f"hotrow/{name}", "")
+    def put(self, key: str, text: str) -> None:
+        with contextlib.suppress(RuntimeError):  # The process that held the store has gone.
+            self._store.set(f"hotrow/{key}", text)
 
-    def has_rung(self, name: str) -> bool:
-        try:
-            return self._store.check([f"hotrow/{name}"])
-        except RuntimeError:  # The process that held the store has gone.
-            return False
+    def get(self, key: str) -> str | None:
+        with contextlib.suppress(RuntimeError):
+            if self._store.check([f"hotrow/{key}"]):
+                return self._store.get(f"hotrow/{key}").decode()
+        return None
 
 
 class _Torch:
@@ -135,17 +137,17 @@ class Lookups:
     def _job(self, train: bool) -> binding.Job | None:
         if (job := self.layer.job) is not None or not self._trainable:
             return job
-        if train:
-            return self.start_job()
-        # Another module's job is ahead of the store. With more ranks, reading it is collective.
-        job = self.layer.shared_job()
-        return job if job is not None and job.trainer.world_size == 1 else None
+        # Another module's job is ahead of the store.
+        return self.start_job() if train else self.layer.shared_job()
 
     def _renorms_results(self, job: binding.Job | None, train: bool) -> bool:
         """Rather than the stored rows, which only the module's job may change."""
         if self.renorm is None:
             return False
-        return job is None or job is not self.layer.job or not (train or job.lease)
+        if job is None or job is not self.layer.job:
+            return True
+        # A rank may be evaluating alone, and the others' steps must not depend on that.
+        return not train and (job.lease is None or job.trainer.world_size > 1)
 
     def _from_job(
         self, job: binding.Job, features: Features, train: bool, result: torch.device

@@ -39,9 +39,9 @@ class TableModule(torch.nn.Module):
     cleared, clipped and unscaled, and they step when an optimizer that holds it does.
 
     Its first forward in training mode with gradients enabled starts a job, with the other ranks if
-    there are any. From then until `close`, forward and all methods but `prefetch`, `zero_grad`,
-    `state_dict` and `stats` are collective, in evaluation too. Outside a job it reads through a
-    serving cache, which follows the training of other processes.
+    there are any. From then until `close`, such forwards and all methods but `prefetch`,
+    `zero_grad`, `state_dict` and `stats` are collective. Outside a job it reads through a serving
+    cache, which follows the training of other processes.
 
     Results are on the GPU that the module was made for or moved to, and else on that of the keys.
 
@@ -68,7 +68,7 @@ class TableModule(torch.nn.Module):
         self._live_rows = bool(options.get("live_rows", False))
         self._last_state: torch.Tensor | None = None
         self._loaded_no_name = False
-        self._copied_at: tuple[int, float] | None = None
+        self._copied_at: int | None = None
         self._fsdp_dtype: list[torch.dtype | None] = []  # Once it has been looked up.
         self.register_parameter("rows", None)
         if lookups.layer.trainable:
@@ -81,7 +81,7 @@ class TableModule(torch.nn.Module):
         twin = memo[id(self)] = type(self).__new__(type(self))
         twin.__setstate__(copy.deepcopy({**self.__dict__, "_last_state": None}, memo))  # type: ignore[no-untyped-call]
         if twin.rows is not None and not self._live_rows:
-            twin._copied_at = (self._changes(), float(twin.rows.detach()))
+            twin._copied_at = layer.changes()[0]
         return twin
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -102,8 +102,11 @@ class TableModule(torch.nn.Module):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the rows' gradients."""
-        super().zero_grad(set_to_none)
-        binding.clear_gradients(self._lookups.layer)
+        layer = self._lookups.layer
+        # After an optimizer's zero_grad, this one can only mean that the rows are not to step.
+        if not layer.gradients and layer.job is not None:
+            layer.job.call_off_due_step()
+        binding.clear_gradients(layer)
 
     def join(self) -> None:
         """For a rank with no more batches: serves the others' steps until all have joined."""
@@ -154,6 +157,8 @@ class TableModule(torch.nn.Module):
         binding.load_state(self._lookups.layer, name)
         self._last_state = self._copied_at = None
         self._loaded_no_name = False
+        if self.rows is not None and name is not None:
+            self.rows.mark()
 
     def get_extra_state(self) -> torch.Tensor:
         """The name of a checkpoint of the rows, as a tensor."""
@@ -161,8 +166,10 @@ class TableModule(torch.nn.Module):
         name = None
         if self._live_rows:
             name = binding.checkpoint_name(layer)
-        elif self._owns_rows() or layer.loaded is not None:
-            self._check_copy()
+        elif self._is_outdated_copy():
+            name = "copy-whose-rows-have-changed"  # To load this is an error, but not to save it.
+        elif self.rows is not None:
+            self._forget_state_if_averaged()
             name = binding.name_for_state(layer)
         self._last_state = name_to_tensor(name)
         return self._last_state
@@ -256,21 +263,20 @@ class TableModule(torch.nn.Module):
         binding.train_from_loaded_state(layer, job)
         return job
 
-    def _changes(self) -> int:
-        layer = self._lookups.layer
-        return sum(layer.marks.changes[name] for name in layer.trainable)
-
-    def _check_copy(self) -> None:
+    def _is_outdated_copy(self) -> bool:
         """A copy shares the tables. That will do for a weight average, but not to keep a model."""
-        if self._copied_at is None or self.rows is None or self._copied_at[0] == self._changes():
-            return
-        if self._copied_at[1] == float(self.rows.detach()) and not self._lookups.layer.has_trained:
-            raise FailedPreconditionError(
-                "this module is a copy, which shares the original's tables, and their rows have "
-                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
-                "follow the rows, make the module with live_rows=True"
-            )
-        self._copied_at = None
+        layer = self._lookups.layer
+        if self._copied_at is None or self._copied_at == layer.changes()[0]:
+            return False
+        if layer.has_trained or (self.rows is not None and self.rows.is_averaged()):
+            self._copied_at = None
+        return self._copied_at is not None
+
+    def _forget_state_if_averaged(self) -> None:
+        """A weight average follows the rows of its model from its first update on."""
+        layer, rows = self._lookups.layer, self.rows
+        if layer.loaded and rows is not None and not rows.has_optimizer() and rows.is_averaged():
+            layer.loaded = None
 
     def _heed_loaded_state(self, train: bool) -> None:
         layer = self._layer_as_loaded()
@@ -278,9 +284,11 @@ class TableModule(torch.nn.Module):
             self._job_as_loaded()
         if layer.loaded is not None and (train or not binding.holds_loaded_state(layer)):
             # A model that has an optimizer is about to train, even if it validates first.
-            if not train and (self.rows is None or not self.rows.has_optimizer()):
+            if train or (self.rows is not None and self.rows.has_optimizer()):
+                binding.train_from_loaded_state(layer, self._lookups.start_job())
+            self._forget_state_if_averaged()
+            if layer.loaded is not None:
                 raise binding.refusal_of_loaded_state(layer)
-            binding.train_from_loaded_state(layer, self._lookups.start_job())
         if self._loaded_no_name and (train or layer.has_trained):
             self._loaded_no_name = False
             warnings.warn(
@@ -295,6 +303,11 @@ class TableModule(torch.nn.Module):
         like = self._like
         self._lookups.result_device = features.keys.device if like.is_cpu else like.device
         rows = self.rows
+        if rows is not None and type(rows) is not RowsParameter:
+            raise FailedPreconditionError(
+                "another tensor has taken the place of a hotrow module's parameter, as under "
+                "torch.export or torch.func: apply those to only the dense part of the model"
+            )
         learns = rows is not None and rows.requires_grad and torch.is_grad_enabled()
         return rows if learns else None, learns and self.training
 
@@ -303,9 +316,14 @@ class TableModule(torch.nn.Module):
 
     def _lookup(self, features: Features) -> dict[int, torch.Tensor]:
         parameter, train = self._prepare(features)
-        if parameter is not None and parameter.stepping is not None:
-            parameter.stepping = None  # An optimizer's step has failed part-way.
-        self._check_copy()
+        if parameter is not None:
+            parameter.note_forward(self._lookups.layer)
+        if self._is_outdated_copy():
+            raise FailedPreconditionError(
+                "this module is a copy, which shares the original's tables, and their rows have "
+                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
+                "follow the rows, make the module with live_rows=True"
+            )
         self._heed_loaded_state(train)
         rows = self._lookups.lookup(features, parameter, train)
         dtype = self._result_dtype()

@@ -56,11 +56,19 @@ class Optimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        skip = not unscale_for(self, [module._lookups.layer for module in self._modules])
+        layers = [module._lookups.layer for module in self._modules]
+        if getattr(self, "grad_scale", None) is not None and _were_clipped_while_scaled(layers):
+            raise InvalidArgumentError(
+                "the rows' gradients were clipped while they still had the loss scale: call the "
+                "scaler's unscale_() for this optimizer too before clipping"
+            )
+        skip = not unscale_for(self, layers)
         rates = {
             name: float(group["lr"]) for group in self.param_groups for name in group["tables"]
         }
         jobs = {job: module for module in self._modules if (job := module._job_to_step())}
+        for job, module in jobs.items():
+            binding.prepare_step(job, module._lookups.layer.layers_of_job())
         for job, module in jobs.items():
             own = {name: rates[name] for name in job.tables if name in rates}
             binding.step(module._lookups.layer, job, own, None, skip)
@@ -86,3 +94,8 @@ class Optimizer(torch.optim.Optimizer):
             {**group, "params": [p for p, table in parameters.items() if table in group["tables"]]}
             for group in ({**self.defaults, **group} for group in saved_groups)
         ]
+
+
+def _were_clipped_while_scaled(layers: list[binding.Layer]) -> bool:
+    gradients = (gradient for layer in layers for gradient in layer.gradients.values())
+    return any(0 < gradient.factor < 1 and not gradient.is_unscaled for gradient in gradients)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
 from hotrow import binding
+from hotrow._errors import FailedPreconditionError
 from hotrow.torch._gradient import RowsGradient, refusal_of
 
 if TYPE_CHECKING:
     from hotrow.torch._lookups import Lookups
 
 
+# A model whose optimizer has only its head leaves the other gradients to add up for ever.
+_MOST_STEPS_WITHOUT_CLEARING = 64
+# Small, and exact in 16 bits.
+_marks = itertools.cycle(number * 2.0**-20 for number in range(1, 256))
+
+
 class RowsParameter(torch.nn.Parameter):
-    """Stands for all the rows of a module. Its own one value means nothing.
+    """Stands for all the rows of a module. Its one value only shows what the program does to it.
 
     Attributes:
         lookups: The module's. The reference is weak, as graphs keep their parameters.
@@ -33,7 +41,9 @@ class RowsParameter(torch.nn.Parameter):
     stepping: object = None
     _gradient: RowsGradient | None = None
     _value_when_read: float | None = None
+    _mark: float | None = None
     _steps_at_backward = 0
+    _steps_without_clearing = 0
 
     @staticmethod
     def of(lookups: Lookups, value: torch.Tensor, requires_grad: bool) -> RowsParameter:
@@ -46,8 +56,9 @@ class RowsParameter(torch.nn.Parameter):
     def __deepcopy__(self, memo: dict[int, Any]) -> RowsParameter:
         lookups = copy.deepcopy(self.lookups(), memo)
         assert lookups is not None
-        # Another value than the original's shows later whether anything has averaged the two.
-        return RowsParameter.of(lookups, self.detach() + 1, self.requires_grad)
+        twin = RowsParameter.of(lookups, self.detach().clone(), self.requires_grad)
+        twin.mark()
+        return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return torch.nn.Parameter(self.detach(), self.requires_grad).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -71,13 +82,8 @@ class RowsParameter(torch.nn.Parameter):
         layer = lookups.layer
         if not layer.gradients:
             return
-        earlier, self._value_when_read = self._value_when_read, None
-        # As in `p -= lr * p.grad`, where the loop is its own optimizer.
-        stepped_by_hand = earlier is not None and earlier != float(self.detach())
-        if stepped_by_hand and not (self.stepper and self.stepper()):
-            binding.step_with_optimizer(lookups.start_job(), [layer], None)
         # In `dense.step(); model.zero_grad(); module.step()` they are not meant to be dropped.
-        awaited = stepped_by_hand or self._steps_at_backward != RowsParameter.optimizer_steps
+        awaited = self._steps_at_backward != self.optimizer_steps or self._is_updated_by_hand()
         binding.clear_gradients(layer, until_own_step=awaited)
 
     @grad.deleter
@@ -86,16 +92,51 @@ class RowsParameter(torch.nn.Parameter):
 
     def has_optimizer(self) -> bool:
         """Whether one is there to train the rows."""
-        return self.requires_grad and bool(self.holders or (self.stepper and self.stepper()))
+        return self.requires_grad and (bool(self.holders) or self.live_stepper() is not None)
 
-    def note_backward(self) -> None:
-        """For each that brings the rows a gradient."""
-        self._steps_at_backward = RowsParameter.optimizer_steps
+    def live_stepper(self) -> torch.optim.Optimizer | None:
+        """The `stepper`, unless it is gone."""
+        return None if self.stepper is None else self.stepper()
+
+    def mark(self) -> None:
+        """Gives it a value of its own, which averaging it with another model's would change."""
+        self._mark = next(_marks)
+        self.detach().fill_(self._mark)
+
+    def is_averaged(self) -> bool:
+        """Whether its value has changed since `mark`."""
+        return self._mark is not None and self._mark != float(self.detach())
+
+    def note_forward(self, layer: binding.Layer) -> None:
+        """Fails if the loop has updated its parameters by hand, and has not stepped the rows."""
+        self.stepping = None  # An optimizer's step may have failed part-way.
+        if self._value_when_read is None:
+            return
+        by_hand, self._value_when_read = self._is_updated_by_hand(), None
+        if by_hand and (layer.gradients or layer.set_aside) and not self.has_optimizer():
+            raise FailedPreconditionError(
+                "this loop updates the model's parameters by hand, which does not reach the rows "
+                "of a hotrow module: call the module's step(lr) too, or use a torch optimizer"
+            )
+
+    def note_backward(self, layer: binding.Layer) -> None:
+        """Before each that brings the rows a gradient."""
+        if not layer.gradients:
+            self._steps_without_clearing = 0
+        elif self._steps_at_backward != self.optimizer_steps and self.live_stepper() is None:
+            self._steps_without_clearing += 1
+            if self._steps_without_clearing > _MOST_STEPS_WITHOUT_CLEARING:
+                binding.drop_unwanted_gradients(layer)
+        self._steps_at_backward = self.optimizer_steps
 
     def note_gradient_read(self) -> None:
         """For a read of the gradient as a number."""
         if self._value_when_read is None:
             self._value_when_read = float(self.detach().zero_())
+
+    def _is_updated_by_hand(self) -> bool:
+        """As by `p -= lr * p.grad`."""
+        return self._value_when_read is not None and self._value_when_read != float(self.detach())
 
     def follow(self, like: torch.Tensor) -> None:
         """Takes the device and the type that the module has been converted to."""

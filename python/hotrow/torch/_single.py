@@ -12,10 +12,16 @@ from hotrow._table import Table
 from hotrow.torch._features import Features, bags_of, integer_tensor, renormed, without_key
 from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
+from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._pretrained import assign_pretrained
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
+
+_NO_WEIGHT = (
+    "a hotrow module has no weight, as its rows are in its table: read and set them with the "
+    "table's lookup() and assign(), and tie two modules by giving them the same table"
+)
 
 
 class _OneTable(TableModule):
@@ -44,7 +50,18 @@ class _OneTable(TableModule):
         self.padding_idx = (
             None if padding_idx is None else int(integer_tensor([padding_idx], "padding_idx"))
         )
-        self._lookups.renorm = None if max_norm is None else (float(max_norm), float(norm_type))
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":
+            raise AttributeError(_NO_WEIGHT)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise InvalidArgumentError(_NO_WEIGHT)
+        super().__setattr__(name, value)
 
     @classmethod
     def from_pretrained(
@@ -70,12 +87,18 @@ class _OneTable(TableModule):
         if keys is None and (arguments.get("padding_idx") or 0) < 0:
             arguments["padding_idx"] += len(embeddings)
         module = cls(table, **arguments)
+        for job in module._lookups.layer.jobs_with([table.name]):
+            job.flush()  # Or its steps would not show.
         if assign_pretrained(table, embeddings, keys, replace):
             module._lookups.layer.marks.note_replaced([table.name])
         return module
 
     def extra_repr(self) -> str:
         return f"{self.table.name!r}, dim={self.table.dim}"
+
+    def _prepare(self, features: Features) -> tuple[RowsParameter | None, bool]:
+        self._lookups.renorm = None if self.max_norm is None else (self.max_norm, self.norm_type)
+        return super()._prepare(features)
 
 
 class Embedding(_OneTable):
