@@ -8,8 +8,6 @@
 
 #include "common/input/input_file.h"
 
-struct gzFile_s;
-
 namespace hotrow {
 
 // What a file holds, from its start to its end and in bounded memory. gzip is unpacked on the way.
@@ -30,8 +28,9 @@ class ByteStream {
   double done() const;
 
  private:
-  struct GzipCloser {
-    void operator()(gzFile_s* gzip) const;
+  struct Inflater;
+  struct InflaterDeleter {
+    void operator()(Inflater* inflater) const;
   };
 
   // Both give fewer bytes only at the end.
@@ -39,7 +38,7 @@ class ByteStream {
   absl::StatusOr<size_t> ReadGzip(char* to, size_t bytes);
 
   SharedFile file_;
-  std::unique_ptr<gzFile_s, GzipCloser> gzip_;
+  std::unique_ptr<Inflater, InflaterDeleter> gzip_;
   std::string buffer_;
   size_t used_ = 0;
   uint64_t read_ = 0;

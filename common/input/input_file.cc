@@ -65,7 +65,6 @@ absl::StatusOr<SharedFile> InputFile::Unpacked(const SharedFile& file) {
 }
 
 absl::Status InputFile::ReadAt(uint64_t offset, size_t bytes, void* to) const {
-  HOTROW_CHECK(!is_gzip_);
   for (size_t done = 0; done < bytes;) {
     const ssize_t got = pread(fd_.get(), static_cast<char*>(to) + done, bytes - done,
                               static_cast<off_t>(offset + done));

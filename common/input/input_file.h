@@ -22,7 +22,7 @@ class InputFile {
   static absl::StatusOr<SharedFile> Open(const std::string& path);
   // For numbers without a header, which may start with any bytes.
   static absl::StatusOr<SharedFile> OpenBare(const std::string& path);
-  // A file for ReadAt: this one, or what a gzip file holds, in a ScratchFile.
+  // A file that is not compressed: this one, or what a gzip file holds, in a ScratchFile.
   static absl::StatusOr<SharedFile> Unpacked(const SharedFile& file);
 
   const std::string& path() const { return path_; }
@@ -31,7 +31,7 @@ class InputFile {
   // The first 64 KiB that it holds, or all of them.
   std::string_view head() const { return head_; }
 
-  // Reads all of the bytes or fails. Not for a gzip file.
+  // Reads all of the bytes, as they are on the disk, or fails.
   absl::Status ReadAt(uint64_t offset, size_t bytes, void* to) const;
 
   // Fails for an archive, a workbook and other files that people often take for readable ones.

@@ -193,6 +193,8 @@ TEST_F(TextFormatsTest, GzipIsReadUnlessItIsCutOrDamaged) {
   std::string packed = ReadFile(WriteGzip("b.gz", many));
   EXPECT_EQ(Imported(Write("b.gz", packed + ReadFile(WriteGzip("c.gz", csv)))).size(), 50001);
   EXPECT_TRUE(Rejects(Write("b.gz", packed.substr(0, packed.size() - 1)), "that is cut short"));
+  EXPECT_TRUE(Rejects(Write("b.gz", packed + csv), "has other bytes after its end"));
+  EXPECT_TRUE(Rejects(Write("b.gz", packed + packed.substr(0, 1)), "that is cut short"));
   packed[packed.size() - 6] ^= 1;  // In its checksum.
   EXPECT_TRUE(Rejects(Write("b.gz", packed), "that is damaged"));
 }
