@@ -46,6 +46,11 @@ def _is_on_gpu(value: ArrayLike) -> bool:
 
 
 def _as_numpy(value: ArrayLike, name: str) -> npt.NDArray[Any]:
+    if type(value) is np.ndarray:
+        return value
+    # The conversion would bring out what is under the mask.
+    if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InvalidArgumentError(f"{name} has masked entries: leave them out, or pass filled()")
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)

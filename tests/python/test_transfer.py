@@ -99,6 +99,17 @@ def test_a_loaded_table_without_an_optimizer_gives_zeros_for_unknown_keys(store)
     assert [store.table(name).lookup(1).any() for name in "abc"] == [False, True, True]
 
 
+def test_what_is_under_a_mask_is_not_stored(store):
+    table = store.create_table("t", dim=1)
+    hidden = np.ma.array([1, 2], mask=[0, 1])
+    for keys, rows in ((hidden, [1, 2]), ([1, 2], hidden)):
+        with pytest.raises(hotrow.InvalidArgumentError, match="masked"):
+            table.assign(keys, rows)
+    assert table.count() == 0
+    table.assign(np.ma.array([1, 2]), hidden.filled(0))
+    assert table.lookup([1, 2]).tolist() == [[1], [0]]
+
+
 def test_a_loader_shows_all_its_rows_or_none(either_store):
     store = either_store
     with store.load_table("t", 3, optimizer="rowwise_adagrad") as loader:
