@@ -8,6 +8,10 @@ namespace hotrow {
 
 absl::StatusOr<TransferResult> Store::Export(std::string_view table, const std::string& path,
                                              const ExportOptions& options) const {
+  if (path.ends_with(".gz")) {
+    return Invalid("{} ends in .gz, but an export is not compressed: run gzip on it afterwards",
+                   Quote(path));
+  }
   const std::optional<FileFormat> format =
       options.format ? options.format : transfer::FormatOfExtension(path);
   if (!format) {

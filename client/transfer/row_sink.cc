@@ -14,6 +14,7 @@
 #include "client/transfer/npy.h"
 #include "client/transfer/readers.h"
 #include "client/transfer/safetensors.h"
+#include "common/private_mode.h"
 
 namespace hotrow::transfer {
 namespace {
@@ -61,9 +62,9 @@ class HugeCtrSink final : public TwoDraftSink {
     HOTROW_RETURN_IF_ERROR(CheckReplaceable());
     const std::string draft = internal::DraftNameFor(path_);
     struct stat old = {};
-    if (mkdir(draft.c_str(), stat(path_.c_str(), &old) == 0 ? old.st_mode & 0777 : 0777) != 0) {
-      return FileError("write", path_);
-    }
+    const mode_t mode =
+        stat(path_.c_str(), &old) == 0 ? old.st_mode & 0777 : PrivateDirectoryMode(draft);
+    if (mkdir(draft.c_str(), mode) != 0) return FileError("write", path_);
     draft_ = draft;
     return CreateDrafts(fmt::format("{}/{}", draft_, kHugeCtrKeys),
                         fmt::format("{}/{}", draft_, kHugeCtrRows));
@@ -72,6 +73,7 @@ class HugeCtrSink final : public TwoDraftSink {
   absl::Status Commit(uint64_t /*rows*/) override {
     HOTROW_RETURN_IF_ERROR(keys_->Commit());
     HOTROW_RETURN_IF_ERROR(rows_->Commit());
+    HOTROW_RETURN_IF_ERROR(KeepPermissions());
     HOTROW_RETURN_IF_ERROR(CheckReplaceable());
     // An exchange leaves the old directory under the draft's name, to be removed as a draft is.
     if (std::rename(draft_.c_str(), path_.c_str()) == 0 ||
@@ -94,6 +96,18 @@ class HugeCtrSink final : public TwoDraftSink {
   static void RemoveDirectory(const std::string& path) {
     for (const std::string_view file : kFiles) unlink(fmt::format("{}/{}", path, file).c_str());
     rmdir(path.c_str());
+  }
+
+  // Whoever could read the old files can read the new ones.
+  absl::Status KeepPermissions() const {
+    for (const std::string_view file : {kHugeCtrKeys, kHugeCtrRows}) {
+      struct stat old = {};
+      if (stat(fmt::format("{}/{}", path_, file).c_str(), &old) == 0 &&
+          chmod(fmt::format("{}/{}", draft_, file).c_str(), old.st_mode & 0777) != 0) {
+        return FileError("write", path_);
+      }
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckReplaceable() const {

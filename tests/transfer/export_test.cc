@@ -111,6 +111,18 @@ TEST_F(ExportTest, AnNpyPairIsWholeAfterAKillBetweenAnyTwoRenames) {
   }
 }
 
+TEST_F(ExportTest, ANewDirectoryIsPrivateAndAReplacedOneKeepsItsReaders) {
+  namespace fs = std::filesystem;
+  Fill("t", 2, 3);
+  ASSERT_OK(store_.Export("t", files_ / "m", {FileFormat::kHugeCtr}));
+  EXPECT_EQ(fs::status(files_ / "m").permissions(), fs::perms::owner_all);
+  const fs::perms shared = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
+  const std::string paths[] = {files_ / "m/key", files_ / "m/emb_vector"};
+  for (const std::string& path : paths) fs::permissions(path, shared);
+  ASSERT_OK(store_.Export("t", files_ / "m", {FileFormat::kHugeCtr}));
+  for (const std::string& path : paths) EXPECT_EQ(fs::status(path).permissions(), shared);
+}
+
 TEST_F(ExportTest, ItDestroysNothingButAnEarlierExport) {
   constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
   const Rows rows = Fill("t", 2, 3);
@@ -122,6 +134,7 @@ TEST_F(ExportTest, ItDestroysNothingButAnEarlierExport) {
   EXPECT_TRUE(
       Fails(store_.Export("t", files_ / "m", {FileFormat::kCsv}), kInvalid, "regular file"));
   EXPECT_TRUE(Fails(store_.Export("t", notes), kInvalid, "--format"));
+  EXPECT_TRUE(Fails(store_.Export("t", files_ / "a.csv.gz", {FileFormat::kCsv}), kInvalid, "gzip"));
   EXPECT_TRUE(Fails(store_.Export("t", notes, {FileFormat::kSok}), kInvalid, "only be imported"));
   EXPECT_TRUE(
       Fails(store_.Export("t", files_ / "no/a.csv"), absl::StatusCode::kNotFound, "no/a.csv"));
