@@ -80,6 +80,7 @@ SourceOr OpenArrays(std::vector<KeyedArray> parts, std::string keys) {
 SourceOr OpenArray(StoredArray rows, const std::string& key_file, const ImportOptions& options) {
   std::vector<KeyedArray> parts(1);
   if (key_file.empty()) {
+    if (!options.row_numbers) HOTROW_RETURN_IF_ERROR(CheckHasNoKeysBeside(rows));
     parts[0].keys = RowNumbers();
   } else {
     HOTROW_ASSIGN_OR_RETURN(parts[0].keys, OpenKeyFile(key_file, options, rows));

@@ -39,11 +39,16 @@ std::optional<size_t> FindFractionsBefore(RecordSpan rows, size_t end) {
   return std::nullopt;
 }
 
+// Such as "0.5f" or "5%".
+bool IsSpoiltNumber(const std::string& cell) {
+  return StartsLikeANumber(Trimmed(cell)) && !IsNumberCell(cell);
+}
+
 // Columns have names, and different ones.
 bool LacksValues(const SampleRecord& record, size_t columns) {
   const CellSpan values = record.values();
   if (values.empty()) return record.columns >= columns;
-  return std::ranges::all_of(values, IsMissing) ||
+  return std::ranges::all_of(values, IsMissing) || std::ranges::all_of(values, IsSpoiltNumber) ||
          std::set(values.begin(), values.end()).size() < values.size() ||
          (record.cells.size() == columns && std::ranges::any_of(values, IsMissing));
 }

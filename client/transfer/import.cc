@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "client/outlast_merges.h"
+#include "client/transfer/altered_settings.h"
 #include "client/transfer/key_census.h"
 #include "client/transfer/row_source.h"
 #include "common/counted.h"
@@ -73,11 +74,28 @@ class Importer {
                  "table {} has rows: add --merge to keep them, or --replace", Quote(name_));
   }
 
+  // The spec that the settings amend.
+  absl::StatusOr<TableSpec> BaseSpec() const {
+    HOTROW_ASSIGN_OR_RETURN(const Init init, InitOfImports(options_.settings));
+    if (!existing_) return TableSpec{.dim = source_->dim(), .init = init};
+    TableSpec base = existing_->info().spec;
+    if (options_.mode == ImportMode::kMerge) return base;
+    if (base.init == Init::kZeros) base.seed = {};  // It has had no use for one.
+    // The zeros of a table that only serves would keep one that trains from learning new keys, and
+    // the other way round random rows would pass for real ones.
+    TableSpec given = base;
+    if (const auto name = options_.settings.find("optimizer"); name != options_.settings.end()) {
+      HOTROW_RETURN_IF_ERROR(SetSpecField(name->first, name->second, given));
+    }
+    const bool trained = base.optimizer != Optimizer::kNone;
+    const bool trains = given.optimizer != Optimizer::kNone;
+    if (trains != trained && (trains ? base.init : init) == Init::kZeros) base.init = init;
+    return base;
+  }
+
   // A file with another dim is more often damaged, or the wrong one, than a change of plan.
   absl::StatusOr<TableSpec> ChooseSpec() const {
-    HOTROW_ASSIGN_OR_RETURN(const Init init, InitOfImports(options_.settings));
-    const TableSpec base =
-        existing_ ? existing_->info().spec : TableSpec{.dim = source_->dim(), .init = init};
+    HOTROW_ASSIGN_OR_RETURN(const TableSpec base, BaseSpec());
     const auto as_is = [](std::string_view setting) { return std::string(setting); };
     HOTROW_ASSIGN_OR_RETURN(const TableSpec spec, WithSettings(base, options_.settings, as_is));
     if (spec.dim == source_->dim()) return spec;
@@ -105,7 +123,8 @@ class Importer {
 
   absl::Status Merge(const TableSpec& spec) {
     if (!options_.settings.empty()) {
-      HOTROW_RETURN_IF_ERROR(Annotate(CheckSameSpec(existing_->info(), spec),
+      const TableSpec wanted = WithAlteredSettings(spec, existing_->info());
+      HOTROW_RETURN_IF_ERROR(Annotate(CheckSameSpec(existing_->info(), wanted),
                                       "a merge cannot change a table's settings"));
     }
     result_.table = existing_->info();
@@ -133,6 +152,13 @@ class Importer {
 
   absl::Status CountKeys() {
     HOTROW_ASSIGN_OR_RETURN(KeyCensus::Result keys, census_.Finish());
+    // A table has each key once. Older dumps do not say that theirs are local to each rank.
+    if (result_.format == FileFormat::kDynamicEmb && !keys.repeated.empty()) {
+      return Invalid(
+          "{} has key {} more than once, so its keys are local to each rank, or it mixes two "
+          "dumps: save the rows with the table's own keys, as npy or safetensors",
+          Quote(path_), keys.repeated[0]);
+    }
     result_.rows = keys.distinct;
     result_.keys = source_->keys();
     result_.repeats = passed_rows_ - keys.distinct;

@@ -1,8 +1,10 @@
 #include "client/transfer/key_source.h"
 
+#include <filesystem>
 #include <numeric>
 
 #include "client/transfer/npy.h"
+#include "client/transfer/readers.h"
 #include "client/transfer/text_cells.h"
 #include "common/counted.h"
 #include "common/input/text_lines.h"
@@ -112,6 +114,33 @@ absl::StatusOr<StoredArray> BinaryKeysOf(const SharedFile& packed) {
                      Counted(file->size(), "byte"));
 }
 
+// Whether "a.keys.npy" has an "a.npy" of its own.
+bool BelongsToAnother(const std::filesystem::path& keys, const StoredArray& rows) {
+  const std::string array = keys.parent_path() / keys.stem().replace_extension(".npy");
+  for (const std::string& path : {array, array + ".gz"}) {
+    std::error_code ignored;
+    if (std::filesystem::exists(path, ignored)) {
+      return !std::filesystem::equivalent(path, rows.file->path(), ignored);
+    }
+  }
+  return false;
+}
+
+// Lines may have a header above them.
+absl::StatusOr<bool> HasKeyForEach(const std::string& path, const StoredArray& rows) {
+  HOTROW_ASSIGN_OR_RETURN(const SharedFile file, InputFile::Open(path));
+  if (IsNpy(*file)) {
+    HOTROW_ASSIGN_OR_RETURN(const StoredArray keys, ReadNpyKeys(file));
+    return keys.rows == rows.rows;
+  }
+  KeyLines lines(file, {.text_keys = true, .encoding = std::string(kAnyBytes)}, rows);
+  for (uint64_t count = 0; count <= rows.rows + 1; ++count) {
+    HOTROW_ASSIGN_OR_RETURN(const std::optional<Key> key, lines.NextKey());
+    if (!key) return count >= rows.rows;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::unique_ptr<KeySource> RowNumbers() { return std::make_unique<CountedKeys>(); }
@@ -129,6 +158,25 @@ absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path,
   HOTROW_ASSIGN_OR_RETURN(StoredArray keys, BinaryKeysOf(file));
   if (keys.rows != rows.rows) return WrongKeyCount(*file, keys.rows, rows);
   return KeysIn(std::move(keys));
+}
+
+absl::Status CheckHasNoKeysBeside(const StoredArray& rows) {
+  namespace fs = std::filesystem;
+  constexpr std::string_view kExtensions[] = {".npy", ".txt", ".csv", ".tsv"};
+  std::error_code error;
+  const fs::path directory = fs::absolute(rows.file->path(), error).parent_path();
+  for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path path = WithoutGzipExtension(entry->path());
+    if (std::ranges::count(kExtensions, path.extension().string()) == 0) continue;
+    if (!NamesAKey(path.stem().string())) continue;
+    if (path.stem().extension() == ".keys" && BelongsToAnother(path, rows)) continue;
+    if (!HasKeyForEach(entry->path(), rows).value_or(false)) continue;
+    return rows.file->Fault(
+        "has no keys, but {} has one for each row: name it with --keys, or add --row-numbers",
+        Quote(entry->path().string()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace hotrow::transfer

@@ -28,6 +28,9 @@ absl::StatusOr<std::unique_ptr<KeySource>> OpenKeyFile(const std::string& path,
                                                        const ImportOptions& options,
                                                        const StoredArray& rows);
 
+// Fails if a file such as "ids.npy" or "item_ids.txt" lies beside `rows` and has a key for each.
+absl::Status CheckHasNoKeysBeside(const StoredArray& rows);
+
 }  // namespace hotrow::transfer
 
 #endif  // HOTROW_CLIENT_TRANSFER_KEY_SOURCE_H_

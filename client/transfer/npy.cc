@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <cstring>
-#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -13,7 +12,6 @@
 #include "client/draft_file.h"
 #include "client/transfer/array_source.h"
 #include "client/transfer/readers.h"
-#include "client/transfer/text_cells.h"
 #include "common/counted.h"
 
 namespace hotrow::transfer {
@@ -129,27 +127,6 @@ std::string FindKeysOf(const std::string& rows) {
   return "";
 }
 
-// Rows are not keyed by their numbers while a file such as "ids.npy" has a key for each.
-absl::Status CheckHasNoOtherKeys(const StoredArray& rows) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::path directory = fs::absolute(rows.file->path(), error).parent_path();
-  for (fs::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const fs::path path = WithoutGzipExtension(entry->path());
-    if (path.extension() != ".npy" || !NamesAKey(path.stem().string())) continue;
-    const fs::path its_rows = directory / path.stem().replace_extension(".npy");
-    if (path.stem().extension() == ".keys" && PathExists(its_rows)) continue;
-    const absl::StatusOr<SharedFile> file = InputFile::Open(entry->path());
-    const absl::StatusOr<StoredArray> keys = file.ok() ? ReadNpyKeys(*file) : file.status();
-    if (!keys.ok() || keys->rows != rows.rows) continue;
-    return rows.file->Fault(
-        "has no keys, but {} has one for each row: name it with --keys, or add --row-numbers",
-        Quote(entry->path().string()));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 bool IsNpy(const InputFile& file) { return file.head().starts_with(kNpyMagic); }
@@ -175,10 +152,7 @@ SourceOr OpenNpy(const SharedFile& file, const ImportOptions& options) {
   npy.array.rows = npy.shape[0];
   npy.array.columns = npy.shape[1];
   std::string key_file = options.key_file;
-  if (key_file.empty() && !options.row_numbers) {
-    key_file = FindKeysOf(file->path());
-    if (key_file.empty()) HOTROW_RETURN_IF_ERROR(CheckHasNoOtherKeys(npy.array));
-  }
+  if (key_file.empty() && !options.row_numbers) key_file = FindKeysOf(file->path());
   return OpenArray(std::move(npy.array), key_file, options);
 }
 

@@ -7,6 +7,7 @@
 #include "client/outlast_merges.h"
 #include "client/staging.h"
 #include "client/table_writes.h"
+#include "client/transfer/altered_settings.h"
 #include "common/ftrl_state.h"
 #include "common/row_ops.h"
 #include "common/spec_settings.h"
@@ -125,16 +126,17 @@ class TableLoader::Load {
 absl::StatusOr<TableLoader> Store::LoadTable(std::string_view name, const TableSpec& spec,
                                              const LoadOptions& options) const {
   std::optional<TableInfo> replaced;
-  if (options.replace && LacksSeed(spec)) {
+  if (options.replace) {
     const absl::StatusOr<Table> table = GetTable(name, {options.timeout});
     if (!table.ok() && !absl::IsNotFound(table.status())) return table.status();
     if (table.ok()) replaced = table->info();
   }
-  const TableSpec seeded = WithDefaultSeed(spec, name, replaced ? &*replaced : nullptr);
+  TableSpec chosen = WithDefaultSeed(spec, name, replaced ? &*replaced : nullptr);
+  if (replaced) chosen = transfer::WithAlteredSettings(chosen, *replaced);
   HOTROW_ASSIGN_OR_RETURN(
       auto staging,
       internal::Staging::Begin(
-          *session_, {{.name = std::string(name), .spec = seeded}},
+          *session_, {{.name = std::string(name), .spec = chosen}},
           {.replace = options.replace, .force = options.force, .timeout = options.timeout}));
   return TableLoader(
       std::make_shared<TableLoader::Load>(session_, std::move(staging), options.timeout));

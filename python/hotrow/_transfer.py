@@ -204,7 +204,7 @@ class StoreTransfers:
             replace: See `name`.
             force: As for `restore`.
             timeout: Seconds for each call of the loader.
-            **settings: As for `import_table`.
+            **settings: As for `import_table` into a new table.
         """
         spec = spec_texts({"dim": dim, **settings})
         return TableLoader(self._native.load_table(name, spec, bool(replace), bool(force), timeout))

@@ -63,8 +63,9 @@ TEST_F(DoubtfulFilesTest, AColumnOfWholeNumbersAmongFractionsMayBeTheKeys) {
 
 TEST_F(DoubtfulFilesTest, AFirstRowWithoutValuesIsNoHeader) {
   const std::string rows = "\na,0.5,0.75\nb,-1,0.25\n";
-  for (const std::string first : {"pad,NA,NA", "pad,,", "pad,None,null", "pad,#N/A,#DIV/0!",
-                                  "pad,-,?", "pad,tbd,tbd", "pad,NA", "pad,,x", "id,NA,NA"}) {
+  for (const std::string first :
+       {"pad,NA,NA", "pad,,", "pad,None,null", "pad,#N/A,#DIV/0!", "pad,-,?", "pad,tbd,tbd",
+        "pad,NA", "pad,,x", "id,NA,NA", "pad,0.5f,-1f", "pad,5%,7%"}) {
     const std::string path = Write("a.csv", first + rows);
     EXPECT_TRUE(Rejects(path, "on line 1: correct or delete the line", {.text_keys = true}))
         << first;
@@ -132,6 +133,38 @@ TEST_F(DoubtfulFilesTest, ATensorBesideTheRowsMayHaveTheKeys) {
   EXPECT_EQ(Imported(file("norms", "F32", "2")), Movies(0, 1));
   EXPECT_TRUE(Rejects(file("item_ids", "F32", "2"), "--key-tensor \"item_ids\""));
   EXPECT_TRUE(Rejects(file("ids", "I32", "2"), "has no 1-D tensor \"k\"", {.key_tensor = "k"}));
+}
+
+TEST_F(DoubtfulFilesTest, AFileBesideTheRowsMayHaveTheKeys) {
+  const std::string arrays[] = {
+      Write("a.npy", NpyFile("<f4", "2, 2", MovieValues())),
+      Write("b.safetensors",
+            TensorFile("{" + TensorEntry("w", "F32", "2,2", 0, 16) + "}", MovieValues()))};
+  const std::pair<std::string, std::string> key_files[] = {
+      {"ids.npy", NpyFile("<i8", "2,", Bytes<int64_t>({318, 42}))},
+      {"b.keys.npy", NpyFile("<i8", "2,", Bytes<int64_t>({318, 42}))},
+      {"item_ids.txt", "318\n42\n"},
+      {"movieIds.csv", "movie\n318\n42\n"}};
+  Write("user_ids.txt", "1\n2\n3\n4\n");
+  Write("shop_ids.txt", "1\n");
+  for (const std::string& array : arrays) {
+    EXPECT_EQ(Imported(array), Movies(0, 1));
+    for (const auto& [name, bytes] : key_files) {
+      const std::string keys = Write(name, bytes);
+      EXPECT_TRUE(Rejects(array, name + "\" has one for each row"));
+      EXPECT_EQ(Imported(array, {.key_file = keys}), Movies());
+      EXPECT_EQ(Imported(array, {.row_numbers = true}), Movies(0, 1));
+      std::filesystem::remove(keys);
+    }
+  }
+}
+
+TEST_F(DoubtfulFilesTest, DynamicEmbWhoseRanksShareAKeyIsRefusedWithoutMetadataToo) {
+  for (const std::string rank : {"0", "1"}) {
+    Write("d/t_emb_keys.rank_" + rank + ".world_size_2", Bytes<int64_t>({0, 1}));
+    Write("d/t_emb_values.rank_" + rank + ".world_size_2", MovieValues());
+  }
+  EXPECT_TRUE(Rejects(files_ / "d", "has key 0 more than once"));
 }
 
 TEST_F(DoubtfulFilesTest, DynamicEmbIsReadAsItsMetadataSays) {

@@ -61,6 +61,46 @@ TEST_F(ImportTest, AnUnknownKeyGivesZerosUnlessTheTableTrainsOrAnInitIsChosen) {
   EXPECT_FALSE(gives_zeros({{"seed", "0"}}));
 }
 
+TEST_F(ImportTest, TheInitFollowsAReplacementThatGivesOrTakesTheOptimizer) {
+  const auto replace = [&](const char* name, const std::map<std::string, std::string>& settings) {
+    return Must(store_.Import(name, csv_, {.mode = ImportMode::kReplace, .settings = settings}))
+        .table.spec;
+  };
+  EXPECT_EQ(replace("a", {}).init, Init::kZeros);
+  const TableSpec trainable = replace("a", {{"optimizer", "sgd"}});
+  EXPECT_EQ(trainable.init, Init::kUniform);
+  EXPECT_EQ(uint64_t{trainable.seed}, TextKey("a"));
+  EXPECT_EQ(replace("a", {{"optimizer", "none"}}).init, Init::kZeros);
+  EXPECT_EQ(uint64_t{replace("a", {{"init", "normal"}}).seed}, TextKey("a"));
+
+  // What was chosen stays.
+  EXPECT_EQ(replace("a", {{"optimizer", "sgd"}}).init, Init::kNormal);
+  EXPECT_EQ(replace("a", {{"optimizer", "none"}, {"seed", "1"}}).init, Init::kNormal);
+  EXPECT_EQ(replace("t", {{"optimizer", "adam"}}).init, Init::kZeros);
+}
+
+TEST_F(ImportTest, AskingForTheSettingsOfBeforeKeepsTheAlteredOnes) {
+  const TableSpec asked = {.dim = 2, .optimizer = Optimizer::kSgd, .lr = 2, .ttl = 1000};
+  ASSERT_OK(store_.CreateTable("a", asked));
+  ASSERT_OK(store_.AlterTable("a", {.lr = 3, .ttl = 5000}));
+  const auto expect_altered = [](const TableInfo& table) {
+    EXPECT_EQ(table.spec.lr, 3);
+    EXPECT_EQ(table.spec.ttl, 5000);
+  };
+  ImportOptions options = {.settings = {{"optimizer", "sgd"}, {"lr", "2"}, {"ttl", "1000"}}};
+  for (const ImportMode mode : {ImportMode::kReplace, ImportMode::kMerge}) {
+    options.mode = mode;
+    expect_altered(Must(store_.Import("a", csv_, options)).table);
+  }
+  expect_altered(Must(Must(store_.LoadTable("a", asked, {.replace = true})).Commit()));
+  expect_altered(Must(store_.CreateTable("a", asked)).info());
+
+  options.settings["lr"] = "4";
+  EXPECT_TRUE(Fails(store_.Import("a", csv_, options), StatusCode::kAlreadyExists, "lr 3, not 4"));
+  options.mode = ImportMode::kReplace;
+  EXPECT_EQ(Must(store_.Import("a", csv_, options)).table.spec.lr, 4);
+}
+
 TEST_F(ImportTest, RepeatedKeysAreCountedOnceAndNamed) {
   const std::string path = Write("b.csv", "007,1,1\n8,2,2\n7,3,3\n9,0,0\n9,4,4\n7.0,5,5\n");
   for (const ImportMode mode : {ImportMode::kMerge, ImportMode::kReplace}) {
