@@ -114,6 +114,7 @@ class CheckpointMaker {
     if (options_.keep == 0) return;
     std::ranges::sort(series_, {},
                       [](const Earlier& one) { return std::tie(one.created, one.name); });
+    SpareLastExactCopies(made);
     size_t newer = series_.size();
     size_t newer_exact = std::ranges::count(series_, true, &Earlier::exact);
     for (const Earlier& earlier : series_) {
@@ -121,7 +122,7 @@ class CheckpointMaker {
           earlier.exact ? made.exact() && newer_exact >= options_.keep : newer >= options_.keep;
       --newer;
       if (earlier.exact) --newer_exact;
-      if (!displaced) continue;
+      if (!displaced || earlier.spared) continue;
       if (const absl::Status status = calls_.Delete(earlier.name, /*only_own=*/true);
           !status.ok()) {
         LogWarning(Message(Annotate(status, "cannot delete checkpoint " + Quote(earlier.name))));
@@ -146,6 +147,8 @@ class CheckpointMaker {
     std::string name;
     Time created;
     bool exact = false;
+    std::vector<bool> has_exact;  // By table.
+    bool spared = false;
   };
 
   struct Job {
@@ -172,13 +175,24 @@ class CheckpointMaker {
     });
   }
 
+  // One that is not exact as a whole may still have the newest exact rows of a table.
+  void SpareLastExactCopies(const CheckpointInfo& made) {
+    for (size_t table = 0; table < tables_.size(); ++table) {
+      if (made.tables[table].unfinished_job.empty()) continue;
+      const auto last = std::find_if(series_.rbegin(), series_.rend(),
+                                     [&](const Earlier& one) { return one.has_exact[table]; });
+      if (last != series_.rend()) last->spared = true;
+    }
+  }
+
   void Consider(Manifest& other, bool is_own) {
     const CheckpointInfo& info = other.info;
     newest_ = std::max(newest_, info.created);
-    if (is_own && IsOfSameSeries(other)) series_.push_back({info.name, info.created, info.exact()});
+    Earlier earlier = {info.name, info.created, info.exact(), std::vector<bool>(tables_.size())};
     for (size_t i = 0; i < info.tables.size(); ++i) {
       const auto own = std::ranges::lower_bound(tables_, info.tables[i].name, {}, &TableInfo::name);
       if (own == tables_.end() || own->name != info.tables[i].name) continue;
+      earlier.has_exact[own - tables_.begin()] = info.tables[i].unfinished_job.empty();
       Base& base = bases_[own - tables_.begin()];
       const bool timed_alike =
           (manifest_.ClockMsFor(own->spec) != 0) == (other.ClockMsFor(info.tables[i].spec) != 0);
@@ -187,6 +201,7 @@ class CheckpointMaker {
         base = {info.name, info.created, std::move(other.pieces[i])};
       }
     }
+    if (is_own && IsOfSameSeries(other)) series_.push_back(std::move(earlier));
   }
 
   // Pieces keep the bounds that they had, so that each differs little from the same files.

@@ -69,6 +69,17 @@ TEST_P(SeriesTest, OneOfADeadJobsRowsIsMarkedThroughARestoreAndDisplacesNoExactO
   EXPECT_THAT(CheckpointNames(store_), ElementsAre("exact-2", "cron-3", "exact-3"));
 }
 
+TEST_P(SeriesTest, ATablesLastExactRowsStayThoughAnotherTableIsNeverExact) {
+  LeaveJobUnfinished(store_, "t1", "endless");
+  EXPECT_THAT(DeletedBy("cron-1", 1), IsEmpty());
+  EXPECT_THAT(DeletedBy("cron-2", 1), ElementsAre("cron-1"));
+  LeaveJobUnfinished(store_, "t0", "night");
+  EXPECT_THAT(DeletedBy("cron-3", 1), IsEmpty());
+  EXPECT_THAT(DeletedBy("cron-4", 1), ElementsAre("cron-3"));
+  EXPECT_TRUE(Must(store_.Restore("cron-2", {.tables = {"t0"}})).exact());
+  EXPECT_THAT(DeletedBy("cron-5", 1), ElementsAre("cron-2", "cron-4"));
+}
+
 TEST_P(SeriesTest, UnderARunningJobOnlyItsOwnOrOneThatPausesItIsExact) {
   const Trainer first = TrainerOf("t0", "first");
   const Trainer second = TrainerOf("t1", "second");
