@@ -55,10 +55,11 @@ bool Expirer::SweepTables() {
     const auto hold = notes->expiry_holds.find(generation);
     if (hold != notes->expiry_holds.end() && now_ms < hold->second) continue;
     Progress& progress = progress_[generation];
+    if (IsInModel(generation, *notes)) progress.in_model_ms = now_ms;
     if (!ChooseShard(table->info.spec, led, now_ms, progress)) continue;
-    const uint64_t aged_until_ms = IsInModel(generation, *notes)
-                                       ? std::min(now_ms, EarliestMsOf(progress.latest_write))
-                                       : now_ms;
+    const uint64_t out_of_model_ms = now_ms - std::min(now_ms, progress.in_model_ms);
+    const uint64_t aged_until_ms =
+        std::min(now_ms, EarliestMsOf(progress.latest_write) + out_of_model_ms);
     const absl::Status status = SweepStretch(table, aged_until_ms, progress);
     more |= status.ok();
     if (!status.ok()) progress.next_hash.reset();

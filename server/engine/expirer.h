@@ -19,6 +19,7 @@ namespace hotrow::engine {
 //
 // It passes over a table for as long as that has a write lease which has not lapsed, or a hold. In
 // a table of a model, rows age only up to the latest write, so one that nobody writes keeps them.
+// When it leaves the model they go on ageing from there, since workers may still serve them.
 //
 // It keeps nothing that matters: after a restart or a failover a shard is simply swept again.
 class Expirer {
@@ -40,6 +41,7 @@ class Expirer {
     std::optional<uint64_t> next_hash;  // Set while `shard` is being swept.
     uint64_t began_ms = 0;
     storage::WriteTime latest_write = storage::kUntimed;  // That any sweep has seen.
+    uint64_t in_model_ms = 0;  // When the table was last seen in a model.
   };
 
   void Run();

@@ -13,9 +13,9 @@ class AgesTest : public ::testing::Test {
   static constexpr double kTtl = 80;
 
   // With the keys from 0 to 19.
-  Table Expiring(const std::string& name) const {
+  Table Expiring(const std::string& name, double ttl = kTtl) const {
     TableSpec spec = CounterSpec(1);
-    spec.ttl = kTtl;
+    spec.ttl = ttl;
     Table table = Must(store_.CreateTable(name, spec));
     Renew(table, 0, 20);
     return table;
@@ -33,9 +33,9 @@ class AgesTest : public ::testing::Test {
   }
 
   // Tables are swept in the order of their making, so all others have been by then.
-  void PassTtlAndAwaitSweeps() {
-    const Table canary = Expiring("canary");
-    Pass(kTtl + 10);
+  void PassTtlAndAwaitSweeps(double ttl = kTtl) {
+    const Table canary = Expiring("canary", ttl);
+    Pass(ttl + 10);
     KeysOnceAtMost(canary, 0);
     Check(store_.DropTable("canary"));
   }
@@ -112,6 +112,18 @@ TEST_F(AgesTest, APublishedTableLosesRowsOnlyWhileItIsWritten) {
   for (int i = 0; i < 3; ++i) PassTtlAndAwaitSweeps();
   EXPECT_EQ(KeysOnceAtMost(table, 5), Sequence(15, 5));
   ASSERT_OK(store_.DropModel("m"));
+  Pass(kTtl + 10);
+  KeysOnceAtMost(table, 0);
+}
+
+TEST_F(AgesTest, AVersionThatIsForgottenKeepsItsRowsWhileWorkersLeaveIt) {
+  const Table table = Expiring("t");
+  ASSERT_OK(store_.CreateTable("next", CounterSpec(1)));
+  ASSERT_OK(store_.PublishModel("m", {{"t", "t"}}));
+  for (const double ttl : {kTtl, 1.0}) PassTtlAndAwaitSweeps(ttl);
+  ASSERT_OK(store_.PublishModel("m", {{"t", "next"}}, {.keep = 1}));
+  for (int i = 0; i < 2; ++i) PassTtlAndAwaitSweeps(1);
+  EXPECT_EQ(Must(table.Count()), 20);
   Pass(kTtl);
   KeysOnceAtMost(table, 0);
 }
