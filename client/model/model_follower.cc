@@ -1,5 +1,7 @@
 #include "client/model/model_follower.h"
 
+#include <algorithm>
+
 #include "client/cache/worker_cache.h"
 #include "client/model/model_records.h"
 #include "common/status.h"
@@ -42,6 +44,7 @@ absl::StatusOr<std::shared_ptr<ModelFollower>> ModelFollower::Create(
   follower->options_.cache.device = first.cache().stats().device;
   const MutexLock lock(follower->mutex_);
   follower->live_ = first.version();
+  follower->live_tables_ = first.tables();
   follower->current_ = std::move(first);
   follower->thread_ = std::thread([self = follower.get()] { self->Follow(); });
   return follower;
@@ -62,9 +65,14 @@ absl::Status ModelFollower::CheckProcess() const {
       "this model's cache was made before the process forked: make another in the child");
 }
 
-bool ModelFollower::HasNext() const {
-  return spare_ && spare_is_warm_ && spare_->version() == live_;
+bool ModelFollower::IsLive(const ServedModel& served) const {
+  return served.version() == live_ &&
+         std::ranges::equal(served.tables(), live_tables_, [](const auto& own, const auto& live) {
+           return AreOfOneLine(own.second, live.second);
+         });
 }
+
+bool ModelFollower::HasNext() const { return spare_ && spare_is_warm_ && IsLive(*spare_); }
 
 absl::StatusOr<ServedModel> ModelFollower::Current() {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
@@ -91,7 +99,7 @@ absl::StatusOr<ModelVersion> ModelFollower::AwaitNext(std::optional<Seconds> tim
 absl::StatusOr<ServedModel> ModelFollower::Switch(const ModelVersion& next) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
   const MutexLock lock(mutex_);
-  if (current_->version() == next) return *current_;
+  if (current_->version() == next && !(next == live_ && HasNext())) return *current_;
   if (next != live_) {
     return Error(absl::StatusCode::kAborted, "the live version of model {} is {}, and not {}",
                  Quote(name_), live_.number, next.number);
@@ -111,17 +119,23 @@ absl::StatusOr<ModelCacheStatus> ModelFollower::GetStatus() {
                           HasNext() ? std::optional(live_) : std::nullopt, problem_};
 }
 
-absl::StatusOr<ServedModel> ModelFollower::Open(const ModelRecord::Version& version,
-                                                std::optional<Seconds> timeout) const {
-  auto facts = std::make_shared<ServedModel::Facts>(ServedModel::Facts{PublicFormOf(version)});
+absl::StatusOr<ModelFollower::TablesByRole> ModelFollower::TablesOf(
+    const ModelRecord::Version& version, std::optional<Seconds> timeout) const {
+  TablesByRole tables;
   for (const auto& [role, table] : version.tables) {
     HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_->Begin(timeout));
-    HOTROW_ASSIGN_OR_RETURN(facts->tables[role],
-                            call.backend().GetTable(table.name, call.deadline()));
-    if (facts->tables[role].generation == table.generation) continue;
+    HOTROW_ASSIGN_OR_RETURN(tables[role], call.backend().GetTable(table.name, call.deadline()));
+    if (tables[role].generation == table.generation) continue;
     return Error(absl::StatusCode::kAborted, "table {} of model {} has just been replaced",
                  Quote(table.name), Quote(name_));
   }
+  return tables;
+}
+
+absl::StatusOr<ServedModel> ModelFollower::Open(const ModelRecord::Version& version,
+                                                std::optional<Seconds> timeout) const {
+  auto facts = std::make_shared<ServedModel::Facts>(ServedModel::Facts{PublicFormOf(version)});
+  HOTROW_ASSIGN_OR_RETURN(facts->tables, TablesOf(version, timeout));
   HOTROW_ASSIGN_OR_RETURN(auto cache,
                           WorkerCache::CreateNamed(session_, facts->tables, options_.cache));
   return ServedModel(std::move(facts), Cache(std::move(cache)));
@@ -147,10 +161,12 @@ absl::Status ModelFollower::Poll() {
   HOTROW_RETURN_IF_ERROR(record.status());
   // One node of a cluster may be behind the one that was asked before.
   if (record->revision <= record_.revision) return absl::OkStatus();
+  HOTROW_ASSIGN_OR_RETURN(TablesByRole tables, TablesOf(LiveVersionOf(*record), kFollowerTimeout));
   record_ = *std::move(record);
   ModelVersion live = PublicFormOf(LiveVersionOf(record_));
   const MutexLock lock(mutex_);
   live_ = std::move(live);
+  live_tables_ = std::move(tables);
   return absl::OkStatus();
 }
 
@@ -158,8 +174,8 @@ absl::Status ModelFollower::Prepare() {
   bool is_open = false;
   {
     const MutexLock lock(mutex_);
-    if (current_->version() == live_ || HasNext()) return absl::OkStatus();
-    is_open = spare_ && spare_->version() == live_;
+    if (IsLive(*current_) || HasNext()) return absl::OkStatus();
+    is_open = spare_ && IsLive(*spare_);
   }
   if (!is_open) {
     HOTROW_RETURN_IF_ERROR(FreeSpare());
@@ -193,7 +209,7 @@ absl::Status ModelFollower::WarmSpare() {
   const auto go_on = [&] {
     if (next_poll_.expired()) Poll().IgnoreError();
     const MutexLock lock(mutex_);
-    return !stopping_ && live_ == to.version();
+    return !stopping_ && IsLive(to);
   };
   const absl::Status status =
       to.cache_.cache_->WarmFrom(*from.cache_.cache_, kFollowerTimeout, go_on);

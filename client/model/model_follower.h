@@ -1,6 +1,7 @@
 #ifndef HOTROW_CLIENT_MODEL_MODEL_FOLLOWER_H_
 #define HOTROW_CLIENT_MODEL_MODEL_FOLLOWER_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,11 +32,17 @@ class ModelFollower {
   absl::StatusOr<ModelCacheStatus> GetStatus();
 
  private:
+  using TablesByRole = std::map<std::string, TableInfo>;
+
   ModelFollower(std::shared_ptr<Session> session, std::string_view name, ModelCacheOptions options)
       : session_(std::move(session)), name_(name), options_(std::move(options)) {}
 
   absl::Status CheckProcess() const;
+  // A version that was restored after the loss of its store has other tables than it had before.
+  bool IsLive(const ServedModel& served) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool HasNext() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<TablesByRole> TablesOf(const ModelRecord::Version& version,
+                                        std::optional<Seconds> timeout) const;
   absl::StatusOr<ServedModel> Open(const ModelRecord::Version& version,
                                    std::optional<Seconds> timeout) const;
 
@@ -62,6 +69,7 @@ class ModelFollower {
   std::optional<ServedModel> spare_ ABSL_GUARDED_BY(mutex_);
   bool spare_is_warm_ ABSL_GUARDED_BY(mutex_) = false;
   ModelVersion live_ ABSL_GUARDED_BY(mutex_);
+  TablesByRole live_tables_ ABSL_GUARDED_BY(mutex_);
   std::string problem_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;

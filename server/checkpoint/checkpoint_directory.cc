@@ -154,6 +154,7 @@ absl::Status CheckpointDirectory::CheckNameIsFree(std::string_view name) const {
 absl::Status CheckpointDirectory::Begin(const CheckpointChange& change) {
   HOTROW_RETURN_IF_ERROR(CheckNameIsFree(change.name));
   const std::string draft = Numbered(kDraftPrefix, change.draft);
+  HOTROW_RETURN_IF_ERROR(root_.Create());  // As a mere parent it would not be private.
   HOTROW_RETURN_IF_ERROR(root_.Child(draft).Create());
   const MutexLock lock(id_mutex_);
   HOTROW_ASSIGN_OR_RETURN(const uint64_t id, ReadId());

@@ -21,13 +21,22 @@ void SettleDefaultPlace(const engine::EngineOptions& options, bool create) {
   }
   try {
     if (fs::is_symlink(inside)) {
-      if (fs::exists(inside) || fs::read_symlink(inside) != link) return;
+      // A data directory that was renamed or copied has a link of ours with its earlier name.
+      const fs::path target = fs::read_symlink(inside);
+      if (target.parent_path() != ".." || target.extension() != link.extension()) return;
+      if (fs::exists(inside) && (target == link || !fs::is_directory(beside))) return;
       fs::remove(inside);
     }
     if (options.embedded && fs::exists(inside)) return;
-    if (!options.embedded && create && !fs::exists(beside)) fs::create_directory(inside);
+    if (!options.embedded && create && !fs::exists(beside)) {
+      // The checkpoint that is about to begin meets the same error.
+      storage::Directory(options.file_system, inside).Create().IgnoreError();
+    }
     if (fs::is_directory(inside)) {
-      fs::permissions(inside, fs::status(data).permissions());  // These have guarded it so far.
+      // Whoever the data directory has kept out so far stays out.
+      const fs::perms withheld =
+          ~fs::status(data).permissions() & (fs::perms::group_all | fs::perms::others_all);
+      fs::permissions(inside, withheld, fs::perm_options::remove);
       fs::rename(inside, beside);
       // Or a loss of power could take the checkpoints that are made there.
       storage::Directory(options.file_system, data.parent_path()).Sync().IgnoreError();

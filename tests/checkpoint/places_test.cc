@@ -55,6 +55,58 @@ TEST_F(PlacesTest, ThoseInsideTheDirectoryAreMovedOutByAServerAndStayAsPrivate) 
   EXPECT_THAT(CheckpointNames(OpenPatiently(server.target())), ::testing::ElementsAre("a", "b"));
 }
 
+TEST_F(PlacesTest, TheirDirectoryIsPrivateInADataDirectoryThatIsNot) {
+  namespace fs = std::filesystem;
+  for (const bool is_moved : {false, true}) {
+    const std::string data = root_ / (is_moved ? "moved" : "new");
+    fs::create_directory(data);
+    fs::permissions(data, fs::perms::all);
+    if (is_moved) Save(data, "a");
+    const ServerProcess server(data);
+    Save(server.target(), "b");
+    EXPECT_EQ(fs::status(data + ".checkpoints").permissions(), fs::perms::owner_all);
+  }
+}
+
+TEST_F(PlacesTest, TheyFollowADataDirectoryThatIsRenamedOrCopiedWithThem) {
+  namespace fs = std::filesystem;
+  using ::testing::ElementsAre;
+  Save(ServerProcess(data_).target(), "a");
+  fs::rename(data_, root_ / "new");
+  EXPECT_THAT(CheckpointNames(OpenPatiently(root_ / "new")), ElementsAre("a"));
+  fs::rename(root_ / "data.checkpoints", root_ / "new.checkpoints");
+  EXPECT_THAT(CheckpointNames(OpenPatiently(root_ / "new")), ElementsAre("a"));
+
+  for (const std::string suffix : {"", ".checkpoints"}) {
+    fs::copy(root_ / ("new" + suffix), root_ / ("copy" + suffix),
+             fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  }
+  const ServerProcess copy(root_ / "copy");
+  ASSERT_OK(OpenPatiently(copy.target()).DeleteCheckpoint("a"));
+  EXPECT_THAT(CheckpointNames(OpenPatiently(root_ / "new")), ElementsAre("a"));
+}
+
+TEST_F(PlacesTest, AWorkerThatOutlivesItsStoreSwitchesToTheRestoredModel) {
+  ServerProcess server(data_);
+  const Store store = OpenPatiently(server.target());
+  FillTables(store, 7, 1, 4, 1);
+  ASSERT_OK(store.PublishModel("m", {{"items", "t0"}}));
+  ASSERT_OK(store.Checkpoint("a"));
+  const ModelCache model =
+      Must(store.CreateModelCache("m", {.cache = {.size_bytes = kMiB, .device = "cpu"}}));
+  server.Kill();
+  EmptyDataDirectory();
+  server.Start();
+  ASSERT_OK(OpenPatiently(server.target()).Restore("a"));
+
+  const ServedModel served = Must(model.Switch(Must(model.AwaitNext())));
+  EXPECT_EQ(served.version().number, 1);
+  Floats row(1);
+  ASSERT_OK(served.cache().Lookup("items", Keys{3}, row));
+  EXPECT_EQ(row, Floats{7});
+  EXPECT_FALSE(Must(model.GetStatus()).next);
+}
+
 TEST_F(PlacesTest, ThoseThatCannotBeMovedAreStillFoundAndNothingIsOverwritten) {
   Save(data_, "a");
   std::filesystem::create_directory(root_ / "data.checkpoints");
