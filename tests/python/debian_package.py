@@ -45,8 +45,11 @@ sys.exit(server.returncode)
 EOF
 
 echo '# edited' >>/etc/hotrow/hotrow.toml
+hotrow checkpoint create inside --store /var/lib/hotrow
 dpkg --install "$1"
 grep edited /etc/hotrow/hotrow.toml
+test -d /var/lib/hotrow.checkpoints/inside.checkpoint
+hotrow checkpoint verify inside --store /var/lib/hotrow
 hotrow get items 42 --store /var/lib/hotrow
 dpkg --purge hotrow
 test ! -e /usr/bin/hotrow -a -e /var/lib/hotrow/CATALOG

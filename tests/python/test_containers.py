@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from processes import run
+from processes import ROOT, run
 
 
 def container(cores, memory):
@@ -26,9 +26,12 @@ def container(cores, memory):
     return command
 
 
-def test_a_server_fits_its_budget_to_the_container(tmp_path):
+@pytest.mark.parametrize("packaged", [False, True])
+def test_a_server_fits_its_budget_to_the_container(tmp_path, packaged):
     serve = [*container(1, 1 << 30), "hotrow", "serve", "--data-dir", tmp_path / "d"]
     serve.append("--listen=127.0.0.1:0")
+    if packaged:
+        serve += ["--config", ROOT / "packaging/hotrow.toml", "--http=127.0.0.1:0"]
     done = subprocess.run(
         [*serve, "--memory=1GiB"], capture_output=True, text=True, timeout=60, check=False
     )
