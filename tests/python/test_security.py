@@ -144,6 +144,23 @@ def test_python_clients(tokens, monkeypatch):
         assert found["hotrow_certificate_expiry_timestamp_seconds"] > 1.7e9
 
 
+def test_a_reader_compares_tables_with_a_checkpoint_and_changes_none(tokens):
+    with (
+        Server("d", *TOKEN_FLAGS) as server,
+        hotrow.open(server.target, token=tokens["write"]) as writer,
+        hotrow.open(server.target, token=tokens["read"]) as reader,
+    ):
+        table = writer.create_table("t", dim=1, ttl=1000)
+        table.assign([1], [2])
+        writer.checkpoint("a")
+        assert reader.matches_checkpoint("a")
+        table.assign([1], [3])
+        assert not reader.matches_checkpoint("a")
+        for change in (reader.restore, reader.delete_checkpoint):
+            with pytest.raises(hotrow.PermissionDeniedError, match="write role"):
+                change("a")
+
+
 def test_bad_settings_name_their_cause_and_show_no_token(tokens):
     serve = ["hotrow", "serve", "--data-dir=d", "--listen=127.0.0.1:0"]
     assert '"none": No such file' in failure(*serve, "--read-token-file=none")
