@@ -105,7 +105,8 @@ absl::Status ListCheckpoints(const Arguments& arguments) {
 
 std::vector<Parameter> WithCheckpointParameters(std::vector<Parameter> own) {
   own.push_back({Parameter::Kind::kOption, "--checkpoint-dir", "DIR",
-                 "For a store that is a directory (default: inside it)"});
+                 "For a store that is a directory (default: DIR.checkpoints if that is there, else "
+                 "inside it)"});
   own.push_back(MemoryParameter());
   own.push_back(JsonParameter());
   return WithStoreParameters(std::move(own));
@@ -121,7 +122,7 @@ Command CheckpointCommand() {
                               "To be stored with it; may be repeated"};
   const Parameter keep = {
       Kind::kOption, "--keep", "N",
-      "Then keep only this store's newest N of these tables, or of all its tables"};
+      "Then delete all but the newest N that this store has made of these tables"};
   const Parameter keep_prefix = {Kind::kOption, "--keep-prefix", "PREFIX",
                                  "Have --keep count only those whose names begin so"};
   const Parameter prefix = {Kind::kOption, "--as", "PREFIX",

@@ -153,7 +153,8 @@ std::vector<Setting> NodeSettings() {
          return absl::OkStatus();
        }},
       {"checkpoint_dir", ValueKind::kPath, "DIR",
-       WithDefault("Where checkpoints go; a cluster's nodes share one", "in the store's directory"),
+       WithDefault("Where checkpoints go; a cluster's nodes share one",
+                   "DIR.checkpoints, beside the data directory"),
        [](Text text, ServerOptions& options) {
          options.engine.checkpoint_directory = text;
          return absl::OkStatus();

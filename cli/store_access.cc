@@ -50,8 +50,8 @@ Parameter JsonParameter() { return {Parameter::Kind::kSwitch, "--json", "", "Rep
 
 Parameter MemoryParameter() {
   return {Parameter::Kind::kOption, "--memory", "SIZE",
-          fmt::format("The budget of a store that is a directory (default: {})",
-                      FormatSize(StoreOptions().memory_bytes))};
+          "The budget of a store that is a directory (default: 1 GiB, or half of a smaller "
+          "container)"};
 }
 
 absl::StatusOr<std::optional<uint64_t>> ReadCount(const Arguments& arguments,

@@ -44,7 +44,8 @@ def open(
         durability: What a directory's acknowledged writes survive: a loss of power, the death of
             the process, or only what follows a flush.
         threads: That one call on a directory may use. 0: one for each core.
-        checkpoint_dir: Where a directory's checkpoints are. None: "checkpoints" within it.
+        checkpoint_dir: Where a directory's checkpoints are. None: "checkpoints" within it,
+            which leads to DIR.checkpoints if a server has put them there.
         timeout: Seconds, for every call that sets none.
         wait_for_server: Whether to keep trying until the time-out if nothing listens at `target`.
         token: For a server that has tokens. A store that is given one cannot be pickled.
@@ -140,6 +141,8 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         **constants: float | None,
     ) -> Table:
         """Creates a table, or returns the one that has this name and the same spec.
+
+        An `lr` or a `ttl` that has been altered since stays so.
 
         Args:
             name: 1 to 128 characters from A-Za-z0-9_.-
