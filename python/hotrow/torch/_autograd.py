@@ -20,7 +20,7 @@ def _after_filling(gradients: Iterable[torch.Tensor]) -> Callable[[], None]:
 
 def _refuse_to_return_gradient(ctx: Any) -> None:
     try:  # Torch refuses this question of a leaf just when it is in autograd.grad.
-        torch._C._will_engine_execute_node(ctx.next_functions[0][0])  # type: ignore[attr-defined]
+        torch._C._will_engine_execute_node(ctx.next_functions[0][0])
     except RuntimeError:
         raise FailedPreconditionError(
             "torch.autograd.grad cannot return the gradient of a hotrow module's rows: leave the "
