@@ -97,12 +97,16 @@ absl::Status VerifyReplicas(const Arguments& arguments) {
         return Render(arguments, report);
       }));
   if (report.result.mismatches.empty()) return absl::OkStatus();
-  const ReplicaMismatch& first = report.result.mismatches.front();
+  const std::vector<ReplicaMismatch>& mismatches = report.result.mismatches;
+  const ReplicaMismatch& first = mismatches.front();
+  // Copying a primary that is outvoted would spread its fault.
+  const bool is_outvoted = std::ranges::count(mismatches, first.shard, &ReplicaMismatch::shard) > 1;
   return Error(absl::StatusCode::kDataLoss,
-               "node {} differs from its primary in shard {}. To mend a node that differs, stop "
-               "it, empty its data directory and start it again; take one node at a time, each "
-               "when `hotrow status` is healthy",
-               Quote(first.node), first.shard);
+               "node {} differs from its {} in shard {}. To mend a node that differs, stop it, "
+               "move all in its data directory aside but the checkpoints, and start it again; take "
+               "one node at a time, each when `hotrow status` is healthy",
+               Quote(is_outvoted ? first.primary : first.node), is_outvoted ? "backups" : "primary",
+               first.shard);
 }
 
 // Opening it is all that it takes. A refusal says what is missing.

@@ -111,7 +111,7 @@ absl::Status CheckAdmission(const NodeSettings& settings, const Applicant& appli
   if (identity.is_member && map->id != identity.cluster_id) {
     return Refusal(
         "the directory belongs to another cluster than the {} in this etcd: check --etcd, "
-        "or start with an empty directory",
+        "or start on a new directory",
         cluster);
   }
   if (!identity.is_member && map->abandoned) {

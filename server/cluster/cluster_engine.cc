@@ -255,7 +255,7 @@ class NodeEngine final : public ClusterEngine {
   }
 
   CheckpointBackend* checkpoints() override { return checkpoints_.get(); }
-  absl::Status Flush(Deadline deadline) override { return local_->Flush(deadline); }
+  absl::Status Flush(Deadline deadline) override { return node_->Flush(deadline); }
   absl::Status Close(Deadline deadline) override { return node_->Close(deadline); }
   ClientId IssueClientId() override { return local_->IssueClientId(); }
 
@@ -297,10 +297,10 @@ class NodeEngine final : public ClusterEngine {
 
   void Tidy(const std::string& name) {
     checkpoints_->Tidy();
-    if (corrupt_files_are_gone_) return;
+    if (corrupt_files_are_settled_) return;
     const absl::StatusOr<MapPtr> map = node_->Map();
-    corrupt_files_are_gone_ =
-        map.ok() && DeleteCorruptFiles(local_->options().directory, **map, name);
+    const storage::Directory directory(local_->options().file_system, local_->options().directory);
+    corrupt_files_are_settled_ = map.ok() && SettleCorruptFiles(directory, **map, name);
   }
 
   absl::Status DescribeSite(const std::string& name, CheckpointSite& site) {
@@ -376,7 +376,7 @@ class NodeEngine final : public ClusterEngine {
   const std::unique_ptr<Runtime> runtime_ = MakeThreadRuntime();
   std::unique_ptr<Node> node_;
   std::unique_ptr<checkpoint::CheckpointService> checkpoints_;
-  bool corrupt_files_are_gone_ = false;  // The janitor's.
+  bool corrupt_files_are_settled_ = false;  // The janitor's.
   std::unique_ptr<engine::Janitor> janitor_;
   // The next generation of some map that the node has had, which spares calls its mutex.
   std::atomic<uint64_t> generations_heard_of_{0};

@@ -207,8 +207,8 @@ Finding StuckCopy(std::string_view node, const std::vector<uint32_t>& shards,
                   std::string_view cause) {
   return {fmt::format("node {} cannot copy {}: {}", Quote(node), NameShards(shards), cause),
           fmt::format("`hotrow drain {0}`; once every shard has a replica elsewhere, stop {0}, "
-                      "empty its directory and start it. Rows that only it has and cannot read "
-                      "need a restore from a checkpoint",
+                      "move all in its directory aside but the checkpoints, and start it. Rows "
+                      "that only it has and cannot read need a restore from a checkpoint",
                       node)};
 }
 

@@ -69,7 +69,7 @@ absl::StatusOr<MapPtr> PrevailingCopy(const MapCopies& copies, const MapPtr& sto
   return Error(absl::StatusCode::kFailedPrecondition,
                "the cluster has two histories, one on {} and one on {}, and nothing shows which is "
                "the true one, so nothing was changed: stop the nodes of the one to give up, run "
-               "`hotrow recover --accept-loss`, and start them with empty directories",
+               "`hotrow recover --accept-loss`, and start them on new directories",
                QuoteAll(these), QuoteAll(those));
 }
 
@@ -100,7 +100,7 @@ absl::StatusOr<History> ChooseHistory(const MapCopies& copies, const MapPtr& sto
       return Error(absl::StatusCode::kFailedPrecondition,
                    "node {} has gone on from an old map, and its tables cannot be reconciled with "
                    "table {}, so nothing was changed: stop it, run `hotrow recover --accept-loss`, "
-                   "and start it with an empty directory",
+                   "and start it on a new directory",
                    Quote(name), Quote(table.name));
     }
   }

@@ -9,8 +9,6 @@
 namespace hotrow::cluster {
 namespace {
 
-constexpr std::string_view kMapNote = "MAP";
-
 void EndTerm(Shard shard, std::optional<Term>& term) {
   if (term && term->outcomes != nullptr) (*term->outcomes)[IndexOf(shard)] = Outcome::kUnknown;
   term.reset();

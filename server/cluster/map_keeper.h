@@ -50,6 +50,9 @@ class MapKeeper {
   uint64_t saved_version_ = 0;
 };
 
+// The file with a node's copy of the map.
+inline constexpr std::string_view kMapNote = "MAP";
+
 // A map that is rebuilt leaves out at least this many versions, epochs and generations, since a
 // node that did not answer may have used the next ones.
 inline constexpr uint64_t kRebuildGap = 1'000'000;

@@ -168,18 +168,33 @@ absl::Status Node::Read(std::span<const Shard> shards, Duration timeout,
   return RedirectIfCorrupt(primary_.Read(shards, state_.Now() + timeout, read), shards);
 }
 
+// A node that is about to withdraw has the client try again, by when it need not be asked.
+absl::Status Node::Flush(Deadline deadline) {
+  absl::Status status = state_.store.Flush(deadline);
+  if (!absl::IsDataLoss(status)) return status;
+  const MutexLock lock(state_.mutex);
+  const auto can_leave = [&](Shard shard) {
+    return state_.RecordOf(shard).FindMember(state_.self.node) == nullptr ||
+           HasSoundCopyElsewhere(shard);
+  };
+  if (!state_.IsCorrupt() || !std::ranges::all_of(state_.AllShards(), can_leave)) return status;
+  state_.decide->NotifyAll();
+  return absl::UnavailableError(status.message());
+}
+
+bool Node::HasSoundCopyElsewhere(Shard shard) const {
+  return std::ranges::any_of(state_.RecordOf(shard).members, [&](const Member& member) {
+    const auto peer = state_.peers.find(member.node);
+    return peer != state_.peers.end() && !peer->second.corrupt && state_.map->IsCurrent(member);
+  });
+}
+
 // Has the client try again if a shard is about to be handed to a sound copy. Once all such shards
 // have gone, a call fails only if the corrupt rows are in one that stays.
 absl::Status Node::RedirectIfCorrupt(absl::Status status, std::span<const Shard> shards) {
   if (!absl::IsDataLoss(status) || !state_.IsCorrupt()) return status;
   state_.decide->NotifyAll();
-  const auto is_sound = [&](const Member& member) {
-    const auto peer = state_.peers.find(member.node);
-    return peer != state_.peers.end() && !peer->second.corrupt && state_.map->IsCurrent(member);
-  };
-  const auto has_sound_copy = [&](Shard shard) {
-    return std::ranges::any_of(state_.RecordOf(shard).members, is_sound);
-  };
+  const auto has_sound_copy = [&](Shard shard) { return HasSoundCopyElsewhere(shard); };
   if (std::ranges::none_of(shards, has_sound_copy)) return status;
   const absl::Status retry = absl::UnavailableError(status.message());
   return OutcomeOf(status) == WriteOutcome::kUnknown ? MarkOutcomeUnknown(retry) : retry;

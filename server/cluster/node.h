@@ -30,6 +30,8 @@ class Node {
   absl::Status Read(std::span<const Shard> shards, Duration timeout,
                     absl::FunctionRef<absl::Status()> read);
 
+  absl::Status Flush(Deadline deadline);
+
   // The epoch since which this node has been serving each shard, or 0 if it cannot read it now.
   std::vector<Epoch> ReadableTerms(std::span<const Shard> shards);
 
@@ -57,6 +59,7 @@ class Node {
       : state_(std::move(settings), surroundings) {}
 
   absl::Status CheckJoined() const;
+  bool HasSoundCopyElsewhere(Shard shard) const;
   absl::Status RedirectIfCorrupt(absl::Status status, std::span<const Shard> shards);
   absl::Status CatchUpWith(const Request& request);
   void StartTasks();

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/logging.h"
 #include "common/status.h"
+#include "server/cluster/map_json.h"
 #include "server/cluster/map_keeper.h"
+#include "server/cluster/recovery.h"
 #include "server/engine/store_directory.h"
 
 namespace hotrow::cluster {
@@ -43,6 +46,9 @@ absl::Status SetStoreAside(const storage::Directory& directory, const Identity& 
     HOTROW_ASSIGN_OR_RETURN(const bool present, directory.Has(name));
     if (!present) continue;
     HOTROW_RETURN_IF_ERROR(directory.Rename(name, fmt::format("{}/{}", kCorruptDraft, name)));
+  }
+  if (const absl::StatusOr<std::string> map = directory.ReadChecked(kMapNote); map.ok()) {
+    HOTROW_RETURN_IF_ERROR(draft.ReplaceChecked(kMapNote, *map));
   }
   HOTROW_RETURN_IF_ERROR(draft.Sync());
   HOTROW_RETURN_IF_ERROR(directory.Sync());
@@ -109,17 +115,29 @@ absl::StatusOr<std::unique_ptr<engine::LocalEngine>> OpenNodeDirectory(
   return engine::Engine::Open(options);
 }
 
-bool DeleteCorruptFiles(const std::string& directory, const ClusterMap& map,
+bool SettleCorruptFiles(const storage::Directory& directory, const ClusterMap& map,
                         std::string_view node) {
-  const std::filesystem::path folder = std::filesystem::path(directory) / kCorruptFolder;
+  const storage::Directory folder = directory.Child(kCorruptFolder);
   std::error_code error;
-  if (!std::filesystem::exists(folder, error)) return !error;
-  const auto is_in_place = [&](const ShardRecord& record) {
-    const Member* const member = record.FindMember(node);
-    return !record.Targets(node) || (member != nullptr && map.IsCurrent(*member));
+  if (!std::filesystem::exists(folder.path(), error)) return !error;
+  // A shard that has left this node may have done so with a single copy, and a corrupt one.
+  const auto is_whole = [&](const ShardRecord& record) {
+    const auto is_in_sync = [&](std::string_view name) {
+      const Member* const member = record.FindMember(name);
+      return member != nullptr && map.IsCurrent(*member);
+    };
+    return record.Targets(node) ? is_in_sync(node) : std::ranges::all_of(record.target, is_in_sync);
   };
-  if (!std::ranges::all_of(map.shards, is_in_place)) return false;
-  std::filesystem::remove_all(folder, error);
+  if (!std::ranges::all_of(map.shards, is_whole)) return false;
+  // A folder without a map may be the operator's own.
+  const absl::StatusOr<MapPtr> then = DecodeMap(folder.ReadChecked(kMapNote).value_or(""));
+  if (!then.ok() || MayHaveLostWritesSince(**then, map)) {
+    LogWarning(fmt::format(
+        "keeping {}, which may have rows that the cluster lacks: delete it if you do not need them",
+        Quote(folder.path())));
+    return true;
+  }
+  std::filesystem::remove_all(folder.path(), error);
   return !error;
 }
 

@@ -2,8 +2,8 @@
 //
 // One corrupt table file holds rows of many shards, and stops RocksDB's merges for good, so the
 // whole store is replaced. The node first leaves every shard in one change of the map, which keeps
-// two such nodes from each counting on the other. Its files are kept until it has all its replicas
-// back.
+// two such nodes from each counting on the other. Its files may still become the best copy that is
+// left, so they are kept until the shards are whole again.
 
 #ifndef HOTROW_SERVER_CLUSTER_REBUILD_H_
 #define HOTROW_SERVER_CLUSTER_REBUILD_H_
@@ -33,9 +33,11 @@ absl::StatusOr<std::unique_ptr<engine::LocalEngine>> OpenNodeDirectory(
     engine::EngineOptions options, const storage::Directory& directory, const Identity& identity,
     const Timers& timers, Runtime& runtime, MapStore& map_store);
 
-// Deletes the files that a rebuild has set aside, if there are any and `node` has all its replicas.
-// Returns whether none are left.
-bool DeleteCorruptFiles(const std::string& directory, const ClusterMap& map, std::string_view node);
+// Deletes the files that a rebuild has set aside, once `node` has all its replicas and the other
+// shards have all of theirs. If writes may have been lost meanwhile, it leaves the files to the
+// operator. Returns false if it is to be called again.
+bool SettleCorruptFiles(const storage::Directory& directory, const ClusterMap& map,
+                        std::string_view node);
 
 }  // namespace hotrow::cluster
 

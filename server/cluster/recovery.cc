@@ -6,6 +6,9 @@
 namespace hotrow::cluster {
 namespace {
 
+// A recovery that may lose writes skips this many of the shard's epochs, which leaves a trace.
+constexpr uint64_t kLossGap = 100'000;
+
 bool HasAnswered(const Member& member, const Reports& reports) {
   const auto report = reports.find(member.node);
   return report != reports.end() && report->second.member == member;
@@ -77,9 +80,18 @@ Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
          !is_complete || !strays.empty() || (rebuilding && !recovery.silent_nodes.empty())});
     record.members = {best.member};
     record.committed = {};
-    record.epoch = record.primary_since = Next(std::max(record.epoch, last.epoch));
+    const uint64_t step = recovery.shards.back().may_lose_writes ? kLossGap : 1;
+    record.epoch = record.primary_since =
+        Epoch{NumberOf(std::max(record.epoch, last.epoch)) + step};
   }
   return recovery;
+}
+
+bool MayHaveLostWritesSince(const ClusterMap& known, const ClusterMap& later) {
+  const auto goes_on = [](const ShardRecord& before, const ShardRecord& after) {
+    return NumberOf(after.epoch) < NumberOf(before.epoch) + kLossGap;
+  };
+  return !std::ranges::equal(known.shards, later.shards, goes_on);
 }
 
 }  // namespace hotrow::cluster

@@ -19,6 +19,10 @@ bool LacksCompleteMember(const ClusterMap& map, size_t shard, const Reports& rep
 Recovery PlanRecovery(const Reports& reports, bool rebuilding, ClusterMap& map,
                       const NodeNames& strays = {});
 
+// Whether some shard has been recovered, between the two maps, in a way that may have lost writes.
+// A map that has been rebuilt counts as that too.
+bool MayHaveLostWritesSince(const ClusterMap& known, const ClusterMap& later);
+
 }  // namespace hotrow::cluster
 
 #endif  // HOTROW_SERVER_CLUSTER_RECOVERY_H_

@@ -24,17 +24,20 @@ absl::StatusOr<UnopenedDirectory> UnopenedDirectory::Inspect(
       engine_options.directory);
   UnopenedDirectory found;
   found.directory_ = directory;
-  std::optional<storage::Catalog> catalog;
+  absl::StatusOr<std::optional<storage::Catalog>> catalog = std::nullopt;
   if (std::error_code error; std::filesystem::is_directory(directory.path(), error)) {
     HOTROW_ASSIGN_OR_RETURN(found.names_, directory.List());
-    HOTROW_ASSIGN_OR_RETURN(catalog, ReadCatalog(directory));
+    catalog = ReadCatalog(directory);
   }
-  found.had_store_ = catalog.has_value();
+  // A node with a corrupt catalog may still be rebuilt.
+  const bool is_node = found.names_ && std::ranges::count(*found.names_, engine::kNodeNote) != 0;
+  if (!is_node || !absl::IsDataLoss(catalog.status())) HOTROW_RETURN_IF_ERROR(catalog.status());
+  found.had_store_ = !catalog.ok() || catalog->has_value();
   Applicant& applicant = found.applicant_;
   applicant.shards = engine_options.shards;
-  if (catalog) {
-    applicant.shards = engine_options.shards.value_or(catalog->shards);
-    applicant.has_data = HasHadTables(*catalog);
+  if (const std::optional<storage::Catalog> stored = catalog.value_or(std::nullopt)) {
+    applicant.shards = engine_options.shards.value_or(stored->shards);
+    applicant.has_data = HasHadTables(*stored);
   }
   const auto read_note = [&](std::string_view name) -> absl::StatusOr<std::optional<std::string>> {
     if (!found.names_ || std::count(found.names_->begin(), found.names_->end(), name) == 0) {

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "server/cluster/map_json.h"
+#include "server/cluster/rebuild.h"
 #include "tests/cluster/cluster_fixture.h"
 #include "tests/cluster/mirrored_table.h"
 #include "tests/support/files.h"
@@ -64,6 +66,20 @@ class CorruptNode : public ClusterFixture {
     rows.ExpectIntact();
   }
 
+  // Of two nodes, node 0 sets its store aside and node 1 is gone. The files are then made sound.
+  void LoseNode1DuringRebuild() {
+    ASSERT_OK(store().Flush());
+    for (const int i : {0, 1}) node(i).process().Stop();
+    for (const int i : {0, 1}) node(i).Kill();
+    const std::filesystem::path data = node(0).data_dir();
+    const std::filesystem::path file = LargestFile(data / "rows", ".sst");
+    const size_t last_byte = file_size(file) - 1;
+    FlipBit(file, last_byte);
+    node(0).Start();
+    AwaitProblem(store(), "hotrow recover --accept-loss");
+    FlipBit(data / "corrupt/rows" / file.filename(), last_byte);
+  }
+
   // Returns how many of the keys cannot be read. All others must be right.
   static size_t CountUnreadable(const MirroredTable& rows) {
     size_t unreadable = 0;
@@ -90,6 +106,22 @@ TEST_F(CorruptNode, CostsNoStepThatReadsTheRow) {
   const Key key = Corrupt(rows);
   rows.Push({&key, 1});
   rows.Change();
+  ExpectNode0IsRebuilt(rows);
+}
+
+// RocksDB reads the first blocks of its files to see where new ones go.
+TEST_F(CorruptNode, CostsNoFlush) {
+  Start(2);
+  const MirroredTable rows(store());
+  ASSERT_OK(cluster().Verify());  // Which has backups apply their last entries.
+  ASSERT_OK(store().Flush());
+  for (const auto& file : std::filesystem::directory_iterator(node(0).data_dir() + "/rows")) {
+    if (file.path().extension() != ".sst") continue;
+    std::fstream(file.path(), std::ios::in | std::ios::out | std::ios::binary) << "damage";
+  }
+  const Table filler = Must(store().CreateTable("filler", {.dim = 1}));
+  ASSERT_OK(filler.Assign(FirstKeys(200), std::vector<float>(200)));
+  EXPECT_OK(store().Flush());
   ExpectNode0IsRebuilt(rows);
 }
 
@@ -125,6 +157,77 @@ TEST_F(CorruptNode, IsRebuiltIfItsStoreDoesNotOpenUnlessItHasALastCopy) {
   for (const int i : {0, 1}) node(i).Start();
   rows.ExpectIntact();
   ExpectNode0IsRebuilt(rows);
+}
+
+TEST_F(CorruptNode, IsRebuiltIfItsCatalogIsCorruptAndKeepsTheCheckpointsInItsDirectory) {
+  Start(2);
+  const MirroredTable rows(store());
+  ASSERT_EQ(node(0).Terminate(), 0);
+  const std::filesystem::path data = node(0).data_dir();
+  std::filesystem::create_directories(data / "checkpoints/a.checkpoint");
+  WriteFile(data / "checkpoints/a.checkpoint/MANIFEST", "kept");
+  FlipBit(data / "CATALOG", file_size(data / "CATALOG") / 2);
+  node(0).Start();
+  ExpectNode0IsRebuilt(rows);
+  EXPECT_EQ(ReadFile(data / "checkpoints/a.checkpoint/MANIFEST"), "kept");
+}
+
+TEST_F(CorruptNode, KeepsItsFilesForGoodAfterARecoveryWithoutThem) {
+  Start(2);
+  const MirroredTable rows(store());
+  LoseNode1DuringRebuild();
+  ASSERT_OK(cluster().Recover({.accept_loss = true}));
+  const auto has_files = [&] {
+    return std::filesystem::exists(node(0).data_dir() + "/corrupt/rows");
+  };
+  AwaitTrue("the node to keep or delete the files", [&] {
+    return !has_files() ||
+           node(0).process().err().find("rows that the cluster lacks") != std::string::npos;
+  });
+  EXPECT_TRUE(has_files());
+}
+
+TEST_F(CorruptNode, GoesOnFromItsFilesIfTheyArePutBack) {
+  Start(2);
+  const MirroredTable rows(store());
+  LoseNode1DuringRebuild();
+  ASSERT_EQ(node(0).Terminate(), 0);
+  const std::filesystem::path data = node(0).data_dir();
+  for (const char* const name : {"CATALOG", "log", "rows"}) {
+    std::filesystem::remove_all(data / name);
+    std::filesystem::rename(data / "corrupt" / name, data / name);
+  }
+  node(0).Start();
+  ASSERT_OK(cluster().Recover({.accept_loss = true}));
+  rows.ExpectIntact();
+}
+
+TEST(CorruptFiles, StayUntilAShardThatHasLeftIsWholeAndIfTheyAreTheOperators) {
+  const TempDir dir;
+  const storage::Directory directory(rocksdb::FileSystem::Default(), dir.path());
+  const storage::Directory folder = directory.Child("corrupt");
+  constexpr cluster::Incarnation kFirst{1};
+  cluster::ClusterMap map = {
+      .id = 1, .version = 1, .settings = {.shards = 1, .replicas = 2}, .next_generation = 1};
+  for (const char* const name : {"a", "b", "c"}) {
+    map.nodes[name] = {.address = "127.0.0.1:1", .incarnation = kFirst};
+  }
+  map.shards = {{.epoch = cluster::Epoch{1},
+                 .primary_since = cluster::Epoch{1},
+                 .members = {{"b", kFirst}},
+                 .target = {"b", "c"}}};
+  ASSERT_OK(folder.Create());
+  ASSERT_OK(folder.ReplaceChecked("MAP", EncodeMap(map)));
+  EXPECT_FALSE(SettleCorruptFiles(directory, map, "a"));
+  EXPECT_TRUE(std::filesystem::exists(folder.path()));
+
+  map.shards[0].members.push_back({"c", kFirst});
+  EXPECT_TRUE(SettleCorruptFiles(directory, map, "a"));
+  EXPECT_FALSE(std::filesystem::exists(folder.path()));
+
+  ASSERT_OK(folder.Create());
+  EXPECT_TRUE(SettleCorruptFiles(directory, map, "a"));
+  EXPECT_TRUE(std::filesystem::exists(folder.path()));
 }
 
 TEST_F(CorruptNode, KeepsItsFilesWhileTheOtherCopyIsCorruptToo) {

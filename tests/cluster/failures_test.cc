@@ -38,6 +38,22 @@ void FalsifyRow(const std::string& directory, const TableInfo& table, float valu
   EXPECT_OK(engine->Close(deadline));
 }
 
+TEST_F(ClusterFailures, VerifyNamesAPrimaryThatDiffersFromBothItsBackups) {
+  const ClusterStatus status = Start(3);
+  const MirroredTable rows(store());
+  int primary = 0;
+  while (NameOf(primary) != status.shards[ShardOfHash(HashKey(0), kShards)].replicas[0].node)
+    ++primary;
+  ASSERT_EQ(node(primary).Terminate(), 0);
+  FalsifyRow(node(primary).data_dir(), rows.table().info(), rows.Expected(FirstKeys(1))[0]);
+  node(primary).Start();
+  AwaitRest(store());
+  const Outcome outcome = Hotrow({"verify"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_NE(outcome.err.find(NameOf(primary) + "\" differs from its backups"), std::string::npos)
+      << outcome.err;
+}
+
 // The false row shows which kind of copy the node got: only a full one replaces it.
 TEST_F(ClusterFailures, ANodeGetsOnlyWhatItMissedUnlessItsDiskIsEmptyAndVerifySeesAFalseRow) {
   Start(2);
