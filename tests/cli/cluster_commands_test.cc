@@ -81,7 +81,7 @@ TEST_F(ClusterCommands, VerifyFailsOnAMismatchAndSaysWhatMendsIt) {
   const Outcome outcome = Hotrow({"verify"});
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("compared 160 rows in 8 shards: 1 replica differs\n"));
-  EXPECT_THAT(outcome.err, HasSubstr("empty its data directory"));
+  EXPECT_THAT(outcome.err, HasSubstr("aside but the checkpoints"));
   EXPECT_EQ(json::parse(Hotrow({"verify", "--json"}).out),
             json::parse(R"({"clean": false, "shards": 8, "rows": 160, "single_copy_shards": [2],
                 "mismatches": [{"shard": 5, "primary": "n2", "node": "n9", "table": "t"}]})"));
