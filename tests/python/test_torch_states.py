@@ -54,6 +54,17 @@ def test_a_state_takes_a_checkpoint_only_if_the_rows_have_changed(store, counter
     assert sum(name.startswith("state-") for name in names(store)) == 3
 
 
+def test_a_state_names_no_checkpoint_that_has_been_deleted(store, counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    add_one(bag)
+    bag.state_dict()
+    store.delete_checkpoint(*names(store))
+    state = bag.state_dict()
+    add_one(bag)
+    bag.load_state_dict(state)
+    assert bag(KEYS)[0, 0] == 1
+
+
 def test_a_job_that_loads_its_own_state_has_those_rows_and_loses_no_others(store, counters):
     bag = hotrow.torch.EmbeddingBag(counters)
     add_one(bag)

@@ -11,8 +11,9 @@ import numpy as np
 from hotrow._arrays import ArrayLike
 from hotrow._errors import FailedPreconditionError
 from hotrow.binding._forward import Forward, Gradient
-from hotrow.binding._job import Job, Rates
+from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
+from hotrow.binding._passes import Rates
 
 _PASSES_THAT_LOOK_FORGOTTEN = 1024
 

@@ -11,24 +11,20 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from hotrow._arrays import ArrayLike, Place
+from hotrow._arrays import ArrayLike
 from hotrow._ending import Writer, watch_for_termination
 from hotrow._errors import FailedPreconditionError
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
-from hotrow.binding._forward import Forward, Gradient
+from hotrow.binding._forward import Gradient
 from hotrow.binding._listener import Doorbell, Listener
 from hotrow.binding._marks import marks_of
+from hotrow.binding._passes import Passes, Rates
 from hotrow.binding._snapshots import snapshot_outside_job
-
-Rates: TypeAlias = float | Mapping[str, float] | None
-
-# Beyond these the trainer takes no loss scale, and the arrays are multiplied instead.
-_LEAST_FACTOR, _GREATEST_FACTOR = 2.0**-60, 2.0**60
 
 
 class Job(Writer):
@@ -40,7 +36,6 @@ class Job(Writer):
     Attributes:
         trainer: Use it directly only to prefetch, and for its stats.
         tables: The names of those that it trains, sorted.
-        lease: An object that stands for the present write lease, or None without one.
         readers: The layers that have read rows for training through it.
         loaded: By the tables of such layers, the checkpoints that they have yet to be given.
         closed: Whether it has ended.
@@ -49,20 +44,17 @@ class Job(Writer):
     def __init__(self, trainer: Trainer, doorbell: Doorbell | None = None) -> None:
         self.trainer = trainer
         self.tables = sorted(trainer._dims)
-        self.lease: object = None
         self.readers: weakref.WeakSet[object] = weakref.WeakSet()
         self.loaded: dict[tuple[str, ...], str] = {}
         self.closed = False
         self._marks = marks_of(trainer._store)
         self._lock = threading.RLock()
         self._id = self._draw_id()
-        self._version = 0
+        self._passes = Passes(trainer)
         self._vouched: set[str] = set()  # Tables whose marks were made under the present lease.
         self._due: tuple[list[Gradient], Rates] | None = None
         self._optimizer_steps = 0  # That have been taken since the program's last.
         self._program_steps = False  # Whether the program took the last.
-        self._sent: list[tuple[object, float]] = []  # What the trainer has been given to step.
-        self._norms: dict[float, dict[str, float]] = {}  # Of that, by their type.
         self._listener = None
         if doorbell is not None and trainer.world_size > 1:
             self._listener = Listener(self, doorbell, self._id)
@@ -71,9 +63,14 @@ class Job(Writer):
         watch_for_termination()
 
     @property
+    def lease(self) -> object:
+        """An object that stands for the present write lease, or None without one."""
+        return self._passes.lease
+
+    @property
     def snapshot_name(self) -> str:
         """The name for a snapshot of the rows as they are now, which is the same on every rank."""
-        return f"state-{self._id}-{self._version}"
+        return f"state-{self._id}-{self._passes.version}"
 
     def stats(self) -> dict[str, Any]:
         """The trainer's. It is not collective."""
@@ -93,7 +90,7 @@ class Job(Writer):
                 self.settle()
             elif not self._program_steps:
                 self._settle_alone()
-            self._read(batch, rows, train, renorm)
+            self._passes.read(batch, rows, train, renorm)
 
     def step(
         self, gradients: Sequence[Gradient], lr: Rates, loss_scale: float | None, skip: bool
@@ -121,7 +118,7 @@ class Job(Writer):
         """
         with self._lock:
             if self._due is None:
-                self._send(gradients)
+                self._passes.send(gradients)
 
     def step_with_optimizer(self, gradients: list[Gradient], lr: Rates) -> None:
         """The step of one of the framework's optimizers."""
@@ -132,7 +129,7 @@ class Job(Writer):
                 self._step(gradients, lr)
                 return
             self._due = (gradients, lr)
-            self._note_change()
+            self._passes.note_change()
 
     def has_step_due(self) -> bool:
         """Whether an optimizer's step has yet to be taken. It is not collective."""
@@ -156,17 +153,14 @@ class Job(Writer):
             if self._due is not None:
                 (gradients, lr), self._due = self._due, None
                 self._optimizer_steps, self._program_steps = 1, False
-                self._apply(gradients, lr, None, False, timeout)
+                self._note_step()
+                self._passes.step(gradients, lr, None, False, timeout)
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """By table, of what a step would apply. Other ranks need only be on their way to a step."""
         with self._lock:
             self._settle_alone()
-            factor = self._send(gradients)
-            # Were a second question collective, a rank that has logged the norm would be one ahead.
-            if norm_type not in self._norms:
-                self._norms[norm_type] = self.trainer.gradient_norms(norm_type)
-            return {table: norm * factor for table, norm in self._norms[norm_type].items()}
+            return self._passes.norms(gradients, norm_type)
 
     def on_any_rank(self, condition: bool) -> bool:
         """Whether any rank's `condition` holds."""
@@ -182,8 +176,8 @@ class Job(Writer):
             self.settle()
             self.trainer.join()
             # This rank does not know how many steps the others have taken meanwhile.
-            self._id, self._version = self._draw_id(), 0
-            self._note_change()
+            self._id, self._passes.version = self._draw_id(), 0
+            self._passes.note_change()
 
     def flush(self) -> None:
         """As `Trainer.flush`."""
@@ -195,7 +189,7 @@ class Job(Writer):
         """As `Trainer.release`."""
         with self._lock:
             self.settle()
-            self._send([])
+            self._passes.send([])
             self.trainer.release()
             self._lose_lease()
 
@@ -254,10 +248,8 @@ class Job(Writer):
         self.settle()
 
     def _prepare_to_restore(self) -> None:
-        self.settle()
-        self._sent = []
-        self._version += 1
-        self._lose_lease()
+        self.release()
+        self._passes.version += 1
 
     def _end(self, suspends: bool, timeout: float | None) -> None:
         if self._listener is not None:
@@ -269,7 +261,6 @@ class Job(Writer):
             finally:
                 self.trainer._end(suspends, timeout)
                 self.closed = True
-                self._sent = []
                 self._lose_lease()
         loaded, self.loaded = self.loaded, {}
         if not suspends and self.trainer.rank == 0:
@@ -284,63 +275,8 @@ class Job(Writer):
         return hashlib.sha256(drawn.tobytes()).hexdigest()[:12]
 
     def _lose_lease(self) -> None:
-        self.lease = None
+        self._passes.lease = None
         self._vouched.clear()
-
-    def _note_change(self) -> None:
-        self._version += 1
-        self._marks.changes.update(self.tables)
-
-    def _read(
-        self,
-        batch: Batch,
-        rows: Sequence[ArrayLike],
-        train: bool,
-        renorm: tuple[float, float] | None,
-    ) -> None:
-        native, place = self.trainer._native, Place(self.trainer.device)
-        if renorm is not None:
-            native.renorm(batch, *renorm, None, place.stream)
-            self._note_change()
-        call = native.forward if train else native.evaluate
-        call(batch, [place.output(array) for array in rows], None, place.stream)
-        if self.lease is None and (train or renorm is not None):
-            self.lease = object()
-
-    def _batch_under_lease(self, forward: Forward) -> Batch:
-        """The trainer takes gradients only for what it has read for training under this lease."""
-        renorm = None
-        if callable(forward.batch):
-            forward.batch, renorm = forward.batch(self.trainer), forward.renorm
-        assert forward.batch is not None
-        if self.lease is None or forward.lease is not self.lease:
-            unused = [np.empty(shape, np.float32) for shape in forward.shapes]
-            self._read(forward.batch, unused, True, renorm)
-            forward.lease = self.lease
-        return forward.batch
-
-    def _send(self, gradients: Sequence[Gradient], timeout: float | None = None) -> float:
-        """Gives the trainer just these gradients, and returns the factor that they still need."""
-        ordered = sorted(gradients, key=lambda gradient: gradient.forward.number)
-        common = ordered[0].factor if ordered else 1.0
-        if not _LEAST_FACTOR < common < _GREATEST_FACTOR or any(
-            g.factor != common for g in ordered
-        ):
-            common = 1.0
-        wanted = [(each.arrays, each.factor / common) for each in ordered]
-        if [(id(a), factor) for a, factor in wanted] == [(id(a), f) for a, f in self._sent]:
-            return common
-        self._norms = {}
-        if self._sent:
-            self.trainer.step(skip=True, timeout=timeout)
-        self._sent = [(None, 0.0)]  # Should it fail part-way.
-        with Place(self.trainer.device) as place:
-            for gradient, (_, factor) in zip(ordered, wanted, strict=True):
-                batch = self._batch_under_lease(gradient.forward)
-                arrays = [place.floats(array, "gradients") for array in gradient.dense(factor)]
-                self.trainer._native.backward(batch, arrays, timeout, place.stream)
-        self._sent = list(wanted)
-        return common
 
     def _step(
         self,
@@ -350,28 +286,10 @@ class Job(Writer):
         skip: bool = False,
     ) -> bool:
         applied = not skip  # As far as is known, should it fail.
+        self._note_step()
         try:
-            applied = self._apply(gradients, lr, loss_scale, skip)
+            applied = self._passes.step(gradients, lr, loss_scale, skip)
             return applied
         finally:
             if applied and gradients:
-                self._note_change()
-
-    def _apply(
-        self,
-        gradients: list[Gradient],
-        lr: Rates,
-        loss_scale: float | None,
-        skip: bool,
-        timeout: float | None = None,
-    ) -> bool:
-        self._note_step()
-        if loss_scale is not None and any(gradient.is_unscaled for gradient in gradients):
-            loss_scale = 1.0
-        factor = self._send(gradients, timeout)
-        if factor != 1:
-            loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
-        self._sent = [(None, 0.0)]
-        applied = self.trainer.step(lr, loss_scale=loss_scale, skip=skip, timeout=timeout)
-        self._sent = []
-        return applied
+                self._passes.note_change()

@@ -19,7 +19,9 @@ def is_snapshot(info: dict[str, Any]) -> bool:
     return _MARK in info["metadata"]
 
 
-def snapshot_outside_job(store: Store, tables: Sequence[str]) -> str:
+def snapshot_outside_job(
+    store: Store, tables: Sequence[str], paused_jobs: Sequence[str] = ()
+) -> str:
     """The name of a checkpoint of the tables' rows. It takes one unless it finds one."""
     marks = marks_of(store)
     name = marks.name_of(tables) or _newest_snapshot(store, tables)
@@ -28,7 +30,7 @@ def snapshot_outside_job(store: Store, tables: Sequence[str]) -> str:
             marks.note_equal(tables, name)
             return name
     name = f"state-{uuid.uuid4().hex[:12]}"
-    store.checkpoint(name, tables=tables, metadata={_MARK: "yes"})
+    store.checkpoint(name, tables=tables, metadata={_MARK: "yes"}, paused_jobs=paused_jobs)
     marks.note_equal(tables, name)
     return name
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from hotrow._errors import (
@@ -122,7 +123,12 @@ def _holds(job: Job, tables: Sequence[str], name: str) -> bool:
 def _checkpoint_of_rows(layer: Layer) -> str:
     tables, job = layer.trainable, layer.shared_job()
     if job is not None and job.holds_unwritten_steps():
-        return job.saved_as(tables) or job.snapshot()
+        name = job.saved_as(tables) or job.snapshot()
+        with contextlib.suppress(NotFoundError):
+            return str(layer.store.checkpoint_info(name)["name"])
+        # It has been deleted, but it has left every step in the store.
+        paused = [each["job"] for each in layer.store.leases() if tables[0] in each["tables"]]
+        return snapshot_outside_job(layer.store, tables, paused)
     for other in layer.jobs_with(tables):
         if other.holds_unwritten_steps():
             other.flush()

@@ -1,0 +1,123 @@
+"""Gives a trainer the gradients that a framework has kept, and no more often than it must."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from hotrow._arrays import ArrayLike, Place
+from hotrow._native import Batch
+from hotrow._trainer import Trainer
+from hotrow.binding._forward import Forward, Gradient
+from hotrow.binding._marks import marks_of
+
+Rates: TypeAlias = float | Mapping[str, float] | None
+
+# Beyond these the trainer takes no loss scale, and the arrays are multiplied instead.
+_LEAST_FACTOR, _GREATEST_FACTOR = 2.0**-60, 2.0**60
+# What a trainer holds during a call, should that fail part-way.
+_UNKNOWN: list[tuple[object, float]] = [(None, 0.0)]
+
+
+class Passes:
+    """The forward and backward passes of one trainer. One thread at a time.
+
+    Attributes:
+        lease: An object that stands for the present write lease, or None without one.
+        version: Rises whenever the rows may have changed, alike on every rank.
+    """
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.lease: object = None
+        self.version = 0
+        self._trainer = trainer
+        self._tables = list(trainer._dims)
+        self._marks = marks_of(trainer._store)
+        self._sent: list[tuple[object, float]] = []  # The arrays that it has, with their factors.
+        self._norms: dict[float, dict[str, float]] = {}  # Of those, by their type.
+
+    def note_change(self) -> None:
+        """Of the rows."""
+        self.version += 1
+        self._marks.changes.update(self._tables)
+
+    def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
+        """As `Trainer.gradient_norms`, of these gradients."""
+        factor = self.send(gradients)
+        # Were a second question collective, a rank that has logged the norm would be one ahead.
+        if norm_type not in self._norms:
+            self._norms[norm_type] = self._trainer.gradient_norms(norm_type)
+        return {table: norm * factor for table, norm in self._norms[norm_type].items()}
+
+    def read(
+        self,
+        batch: Batch,
+        rows: Sequence[ArrayLike],
+        train: bool,
+        renorm: tuple[float, float] | None,
+    ) -> None:
+        """Fills `rows`, after the `renorm` if there is one."""
+        native, place = self._trainer._native, Place(self._trainer.device)
+        if renorm is not None:
+            native.renorm(batch, *renorm, None, place.stream)
+            self.note_change()
+        call = native.forward if train else native.evaluate
+        call(batch, [place.output(array) for array in rows], None, place.stream)
+        if self.lease is None and (train or renorm is not None):
+            self.lease = object()
+
+    def _batch_under_lease(self, forward: Forward) -> Batch:
+        """The trainer takes gradients only for what it has read for training under this lease."""
+        renorm = None
+        if callable(forward.batch):
+            forward.batch, renorm = forward.batch(self._trainer), forward.renorm
+        assert forward.batch is not None
+        if self.lease is None or forward.lease is not self.lease:
+            unused = [np.empty(shape, np.float32) for shape in forward.shapes]
+            self.read(forward.batch, unused, True, renorm)
+            forward.lease = self.lease
+        return forward.batch
+
+    def send(self, gradients: Sequence[Gradient], timeout: float | None = None) -> float:
+        """Gives the trainer just these gradients, and returns the factor that they still need."""
+        ordered = sorted(gradients, key=lambda gradient: gradient.forward.number)
+        common = ordered[0].factor if ordered else 1.0
+        if not _LEAST_FACTOR < common < _GREATEST_FACTOR or any(
+            g.factor != common for g in ordered
+        ):
+            common = 1.0
+        wanted = [(each.arrays, each.factor / common) for each in ordered]
+        if [(id(a), factor) for a, factor in wanted] == [(id(a), f) for a, f in self._sent]:
+            return common
+        self._norms = {}
+        if self._sent:
+            self._trainer.step(skip=True, timeout=timeout)
+        self._sent = _UNKNOWN
+        with Place(self._trainer.device) as place:
+            for gradient, (_, factor) in zip(ordered, wanted, strict=True):
+                batch = self._batch_under_lease(gradient.forward)
+                arrays = [place.floats(array, "gradients") for array in gradient.dense(factor)]
+                self._trainer._native.backward(batch, arrays, timeout, place.stream)
+        self._sent = list(wanted)
+        return common
+
+    def step(
+        self,
+        gradients: list[Gradient],
+        lr: Rates,
+        loss_scale: float | None,
+        skip: bool,
+        timeout: float | None = None,
+    ) -> bool:
+        """As `Trainer.step`, with these gradients."""
+        if loss_scale is not None and any(gradient.is_unscaled for gradient in gradients):
+            loss_scale = 1.0
+        factor = self.send(gradients, timeout)
+        if factor != 1:
+            loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
+        self._sent = _UNKNOWN
+        applied = self._trainer.step(lr, loss_scale=loss_scale, skip=skip, timeout=timeout)
+        self._sent = []
+        return applied
