@@ -11,6 +11,7 @@
 #include "tests/cluster/cluster_checks.h"
 #include "tests/support/files.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 
 namespace hotrow::test {
 
@@ -43,6 +44,7 @@ class Deployment {
   }
 
  private:
+  const StallFreeClock stall_free_clock_;
   const TempDir directory_;
   const std::string path_ = directory_ / "store";  // A server keeps checkpoints beside it.
   std::unique_ptr<ServerProcess> server_;

@@ -9,17 +9,19 @@
 #include "server/cluster/etcd_map_store.h"
 #include "server/service/server.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
 namespace hotrow::test {
 
-// Nodes that run in this process, on a real etcd. They keep their ports. Errors throw.
+// Nodes that run in this process, on a real etcd. They keep their ports. The cluster keeps `count`
+// replicas, so a node that joins later gets none before a rebalance. Errors throw.
 class EmbeddedNodes {
  public:
   explicit EmbeddedNodes(int count, Durability durability = Durability::kLog,
                          std::function<uint64_t()> wall_clock_ms = nullptr)
-      : durability_(durability), wall_clock_ms_(std::move(wall_clock_ms)) {
+      : replicas_(count), durability_(durability), wall_clock_ms_(std::move(wall_clock_ms)) {
     for (int i = 0; i < count; ++i) Start(i);
   }
 
@@ -28,18 +30,21 @@ class EmbeddedNodes {
     if (index == nodes_.size()) nodes_.emplace_back();
     Node& node = nodes_.at(index);
     const std::string name = LocalCluster::NameOf(static_cast<int>(index));
-    node.server = Must(service::Server::Start(
-        {.engine = {.directory = dir_ / name,
-                    .memory_bytes = 8 * kMiB,
-                    .durability = durability_,
-                    .shards = 8,
-                    .boot_id = boot_id_,
-                    .wall_clock_ms = wall_clock_ms_},
-         .listen = node.address,
-         .cluster = cluster::ClusterOptions{{etcd_.url()}, LocalCluster::kName, name},
-         .open_map_store = [](const auto& urls, const auto& name) {
-           return cluster::OpenEtcdMapStore(urls, name);
-         }}));
+    node.server = Must(
+        service::Server::Start({.engine = {.directory = dir_ / name,
+                                           .memory_bytes = 8 * kMiB,
+                                           .durability = durability_,
+                                           .shards = 8,
+                                           .boot_id = boot_id_,
+                                           .wall_clock_ms = wall_clock_ms_},
+                                .listen = node.address,
+                                .cluster = cluster::ClusterOptions{.etcd = {etcd_.url()},
+                                                                   .cluster = LocalCluster::kName,
+                                                                   .node = name,
+                                                                   .replicas = replicas_},
+                                .open_map_store = [](const auto& urls, const auto& name) {
+                                  return cluster::OpenEtcdMapStore(urls, name);
+                                }}));
     node.address = node.server->address();
   }
 
@@ -68,6 +73,8 @@ class EmbeddedNodes {
     std::unique_ptr<service::Server> server;
   };
 
+  const StallFreeClock stall_free_clock_;
+  const uint32_t replicas_;
   const Durability durability_;
   const std::function<uint64_t()> wall_clock_ms_;
   const TempDir dir_;

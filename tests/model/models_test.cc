@@ -6,6 +6,7 @@
 #include "hotrow/hotrow.h"
 #include "tests/cli/run_hotrow.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -104,6 +105,7 @@ TEST_F(ModelsTest, TheCommands) {
 }
 
 TEST(ModelsOnAClusterTest, AWorkerFollowsThroughTheLossOfANode) {
+  const StallFreeClock clock;
   const TempDir dir;
   LocalCluster cluster(dir.path(), 3, {"--shards", "6", "--memory", "8MiB"});
   cluster.AwaitHealthy();

@@ -10,6 +10,8 @@
 #include <chrono>
 #include <ctime>
 #include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,6 +43,13 @@ class StartedProcesses {
   static inline std::vector<pid_t> pids_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Those that its main thread has started.
+inline std::vector<pid_t> ChildrenOf(pid_t pid) {
+  const std::string id = std::to_string(pid);
+  std::ifstream list("/proc/" + id + "/task/" + id + "/children");
+  return {std::istream_iterator<pid_t>(list), std::istream_iterator<pid_t>()};
+}
+
 inline std::optional<std::chrono::nanoseconds> ReadCpuClock(clockid_t clock) {
   timespec used{};
   if (clock_gettime(clock, &used) != 0) return std::nullopt;
@@ -53,6 +62,18 @@ inline std::optional<std::chrono::nanoseconds> CpuTimeOfProcess(pid_t pid) {
   return clock_getcpuclockid(pid, &clock) == 0 ? ReadCpuClock(clock) : std::nullopt;
 }
 
+// The letter that `ps` shows for a folder of /proc, or 0 if its thread is gone.
+inline char StateOfThread(const std::filesystem::path& folder) {
+  const UniqueFd file(open((folder / "stat").c_str(), O_RDONLY | O_CLOEXEC));
+  char buffer[64];  // For "ID (NAME) STATE", where the name may have any 15 characters.
+  const std::string_view stat(buffer,
+                              std::max<ssize_t>(read(file.get(), buffer, sizeof buffer), 0));
+  const std::string_view rest = stat.substr(std::min(stat.rfind(')'), stat.size()));
+  return rest.size() > 2 ? rest[2] : '\0';
+}
+
+inline bool IsStopped(pid_t pid) { return StateOfThread("/proc/" + std::to_string(pid)) == 'T'; }
+
 // Whether one of its threads, other than the caller, runs or waits for a core or a disk.
 inline bool HasWorkInHand(pid_t pid) {
   const std::string caller = std::to_string(gettid());
@@ -60,12 +81,8 @@ inline bool HasWorkInHand(pid_t pid) {
   for (std::filesystem::directory_iterator thread("/proc/" + std::to_string(pid) + "/task", gone);
        !gone && thread != std::filesystem::directory_iterator(); thread.increment(gone)) {
     if (thread->path().filename() == caller) continue;
-    const UniqueFd file(open((thread->path() / "stat").c_str(), O_RDONLY | O_CLOEXEC));
-    char buffer[64];  // For "ID (NAME) STATE", where the name may have any 15 characters.
-    const std::string_view stat(buffer,
-                                std::max<ssize_t>(read(file.get(), buffer, sizeof buffer), 0));
-    const std::string_view rest = stat.substr(std::min(stat.rfind(')'), stat.size()));
-    if (rest.starts_with(") R") || rest.starts_with(") D")) return true;
+    const char state = StateOfThread(thread->path());
+    if (state == 'R' || state == 'D') return true;
   }
   return false;
 }

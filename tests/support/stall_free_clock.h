@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <functional>
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -22,33 +23,35 @@
 
 namespace hotrow::test {
 
-// While this lives, deadlines, timers and leases go by the time that the test would take on an idle
-// machine, in this process and in each Process that is started meanwhile. Time passes while all of
-// their threads sleep, and as they use the CPU. It does not pass while one waits for a core or a
-// disk, or while this process is stopped. A child that is stopped counts as asleep.
+// Keeps the time that the process `test` and its children would take on an idle machine. Time
+// passes while all of their threads sleep, and as they use the CPU. It does not pass while one
+// waits for a core or a disk, or while `test` is stopped. A child that is stopped counts as asleep.
 //
-// Make it before the servers and stores, so that it outlives them. There can be only one at a time.
-class StallFreeClock {
+// This process follows that time, and so does any that has path() in Clock::kTestVariable. There
+// can be only one at a time.
+class Timekeeper {
  public:
-  StallFreeClock() {
+  explicit Timekeeper(pid_t test) {
     const Clock::rep start = Clock::now().time_since_epoch().count();
     if (Clock::is_set_by_test() || write(file_.get(), &start, sizeof start) != sizeof start ||
         fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
       throw std::runtime_error("cannot start a test's clock, or there is one already");
     }
-    const std::string path =
-        "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file_.get());
-    setenv(Clock::kTestVariable, path.c_str(), 1);
-    ticker_ = std::jthread(KeepTime, std::ref(Clock::FollowTest(path.c_str())));
+    setenv(Clock::kTestVariable, path().c_str(), 1);
+    ticker_ = std::jthread(KeepTime, test, std::ref(Clock::FollowTest(path().c_str())));
   }
 
-  ~StallFreeClock() {
+  ~Timekeeper() {
     Clock::LeaveTest();
     unsetenv(Clock::kTestVariable);
   }
 
-  StallFreeClock(const StallFreeClock&) = delete;
-  StallFreeClock& operator=(const StallFreeClock&) = delete;
+  Timekeeper(const Timekeeper&) = delete;
+  Timekeeper& operator=(const Timekeeper&) = delete;
+
+  std::string path() const {
+    return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file_.get());
+  }
 
  private:
   using Clock = Deadline::Clock;
@@ -68,15 +71,17 @@ class StallFreeClock {
     return times;
   }
 
-  static void KeepTime(const std::stop_token& stop, Clock::TestTime& time) {
+  static void KeepTime(const std::stop_token& stop, pid_t test, Clock::TestTime& time) {
     CpuTimes before;
     bool busy = true;
     auto last = std::chrono::steady_clock::now();
     for (uint64_t tick = 0; !stop.stop_requested(); ++tick) {
       std::this_thread::sleep_for(kTick);
-      std::vector<pid_t> pids = StartedProcesses::All();
-      pids.push_back(getpid());
-      if (tick % kTicksPerLook == 0) busy = std::ranges::any_of(pids, HasWorkInHand);
+      std::vector<pid_t> pids = test == getpid() ? StartedProcesses::All() : ChildrenOf(test);
+      pids.push_back(test);
+      if (tick % kTicksPerLook == 0) {
+        busy = IsStopped(test) || std::ranges::any_of(pids, HasWorkInHand);
+      }
 
       CpuTimes after = CpuTimesOf(pids);
       Clock::duration used{};
@@ -94,6 +99,21 @@ class StallFreeClock {
 
   const UniqueFd file_{memfd_create("clock", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
   std::jthread ticker_;
+};
+
+// While one of these lives, deadlines, timers and leases go by a Timekeeper, in this process and in
+// each Process that is started meanwhile. Those that live at once share it.
+//
+// Make it on the test's thread, before the servers and stores, so that it outlives them.
+class StallFreeClock {
+ public:
+  StallFreeClock() : keeper_(shared_.lock()) {
+    if (keeper_ == nullptr) shared_ = keeper_ = std::make_shared<Timekeeper>(getpid());
+  }
+
+ private:
+  static inline std::weak_ptr<Timekeeper> shared_;
+  std::shared_ptr<Timekeeper> keeper_;
 };
 
 }  // namespace hotrow::test
