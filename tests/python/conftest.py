@@ -1,10 +1,20 @@
 import os
+from subprocess import PIPE, Popen
 
 import pytest
 
 import hotrow
 from inherited import pytest_configure  # noqa: F401
-from processes import Server
+from processes import CLOCK_VARIABLE, Server
+
+
+@pytest.fixture
+def stall_free_clock(monkeypatch):
+    """For the processes that the test starts afterwards. See "Time in tests" in docs/testing.md."""
+    with Popen(["timekeeper"], stdin=PIPE, stdout=PIPE, text=True) as keeper:
+        monkeypatch.setenv(CLOCK_VARIABLE, keeper.stdout.readline().strip())
+        yield
+        keeper.kill()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DIST = Path(os.environ.get("HOTROW_DIST", ROOT / "dist"))
 EXAMPLES = ROOT / "examples" / "python"
+CLOCK_VARIABLE = "HOTROW_TEST_CLOCK"
 
 
 def free_port():
@@ -21,10 +22,17 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def now():
+    """In seconds, on the test's stall-free clock if it has one."""
+    if path := os.environ.get(CLOCK_VARIABLE):
+        return int.from_bytes(Path(path).read_bytes(), sys.byteorder) / 1e9
+    return time.monotonic()
+
+
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline = now() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
+        assert now() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return result
 
@@ -76,6 +84,17 @@ def run(*command, timeout=280, **options):
 
 def run_script(source, *arguments, **options):
     return run(sys.executable, "-c", textwrap.dedent(source), *arguments, **options)
+
+
+def call_in_child(function, *arguments):
+    """Returns what it prints. hotrow chooses its clock on import, so this is a new interpreter."""
+    source = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        from {function.__module__} import {function.__name__} as function
+        function(*sys.argv[1:])
+        """
+    return run_script(source, *arguments)
 
 
 def torchrun(script, *arguments, **options):

@@ -125,6 +125,7 @@ def test_the_last_descriptors_are_the_stores_however_many_it_has(tmp_path):
         write_and_save(store)
 
 
+@pytest.mark.usefixtures("stall_free_clock")
 def test_idle_clients_do_not_keep_the_places_of_other_nodes(tmp_path):
     with contextlib.ExitStack() as stack:
         _, url = stack.enter_context(etcd_in(tmp_path / "etcd"))

@@ -9,7 +9,7 @@ from processes import Server
 
 
 @pytest.fixture
-def cluster_store(tmp_path):
+def cluster_store(tmp_path, stall_free_clock):
     with contextlib.ExitStack() as stack:
         _, url = stack.enter_context(etcd_in(tmp_path / "etcd"))
         flags = ["--etcd", url, "--cluster", "test", "--shards", "6", "--replicas", "2"]

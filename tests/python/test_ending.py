@@ -39,6 +39,7 @@ def start_without_server(server, ending, timeout):
 
 # These would run into the test's own time-out if the script waited for the store's too.
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.usefixtures("stall_free_clock")
 def test_steps_that_are_lost_fail_the_process_after_one_time_out(server, ending):
     with start_without_server(server, ending, 5) as job:
         errors = job.communicate("\n", timeout=50)[1]

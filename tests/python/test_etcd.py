@@ -13,7 +13,9 @@ import pytest
 
 import hotrow
 from monitoring import WatchedServer, await_nodes, etcd_in, fetch
-from processes import Server, eventually, free_port, run
+from processes import Server, call_in_child, eventually, free_port, run
+
+pytestmark = pytest.mark.usefixtures("stall_free_clock")
 
 QUOTA = 16 << 20
 PASSWORD = "s3cret,@:/ü"
@@ -140,6 +142,13 @@ def as_root(url, path, **fields):
     return token
 
 
+def print_refusal_of_a_table(target):
+    store = hotrow.open(target)
+    with pytest.raises(hotrow.Error, match="the password of user") as raised:
+        store.create_table("refused", dim=1, timeout=2)
+    print(raised.value)
+
+
 def test_a_node_logs_in_again_and_again_and_shows_its_password_nowhere(
     tmp_path, monkeypatch, capfd
 ):
@@ -162,9 +171,8 @@ def test_a_node_logs_in_again_and_again_and_shows_its_password_nowhere(
         shown.append(refusal(tmp_path, *node_flags(raw, "x")))
         assert 'the password of user "node"' in shown[-1]
         eventually(lambda: "the password of user" in problems(store))
-        with pytest.raises(hotrow.Error, match="the password of user") as raised:
-            store.create_table("refused", dim=1, timeout=2)
-        shown += [str(raised.value), str(store.status()), fetch(node.url)[1], str(node.metrics())]
+        shown.append(call_in_child(print_refusal_of_a_table, node.target))
+        shown += [str(store.status()), fetch(node.url)[1], str(node.metrics())]
         shown.append(Path(f"/proc/{node.process.pid}/cmdline").read_text())
 
         as_root(url, "auth/disable")

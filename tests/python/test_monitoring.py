@@ -21,7 +21,7 @@ def shards(server, state):
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, stall_free_clock):
     with contextlib.ExitStack() as stack:
         etcd, url = stack.enter_context(etcd_in(tmp_path / "etcd"))
         flags = ["--etcd", url, "--cluster", "ads", "--shards", "6", "--replicas", "2"]
@@ -35,6 +35,7 @@ def cluster(tmp_path):
         yield etcd, nodes, store
 
 
+@pytest.mark.usefixtures("stall_free_clock")
 def test_metrics_count_what_each_tier_answered(tmp_path):
     with WatchedServer(tmp_path) as server, hotrow.open(server.target) as store:
         store.create_table("t", dim=4).assign(range(100), np.ones((100, 4)))

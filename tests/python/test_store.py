@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hotrow
-from processes import free_port, run
+from processes import Server, call_in_child, free_port, run
 
 
 def test_rows_are_assigned_pushed_scanned_and_erased(either_store):
@@ -136,13 +136,22 @@ def test_an_error_says_whether_the_write_may_have_happened(server):
     assert not refused.value.may_have_applied
     assert table.count() == 0
 
-    table.assign([6], [[1]])
-    server.stall()
-    with pytest.raises(TimeoutError) as unknown:
-        table.assign([7], [[1]], timeout=0.2)
-    server.resume()
-    assert pickle.loads(pickle.dumps(unknown.value)).may_have_applied
-    assert table.lookup([6]).tolist() == [[1]]
+
+def write_in_an_outage(directory):
+    with Server(directory) as server:
+        table = hotrow.open(server.target).create_table("t", dim=1)
+        table.assign([6], [[1]])
+        server.stall()
+        with pytest.raises(TimeoutError) as unknown:
+            table.assign([7], [[1]], timeout=0.2)
+        server.resume()
+        assert pickle.loads(pickle.dumps(unknown.value)).may_have_applied
+        assert table.lookup([6]).tolist() == [[1]]
+
+
+@pytest.mark.usefixtures("stall_free_clock")
+def test_a_write_that_timed_out_may_have_happened(tmp_path):
+    call_in_child(write_in_an_outage, tmp_path)
 
 
 def test_only_a_servers_handles_can_be_pickled(server, counters):
