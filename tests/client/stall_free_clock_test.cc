@@ -37,6 +37,16 @@ TEST(StallFreeClock, StandsStillWhileThisProcessIsStopped) {
   EXPECT_FALSE(deadline.expired());
 }
 
+TEST(StallFreeClock, RunsUntilTheLastOfSeveralIsGone) {
+  auto first = std::make_unique<StallFreeClock>();
+  auto second = std::make_unique<StallFreeClock>();
+  first.reset();
+  Deadline::After(10ms).Sleep();
+  EXPECT_TRUE(Deadline::Clock::is_set_by_test());
+  second.reset();
+  EXPECT_FALSE(Deadline::Clock::is_set_by_test());
+}
+
 TEST(StallFreeClock, StandsStillWhileAChildWaitsForACore) {
   const StallFreeClock clock;
   const std::string core = std::to_string(sched_getcpu());

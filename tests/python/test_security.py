@@ -163,6 +163,7 @@ def test_bad_settings_name_their_cause_and_show_no_token(tokens):
     assert "No such file" in failure(*node, "--etcd=https://127.0.0.1:1", "--etcd-ca=none")
 
 
+@pytest.mark.usefixtures("stall_free_clock")
 def test_a_clusters_admin_token_is_replaced_under_load(tokens):
     with contextlib.ExitStack() as stack:
         _, url = stack.enter_context(etcd_in("etcd"))
@@ -204,6 +205,7 @@ def test_a_clusters_admin_token_is_replaced_under_load(tokens):
         assert open_with(new).cluster().verify()["mismatches"] == []
 
 
+@pytest.mark.usefixtures("stall_free_clock")
 def test_a_node_with_the_wrong_secrets_harms_no_other(tokens):
     Path("other").mkdir()
     run("bash", "-ec", PREPARE.replace("10.0.0.1", "127.0.0.1"), cwd="other")

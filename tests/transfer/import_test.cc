@@ -8,6 +8,7 @@
 
 #include "client/transfer/key_census.h"
 #include "tests/support/local_cluster.h"
+#include "tests/support/stall_free_clock.h"
 #include "tests/transfer/transfer_fixture.h"
 
 namespace hotrow::test {
@@ -271,6 +272,7 @@ TEST_F(ImportTest, NewRowsStayOutOfTheLogAndWritesBesideThemDoNot) {
 }
 
 TEST_F(ImportTest, AClusterImportsAndExportsThroughTheLossOfANode) {
+  const StallFreeClock clock;
   const TempDir directory;
   LocalCluster cluster(directory.path(), 3, {"--shards", "6", "--memory", "16MiB"});
   cluster.AwaitHealthy();
