@@ -104,6 +104,7 @@ absl::StatusOr<StepOutcome> TrainerCore::Run(TrainCall call, const TrainCallOpti
     return absl::FailedPreconditionError(
         "this trainer was made before the process forked, and belongs to the parent");
   }
+  const std::scoped_lock in_call(call_mutex_);
   const MutexLock lock(turn_mutex_);
   return RunInTurn(call, options, prepare);
 }
@@ -115,7 +116,9 @@ uint64_t TrainerCore::awaited_call() const {
 }
 
 absl::StatusOr<bool> TrainerCore::Serve(uint64_t call) {
-  if (forked() || in_call_) return false;
+  if (forked()) return false;
+  const std::unique_lock in_call(call_mutex_, std::try_to_lock);
+  if (!in_call) return false;
   const MutexLock lock(turn_mutex_);
   if (job_ == nullptr || job_->next_round() != call) return false;
   const auto prepare = [](JobRank& /*job*/, TrainRequest& /*request*/) { return absl::OkStatus(); };
@@ -136,9 +139,7 @@ absl::StatusOr<StepOutcome> TrainerCore::RunInTurn(TrainCall call, const TrainCa
   request.timeout = OnClock(request.note.status.ok() ? timeout : timeout_);
   request.wait_for_ranks = options.timeout ? request.timeout : OnClock(wait_for_ranks_);
   request.note.status.Update(prepare(*job_, request));
-  in_call_ = true;
   const absl::Status status = job_->Run(request);
-  in_call_ = false;
   close_failed_ = call == TrainCall::kClose && !status.ok();
   if (job_->finished()) {
     std::unique_ptr<JobRank> finished;  // Ends after the lock, as that may take a while.

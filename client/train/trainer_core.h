@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -90,9 +91,11 @@ class TrainerCore : public SessionDependent {
   const uint32_t world_size_;
   const std::shared_ptr<DroppedBatches> dropped_ = std::make_shared<DroppedBatches>();
 
+  // Held around a collective call. Serve must never wait for one, which may be waiting for its
+  // thread to tell the other ranks.
+  std::mutex call_mutex_;
   Mutex turn_mutex_;
   uint64_t last_batch_ ABSL_GUARDED_BY(turn_mutex_) = 0;
-  std::atomic<bool> in_call_{false};
   std::atomic<bool> close_failed_{false};  // In the last call.
   mutable Mutex stats_mutex_;
   std::unique_ptr<JobRank> job_;  // Null once closed. Changed under both mutexes.

@@ -10,7 +10,7 @@ import torch.distributed.checkpoint as dcp
 
 import hotrow
 import hotrow.torch
-from processes import torchrun
+from processes import call_in_child, torchrun
 from resuming import Model, train
 
 KEYS = torch.tensor([[1]])
@@ -133,13 +133,18 @@ def test_ranks_that_loaded_different_states_do_not_train(server):
         list(threads.map(rank, range(2)))
 
 
+@pytest.mark.usefixtures("stall_free_clock")
 def test_a_rank_waits_longer_for_another_than_for_the_store(server):
+    call_in_child(train_with_a_slow_rank, server.target)
+
+
+def train_with_a_slow_rank(target):
     def rank(number):
-        with hotrow.open(server.target, timeout=4) as store:
+        with hotrow.open(target, timeout=1) as store:
             table = store.create_table("t", dim=2, init="zeros", optimizer="sgd", lr=1)
             bag = hotrow.torch.EmbeddingBag(table, rank=number, world_size=2, job="job")
             for _ in range(2):  # To meet, and then to come to a call.
-                time.sleep(5 * number)
+                time.sleep(2 * number)
                 add_one(bag)
             return bag(KEYS)[0, 0]
 

@@ -143,9 +143,14 @@ class Job(Writer):
 
     def settle_if_at(self, version: str) -> None:
         """For the listener, as another rank is taking the step that leads to `version`."""
-        with self._lock:
+        # Whoever has the lock may be waiting for the listener to ring.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
             if version == self.snapshot_name and not self.closed:
                 self.settle()
+        finally:
+            self._lock.release()
 
     def settle(self, timeout: float | None = None) -> None:
         """Takes the step that is due, if one is."""
