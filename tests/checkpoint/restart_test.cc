@@ -52,7 +52,8 @@ TEST_P(RestartTest, AnOperatorsValuesStayButAScriptsOwnChangeIsNotIgnored) {
     return store.Import("t", files / "rows.csv",
                         {.mode = ImportMode::kMerge, .settings = {{"lr", lr}}});
   };
-  EXPECT_TRUE(Fails(merge("1"), kExists, "lr 3, not 1"));
+  EXPECT_TRUE(Fails(merge("2"), kExists, "lr 3, not 2"));
+  ASSERT_OK(merge("1"));
   ASSERT_OK(merge("3"));
   EXPECT_EQ(LrAndTtl(Declare(store, 1)), std::pair(3.0, 0.0));
 
