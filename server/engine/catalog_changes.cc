@@ -282,7 +282,8 @@ class ChangeApplier {
         if (stored != nullptr) table.generation = stored->generation;
       }
     }
-    return Annotate((*this)(SetModel{model}).status(), "cannot restore model " + Quote(model.name));
+    const std::string what = "cannot restore model " + Quote(model.name);
+    return Annotate((*this)(SetModel{std::move(model)}).status(), what);
   }
 
   // For a commit that is repeated. Any one of its tables shows that it has happened.
