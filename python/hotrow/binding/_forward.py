@@ -15,7 +15,7 @@ from hotrow._trainer import Trainer
 _numbers = itertools.count()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Forward:
     """A lookup whose rows may get gradients.
 
@@ -38,9 +38,9 @@ def _at_once() -> None:
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Gradient:
-    """The gradients of one forward's results, by index. Their arrays are never written to.
+    """The gradients of one forward's results, by index. Neither it nor its arrays are changed.
 
     Attributes:
         forward: That they are for.
@@ -76,8 +76,10 @@ class Gradient:
         """
         if self.is_applied:
             return self
-        own, self.forward.batch = replace(self.forward), None
-        return replace(self, forward=own, is_applied=True)
+        graphs = self.forward
+        own = Forward(graphs.shapes, graphs.batch, graphs.lease, graphs.renorm, graphs.number)
+        graphs.batch = None
+        return Gradient(own, self.arrays, self.await_arrays, self.factor, self.is_unscaled, True)
 
     def dense(self, factor: float) -> list[ArrayLike]:
         """An array for every result, times `factor`."""

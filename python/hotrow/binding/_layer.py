@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Protocol
 
 from hotrow import _native
@@ -22,9 +22,7 @@ _LEAST_CACHE_BYTES = 64 << 10
 _FOR_CACHE = ("max_staleness", "outage_staleness")
 
 # Oldest first.
-_layers: weakref.WeakKeyDictionary[Store, weakref.WeakKeyDictionary[Layer, None]] = (
-    weakref.WeakKeyDictionary()
-)
+_layers: weakref.WeakKeyDictionary[Store, list[weakref.ref[Layer]]] = weakref.WeakKeyDictionary()
 
 
 class Framework(Protocol):
@@ -93,7 +91,8 @@ class Layer:
         self._job: Job | None = None
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()
-        _layers.setdefault(self.store, weakref.WeakKeyDictionary())[self] = None
+        self._peers = _layers.setdefault(self.store, [])
+        self._peers[:] = [weakref.ref(layer) for layer in (*self.peers(), self)]
 
     def __reduce__(self) -> NoReturn:
         raise FailedPreconditionError(
@@ -133,13 +132,12 @@ class Layer:
 
     def peers(self) -> list[Layer]:
         """All layers of the store in this process, the oldest first."""
-        return list(_layers[self.store])
+        return [layer for reference in self._peers if (layer := reference()) is not None]
 
-    def jobs_with(self, tables: Iterable[str]) -> list[Job]:
+    def jobs_with(self, tables: Sequence[str]) -> list[Job]:
         """The jobs that train any of the tables, whichever layers started them."""
-        wanted = set(tables)
-        jobs = dict.fromkeys(job for layer in self.peers() if (job := layer.job) is not None)
-        return [job for job in jobs if not wanted.isdisjoint(job.tables)]
+        jobs = {job: None for layer in self.peers() if (job := layer.job) is not None}
+        return [job for job in jobs if not set(job.tables).isdisjoint(tables)]
 
     def shared_job(self) -> Job | None:
         """The layer's job, or else another layer's that has all its trainable tables."""

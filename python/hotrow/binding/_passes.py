@@ -41,7 +41,8 @@ class Passes:
     def note_change(self) -> None:
         """Of the rows."""
         self.version += 1
-        self._marks.changes.update(self._tables)
+        for table in self._tables:
+            self._marks.changes[table] += 1
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """As `Trainer.gradient_norms`, of these gradients."""
@@ -89,7 +90,9 @@ class Passes:
         ):
             common = 1.0
         wanted = [(each.arrays, each.factor / common) for each in ordered]
-        if [(id(a), factor) for a, factor in wanted] == [(id(a), f) for a, f in self._sent]:
+        if len(wanted) == len(self._sent) and all(
+            a is b and x == y for (a, x), (b, y) in zip(wanted, self._sent, strict=True)
+        ):
             return common
         self._norms = {}
         if self._sent:

@@ -175,7 +175,10 @@ def bags_of(
             )
         weights = weights.reshape(-1)
     if keys.dim() == 2 and offsets is None:
-        starts = torch.arange(len(keys), device=keys.device) * keys.shape[1]
+        bags, size = keys.shape
+        starts = (
+            torch.arange(0, bags * size, size, device=keys.device) if size else keys.new_zeros(bags)
+        )
         keys = keys.reshape(-1)
     elif keys.dim() == 1 and offsets is not None:
         starts = integer_tensor(offsets, "offsets")
@@ -192,7 +195,7 @@ def bags_of(
             "give 1-D keys with offsets, or 2-D keys with a bag in each row and no offsets; these "
             f"are {keys.dim()}-D, {'without' if offsets is None else 'with'} offsets"
         )
-    return Features([table], [mode], keys, [len(keys)], starts, [len(starts)], weights)
+    return Features([table], [mode], keys, [keys.numel()], starts, [starts.numel()], weights)
 
 
 def without_key(bags: Features, key: int) -> Features:

@@ -108,8 +108,11 @@ class Lookups:
         renorms_results = self._renorms_results(job, train)
         plain = features.for_library(renorms_results)
         chosen = [index for index, table in enumerate(plain.tables) if table is not None]
-        dims = [self.layer.tables[plain.tables[index] or ""].dim for index in chosen]
-        found = _operator.lookup(self._handle, plain, dims, train, self.result_device)
+        if _operator.is_watched(plain.keys):
+            dims = [self.layer.tables[plain.tables[index] or ""].dim for index in chosen]
+            found = _operator.lookup(self._handle, plain, dims, train, self.result_device)
+        else:
+            found = self._read(job, plain, chosen, train, self.result_device)
         if renorms_results and self.renorm is not None:
             found = [renormed(tensor, *self.renorm) for tensor in found]
         rows = dict(zip(chosen, found, strict=True))
@@ -127,11 +130,20 @@ class Lookups:
 
     def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]:
         """The operator's work."""
-        job = self._job(train)
-        rows = {} if job is None else self._from_job(job, features, train, result)
         chosen = [index for index, table in enumerate(features.tables) if table is not None]
-        if rest := [index for index in chosen if index not in rows]:
-            rows |= self._from_cache(features, rest, result)
+        return self._read(self._job(train), features, chosen, train, result)
+
+    def _read(
+        self,
+        job: binding.Job | None,
+        features: Features,
+        chosen: list[int],
+        train: bool,
+        result: torch.device,
+    ) -> list[torch.Tensor]:
+        rows = {} if job is None else self._from_job(job, features, train, result)
+        if len(rows) != len(chosen):
+            rows |= self._from_cache(features, [i for i in chosen if i not in rows], result)
         return [rows[i] if rows[i].device == result else rows[i].to(result) for i in chosen]
 
     def _job(self, train: bool) -> binding.Job | None:

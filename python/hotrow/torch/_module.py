@@ -280,8 +280,9 @@ class TableModule(torch.nn.Module):
 
     def _heed_loaded_state(self, train: bool) -> None:
         layer = self._layer_as_loaded()
-        if layer.loaded is not None:
-            self._job_as_loaded()
+        if layer.loaded is None and not self._loaded_no_name:
+            return
+        self._job_as_loaded()
         if layer.loaded is not None and (train or not binding.holds_loaded_state(layer)):
             # A model that has an optimizer is about to train, even if it validates first.
             if train or (self.rows is not None and self.rows.has_optimizer()):
@@ -302,7 +303,7 @@ class TableModule(torch.nn.Module):
         """Returns the parameter if the rows get gradients, and whether to take the lease for it."""
         like = self._like
         self._lookups.result_device = features.keys.device if like.is_cpu else like.device
-        rows = self.rows
+        rows = self._parameters["rows"]  # Much faster than the attribute.
         if rows is not None and type(rows) is not RowsParameter:
             raise FailedPreconditionError(
                 "another tensor has taken the place of a hotrow module's parameter, as under "
@@ -318,7 +319,7 @@ class TableModule(torch.nn.Module):
         parameter, train = self._prepare(features)
         if parameter is not None:
             parameter.note_forward(self._lookups.layer)
-        if self._is_outdated_copy():
+        if self._copied_at is not None and self._is_outdated_copy():
             raise FailedPreconditionError(
                 "this module is a copy, which shares the original's tables, and their rows have "
                 "changed since: to keep a model as it is, save its state_dict(), or to have copies "

@@ -1,4 +1,4 @@
-"""`torch.ops.hotrow.lookup`, through which every module's forward reads its rows."""
+"""`torch.ops.hotrow.lookup`, as which torch sees a module's forward read its rows."""
 
 from __future__ import annotations
 
@@ -24,6 +24,17 @@ def register(reader: _Reader) -> int:
     handle = secrets.randbits(63)
     _readers[handle] = reader
     return handle
+
+
+def is_watched(keys: torch.Tensor) -> bool:
+    """Whether anything would see the operator. If not, the dispatcher would only cost time."""
+    return bool(
+        type(keys) is not torch.Tensor
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or torch._C._is_tracing()
+        or torch.autograd._profiler_enabled()
+    )
 
 
 def lookup(

@@ -39,9 +39,9 @@ def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
     return torch.equal(a.to(b.device), b)
 
 
-def refuse_capture(device: torch.device | str) -> None:
+def refuse_capture(device: torch.device) -> None:
     """Fails in a CUDA graph's capture, which a wait for an earlier copy would ruin."""
-    on_gpu = str(device).startswith("cuda") and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    on_gpu = device.type == "cuda" and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     if on_gpu and torch.cuda.is_current_stream_capturing():
         raise InvalidArgumentError(
             "a hotrow module needs the host at every call, so a CUDA graph cannot capture it: "
@@ -54,8 +54,12 @@ class Produced:
 
     def __init__(self, tensors: Iterable[torch.Tensor | None]) -> None:
         self._tensors = [tensor for tensor in tensors if tensor is not None and tensor.is_cuda]
-        devices = {tensor.device for tensor in self._tensors}
-        self._events = {d: torch.cuda.current_stream(d).record_event() for d in devices}
+        self._events = {}
+        for tensor in self._tensors:
+            if tensor.device not in self._events:
+                self._events[tensor.device] = torch.cuda.current_stream(
+                    tensor.device
+                ).record_event()
 
     def use_on_current_stream(self) -> None:
         """Has that stream wait for them, and torch keep their memory until it is done with them."""
