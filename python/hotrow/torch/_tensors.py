@@ -54,7 +54,7 @@ class Produced:
 
     def __init__(self, tensors: Iterable[torch.Tensor | None]) -> None:
         self._tensors = [tensor for tensor in tensors if tensor is not None and tensor.is_cuda]
-        self._events = {}
+        self._events: dict[torch.device, torch.cuda.Event] = {}
         for tensor in self._tensors:
             if tensor.device not in self._events:
                 self._events[tensor.device] = torch.cuda.current_stream(
