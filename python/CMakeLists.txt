@@ -48,6 +48,13 @@ function(hotrow_python_package target folder cuda)
                                              LIBRARY_OUTPUT_DIRECTORY ${folder}/hotrow)
   # Python would prefer a module that was built for its release alone.
   file(REMOVE ${folder}/hotrow/_native${NB_SUFFIX})
+  # Links to files that have since been removed or renamed would dangle.
+  file(GLOB_RECURSE links ${folder}/hotrow/*.py)
+  foreach(link IN LISTS links)
+    if(NOT EXISTS ${link})
+      file(REMOVE ${link})
+    endif()
+  endforeach()
   foreach(file IN LISTS package_files)
     cmake_path(GET file PARENT_PATH parent)
     file(MAKE_DIRECTORY ${folder}/${parent})
