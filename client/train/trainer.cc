@@ -39,6 +39,12 @@ absl::Status Trainer::Backward(const Batch& batch,
   return core_->Backward(batch, gradients, options);
 }
 
+absl::Status Trainer::BackwardInPlace(const Batch& batch,
+                                      const std::vector<std::span<const float>>& gradients,
+                                      const TrainCallOptions& options) const {
+  return core_->Backward(batch, gradients, options);
+}
+
 absl::StatusOr<std::vector<double>> Trainer::GradientNorms(double norm_type,
                                                            const TrainCallOptions& options) const {
   return core_->GradientNorms(norm_type, options);
@@ -50,6 +56,10 @@ absl::Status Trainer::Renorm(const Batch& batch, const RenormOptions& options) c
 
 absl::StatusOr<StepOutcome> Trainer::Step(const StepOptions& options) const {
   return core_->Step(options);
+}
+
+absl::Status Trainer::QueueStep(const StepOptions& options) const {
+  return core_->Step(options).status();
 }
 
 absl::Status Trainer::AllReduce(std::span<float> values, const TrainCallOptions& options) const {

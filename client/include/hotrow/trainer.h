@@ -64,6 +64,10 @@ struct TrainerOptions {
   // Whether ranks on several hosts may train on a store that has TLS. They send each other keys,
   // rows and gradients without it.
   bool insecure = false;
+
+  // Pinned host memory, allocated as it fills, for the rows that a GPU's cache has no room for.
+  // Unset: twice cache_bytes, but at most a quarter of the host's memory for all of its ranks.
+  std::optional<uint64_t> host_cache_bytes;
 };
 
 // One input of a batch. Any number of them may name the same table. With a CUDA trainer each span
@@ -136,6 +140,11 @@ struct TrainerStats {
   uint64_t sent_bytes = 0;    // To other ranks.
   Seconds fetching{0};        // Spent in the background on making batches' rows ready.
   Seconds waiting{0};         // Spent by calls on waiting for that.
+
+  // Of a GPU's host tier.
+  uint64_t host_hits = 0;  // Among `hits`.
+  uint64_t host_rows = 0;  // Not among `rows`.
+  uint64_t host_memory_bytes = 0;
 };
 
 // Trains tables of any size through a cache in GPU or host memory, alone or as one rank of a
@@ -174,6 +183,12 @@ class Trainer {
   absl::Status Backward(const Batch& batch, const std::vector<std::span<const float>>& gradients,
                         const TrainCallOptions& options = {}) const;
 
+  // As Backward, but it may read the gradients where they lie instead of copying them. They must
+  // stay as they are until the next step or Restore has been called and its stream has done that.
+  absl::Status BackwardInPlace(const Batch& batch,
+                               const std::vector<std::span<const float>>& gradients,
+                               const TrainCallOptions& options = {}) const;
+
   // The p-norm of the gradient that a Step would now apply, for each table in the order of their
   // names. That is after each key's gradients have been summed, and averaged over the ranks.
   absl::StatusOr<std::vector<double>> GradientNorms(double norm_type = 2,
@@ -186,6 +201,11 @@ class Trainer {
   // optimizer step on its row. A skipped step, or one refused for a NaN, discards them. A row
   // that would overflow is left as it was, with an OutOfRange error, but the others are stepped.
   absl::StatusOr<StepOutcome> Step(const StepOptions& options = {}) const;
+
+  // As Step, with the same effect on the rows, but a lone rank does not wait for its GPU. The error
+  // for a NaN or an overflow then comes from a later QueueStep, or at the latest from the next Step
+  // or call that flushes. That call has still done its own work.
+  absl::Status QueueStep(const StepOptions& options = {}) const;
 
   // Replaces `values` with their mean over the ranks, or their sum without average_gradients. It
   // adds in the order of the ranks, so all get the same bits. For the gradients of dense weights.
