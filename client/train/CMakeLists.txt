@@ -4,6 +4,7 @@ add_library(hotrow_train STATIC
   batch_shape.cc
   cached_rows.cc
   cpu_batch.cc
+  cpu_row_cache.cc
   cpu_sums.cc
   cpu_train_device.cc
   gloo_communicator.cc
@@ -20,7 +21,6 @@ add_library(hotrow_train STATIC
   rank_group.cc
   row_directory.cc
   row_pipeline.cc
-  row_slots.cc
   row_writer.cc
   stream_point.cc
   train_steps.cc

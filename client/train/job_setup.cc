@@ -112,9 +112,8 @@ class DeviceOpener {
     for (const TableInfo& table : job_.tables) device_.tables.push_back(table.spec);
     const auto open_gpu = [&](int ordinal) -> absl::Status {
       HOTROW_ASSIGN_OR_RETURN(auto gpu, OpenCudaTrainDevice(ordinal, device_));
-      Use(std::move(gpu));
-      // By the time that the cache fills, a framework's allocator may hold all that was free.
-      return job_.slots->Reserve();
+      HOTROW_ASSIGN_OR_RETURN(const uint64_t host_bytes, HostTierBytes());
+      return Use(std::move(gpu), host_bytes);
     };
     const int ordinal = local_rank ? static_cast<int>(*local_rank) : -1;
     HOTROW_ASSIGN_OR_RETURN(DeviceChoice choice,
@@ -145,18 +144,32 @@ class DeviceOpener {
 
  private:
   // The ranks that one launcher has started share its container.
-  absl::Status UseCpu() {
-    HOTROW_RETURN_IF_ERROR(CheckBudgetFits(
-        local_ranks_ == 1 ? "the cache's size"
-                          : fmt::format("the size of this host's {} caches together", local_ranks_),
-        std::min(options_.cache_bytes, UINT64_MAX / local_ranks_) * local_ranks_));
-    Use(OpenCpuTrainDevice(device_));
-    return absl::OkStatus();
+  absl::Status CheckEachFits(std::string_view what, uint64_t bytes) const {
+    return CheckBudgetFits(
+        local_ranks_ == 1 ? fmt::format("the {}'s size", what)
+                          : fmt::format("the size of this host's {} {}s together", local_ranks_, what),
+        std::min(bytes, UINT64_MAX / local_ranks_) * local_ranks_);
   }
 
-  void Use(std::unique_ptr<TrainDevice> device) {
-    job_.slots = std::make_unique<RowSlots>(*device, job_.tables, options_.cache_bytes);
-    job_.device = std::move(device);  // Last, as the old one must outlive its slots.
+  absl::StatusOr<uint64_t> HostTierBytes() const {
+    if (options_.host_cache_bytes) {
+      HOTROW_RETURN_IF_ERROR(CheckEachFits("host cache", *options_.host_cache_bytes));
+      return *options_.host_cache_bytes;
+    }
+    const uint64_t memory = std::min<uint64_t>(ReadCgroupLimits().memory_bytes,
+                                               sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    return 2 * std::min(options_.cache_bytes, memory / 8 / local_ranks_);
+  }
+
+  absl::Status UseCpu() {
+    HOTROW_RETURN_IF_ERROR(CheckEachFits("cache", options_.cache_bytes));
+    return Use(OpenCpuTrainDevice(device_), 0);
+  }
+
+  absl::Status Use(std::unique_ptr<TrainDevice> device, uint64_t host_bytes) {
+    HOTROW_ASSIGN_OR_RETURN(job_.cache, device->NewRowCache({options_.cache_bytes, host_bytes}));
+    job_.device = std::move(device);  // Last, as the old one must outlive its cache.
+    return absl::OkStatus();
   }
 
   const TrainerOptions& options_;

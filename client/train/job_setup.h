@@ -7,7 +7,7 @@
 
 #include "client/session.h"
 #include "client/train/rank_group.h"
-#include "client/train/row_slots.h"
+#include "client/train/row_cache.h"
 #include "client/train/train_device.h"
 #include "common/backend.h"
 #include "hotrow/trainer.h"
@@ -20,7 +20,7 @@ struct JobSetup {
   LeaseTerms lease;
   std::string warning;  // Why "auto" passed over a GPU, if it did.
   std::unique_ptr<TrainDevice> device;
-  std::unique_ptr<RowSlots> slots;  // On the device, and on a GPU with their memory reserved.
+  std::unique_ptr<RowCache> cache;
   std::unique_ptr<RankGroup> group;
 };
 

@@ -54,7 +54,7 @@ absl::Status RowDirectory::Rehash(size_t heads) {
 }
 
 void RowDirectory::Pin(uint32_t table, std::span<const Key> keys, RowId* ids, uint32_t* slots,
-                       std::vector<RowId>& added) {
+                       std::vector<RowRef>& added) {
   // A key's head, first entry and second entry are each prefetched this many keys before the next.
   constexpr size_t kStep = 16;
   constexpr size_t kRing = 4 * kStep;
@@ -73,7 +73,8 @@ void RowDirectory::Pin(uint32_t table, std::span<const Key> keys, RowId* ids, ui
         id = entries_[id].next;
       }
       if (id == 0) {
-        added.push_back(id = Add(table, keys[i], head));
+        id = Add(table, keys[i], head);
+        added.push_back({keys[i], id, table});
       } else {
         entries_[id].uses = std::min<uint8_t>(entries_[id].uses + 1, kMostRowUses);
       }

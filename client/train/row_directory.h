@@ -7,20 +7,15 @@
 #include <span>
 #include <vector>
 
+#include "client/train/row_ref.h"
 #include "common/key_hash.h"
 #include "common/mapped_memory.h"
 #include "hotrow/key.h"
 
 namespace hotrow::internal {
 
-// Numbers a cached row for as long as it is cached, wherever it lies.
-using RowId = uint32_t;
-
-// Which rows a trainer's cache holds, which of them batches have pinned, which are dirty, and which
-// to evict next. It is in host memory for either device. Not thread-safe.
-//
-// The index is a hash table with chains through the entries. Eviction is by a clock whose hand
-// lowers each row's count of uses, and takes a row that has none left.
+// Which rows a CPU trainer's cache holds, which of them batches have pinned, which are dirty, and
+// which to evict next. The index is a hash table with chains through the entries. Not thread-safe.
 class RowDirectory {
  public:
   static constexpr uint32_t kNoSlot = UINT32_MAX;
@@ -52,7 +47,7 @@ class RowDirectory {
   // Pins each key's row once more and gives its id and slot. Rows that were not there are added
   // without a slot, and appended to `added`. There must be room for all of them.
   void Pin(uint32_t table, std::span<const Key> keys, RowId* ids, uint32_t* slots,
-           std::vector<RowId>& added);
+           std::vector<RowRef>& added);
   void Unpin(std::span<const RowId> ids);
 
   // An unpinned row that is little used. There must be one.

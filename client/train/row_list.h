@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "client/train/row_ref.h"
 #include "client/train/scratch_buffer.h"
 #include "common/backend.h"
 
@@ -20,7 +21,8 @@ class RowList {
   struct Section {
     uint32_t table;
     std::span<const Key> keys;
-    RowRun run;
+    uint32_t words;  // Of each row.
+    float* packed;
   };
 
   explicit RowList(std::span<const TableInfo> tables) : tables_(tables) {}
@@ -29,57 +31,58 @@ class RowList {
   size_t size() const { return items_.size(); }
 
   // Returns false if the row would make the list more than one request.
-  bool Add(uint32_t table, Key key, float* row) {
-    const size_t bytes = BytesPerKey(FullRowFloats(tables_[table].spec));
+  bool Add(const RowRef& row) {
+    const size_t bytes = BytesPerKey(FullRowFloats(tables_[row.table].spec));
     if (bytes_ + bytes > kRequestBytes) return false;
     bytes_ += bytes;
-    items_.push_back({table, key, row});
+    items_.push_back(row);
     return true;
   }
 
   // Lays the rows out in `buffer`. The results are valid until Clear.
   void Arrange(float* buffer) {
-    if (!std::ranges::is_sorted(items_, {}, &Item::table)) {
-      std::ranges::stable_sort(items_, {}, &Item::table);
+    if (!std::ranges::is_sorted(items_, {}, &RowRef::table)) {
+      std::ranges::stable_sort(items_, {}, &RowRef::table);
     }
     keys_.resize(items_.size());
-    rows_.resize(items_.size());
+    ids_.resize(items_.size());
     for (size_t begin = 0, end = 0; begin < items_.size(); begin = end) {
       const uint32_t table = items_[begin].table;
       for (; end < items_.size() && items_[end].table == table; ++end) {
         keys_[end] = items_[end].key;
-        rows_[end] = items_[end].row;
+        ids_[end] = items_[end].id;
       }
       const uint32_t words = FullRowFloats(tables_[table].spec);
-      runs_.push_back({{&rows_[begin], end - begin}, words, buffer});
-      sections_.push_back({table, {&keys_[begin], end - begin}, runs_.back()});
+      sections_.push_back({table, {&keys_[begin], end - begin}, words, buffer});
       buffer += PaddedFloats((end - begin) * words);
     }
   }
   std::span<const Section> sections() const { return sections_; }
-  std::span<const RowRun> runs() const { return runs_; }
+  std::span<const RowId> ids() const { return ids_; }
+
+  // `addresses` are those of the ids.
+  std::vector<RowRun> Runs(std::span<float* const> addresses) const {
+    std::vector<RowRun> runs;
+    for (const Section& section : sections_) {
+      runs.push_back({addresses.first(section.keys.size()), section.words, section.packed});
+      addresses = addresses.subspan(section.keys.size());
+    }
+    return runs;
+  }
 
   void Clear() {
     items_.clear();
     sections_.clear();
-    runs_.clear();
     bytes_ = 0;
   }
 
  private:
-  struct Item {
-    uint32_t table;
-    Key key;
-    float* row;
-  };
-
   std::span<const TableInfo> tables_;
-  std::vector<Item> items_;
+  std::vector<RowRef> items_;
   size_t bytes_ = 0;
   std::vector<Key> keys_;
-  std::vector<float*> rows_;
+  std::vector<RowId> ids_;
   std::vector<Section> sections_;
-  std::vector<RowRun> runs_;
 };
 
 }  // namespace hotrow::internal

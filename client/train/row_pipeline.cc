@@ -43,16 +43,18 @@ void RowPipeline::Admit(const std::vector<std::shared_ptr<Claim>>& claims) {
   for (const std::shared_ptr<Claim>& claim : claims) claim->admission = admission;
 }
 
-void RowPipeline::MarkStepped(std::shared_ptr<Claim> claim) {
-  Queue([this, claim = std::move(claim)](Deadline /*deadline*/) {
-    rows_.MarkStepped(*claim);
-    return absl::OkStatus();
+void RowPipeline::MarkDirty(std::shared_ptr<Claim> claim,
+                            std::optional<std::vector<uint32_t>> numbers) {
+  Queue([this, claim = std::move(claim), numbers = std::move(numbers)](Deadline /*deadline*/) {
+    absl::Status status = rows_.cache().MarkDirty(*claim, numbers);
+    if (!status.ok()) rows_.Fail(status);
+    return status;
   });
 }
 
 void RowPipeline::Unpin(std::shared_ptr<Claim> claim) {
   Queue([this, claim = std::move(claim)](Deadline /*deadline*/) {
-    rows_.Unpin(claim);
+    rows_.cache().Unpin(claim);
     return absl::OkStatus();
   });
 }
@@ -85,7 +87,7 @@ std::shared_future<absl::Status> RowPipeline::Queue(std::function<absl::Status(D
 }
 
 void RowPipeline::Run() {
-  rows_.device().AdoptThread();
+  rows_.cache().device().AdoptThread();
   const InterruptScope until_stopped([this] { return stopping_.load(); });
   for (;;) {
     const Deadline more_to_publish = Publish();

@@ -25,7 +25,8 @@ class RowPipeline {
 
   // These return at once.
   void Admit(const std::vector<std::shared_ptr<Claim>>& claims);
-  void MarkStepped(std::shared_ptr<Claim> claim);
+  // As RowCache::MarkDirty.
+  void MarkDirty(std::shared_ptr<Claim> claim, std::optional<std::vector<uint32_t>> numbers);
   void Unpin(std::shared_ptr<Claim> claim);
 
   absl::Status AwaitAdmission(const Claim& claim, Deadline deadline);

@@ -12,16 +12,16 @@ template <typename Visit>
 void ForEachCopy(const RowList& rows, const Visit& visit) {
   for (const RowList::Section& section : rows.sections()) {
     for (size_t i = 0; i < section.keys.size(); ++i) {
-      visit(section.table, section.keys[i], section.run.packed + i * section.run.words);
+      visit(section.table, section.keys[i], section.packed + i * section.words);
     }
   }
 }
 
 }  // namespace
 
-RowWriter::RowWriter(Session& session, TrainDevice& device, std::span<const TableInfo> tables,
+RowWriter::RowWriter(Session& session, RowCache& cache, std::span<const TableInfo> tables,
                      size_t most_parcels)
-    : session_(session), device_(device), tables_(tables), most_parcels_(most_parcels / kLanes) {
+    : session_(session), cache_(cache), tables_(tables), most_parcels_(most_parcels / kLanes) {
   for (Lane& lane : lanes_) lane.thread = std::thread([this, &lane] { Run(lane); });
 }
 
@@ -79,6 +79,13 @@ void RowWriter::Recycle(std::unique_ptr<Parcel> parcel) {
   spare_.push_back(std::move(parcel));
 }
 
+absl::Status RowWriter::Gather(Parcel& parcel) {
+  parcel.rows.Arrange(parcel.buffer->data());
+  HOTROW_ASSIGN_OR_RETURN(const auto addresses, cache_.Locate(parcel.rows.ids(), true));
+  HOTROW_RETURN_IF_ERROR(device_.Gather(parcel.rows.Runs(addresses), device_.side_stream()));
+  return parcel.gathered->Set(device_.side_stream());
+}
+
 absl::Status RowWriter::Ship(uint64_t lease) {
   for (Lane& lane : lanes_) {
     std::unique_ptr<Parcel> parcel = std::move(lane.open);
@@ -88,9 +95,7 @@ absl::Status RowWriter::Ship(uint64_t lease) {
       continue;
     }
     parcel->lease = lease;
-    parcel->rows.Arrange(parcel->buffer->data());
-    absl::Status gathered = device_.Gather(parcel->rows.runs(), device_.side_stream());
-    if (gathered.ok()) gathered = parcel->gathered->Set(device_.side_stream());
+    const absl::Status gathered = Gather(*parcel);
     const MutexLock lock(mutex_);
     failure_.Update(gathered);
     lane.queue.push_back(parcel.get());
@@ -176,7 +181,7 @@ absl::Status RowWriter::Send(const Parcel& parcel) {
     parts.push_back({.table = &tables_[section.table],
                      .op = WriteOp::kAssignFullRow,
                      .keys = section.keys,
-                     .rows = {section.run.packed, section.keys.size() * section.run.words},
+                     .rows = {section.packed, section.keys.size() * section.words},
                      .lease = parcel.lease});
   }
   absl::Status status = call.backend().Write(parts, call.deadline());

@@ -10,8 +10,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/session.h"
+#include "client/train/row_cache.h"
 #include "client/train/row_list.h"
-#include "client/train/train_device.h"
 #include "common/mutex.h"
 
 namespace hotrow::internal {
@@ -31,7 +31,12 @@ inline bool IsFinal(const absl::Status& status) {
 // One thread calls it, except for the first three functions.
 class RowWriter {
  public:
-  RowWriter(Session& session, TrainDevice& device, std::span<const TableInfo> tables,
+  // With two, one request is on the wire or being checked while the store commits another.
+  static constexpr size_t kLanes = 2;
+  // Rows for this much, of any keys, nearly always fit in the open parcels.
+  static constexpr size_t kOpenBytes = kLanes * kRequestBytes / 16 * 15;
+
+  RowWriter(Session& session, RowCache& cache, std::span<const TableInfo> tables,
             size_t most_parcels);
   ~RowWriter();  // Abandons what has not been sent.
 
@@ -45,12 +50,12 @@ class RowWriter {
   // many.
   absl::Status Open(Deadline deadline);
   // Returns false if the row's parcel is full or not open.
-  bool Add(uint32_t table, Key key, float* row) {
+  bool Add(const RowRef& row) {
     // The hash's high bits choose the rank and the shard.
-    Parcel* const parcel = lanes_[HashKey(key) % kLanes].open.get();
-    return parcel != nullptr && parcel->rows.Add(table, key, row);
+    Parcel* const parcel = lanes_[HashKey(row.key) % kLanes].open.get();
+    return parcel != nullptr && parcel->rows.Add(row);
   }
-  // Gathers the open parcels' rows on the side stream, and queues them.
+  // Gathers the open parcels' rows on the side stream, marks them clean, and queues them.
   absl::Status Ship(uint64_t lease);
 
   // How many parcels the store has yet to acknowledge, in the lane that has most.
@@ -75,9 +80,6 @@ class RowWriter {
     bool indexed = false;
   };
 
-  // With two, one request is on the wire or being checked while the store commits another.
-  static constexpr size_t kLanes = 2;
-
   struct Lane {
     std::unique_ptr<Parcel> open;
     std::deque<std::unique_ptr<Parcel>> shipped;  // Oldest first. It ends with those of `queue`.
@@ -86,13 +88,15 @@ class RowWriter {
   };
 
   absl::StatusOr<std::unique_ptr<Parcel>> TakeSpare();
+  absl::Status Gather(Parcel& parcel);
   void Recycle(std::unique_ptr<Parcel> parcel);
   absl::Status AwaitAtMost(size_t parcels, Deadline deadline);
   void Run(Lane& lane);
   absl::Status Send(const Parcel& parcel);
 
   Session& session_;
-  TrainDevice& device_;
+  RowCache& cache_;
+  TrainDevice& device_ = cache_.device();
   const std::span<const TableInfo> tables_;
   const size_t most_parcels_;  // In a lane.
 
