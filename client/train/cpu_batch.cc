@@ -124,19 +124,20 @@ class CpuBatch final : public DeviceBatch {
     return absl::OkStatus();
   }
 
-  absl::Status Sum(const float* kept, std::span<float* const> sums,
+  absl::Status Sum(const Gradients& gradients, std::span<float* const> sums,
                    StreamHandle /*stream*/) override {
     ForEach(key_tasks_.size(), [&](size_t i) {
       const CpuTask& task = key_tasks_[i];
       for (uint32_t key = task.begin; key < task.end; ++key) {
-        AddUses(groups_[task.owner], key, key + 1, kept, sums[key]);
+        AddUses(groups_[task.owner], key, key + 1, gradients.kept, sums[key]);
       }
     });
     return absl::OkStatus();
   }
 
-  absl::Status Step(const float* kept, std::span<float* const> rows, std::span<const double> lrs,
-                    float divisor, StreamHandle /*stream*/) override {
+  absl::Status Step(const Gradients& gradients, std::span<float* const> rows,
+                    std::span<float*> /*stepped*/, std::span<const double> lrs, float divisor,
+                    StreamHandle /*stream*/) override {
     ForEach(key_tasks_.size(), [&](size_t i) {
       const CpuTask& task = key_tasks_[i];
       const Group& group = groups_[task.owner];
@@ -146,7 +147,7 @@ class CpuBatch final : public DeviceBatch {
       float* const sums = scratch.data();
       for (uint32_t begin = task.begin; begin < task.end; begin += block) {
         const uint32_t end = std::min(begin + block, task.end);
-        AddUses(group, begin, end, kept, sums);
+        AddUses(group, begin, end, gradients.kept, sums);
         if (divisor != 1) {
           std::for_each_n(sums, (end - begin) * dim, [&](float& sum) { sum /= divisor; });
         }

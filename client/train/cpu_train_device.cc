@@ -41,6 +41,16 @@ class PassedMarker final : public Marker {
   absl::Status Wait(Deadline /*deadline*/) override { return absl::OkStatus(); }
 };
 
+class ArrivedFaults final : public QueuedFaults {
+ public:
+  explicit ArrivedFaults(const Faults& faults) : faults_(faults) {}
+  bool ready() const override { return true; }
+  absl::StatusOr<Faults> Wait(Deadline /*deadline*/) override { return faults_; }
+
+ private:
+  const Faults faults_;
+};
+
 class CpuTrainDevice final : public TrainDevice {
  public:
   explicit CpuTrainDevice(const TrainDeviceOptions& options) : context_(options) {}
@@ -98,9 +108,9 @@ class CpuTrainDevice final : public TrainDevice {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Faults> TakeFaults(StreamHandle /*stream*/, Deadline /*deadline*/) override {
+  absl::StatusOr<std::unique_ptr<QueuedFaults>> TakeFaults(StreamHandle /*stream*/) override {
     const MutexLock lock(context_.mutex);
-    return std::exchange(context_.faults, {});
+    return std::make_unique<ArrivedFaults>(std::exchange(context_.faults, {}));
   }
 
  private:

@@ -19,7 +19,8 @@
 //
 // Calls that take a stream queue their work on it and return. Only those with a deadline wait for
 // it, or for a copy from pageable memory. Lists of addresses, and the user's arrays if they are in
-// host memory, are done with when a call returns. Both devices give the same bits.
+// host memory, are done with when a call returns. A list of addresses may also be in device memory,
+// and is then read in stream order. Both devices give the same bits.
 
 namespace hotrow::internal {
 
@@ -47,7 +48,7 @@ class Marker {
 
 // Rows of `words` at scattered addresses of device memory, and a place for them side by side, in
 // device or staging memory. Addresses are multiples of 16 bytes if `words` is a multiple of 4 and
-// so is the row's full size, and otherwise only of 4.
+// so is the row's full size or the list is in device memory, and otherwise only of 4.
 struct RowRun {
   std::span<float* const> rows;
   uint32_t words = 0;
@@ -64,11 +65,19 @@ struct BatchPart : Feature {
 };
 
 // The distinct pairs of table and key of a batch, in order of first appearance, and so by table.
-// In host memory.
+// The first two are in device memory.
 struct Distinct {
   std::span<const Key> keys;
   std::span<const uint32_t> first_positions;  // Among the keys of all the parts together.
   std::span<const uint32_t> table_ends;       // For each table of the device, where its keys end.
+};
+
+// Those of a batch's results.
+struct Gradients {
+  const float* kept = nullptr;  // With each part's at its `gradient_at`.
+  // Or else the user's arrays, one for each part, for which CanBorrow holds. They have yet to be
+  // checked, so Sum and Step put a NaN or an infinity among them or the weights into the Faults.
+  std::span<const std::span<const float>> borrowed;
 };
 
 // A key's gradients are added in the order of its positions, in pieces of this many: each piece
@@ -106,17 +115,20 @@ class DeviceBatch {
 
   // Writes dim floats for each key: the sum, over its positions, of the weight times the kept
   // gradient of the position's bag.
-  virtual absl::Status Sum(const float* kept, std::span<float* const> sums,
+  virtual absl::Status Sum(const Gradients& gradients, std::span<float* const> sums,
                            StreamHandle stream) = 0;
 
   // Divides each such sum by `divisor`, and steps the key's full row with it as StepFullRows does,
-  // at its table's entry in `lrs`. A row that could then not be stored is left as it was, and goes
-  // into the device's Faults.
-  virtual absl::Status Step(const float* kept, std::span<float* const> rows,
-                            std::span<const double> lrs, float divisor, StreamHandle stream) = 0;
+  // at its table's entry in `lrs`. The CPU changes the row in place, and `stepped` is empty. A GPU
+  // leaves it, and writes the new row to the key's address in `stepped`, a list in device memory.
+  // A row that could not be stored goes into the device's Faults: the CPU leaves it as it was, and
+  // a GPU sets its address in `stepped` to null.
+  virtual absl::Status Step(const Gradients& gradients, std::span<float* const> rows,
+                            std::span<float*> stepped, std::span<const double> lrs, float divisor,
+                            StreamHandle stream) = 0;
 };
 
-// What has been met since the last TakeFaults. Of several, any one.
+// What has been met since they were last taken. Of several, any one.
 struct Faults {
   struct Row {
     uint32_t table = 0;
@@ -124,6 +136,14 @@ struct Faults {
   };
   std::optional<uint32_t> non_finite_table;
   std::optional<Row> unstorable;
+};
+
+// Faults that are on their way from the device.
+class QueuedFaults {
+ public:
+  virtual ~QueuedFaults() = default;  // Waits for nothing.
+  virtual bool ready() const = 0;
+  virtual absl::StatusOr<Faults> Wait(Deadline deadline) = 0;  // May be repeated.
 };
 
 // Thread-safe, with one thread at a time on the side stream and one on all others. It outlives what
@@ -147,6 +167,11 @@ class TrainDevice {
     return absl::OkStatus();
   }
 
+  // Whether Sum and Step can read these gradients where they lie.
+  virtual bool CanBorrow(std::span<const std::span<const float>> /*gradients*/) const {
+    return false;
+  }
+
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
   virtual absl::StatusOr<std::unique_ptr<Marker>> NewMarker() = 0;
   virtual absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() = 0;
@@ -168,8 +193,8 @@ class TrainDevice {
   virtual absl::Status AddSlices(const float* slices, uint32_t count, size_t floats, float divisor,
                                  float* sum, StreamHandle stream) = 0;
 
-  // Waits for `stream`.
-  virtual absl::StatusOr<Faults> TakeFaults(StreamHandle stream, Deadline deadline) = 0;
+  // Takes them in the order of `stream`.
+  virtual absl::StatusOr<std::unique_ptr<QueuedFaults>> TakeFaults(StreamHandle stream) = 0;
 };
 
 struct TrainDeviceOptions {

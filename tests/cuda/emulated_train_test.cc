@@ -37,17 +37,22 @@ class Stepper {
       : device_(device),
         stream_(stream),
         batch_(Must(device.NewBatch())),
-        memory_(Must(device.Allocate(Memory::kDevice, (3 * kFloats + 4) * tables))),
+        memory_(Must(device.Allocate(Memory::kDevice, (3 * kFloats + 8) * tables))),
+        stepped_(Must(device.Allocate(Memory::kDevice, size_t{2} * tables))),
         lrs_(tables, 0.1) {
-    EXPECT_OK(device.Copy(memory_->data(), nullptr, (3 * kFloats + 4) * tables * sizeof(float),
+    EXPECT_OK(device.Copy(memory_->data(), nullptr, (3 * kFloats + 8) * tables * sizeof(float),
                           stream, Patiently()));
+    std::vector<float*> spare;
     float* next = memory_->data() + kFloats * tables;
-    for (uint32_t table = 0; table < tables; ++table, next += 2 * kFloats + 4) {
+    for (uint32_t table = 0; table < tables; ++table, next += 2 * kFloats + 8) {
       parts_.push_back({{"t", {reinterpret_cast<Key*>(next), kKeys}}, table, kFloats * table});
       gradients_.emplace_back(next, kFloats);
       results_.emplace_back(next + kFloats, kFloats);
       rows_.push_back(next + 2 * kFloats);
+      spare.push_back(rows_.back() + 4);
     }
+    EXPECT_OK(
+        device.Copy(stepped_->data(), spare.data(), tables * sizeof(float*), stream, Patiently()));
   }
 
   absl::Status Load() { return batch_->Load(parts_, stream_); }
@@ -59,14 +64,16 @@ class Stepper {
   void QueueStep() {
     EXPECT_OK(batch_->Pool(rows_, results_, stream_, Briefly()));
     EXPECT_OK(batch_->KeepGradients(gradients_, memory_->data(), stream_));
-    EXPECT_OK(batch_->Step(memory_->data(), rows_, lrs_, 1, stream_));
+    EXPECT_OK(batch_->Step({.kept = memory_->data()}, rows_,
+                           {reinterpret_cast<float**>(stepped_->data()), rows_.size()}, lrs_, 1,
+                           stream_));
   }
 
   void WholeStep() {
     EXPECT_OK(Load());
     EXPECT_OK(Deduplicate(Patiently()));
     QueueStep();
-    EXPECT_OK(device_.TakeFaults(stream_, Patiently()));
+    EXPECT_OK(Must(device_.TakeFaults(stream_))->Wait(Patiently()));
   }
 
   static constexpr size_t kKeys = 300;
@@ -76,7 +83,7 @@ class Stepper {
   TrainDevice& device_;
   void* const stream_;
   const std::unique_ptr<internal::DeviceBatch> batch_;
-  const std::unique_ptr<internal::Buffer> memory_;
+  const std::unique_ptr<internal::Buffer> memory_, stepped_;
   const std::vector<double> lrs_;
   std::vector<internal::BatchPart> parts_;
   std::vector<std::span<const float>> gradients_;
@@ -102,9 +109,14 @@ TEST(EmulatedTrainTest, StepsAreQueuedWithoutWaitingAndThenAllocateNothing) {
   stepper.WholeStep();
   emulator::Pause(stream.get());
   stepper.QueueStep();
-  EXPECT_TRUE(
-      Fails(device->TakeFaults(stream.get(), Briefly()), StatusCode::kDeadlineExceeded, "in time"));
+  Must(device->TakeFaults(stream.get())).reset();
+  auto faults = Must(device->TakeFaults(stream.get()));
+  EXPECT_FALSE(faults->ready());
+  EXPECT_TRUE(Fails(faults->Wait(Briefly()), StatusCode::kDeadlineExceeded, "in time"));
   emulator::Resume(stream.get());
+  EXPECT_OK(faults->Wait(Patiently()));
+  EXPECT_TRUE(faults->ready());
+  faults.reset();
 
   const uint64_t allocations = emulator::CurrentUsage().allocations;
   ThrowIfFailed(cudaStreamSynchronize(stream.get()));

@@ -81,7 +81,10 @@ TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
     }
     Open(tables);
     for (const bool aligned : {true, false}) {
-      Trial trial = {.aligned_rows = aligned, .divisor = aligned ? 1.0F : 3.0F};
+      Trial trial = {.aligned_rows = aligned,
+                     .lists_on_device = aligned,
+                     .borrow = aligned == (dim % 3 != 0),
+                     .divisor = aligned ? 1.0F : 3.0F};
       for (uint32_t table = 0; table < tables.size(); ++table) {
         trial.parts.push_back(AnyPart(table, 10 + 100 / dim, 50));
       }
@@ -117,7 +120,7 @@ TEST_P(TrainDeviceTest, HotKeysAreSummedInPiecesWhereverTheyStart) {
                                              2 * kSumPiece + 1,
                                              7 * kSumPiece + 99};
   for (int round = 0; round < Rounds(8); ++round) {
-    Trial trial = {.steps = 1};
+    Trial trial = {.borrow = round % 2 == 0, .steps = 1};
     for (uint32_t table = 0; table < (round == 0 ? 3 : 2); ++table) {
       std::vector<Key> keys;
       for (Key key = 0; key < 6; ++key)
@@ -149,7 +152,10 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
   Open(tables);
   for (int round = 0; round < Rounds(25); ++round) {
     SCOPED_TRACE(round);
-    Trial trial = {.where = static_cast<Where>(round % 5), .aligned_rows = random_() % 2 == 0};
+    Trial trial = {.where = static_cast<Where>(round % 5),
+                   .aligned_rows = random_() % 2 == 0,
+                   .lists_on_device = round % 4 == 1,
+                   .borrow = round % 3 != 0};
     for (uint32_t table = 0; table < tables.size(); ++table) {
       while (random_() % 2 == 0) {
         const size_t keys = random_() % 4 == 0 ? 0 : random_() % (2 << random_() % 8);
@@ -160,7 +166,10 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
     if (round % 3 == 0) {
       ASSERT_OK(gpu_->Load({.parts = {AnyPart(3, 500, 100)}}));
     }
-    Compare(trial);
+    const bool borrowed = Compare(trial).borrowed;
+    if (trial.where != Where::kEachElsewhere) {
+      EXPECT_EQ(borrowed, trial.borrow && trial.where >= Where::kDevice);
+    }
   }
 }
 
@@ -205,6 +214,35 @@ TEST_P(TrainDeviceTest, AGradientOrWeightThatIsNotFiniteIsReportedOnce) {
       EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, table);
       EXPECT_FALSE(Compare(good).faults.non_finite_table);
     }
+  }
+}
+
+TEST_P(TrainDeviceTest, BorrowedGradientsAreCheckedByASumAndByAStep) {
+  Open({Trained(4), Trained(7, Optimizer::kFtrl), Trained(132)});
+  Trial good = {.parts = {Part(0, 300, 1), Part(1, 33, 5, Pooling::kSum, true),
+                          Part(2, 9, 5, Pooling::kMean), Part(2, 0, 5, Pooling::kSum)},
+                .borrow = true,
+                .lr = 0};
+  good.parts[2].offsets = {0, 4, 4, 9};  // The second and the last bag are empty.
+  for (const bool sum : {true, false}) {
+    good.sum = sum;
+    good.steps = sum ? 0 : 1;
+    const auto expect_found = [&](size_t part, std::vector<float> TestPart::*array, size_t at) {
+      Trial trial = good;
+      (trial.parts[part].*array)[at] = at % 2 == 0 ? NAN : INFINITY;
+      const Outcome outcome = Must(gpu_->Run(trial));
+      EXPECT_TRUE(outcome.borrowed);
+      EXPECT_EQ(outcome.faults.non_finite_table, trial.parts[part].table) << part << " " << at;
+    };
+    expect_found(0, &TestPart::gradient, 1199);
+    expect_found(1, &TestPart::weights, 32);
+    for (const size_t at : {0, 133, 395, 527}) expect_found(2, &TestPart::gradient, at);
+    expect_found(3, &TestPart::gradient, 263);
+
+    // A sum that overflows has only finite terms.
+    Trial large = good;
+    std::ranges::fill(large.parts[0].gradient, 3e38F);
+    EXPECT_FALSE(Compare(large).faults.non_finite_table);
   }
 }
 
@@ -266,14 +304,15 @@ TEST_P(TrainDeviceTest, RowsOfAnyWidthAndAlignmentAreGatheredAndScattered) {
           }
         }
         at += count * words;
-        gathered.push_back({from, words, run});
-        scattered.push_back({to, words, run});
+        const bool on_device = memory == Memory::kDevice && (shift == 0 || words % 4 != 0);
+        gathered.push_back({on_device ? gpu_->UploadList(from) : from, words, run});
+        scattered.push_back({on_device ? gpu_->UploadList(to) : to, words, run});
       }
       void* const stream = shift == 0 ? device.side_stream() : nullptr;
       ASSERT_OK(device.Gather(gathered, stream));
       ASSERT_OK(device.Scatter(scattered, stream));
       lists.clear();
-      ASSERT_OK(device.TakeFaults(stream, Patiently()));
+      ASSERT_OK(Must(device.TakeFaults(stream))->Wait(Patiently()));
       EXPECT_EQ(gpu_->Download(packed->data(), expected_packed.size()), expected_packed);
       EXPECT_EQ(gpu_->Download(target, values.size()), expected_target);
     }

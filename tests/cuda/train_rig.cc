@@ -97,22 +97,44 @@ float* TrainRig::Upload(std::span<const float> values) {
       Place(values.data(), values.size_bytes(), sizeof(float), Where::kDevice));
 }
 
-std::vector<uint32_t> TrainRig::Download(const float* values, size_t count) {
-  std::vector<uint32_t> bits(count);
+template <typename T>
+std::vector<T> TrainRig::Fetch(std::span<const T> values) {
+  std::vector<T> copy(values.size());
   void* const latest = streams_[(calls_ + streams_.size() - 1) % streams_.size()];
-  Require(device_->Copy(bits.data(), values, count * sizeof(float), latest, Patiently()));
-  return bits;
+  Require(device_->Copy(copy.data(), values.data(), values.size_bytes(), latest, Patiently()));
+  return copy;
 }
 
-TrainRig::Rows TrainRig::PlaceRows(const Outcome& outcome, bool aligned, bool full) {
+std::vector<uint32_t> TrainRig::Download(const float* values, size_t count) {
+  return Fetch<uint32_t>({reinterpret_cast<const uint32_t*>(values), count});
+}
+
+const TableSpec& TrainRig::SpecOf(const Outcome& outcome, size_t number) const {
+  return tables_[std::ranges::upper_bound(outcome.table_ends, number) - outcome.table_ends.begin()];
+}
+
+bool TrainRig::CopyUnstepped(const Outcome& outcome, std::span<float* const> stepped,
+                             const Rows& from, const Rows& to) {
+  const std::vector<float*> addresses = Fetch(stepped);
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    if (addresses[i] == to.addresses[i]) continue;
+    EXPECT_EQ(addresses[i], nullptr);
+    Require(device_->Copy(to.addresses[i], from.addresses[i],
+                          FullRowFloats(SpecOf(outcome, i)) * sizeof(float), NextStream(),
+                          Patiently()));
+    Download(to.addresses[i], 1);
+  }
+  return !stepped.empty() && addresses != to.addresses;
+}
+
+TrainRig::Rows TrainRig::PlaceRows(const Outcome& outcome, bool aligned, Content content) {
   std::vector<float> memory;
   std::vector<size_t> starts(outcome.keys.size());
   for (size_t i = starts.size(); i-- > 0;) {
-    const TableSpec& spec =
-        tables_[std::ranges::upper_bound(outcome.table_ends, i) - outcome.table_ends.begin()];
+    const TableSpec& spec = SpecOf(outcome, i);
     starts[i] = aligned ? (memory.size() + 3) / 4 * 4 : memory.size() + 1;
-    memory.resize(starts[i] + (full ? FullRowFloats(spec) : spec.dim), 7);
-    if (!full) continue;
+    memory.resize(starts[i] + (content != Content::kSums ? FullRowFloats(spec) : spec.dim), 7);
+    if (content != Content::kRows) continue;
     InitValues(spec, outcome.keys[i], &memory[starts[i]]);
     InitState(spec, memory.data() + starts[i] + ValueWords(spec));
   }
@@ -140,11 +162,17 @@ absl::Status TrainRig::Load(const Trial& trial) {
 absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   HOTROW_RETURN_IF_ERROR(Load(trial));
   HOTROW_ASSIGN_OR_RETURN(const internal::Distinct distinct, batch_->Deduplicate(Patiently()));
-  Outcome outcome = {{distinct.keys.begin(), distinct.keys.end()},
-                     {distinct.first_positions.begin(), distinct.first_positions.end()},
+  Outcome outcome = {Fetch(distinct.keys),
+                     Fetch(distinct.first_positions),
                      {distinct.table_ends.begin(), distinct.table_ends.end()}};
-  const Rows rows = PlaceRows(outcome, trial.aligned_rows, true);
-  const Rows sums = PlaceRows(outcome, trial.aligned_rows, false);
+  const bool in_place = device_->name() == "cpu";
+  Rows rows = PlaceRows(outcome, trial.aligned_rows, Content::kRows);
+  Rows spare = PlaceRows(outcome, trial.aligned_rows, Content::kSpareRows);
+  const Rows sums = PlaceRows(outcome, trial.aligned_rows, Content::kSums);
+  const auto list = [&](const Rows& some) -> std::span<float* const> {
+    if (trial.lists_on_device) return UploadList(some.addresses);
+    return some.addresses;
+  };
   outcome.rows_before = Download(rows.memory, rows.floats);
   float* const kept = Upload(std::vector<float>(gradient_floats_, NAN));
   std::vector<std::span<float>> results;
@@ -159,13 +187,28 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   for (size_t table = 0; table < tables_.size(); ++table) lrs.push_back(trial.lr / (1 + table % 3));
 
   // Nothing but the batch orders these calls.
-  HOTROW_RETURN_IF_ERROR(batch_->KeepGradients(gradients, kept, NextStream()));
-  SpoilHostArrays();
-  HOTROW_RETURN_IF_ERROR(batch_->Sum(kept, sums.addresses, NextStream()));
-  for (int step = 0; step < trial.steps; ++step) {
-    HOTROW_RETURN_IF_ERROR(batch_->Step(kept, rows.addresses, lrs, trial.divisor, NextStream()));
+  outcome.borrowed = trial.borrow && device_->CanBorrow(gradients);
+  internal::Gradients given = {.borrowed = gradients};
+  if (!outcome.borrowed) {
+    HOTROW_RETURN_IF_ERROR(batch_->KeepGradients(gradients, kept, NextStream()));
+    given = {.kept = kept};
   }
-  HOTROW_RETURN_IF_ERROR(batch_->Pool(rows.addresses, results, NextStream(), Patiently()));
+  SpoilHostArrays();
+  if (trial.sum) HOTROW_RETURN_IF_ERROR(batch_->Sum(given, list(sums), NextStream()));
+  std::span<float*> stepped;
+  for (int step = 0; step < trial.steps; ++step) {
+    if (!in_place) stepped = UploadList(spare.addresses);
+    HOTROW_RETURN_IF_ERROR(
+        batch_->Step(given, list(rows), stepped, lrs, trial.divisor, NextStream()));
+    if (!in_place) std::swap(rows, spare);
+  }
+  HOTROW_RETURN_IF_ERROR(batch_->Pool(list(rows), results, NextStream(), Patiently()));
+  if (CopyUnstepped(outcome, stepped, spare, rows)) {
+    HOTROW_RETURN_IF_ERROR(batch_->Pool(list(rows), results, NextStream(), Patiently()));
+  }
+  if (!in_place && trial.steps == 1) {
+    ExpectSame("rows left behind", Download(spare.memory, spare.floats), outcome.rows_before);
+  }
 
   for (const std::span<float> result : results) {
     const std::vector<uint32_t> bits = Download(result.data(), result.size());
@@ -173,7 +216,8 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   }
   outcome.sums = Download(sums.memory, sums.floats);
   outcome.rows = Download(rows.memory, rows.floats);
-  HOTROW_ASSIGN_OR_RETURN(outcome.faults, device_->TakeFaults(NextStream(), Patiently()));
+  HOTROW_ASSIGN_OR_RETURN(outcome.faults,
+                          Must(device_->TakeFaults(NextStream()))->Wait(Patiently()));
   buffers_.clear();
   pageable_.clear();
   return outcome;

@@ -32,8 +32,11 @@ struct Trial {
   std::vector<TestPart> parts;
   Where where = Where::kDevice;
   bool aligned_rows = true;  // False: cached rows and sums are a word apart.
+  bool lists_on_device = false;
+  bool borrow = false;  // If the device can.
   double lr = 0.05;
   float divisor = 1;
+  bool sum = true;
   int steps = 2;
 };
 
@@ -42,6 +45,7 @@ struct Outcome {
   std::vector<Key> keys;
   std::vector<uint32_t> first_positions, table_ends, results, sums, rows_before, rows;
   internal::Faults faults;
+  bool borrowed = false;
 };
 
 // Keys are below `distinct`, small ones far more often, or else the same far apart. Gradients have
@@ -67,6 +71,10 @@ class TrainRig {
   // Device memory of exactly this size, which lasts until the next Run ends.
   float* Upload(std::span<const float> values);
   std::vector<uint32_t> Download(const float* values, size_t count);
+  // A copy of the list in such memory.
+  std::span<float*> UploadList(const std::vector<float*>& list) {
+    return Place(list, Where::kDevice);
+  }
 
  private:
   struct Rows {
@@ -84,7 +92,14 @@ class TrainRig {
   }
   // Overwrites the arrays in host memory, which a call must be done with when it returns.
   void SpoilHostArrays();
-  Rows PlaceRows(const Outcome& outcome, bool aligned, bool full);
+  enum class Content : uint8_t { kSums, kRows, kSpareRows };
+  Rows PlaceRows(const Outcome& outcome, bool aligned, Content content);
+  const TableSpec& SpecOf(const Outcome& outcome, size_t number) const;
+  template <typename T>
+  std::vector<T> Fetch(std::span<const T> values);
+  // Copies the rows that a GPU's step left behind. Returns whether there were any.
+  bool CopyUnstepped(const Outcome& outcome, std::span<float* const> stepped, const Rows& from,
+                     const Rows& to);
 
   const std::unique_ptr<internal::TrainDevice> device_;
   const std::vector<TableSpec> tables_;

@@ -52,14 +52,14 @@ void BatchMemory::ListParts(std::span<const internal::BatchPart> parts,
     }
     const bool pooled = part.pooling != Pooling::kNone;
     HOTROW_CHECK(pooled ? part.keys.empty() || !part.offsets.empty() : part.offsets.empty());
-    parts_.push_back({.gradient_at = part.gradient_at,
-                      .dim = dim,
+    parts_.push_back({.dim = dim,
                       .first_position = view_.key_count,
                       .keys = static_cast<uint32_t>(part.keys.size()),
                       .first_offset = view_.offset_count,
                       .offsets = static_cast<uint32_t>(part.offsets.size()),
                       .table_begin = tables_.back().terms.begin,
-                      .weighted = !part.weights.empty()});
+                      .weighted = !part.weights.empty(),
+                      .mean = part.pooling == Pooling::kMean});
     tables_.back().terms.end = view_.key_count += part.keys.size();
     view_.offset_count += part.offsets.size();
   }
@@ -96,8 +96,6 @@ absl::Status BatchMemory::LayOut(std::span<const internal::BatchPart> parts,
     }
   }));
   return Carve(pinned_, [&](Carver& take) {
-    take(report_.keys, keys);
-    take(report_.first_positions, keys);
     take(report_.part_ends, parts.size());
     take(report_.wrong_offsets, 1);
   });

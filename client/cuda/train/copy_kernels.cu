@@ -119,10 +119,21 @@ HOTROW_KERNEL AddSlicesKernel(const SliceSum args) {
   StoreQuad(args.sum + at, width, Divided(sum, args.divisor));
 }
 
+struct MoveFaultsArgs {
+  FaultRecord* from;
+  FaultRecord* to;
+};
+
+HOTROW_KERNEL MoveFaultsKernel(const MoveFaultsArgs args) {
+  if (threadIdx.x != 0) return;
+  Store(args.to, Load(args.from));
+  Store(args.from, FaultRecord{});
+}
+
 }  // namespace
 
 cudaError_t PreloadCopyKernels() {
-  return Preload(CopyArraysKernel, MoveRowsKernel, AddSlicesKernel);
+  return Preload(CopyArraysKernel, MoveRowsKernel, AddSlicesKernel, MoveFaultsKernel);
 }
 
 cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, FaultRecord* faults,
@@ -136,6 +147,10 @@ cudaError_t LaunchMoveRows(const Jobs<RowMove>& jobs, Direction direction, bool 
   if (background && blocks > kBackgroundBlocks) blocks = kBackgroundBlocks;
   return Launch(MoveRowsKernel, blocks, stream,
                 MoveRowsArgs{jobs, direction, uint64_t{blocks} * kBlockThreads});
+}
+
+cudaError_t LaunchMoveFaults(FaultRecord* from, FaultRecord* to, cudaStream_t stream) {
+  return Launch(MoveFaultsKernel, 1, stream, MoveFaultsArgs{from, to});
 }
 
 cudaError_t LaunchAddSlices(const SliceSum& args, cudaStream_t stream) {

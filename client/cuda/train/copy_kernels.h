@@ -54,6 +54,8 @@ cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, FaultRecord* faults, c
 // In the `background` it takes only a few multiprocessors, which is enough to fill the host's bus.
 cudaError_t LaunchMoveRows(const Jobs<RowMove>& jobs, Direction direction, bool background,
                            cudaStream_t stream);
+// Leaves `from` clear.
+cudaError_t LaunchMoveFaults(FaultRecord* from, FaultRecord* to, cudaStream_t stream);
 cudaError_t LaunchAddSlices(const SliceSum& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu::train

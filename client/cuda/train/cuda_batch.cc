@@ -113,15 +113,17 @@ class CudaBatch final : public internal::DeviceBatch {
       }));
     }
     deduplicated_ = true;
-    return internal::Distinct{{report.keys, count}, {report.first_positions, count}, table_ends_};
+    return internal::Distinct{
+        {view().distinct_keys, count}, {view().first_positions, count}, table_ends_};
   }
 
   absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
                     StreamHandle stream, Deadline deadline) override {
     HOTROW_CHECK(deduplicated_ && rows.size() == distinct() && results.size() == parts_.size());
     StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_RETURN_IF_ERROR(call.Begin(stream, StreamCall::Room<float*>(rows.size()) +
-                                                  StreamCall::Room<PartResult>(parts_.size())));
+    HOTROW_ASSIGN_OR_RETURN(const AddressList list, AddressList::Of(rows, context_.ordinal));
+    HOTROW_RETURN_IF_ERROR(
+        call.Begin(stream, list.upload_bytes() + StreamCall::Room<PartResult>(parts_.size())));
     std::vector<PartResult> jobs;
     std::vector<std::pair<size_t, size_t>> staged;  // A part, and its place in the landing.
     size_t staged_floats = 0;
@@ -140,7 +142,7 @@ class CudaBatch final : public internal::DeviceBatch {
     }
     for (const auto& [part, at] : staged) jobs[part].result = static_cast<float*>(landing) + at;
 
-    float* const* const addresses = call.Add(rows);
+    float* const* const addresses = call.Add(list);
     const Jobs<PartResult> listed = call.AddJobs(jobs);
     HOTROW_RETURN_IF_ERROR(call.Upload());
     HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] {
@@ -164,7 +166,7 @@ class CudaBatch final : public internal::DeviceBatch {
       const bool mean = parts_[i].pooling == Pooling::kMean;
       HOTROW_RETURN_IF_ERROR(
           copies.Add(gradients[i], "gradients",
-                     {.to = kept + part.gradient_at,
+                     {.to = kept == nullptr ? nullptr : kept + parts_[i].gradient_at,
                       .checked_table = checked_table,
                       .dim = part.dim,
                       .offsets = mean ? view().offsets + part.first_offset : nullptr,
@@ -179,18 +181,23 @@ class CudaBatch final : public internal::DeviceBatch {
     return WithFaults(call.stream(), [&] { return copies.Queue(call, context_.faults.data()); });
   }
 
-  absl::Status Sum(const float* kept, std::span<float* const> sums, StreamHandle stream) override {
+  absl::Status Sum(const internal::Gradients& gradients, std::span<float* const> sums,
+                   StreamHandle stream) override {
+    HOTROW_RETURN_IF_ERROR(CheckBorrowed(gradients, stream));
     StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_ASSIGN_OR_RETURN(const SumArgs args, UploadSums(call, kept, sums, {}, stream));
+    HOTROW_ASSIGN_OR_RETURN(const SumArgs args, UploadSums(call, gradients, sums, {}, stream));
     return InTurn(call.stream(),
                   [&] { return CudaStatus(LaunchSum(args, call.stream()), "add gradients"); });
   }
 
-  absl::Status Step(const float* kept, std::span<float* const> rows, std::span<const double> lrs,
-                    float divisor, StreamHandle stream) override {
-    HOTROW_CHECK(lrs.size() == context_.tables.size());
+  absl::Status Step(const internal::Gradients& gradients, std::span<float* const> rows,
+                    std::span<float*> stepped, std::span<const double> lrs, float divisor,
+                    StreamHandle stream) override {
+    HOTROW_CHECK(lrs.size() == context_.tables.size() && stepped.size() == rows.size());
+    HOTROW_RETURN_IF_ERROR(CheckBorrowed(gradients, stream));
     StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_ASSIGN_OR_RETURN(SumArgs args, UploadSums(call, kept, rows, lrs, stream));
+    HOTROW_ASSIGN_OR_RETURN(SumArgs args, UploadSums(call, gradients, rows, lrs, stream));
+    args.stepped = stepped.data();
     args.divisor = divisor;
     return WithFaults(call.stream(),
                       [&] { return CudaStatus(LaunchStep(args, call.stream()), "step rows"); });
@@ -212,6 +219,11 @@ class CudaBatch final : public internal::DeviceBatch {
 
   absl::Status WithFaults(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
     return InTurn(stream, [&] { return context_.faults_used.Chain(stream, queue); });
+  }
+
+  absl::Status CheckBorrowed(const internal::Gradients& gradients, StreamHandle stream) {
+    if (gradients.borrowed.empty()) return absl::OkStatus();
+    return KeepGradients(gradients.borrowed, nullptr, stream);
   }
 
   absl::Status ListArrays(ArrayCopies& copies) const {
@@ -262,7 +274,7 @@ class CudaBatch final : public internal::DeviceBatch {
   }
 
   // `lrs` is empty unless rows are to be stepped.
-  absl::StatusOr<SumArgs> UploadSums(StreamCall& call, const float* kept,
+  absl::StatusOr<SumArgs> UploadSums(StreamCall& call, const internal::Gradients& gradients,
                                      std::span<float* const> addresses, std::span<const double> lrs,
                                      StreamHandle stream) const {
     HOTROW_CHECK(deduplicated_ && addresses.size() == distinct());
@@ -282,14 +294,22 @@ class CudaBatch final : public internal::DeviceBatch {
                         .seed = spec.seed,
                         .constants = ConstantsOf(spec, lrs.empty() ? 0 : lrs[table])});
     }
-    HOTROW_RETURN_IF_ERROR(call.Begin(stream, StreamCall::Room<float*>(addresses.size()) +
+    const bool borrowed = !gradients.borrowed.empty();
+    std::vector<const float*> starts(parts_.size());
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      starts[i] = borrowed ? gradients.borrowed[i].data() : gradients.kept + parts_[i].gradient_at;
+    }
+    HOTROW_ASSIGN_OR_RETURN(const AddressList list, AddressList::Of(addresses, context_.ordinal));
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, list.upload_bytes() +
+                                                  StreamCall::Room<float*>(starts.size()) +
                                                   StreamCall::Room<TablePieces>(pieces.size()) +
                                                   StreamCall::Room<TableKeys>(tables.size())));
     const SumArgs args = {.batch = view(),
                           .pieces = call.AddJobs(pieces),
                           .tables = call.AddJobs(tables),
-                          .kept = kept,
-                          .addresses = call.Add(addresses),
+                          .gradients = call.Add<const float*>(starts),
+                          .borrowed = borrowed,
+                          .addresses = call.Add(list),
                           .faults = context_.faults.data()};
     HOTROW_RETURN_IF_ERROR(call.Upload());
     return args;

@@ -104,6 +104,37 @@ class CudaMarker final : public internal::Marker {
   OnGpu<Event> event_;
 };
 
+// Holds a block of the conveyor, whose event is reached when the record is in its memory.
+class CudaFaults final : public internal::QueuedFaults {
+ public:
+  CudaFaults(Context& context, Conveyor::Block& block) : context_(context), block_(block) {}
+  ~CudaFaults() override { context_.conveyor.Return(&block_); }
+
+  FaultRecord* record() const { return static_cast<FaultRecord*>(block_.pinned.data()); }
+
+  bool ready() const override {
+    const ScopedDevice device(context_.ordinal);
+    return !block_.done.pending();
+  }
+
+  absl::StatusOr<internal::Faults> Wait(Deadline deadline) override {
+    const ScopedDevice device(context_.ordinal);
+    HOTROW_RETURN_IF_ERROR(device.status());
+    HOTROW_RETURN_IF_ERROR(block_.done.Wait(deadline));
+    const FaultRecord& met = *record();
+    internal::Faults faults;
+    if (met.non_finite_table != 0) faults.non_finite_table = met.non_finite_table - 1;
+    if (met.unstorable_table != 0) {
+      faults.unstorable = {static_cast<uint32_t>(met.unstorable_table - 1), met.unstorable_key};
+    }
+    return faults;
+  }
+
+ private:
+  Context& context_;
+  Conveyor::Block& block_;
+};
+
 class CudaTrainDevice final : public internal::TrainDevice {
  public:
   CudaTrainDevice(int ordinal, const std::vector<TableSpec>& tables)
@@ -134,6 +165,14 @@ class CudaTrainDevice final : public internal::TrainDevice {
   absl::Status CheckArray(std::span<const float> array, std::string_view what) const override {
     const ScopedDevice device(ordinal_);
     return Locate(array, ordinal_, what).status();
+  }
+
+  bool CanBorrow(std::span<const std::span<const float>> gradients) const override {
+    const ScopedDevice device(ordinal_);
+    return std::ranges::all_of(gradients, [&](std::span<const float> array) {
+      const absl::StatusOr<Place> place = Locate(array, ordinal_, "gradients");
+      return place.ok() && !HostReads(*place);
+    });
   }
 
   absl::StatusOr<std::unique_ptr<internal::Buffer>> Allocate(internal::Memory memory,
@@ -206,27 +245,19 @@ class CudaTrainDevice final : public internal::TrainDevice {
                       "add the ranks' values");
   }
 
-  absl::StatusOr<internal::Faults> TakeFaults(StreamHandle stream, Deadline deadline) override {
-    StreamCall call(ordinal_, context_->conveyor);
-    HOTROW_RETURN_IF_ERROR(call.Begin(stream, 0));
-    HOTROW_RETURN_IF_ERROR(context_->faults_used.Precede(call.stream()));
-    FaultRecord* const on_device = context_->faults.data();
-    FaultRecord record = {};
-    HOTROW_RETURN_IF_ERROR(call.Download(&record, on_device, sizeof record, deadline));
-
-    internal::Faults faults;
-    if (record.non_finite_table != 0) faults.non_finite_table = record.non_finite_table - 1;
-    if (record.unstorable_table != 0) {
-      faults.unstorable = {static_cast<uint32_t>(record.unstorable_table - 1),
-                           record.unstorable_key};
-    }
-    // Only now, so that a call which times out loses nothing.
-    if (faults.non_finite_table || faults.unstorable) {
-      HOTROW_RETURN_IF_ERROR(context_->faults_used.Chain(call.stream(), [&] {
-        return CudaStatus(cudaMemsetAsync(on_device, 0, sizeof record, call.stream()),
-                          "clear GPU memory");
-      }));
-    }
+  absl::StatusOr<std::unique_ptr<internal::QueuedFaults>> TakeFaults(StreamHandle handle) override {
+    const ScopedDevice device(ordinal_);
+    HOTROW_RETURN_IF_ERROR(device.status());
+    auto* const stream = static_cast<cudaStream_t>(handle);
+    HOTROW_ASSIGN_OR_RETURN(Conveyor::Block* const block,
+                            context_->conveyor.Take(sizeof(FaultRecord), false));
+    auto faults = std::make_unique<CudaFaults>(*context_, *block);
+    absl::Status status = context_->faults_used.Chain(stream, [&] {
+      return CudaStatus(LaunchMoveFaults(context_->faults.data(), faults->record(), stream),
+                        "take a step's faults");
+    });
+    status.Update(block->done.Record(stream));
+    HOTROW_RETURN_IF_ERROR(status);
     return faults;
   }
 
@@ -243,19 +274,28 @@ class CudaTrainDevice final : public internal::TrainDevice {
   }
 
   absl::Status MoveRows(std::span<const RowRun> runs, Direction direction, StreamHandle stream) {
-    size_t address_bytes = 0;
-    for (const RowRun& run : runs) address_bytes += StreamCall::Room<float*>(run.rows.size());
-    if (address_bytes == 0) return absl::OkStatus();
+    if (std::ranges::all_of(runs, [](const RowRun& run) { return run.rows.empty(); })) {
+      return absl::OkStatus();
+    }
     StreamCall call(ordinal_, context_->conveyor);
+    std::vector<AddressList> lists;
+    size_t address_bytes = 0;
+    for (const RowRun& run : runs) {
+      HOTROW_ASSIGN_OR_RETURN(lists.emplace_back(), AddressList::Of(run.rows, ordinal_));
+      address_bytes += lists.back().upload_bytes();
+    }
     HOTROW_RETURN_IF_ERROR(
         call.Begin(stream, address_bytes + StreamCall::Room<RowMove>(runs.size())));
     std::vector<RowMove> jobs;
     for (const RowRun& run : runs) {
+      const AddressList& list = lists[jobs.size()];
       uintptr_t address_bits = reinterpret_cast<uintptr_t>(run.packed) | run.words * sizeof(float);
-      for (const float* row : run.rows) address_bits |= reinterpret_cast<uintptr_t>(row);
+      if (!list.on_device) {
+        for (const float* row : run.rows) address_bits |= reinterpret_cast<uintptr_t>(row);
+      }
       const bool wide = address_bits % (kQuad * sizeof(float)) == 0;
       const uint32_t pieces = wide ? run.words / kQuad : run.words;
-      jobs.push_back({.rows = call.Add(run.rows),
+      jobs.push_back({.rows = call.Add(list),
                       .packed = run.packed,
                       .count = run.rows.size(),
                       .pieces = pieces,

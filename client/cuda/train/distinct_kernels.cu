@@ -16,10 +16,9 @@ struct ReportArgs {
 };
 
 // Of parts that start at the same place, only the last has anything.
-__device__ __forceinline__ PartLayout PartAt(const BatchView& batch, uint32_t position) {
-  return Load(batch.parts + LastAtMost(batch.part_count, position, [&](uint32_t i) {
-                return Load(&batch.parts[i].first_position);
-              }));
+__device__ __forceinline__ uint32_t PartAt(const BatchView& batch, uint32_t position) {
+  return LastAtMost(batch.part_count, position,
+                    [&](uint32_t i) { return Load(&batch.parts[i].first_position); });
 }
 
 HOTROW_KERNEL CheckOffsetsKernel(const BatchView batch) {
@@ -39,7 +38,7 @@ HOTROW_KERNEL CheckOffsetsKernel(const BatchView batch) {
 HOTROW_KERNEL InsertKernel(const BatchView batch) {
   if (ThreadInGrid() >= batch.key_count) return;
   const auto position = static_cast<uint32_t>(ThreadInGrid());
-  const PartLayout part = PartAt(batch, position);
+  const PartLayout part = Load(batch.parts + PartAt(batch, position));
   const uint64_t key = Load(batch.keys + position);
   // Hashed twice, as the keys that one rank owns have alike hashes.
   uint64_t place = HashKey(HashKey(key) + part.table_begin);
@@ -81,14 +80,9 @@ __device__ __forceinline__ uint32_t DistinctBefore(const BatchView& batch, uint3
   return position == 0 ? 0 : Load(batch.firsts_before + position);
 }
 
-// A copy whose length only the GPU knows, which saves the host a second wait.
 HOTROW_KERNEL ReportKernel(const ReportArgs args) {
   const BatchView& batch = args.batch;
   const uint64_t i = ThreadInGrid();
-  if (i < DistinctBefore(batch, batch.key_count)) {
-    Store(args.report.keys + i, Load(batch.distinct_keys + i));
-    Store(args.report.first_positions + i, Load(batch.first_positions + i));
-  }
   if (i < batch.part_count) {
     const PartLayout part = Load(batch.parts + i);
     Store(args.report.part_ends + i, DistinctBefore(batch, part.first_position + part.keys));
@@ -104,14 +98,17 @@ HOTROW_KERNEL ListTermsKernel(const BatchView batch) {
   if (i + 1 == batch.key_count) Store(batch.starts + number + 1, batch.key_count);
 
   const uint32_t position = Load(batch.sorted.values + i);
-  const PartLayout part = PartAt(batch, position);
+  const uint32_t index = PartAt(batch, position);
+  const PartLayout part = Load(batch.parts + index);
+  float divisor = 1;
   uint32_t row = position - part.first_position;
   if (part.offsets != 0) {
     const int64_t* const offsets = batch.offsets + part.first_offset;
     row = LastAtMost(part.offsets, row, [&](uint32_t bag) { return Load(offsets + bag); });
+    if (part.mean) divisor = BagKeys(offsets, part.offsets, part.keys, row).mean_divisor();
   }
-  Store(batch.terms + i, Term{part.gradient_at + uint64_t{row} * part.dim,
-                              part.weighted ? Load(batch.weights + position) : 1});
+  Store(batch.terms + i,
+        Term{index, row, part.weighted ? Load(batch.weights + position) : 1, divisor});
 }
 
 }  // namespace
@@ -136,8 +133,7 @@ cudaError_t LaunchNumbering(const BatchView& batch, const DistinctReport& report
   }
   if (error == cudaSuccess) error = Launch(NumberKernel, blocks, stream, batch);
   if (error != cudaSuccess) return error;
-  return Launch(ReportKernel, std::max(blocks, BlocksFor(batch.part_count)), stream,
-                ReportArgs{batch, report});
+  return Launch(ReportKernel, BlocksFor(batch.part_count), stream, ReportArgs{batch, report});
 }
 
 cudaError_t LaunchListTerms(const BatchView& batch, uint32_t distinct, cudaStream_t stream) {

@@ -15,7 +15,6 @@
 namespace hotrow::gpu::train {
 
 struct PartLayout {
-  uint64_t gradient_at;
   uint32_t dim;
   uint32_t first_position;
   uint32_t keys;
@@ -24,12 +23,15 @@ struct PartLayout {
   uint32_t table_begin;  // The positions of all the parts of its table.
   uint32_t table_end;
   bool weighted;
+  bool mean;
 };
 
 // One position's share of its key's gradient.
 struct alignas(16) Term {
-  uint64_t gradient_at;
+  uint32_t part;
+  uint32_t row;
   float weight;
+  float divisor;
 };
 
 // A batch in device memory. It owns nothing.
@@ -58,8 +60,6 @@ struct BatchView {
 
 // What the host learns, in pinned memory.
 struct DistinctReport {
-  uint64_t* keys;
-  uint32_t* first_positions;
   uint32_t* part_ends;  // How many distinct keys there are up to the end of each part.
   uint32_t* wrong_offsets;
 };

@@ -138,6 +138,7 @@ __device__ __forceinline__ Quad Unpacked(Dtype dtype, const Quad& words) {
 struct Addend {
   const float* row;
   float weight;
+  float divisor = 1;
 };
 
 // The sum, from +0 and in order, of the quads at `column` of `addend(begin)` up to `addend(end)`.
@@ -148,19 +149,21 @@ __device__ __forceinline__ Quad AddUp(uint32_t begin, uint32_t end, Dtype dtype,
   for (uint32_t first = begin; first < end; first += kInFlight) {
     const float* from[kInFlight];
     float weights[kInFlight];
+    float divisors[kInFlight];
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
       // Asking for the last one again keeps branches from between the loads.
       const Addend next = addend(Least(first + i, end - 1));
       from[i] = next.row + WordsOf(dtype, column);
       weights[i] = next.weight;
+      divisors[i] = next.divisor;
     }
     Quad words[kInFlight];
     LoadQuads(from, end - first, WordsOf(dtype, width), words);
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (first + i >= end) continue;
-      const Quad values = Unpacked(dtype, words[i]);
+      const Quad values = Divided(Unpacked(dtype, words[i]), divisors[i]);
 #pragma unroll
       for (uint32_t j = 0; j < kQuad; ++j) sum.v[j] += weights[i] * values.v[j];
     }

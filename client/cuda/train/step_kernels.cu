@@ -14,9 +14,10 @@ __device__ __forceinline__ Terms TermsOf(const BatchView& batch, uint32_t number
   return {Load(batch.starts + number), Load(batch.starts + number + 1)};
 }
 
-__device__ __forceinline__ Addend AddendOf(const SumArgs& args, uint32_t at) {
+__device__ __forceinline__ Addend AddendOf(const SumArgs& args, uint32_t dim, uint32_t at) {
   const Term term = Load(args.batch.terms + at);
-  return {args.kept + term.gradient_at, term.weight};
+  return {Load(args.gradients + term.part) + uint64_t{term.row} * dim, term.weight,
+          args.borrowed ? term.divisor : 1};
 }
 
 // The piece whose sum belongs in `slot`. Most slots have none.
@@ -49,7 +50,7 @@ HOTROW_LARGE_KERNEL(4) AddPiecesKernel(const SumArgs args) {
     const uint32_t width = WidthAt(column, table.dim);
     StoreQuad(table.slots + uint64_t{team.index} * table.dim + column, width,
               AddUp<8>(piece.begin, piece.end, Dtype::kFp32, column, width,
-                       [&](uint32_t at) { return AddendOf(args, at); }));
+                       [&](uint32_t at) { return AddendOf(args, table.dim, at); }));
   }
 }
 
@@ -58,7 +59,7 @@ __device__ __forceinline__ Quad SumOf(const SumArgs& args, const TableTerms& tab
   const uint32_t count = key.end - key.begin;
   if (count <= kPieceTerms) {
     return AddUp<4>(key.begin, key.end, Dtype::kFp32, column, width,
-                    [&](uint32_t at) { return AddendOf(args, at); });
+                    [&](uint32_t at) { return AddendOf(args, table.dim, at); });
   }
   const uint32_t window = (key.begin - table.begin) / kPieceTerms;
   return AddUp<4>(0, (count - 1) / kPieceTerms + 1, Dtype::kFp32, column, width,
@@ -68,7 +69,7 @@ __device__ __forceinline__ Quad SumOf(const SumArgs& args, const TableTerms& tab
                   });
 }
 
-HOTROW_KERNEL SumKernel(const SumArgs args) {
+HOTROW_LARGE_KERNEL(4) SumKernel(const SumArgs args) {
   const uint64_t thread = ThreadInGrid();
   if (thread >= args.tables.threads) return;
   const TableKeys job = Load(JobOf(args.tables, thread));
@@ -84,8 +85,7 @@ HOTROW_KERNEL SumKernel(const SumArgs args) {
 }
 
 // One thread's share of the step of one row. A team takes the row in chunks of a quad each, and
-// holds one chunk at a time. Nothing is written until the whole row is known to be storable, so a
-// row of several chunks has all but one computed twice.
+// holds one chunk at a time.
 //
 // The teams of a warp have one table, so they meet at the same warp primitives. A team beyond the
 // table's keys goes through the motions with no values.
@@ -101,6 +101,7 @@ class RowStep {
         number_(Load(&job->first_number) + team_.index) {
     if (team_.index >= Load(&job->count)) return;
     row_ = Load(args.addresses + number_);
+    to_ = Load(args.stepped + number_);
     terms_ = TermsOf(args.batch, number_);
   }
 
@@ -108,17 +109,16 @@ class RowStep {
     const uint32_t chunks = ((table_.dim - 1) / kQuad >> table_.team_bits) + 1;
     StartRow(optimizer_ == Optimizer::kRowwiseAdagrad ? SumOfSquares(chunks) : 0);
 
-    // Down to the first chunk to check the row, and up again to write it.
     bool storable = IsFinite(row_state_);
 #pragma unroll 1
-    for (uint32_t turn = 1; turn < 2 * chunks; ++turn) {
-      Hold(turn < chunks ? chunks - turn : turn - chunks);
+    for (uint32_t chunk = chunks; chunk-- > 0;) {
+      Hold(chunk);
       const Stepped stepped = Step();
       storable &= stepped.storable;
-      if (turn == chunks && !AllOfTeam(storable)) return ReportUnstorable();
-      if (turn >= chunks) Write(stepped);
+      Write(stepped);
     }
     EndRow();
+    if (!AllOfTeam(storable)) ReportUnstorable();
   }
 
  private:
@@ -262,6 +262,7 @@ class RowStep {
 
   __device__ __forceinline__ void ReportUnstorable() const {
     if (team_.lane != 0) return;
+    Store(args_.stepped + number_, static_cast<float*>(nullptr));
     const uint64_t table = uint64_t{Load(&job_->table)} + 1;
     if (CompareSwapRelaxed(&args_.faults->unstorable_table, uint64_t{0}, table) == 0) {
       Store(&args_.faults->unstorable_key, key());
@@ -270,18 +271,18 @@ class RowStep {
 
   __device__ __forceinline__ void Write(const Stepped& stepped) const {
     if (width() == 0) return;
-    StoreQuad(row_ + WordsOf(dtype_, column()), WordsOf(dtype_, width()), stepped.words);
+    StoreQuad(to_ + WordsOf(dtype_, column()), WordsOf(dtype_, width()), stepped.words);
 #pragma unroll
     for (uint32_t i = 0; i < 2; ++i) {
       if (i < state_arrays())
-        StoreQuad(state() + i * table_.dim + column(), width(), stepped.state[i]);
+        StoreQuad(to_ + (state() - row_) + i * table_.dim + column(), width(), stepped.state[i]);
     }
   }
 
   __device__ __forceinline__ void EndRow() const {
     if (row_ == nullptr || team_.lane != 0) return;
-    if (has_row_state()) Store(row_state(), row_state_);
-    if (dtype_ != Dtype::kFp32) Store(step_count(), steps_);
+    if (has_row_state()) Store(to_ + (row_state() - row_), row_state_);
+    if (dtype_ != Dtype::kFp32) Store(to_ + (step_count() - row_), steps_);
   }
 
   const SumArgs& args_;
@@ -292,6 +293,7 @@ class RowStep {
   const Optimizer optimizer_;
   const uint32_t number_;
   float* row_ = nullptr;
+  float* to_ = nullptr;
   Terms terms_ = {};
 
   float row_state_ = 0;
@@ -304,7 +306,7 @@ class RowStep {
   Quad gradient_ = {};  // Divided, and with the weight decay.
 };
 
-HOTROW_LARGE_KERNEL(6) StepKernel(const SumArgs args) {
+HOTROW_LARGE_KERNEL(4) StepKernel(const SumArgs args) {
   const uint64_t thread = ThreadInGrid();
   if (thread < args.tables.threads) RowStep(args, JobOf(args.tables, thread), thread).Run();
 }

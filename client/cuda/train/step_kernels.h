@@ -64,9 +64,11 @@ struct SumArgs {
   BatchView batch;
   Jobs<TablePieces> pieces;
   Jobs<TableKeys> tables;
-  const float* kept;
-  float* const* addresses;  // For each number: where its sum goes, or its full row.
-  float divisor;            // For a step.
+  const float* const* gradients;  // For each part.
+  bool borrowed;                  // If so, means have yet to be divided.
+  float* const* addresses;        // For each number: where its sum goes, or its full row.
+  float** stepped;
+  float divisor;  // For a step.
   FaultRecord* faults;
 };
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "client/cuda/caller_memory.h"
 #include "hotrow/size.h"
 
 namespace hotrow::gpu::train {
@@ -43,6 +44,15 @@ void Conveyor::Drain() {
       blocks.insert(blocks.end(), some.begin(), some.end());
   }
   for (const Block* block : blocks) block->done.Synchronize();
+}
+
+absl::StatusOr<AddressList> AddressList::Of(std::span<float* const> addresses, int ordinal) {
+  HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(addresses, ordinal, "addresses"));
+  return AddressList{addresses, place == Place::kDevice};
+}
+
+size_t AddressList::upload_bytes() const {
+  return on_device ? 0 : StreamCall::Room<float*>(addresses.size());
 }
 
 StreamCall::~StreamCall() {

@@ -71,6 +71,16 @@ class Conveyor {
   std::map<Kind, std::vector<Block*>> returned_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
 };
 
+// A list of addresses, which a call must upload unless it is in device memory.
+struct AddressList {
+  static absl::StatusOr<AddressList> Of(std::span<float* const> addresses, int ordinal);
+
+  size_t upload_bytes() const;
+
+  std::span<float* const> addresses;
+  bool on_device;
+};
+
 // One call that queues work. While it lasts its GPU is current, and what it uploads stays in place
 // until that work is done.
 class StreamCall {
@@ -96,6 +106,10 @@ class StreamCall {
     std::ranges::copy(items, reinterpret_cast<T*>(static_cast<char*>(upload_->pinned.data()) + at));
     const RawBuffer& read = upload_->device.bytes() != 0 ? upload_->device : upload_->pinned;
     return reinterpret_cast<const T*>(static_cast<char*>(read.data()) + at);
+  }
+
+  float* const* Add(const AddressList& list) {
+    return list.on_device ? list.addresses.data() : Add(list.addresses);
   }
 
   // Gives each job its threads, and adds the list.
