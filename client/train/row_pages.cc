@@ -38,9 +38,7 @@ RowPages::RowPages(TrainDevice& device, Memory memory, const SlotSizes& sizes,
   }
 }
 
-absl::Status RowPages::Reserve(uint64_t bytes, bool and_slack) {
-  const uint64_t each = page_floats_ * sizeof(float);
-  size_t pages = and_slack ? bytes / each + sizes_.size() : (bytes + each - 1) / each;
+absl::Status RowPages::Reserve(size_t pages) {
   HOTROW_ASSIGN_OR_RETURN(auto reserve, device_.Allocate(memory_, pages * page_floats_));
   while (pages-- > 0) reserved_pages_.push_back(reserve->data() + pages * page_floats_);
   reserves_.push_back(std::move(reserve));

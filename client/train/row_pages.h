@@ -42,8 +42,9 @@ class RowPages {
   RowPages(TrainDevice& device, Memory memory, const SlotSizes& sizes, uint64_t budget_bytes,
            uint32_t extra_floats = 0);
 
-  // Allocates pages for `bytes` now, and with `and_slack` one more for each size.
-  absl::Status Reserve(uint64_t bytes, bool and_slack);
+  // Adds pages to the reserve. Each suits any size, and takes `full_page_bytes`.
+  absl::Status Reserve(size_t pages);
+  uint64_t full_page_bytes() const { return page_floats_ * sizeof(float); }
 
   size_t sizes() const { return sizes_.size(); }
   const Size& operator[](size_t size) const { return sizes_[size]; }
