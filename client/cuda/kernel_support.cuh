@@ -111,6 +111,14 @@ __device__ __forceinline__ void StoreRelaxed(uint32_t* to, uint32_t value) {
   asm volatile("st.relaxed.gpu.u32 [%0], %1;" : : "l"(to), "r"(value) : "memory");
 }
 
+// For a word in pinned memory that the host is watching. It orders nothing.
+__device__ __forceinline__ void StoreForHost(uint32_t* to, uint32_t value) {
+  asm volatile("st.relaxed.sys.u32 [%0], %1;" : : "l"(to), "r"(value) : "memory");
+}
+
+// Makes this thread's next relaxed write a release, and its last relaxed read an acquire.
+__device__ __forceinline__ void FenceGpu() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
+
 __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
   uint64_t value;
   asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
@@ -121,6 +129,10 @@ __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
 
 __device__ __forceinline__ uint32_t AddRelaxed(uint32_t* to, uint32_t value) {
   return atomicAdd(to, value);
+}
+
+__device__ __forceinline__ uint64_t AddRelaxed(uint64_t* to, uint64_t value) {
+  return atomicAdd(reinterpret_cast<unsigned long long*>(to), value);
 }
 
 __device__ __forceinline__ uint32_t MinRelaxed(uint32_t* to, uint32_t value) {

@@ -83,6 +83,8 @@ struct Block {
   std::vector<Warp> warps;
   std::vector<Thread*> waiting;
   std::vector<unsigned char> shared;
+  bool votes = false;
+  bool outcome = false;
 };
 
 Grid::Grid(std::function<void()> body, uint32_t blocks, uint32_t block_threads, int device,
@@ -164,6 +166,14 @@ void Grid::Meet(std::vector<Thread*>& waiting, uint32_t expected) {
 
 void Grid::BlockBarrier() { Meet(running_->block->waiting, block_threads_); }
 
+bool Grid::BlockVote(bool vote) {
+  Block& block = *running_->block;
+  block.votes |= vote;
+  if (block.waiting.size() + 1 == block_threads_) block.outcome = std::exchange(block.votes, false);
+  BlockBarrier();
+  return block.outcome;
+}
+
 const uint32_t* Grid::WarpExchange(uint32_t lanes, uint32_t value) {
   if (lanes != UINT32_MAX) Fault("warp primitives are emulated for whole warps only");
   Warp& warp = running_->block->warps[running_->index / kLanes];
@@ -181,6 +191,8 @@ Bytes Access(const void* address, size_t bytes, size_t alignment) {
 void* SharedMemory(size_t bytes) { return SteppingGrid().SharedMemory(bytes); }
 
 void BlockBarrier() { SteppingGrid().BlockBarrier(); }
+
+bool BlockVote(bool vote) { return SteppingGrid().BlockVote(vote); }
 
 const uint32_t* WarpExchange(uint32_t lanes, uint32_t value) {
   return SteppingGrid().WarpExchange(lanes, value);

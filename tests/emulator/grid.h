@@ -32,6 +32,7 @@ class Grid {
   Bytes Access(const void* address, size_t bytes, size_t alignment);
   void* SharedMemory(size_t bytes);
   void BlockBarrier();
+  bool BlockVote(bool vote);
   const uint32_t* WarpExchange(uint32_t lanes, uint32_t value);
 
  private:

@@ -13,6 +13,7 @@
 #define HOTROW_LARGE_KERNEL(blocks) void
 #define __device__
 #define __forceinline__ inline
+#define __grid_constant__
 
 struct alignas(16) float4 {
   float x, y, z, w;
@@ -43,6 +44,7 @@ struct Bytes {
 Bytes Access(const void* address, size_t bytes, size_t alignment);
 void* SharedMemory(size_t bytes);
 void BlockBarrier();
+bool BlockVote(bool vote);  // A barrier that tells whether any thread voted for it.
 const uint32_t* WarpExchange(uint32_t lanes, uint32_t value);  // Gives every lane's value.
 
 template <typename T>
@@ -70,6 +72,7 @@ inline hotrow::emulator::Index blockIdx;
 inline int __popc(uint32_t bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline void __syncthreads() { hotrow::emulator::BlockBarrier(); }
+inline int __syncthreads_or(bool vote) { return hotrow::emulator::BlockVote(vote) ? 1 : 0; }
 
 inline uint32_t __ballot_sync(uint32_t lanes, bool vote) {
   const uint32_t* const votes = hotrow::emulator::WarpExchange(lanes, vote ? 1 : 0);
@@ -122,11 +125,16 @@ void StoreRelaxed(T* to, T value) {
   Store(to, value);
 }
 
+inline void StoreForHost(uint32_t* to, uint32_t value) { Store(to, value); }
+
+inline void FenceGpu() {}
+
 inline uint64_t LoadAcquire(const uint64_t* from) { return Load(from); }
 
-inline uint32_t AddRelaxed(uint32_t* to, uint32_t value) {
+template <typename T>
+T AddRelaxed(T* to, std::type_identity_t<T> value) {
   const emulator::Bytes at = emulator::Access(to, sizeof *to, sizeof *to);
-  const auto found = emulator::Decode<uint32_t>(at);
+  const auto found = emulator::Decode<T>(at);
   emulator::Encode(at, found + value);
   return found;
 }
