@@ -81,6 +81,8 @@ inline uint32_t __ballot_sync(uint32_t lanes, bool vote) {
   return result;
 }
 
+inline void __syncwarp() { hotrow::emulator::WarpExchange(UINT32_MAX, 0); }
+
 inline bool __any_sync(uint32_t lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
 
 template <typename T>
