@@ -14,6 +14,11 @@ set(kernel_sources
   counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu
   train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
 
+list(APPEND host_sources
+  train/cache/gpu_row_cache.cc train/cache/row_index.cc train/cache/row_mover.cc
+  train/cache/row_tiers.cc train/cache/side_stream.cc)
+list(APPEND kernel_sources train/cache/index_kernels.cu train/cache/slot_kernels.cu)
+
 # The emulator in tests/ builds the same files. It has its own CUB and NCCL.
 set(all_sources ${host_sources} ${kernel_sources})
 list(TRANSFORM all_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

@@ -22,6 +22,7 @@ add_library(hotrow_train STATIC
   row_directory.cc
   row_pipeline.cc
   row_writer.cc
+  step_outcomes.cc
   stream_point.cc
   train_steps.cc
   trainer.cc

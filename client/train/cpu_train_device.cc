@@ -4,6 +4,7 @@
 
 #include "client/train/cpu_batch.h"
 
+#include "client/train/cpu_row_cache.h"
 #include "client/train/gloo_communicator.h"
 #include "client/train/train_device.h"
 #include "common/mapped_memory.h"
@@ -71,6 +72,10 @@ class CpuTrainDevice final : public TrainDevice {
   }
 
   absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() override { return NewCpuBatch(context_); }
+
+  absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) override {
+    return NewCpuRowCache(*this, context_.tables, options.bytes);
+  }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
                                                         Deadline deadline) override {

@@ -134,11 +134,7 @@ absl::Status JobRank::Snapshot(const std::string& name, const TrainRequest& requ
 // Evaluate follows the tables, and reads every row afresh.
 absl::Status JobRank::Restore(const std::string& name, bool only_if_safe,
                               const TrainRequest& request) {
-  steps_.DiscardGradients();
-  // Faults in those gradients must not fail the next step.
-  const Turn turn = {request.stream, Deadline::After(request.timeout)};
-  HOTROW_RETURN_IF_ERROR(group_.Settle(NoteFaults({turn.stream, OwnShareOf(turn.deadline)}), turn));
-  non_finite_table_.reset();
+  HOTROW_RETURN_IF_ERROR(group_.BreakOn(DiscardGradients(request.stream)));
   HOTROW_RETURN_IF_ERROR(Release(request));
   const auto restore = [&](const OnCheckpointProgress& progress) -> absl::StatusOr<CheckpointInfo> {
     RestoreOptions options = *request.checkpoint->restore;

@@ -18,6 +18,12 @@ absl::Status KeepReading(Deadline deadline, absl::FunctionRef<absl::Status()> re
   }
 }
 
+bool Flushes(TrainCall call) {
+  return call == TrainCall::kFlush || call == TrainCall::kRelease || call == TrainCall::kClose ||
+         call == TrainCall::kCheckpoint || call == TrainCall::kSnapshot ||
+         call == TrainCall::kRestore || call == TrainCall::kResume;
+}
+
 // Found once the ranks have agreed on the call, a wrong array would end the job.
 absl::Status CheckArrays(const TrainDevice& device, const TrainRequest& request) {
   for (const auto rows : request.results) HOTROW_RETURN_IF_ERROR(device.CheckArray(rows, "rows"));
@@ -34,8 +40,8 @@ absl::StatusOr<std::unique_ptr<JobRank>> JobRank::Start(Session& session,
                                                         const TrainerOptions& options) {
   HOTROW_ASSIGN_OR_RETURN(JobSetup setup, SetUpJob(session, tables, options));
   auto job = std::make_unique<JobSetup>(std::move(setup));
-  HOTROW_ASSIGN_OR_RETURN(auto rows, CachedRows::Create(session, *job->device, job->tables,
-                                                        *job->slots, options.cache_bytes));
+  HOTROW_ASSIGN_OR_RETURN(
+      auto rows, CachedRows::Create(session, *job->cache, job->tables, options.cache_bytes));
   HOTROW_ASSIGN_OR_RETURN(auto last_call, job->device->NewMarker());
   return std::unique_ptr<JobRank>(
       new JobRank(session, options, std::move(job), std::move(rows), std::move(last_call)));
@@ -51,14 +57,13 @@ JobRank::JobRank(Session& session, const TrainerOptions& options, std::unique_pt
       rows_(std::move(rows)),
       pipeline_(*rows_, options.publish_interval, options.timeout.value_or(session.timeout())),
       batches_(*job_.device, pipeline_, job_.tables, group_.size()),
-      steps_(*job_.device, group_, *rows_, pipeline_, job_.tables) {}
+      steps_(*job_.device, group_, *rows_, pipeline_, job_.tables),
+      outcomes_(*job_.device, job_.tables) {}
 
 TrainerStats JobRank::stats() const {
-  TrainerStats stats = {.device = job_.device->name(),
-                        .warning = job_.warning,
-                        .steps = applied_,
-                        .skipped_steps = skipped_,
-                        .sent_bytes = group_.sent_bytes()};
+  TrainerStats stats = {
+      .device = job_.device->name(), .warning = job_.warning, .sent_bytes = group_.sent_bytes()};
+  outcomes_.AddStats(stats);
   rows_->AddStats(stats);
   pipeline_.AddStats(stats);
   return stats;
@@ -86,6 +91,9 @@ absl::Status JobRank::Run(TrainRequest& request) {
   request.note.status.Update(last_call_->Precede(request.stream));
   absl::Status status = AgreeAndCarryOut(request);
   status.Update(last_call_->Set(request.stream));
+  if (status.ok() && Flushes(request.note.intent.call)) {
+    status = outcomes_.Collect(NextTurn(request).deadline);
+  }
   return status;
 }
 
@@ -122,16 +130,17 @@ absl::StatusOr<JobRank::Agreed> JobRank::Agree(const TrainRequest& request, cons
   RankNote note = request.note;
   const Turn own_turn = {turn.stream, OwnShareOf(turn.deadline)};
   std::vector<std::string> news(group_.size());
-  const absl::Status told = batches_.AppendNews(news, own_turn.deadline);
+  const absl::Status told = batches_.AppendNews(news, own_turn);
   note.status.Update(rows_->failure());
   if (note.batch != 0) {
     const std::shared_ptr<OwnBatch> batch = batches_.Find(note.batch);
     note.status.Update(batch->status);
     if (!batch->routes) note.status.Update(told);
   }
-  if (note.intent.call == TrainCall::kStep || note.intent.call == TrainCall::kJoin) {
-    note.status.Update(NoteFaults(own_turn));
-    note.non_finite_table = non_finite_table_;
+  if ((note.intent.call == TrainCall::kStep || note.intent.call == TrainCall::kJoin) &&
+      !steps_unchecked()) {
+    note.status.Update(outcomes_.CheckGradients(own_turn));
+    note.non_finite_table = outcomes_.non_finite_table();
   }
   std::string head;
   AppendNote(note, head);
@@ -171,7 +180,8 @@ absl::Status JobRank::CarryOut(const Agreed& agreed, TrainRequest& request, cons
     case TrainCall::kBackward: {
       absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
       if (!named.ok()) return group_.BreakOn(named.status());
-      return group_.BreakOn(steps_.Backward(*std::move(named), request.gradients, turn));
+      return group_.BreakOn(
+          steps_.Backward(*std::move(named), request.gradients, request.in_place, turn));
     }
     case TrainCall::kGradientNorms:
       return GradientNorms(agreed.intent.norm_type, request, turn);
@@ -233,7 +243,8 @@ absl::Status JobRank::AwaitRows(const CallBatches& batches, bool train, Deadline
     HOTROW_RETURN_IF_ERROR(KeepReading(deadline, [&] { return held->AwaitAdmission(deadline); }));
     claims.push_back(held->claim());
   }
-  if (train || reads_under_lease_) return absl::OkStatus();
+  if (train) return KeepReading(deadline, [&] { return steps_.PrepareStep(batches, deadline); });
+  if (reads_under_lease_) return absl::OkStatus();
   const auto read = [this, claims](Deadline by) { return rows_->Read(claims, by); };
   for (;;) {
     absl::Status status = KeepReading(deadline, [&] { return pipeline_.Await(read, deadline); });
@@ -270,16 +281,6 @@ absl::Status JobRank::TakeLease(const Turn& turn) {
   return absl::OkStatus();
 }
 
-absl::Status JobRank::NoteFaults(const Turn& turn) {
-  HOTROW_ASSIGN_OR_RETURN(const Faults faults, job_.device->TakeFaults(turn.stream, turn.deadline));
-  if (faults.non_finite_table) non_finite_table_ = faults.non_finite_table;
-  if (!faults.unstorable) return absl::OkStatus();
-  return Error(absl::StatusCode::kOutOfRange,
-               "the step would have made the row of key {} in table {} overflow; such rows were "
-               "left as they were, and the others took the step",
-               faults.unstorable->key, Quote(job_.tables[faults.unstorable->table].name));
-}
-
 absl::Status JobRank::GradientNorms(double norm_type, const TrainRequest& request,
                                     const Turn& turn) {
   const absl::StatusOr<std::vector<double>> own = steps_.GradientNorms(norm_type, turn);
@@ -308,29 +309,36 @@ absl::Status JobRank::GradientNorms(double norm_type, const TrainRequest& reques
 
 absl::Status JobRank::Step(const Agreed& agreed, TrainRequest& request, const Turn& turn) {
   const Intent& intent = agreed.intent;
-  non_finite_table_.reset();
   const auto faulty = std::ranges::find_if(
       agreed.notes, [](const RankNote& note) { return note.non_finite_table.has_value(); });
   const bool asked_to_skip = std::ranges::any_of(agreed.notes, &RankNote::skip);
   if (asked_to_skip || faulty != agreed.notes.end()) {
-    steps_.DiscardGradients();
-    if (asked_to_skip || intent.loss_scale != 0) {
-      ++skipped_;
-      return absl::OkStatus();
+    HOTROW_RETURN_IF_ERROR(group_.BreakOn(DiscardGradients(turn.stream)));
+    if (!asked_to_skip && intent.loss_scale == 0) {
+      return OfRank(faulty - agreed.notes.begin(), group_.size(),
+                    outcomes_.NonFiniteError(*faulty->non_finite_table));
     }
-    return OfRank(faulty - agreed.notes.begin(), group_.size(),
-                  Invalid("a gradient or a weight for table {} is NaN or infinite; the step's "
-                          "gradients were discarded, and no row changed",
-                          Quote(job_.tables[*faulty->non_finite_table].name)));
+    outcomes_.CountSkipped();
+  } else {
+    std::vector<double> lrs = intent.lrs;
+    lrs.resize(job_.tables.size(), intent.lrs[0]);
+    const double scale = intent.loss_scale != 0 ? intent.loss_scale : 1;
+    const auto divisor = static_cast<float>(scale * (average_ ? group_.size() : 1));
+    absl::Status stepped = steps_.Step(lrs, divisor, turn);
+    if (!stepped.ok()) DiscardGradients(turn.stream).IgnoreError();
+    if (stepped.ok()) stepped = outcomes_.Expect(intent.loss_scale != 0, turn.stream);
+    HOTROW_RETURN_IF_ERROR(group_.BreakOn(stepped));
   }
-  std::vector<double> lrs = intent.lrs;
-  lrs.resize(job_.tables.size(), intent.lrs[0]);
-  const double scale = intent.loss_scale != 0 ? intent.loss_scale : 1;
-  const auto divisor = static_cast<float>(scale * (average_ ? group_.size() : 1));
-  HOTROW_RETURN_IF_ERROR(group_.BreakOn(steps_.Step(lrs, divisor, turn)));
-  ++applied_;
-  request.outcome = StepOutcome::kApplied;
-  return group_.Settle(NoteFaults({turn.stream, OwnShareOf(turn.deadline)}), turn);
+  const bool waits = request.waits || !steps_unchecked();
+  const absl::Status collected =
+      outcomes_.Collect(waits ? std::optional(OwnShareOf(turn.deadline)) : std::nullopt);
+  request.outcome = outcomes_.last();
+  return request.outcome == StepOutcome::kSkipped ? collected : group_.Settle(collected, turn);
+}
+
+absl::Status JobRank::DiscardGradients(StreamHandle stream) {
+  steps_.DiscardGradients();
+  return outcomes_.ForgetGradients(stream);
 }
 
 // A large cache may need many time-outs' worth, so this goes on while the store takes rows.

@@ -9,6 +9,7 @@
 
 #include "client/train/job_setup.h"
 #include "client/train/lease_keeper.h"
+#include "client/train/step_outcomes.h"
 #include "client/train/train_steps.h"
 
 namespace hotrow::internal {
@@ -27,6 +28,8 @@ struct TrainRequest {
   RankNote note;
   std::vector<std::span<float>> results;  // These two are in the order of the batch's parts.
   std::vector<std::span<const float>> gradients;
+  bool in_place = false;  // Whether the gradients may be borrowed.
+  bool waits = true;      // For the outcome of a step.
   std::span<float> values;
   std::vector<double>* norms = nullptr;
   CheckpointRequest* checkpoint = nullptr;
@@ -83,13 +86,15 @@ class JobRank {
   absl::Status AwaitRows(const CallBatches& batches, bool train, Deadline deadline);
   absl::Status GradientNorms(double norm_type, const TrainRequest& request, const Turn& turn);
   absl::Status Step(const Agreed& agreed, TrainRequest& request, const Turn& turn);
-  absl::Status NoteFaults(const Turn& turn);
+  absl::Status DiscardGradients(StreamHandle stream);
   absl::Status WriteRows(const TrainRequest& request, bool together);
   absl::Status Flush(const TrainRequest& request);
   absl::Status Release(const TrainRequest& request);
   absl::Status Close(const TrainRequest& request);
   absl::Status CloseAlone(const TrainRequest& request, const absl::Status& why);
   Deadline OwnShareOf(Deadline deadline) const;
+  // Whether a step may be queued before anyone knows that its gradients are finite.
+  bool steps_unchecked() const { return group_.size() == 1 && job_.cache->commits_steps(); }
 
   // These are in job_checkpoints.cc.
   absl::Status Checkpoint(const std::string& name, const TrainRequest& request);
@@ -111,11 +116,11 @@ class JobRank {
   RowPipeline pipeline_;
   LiveBatches batches_;
   TrainSteps steps_;
+  StepOutcomes outcomes_;
   std::unique_ptr<LeaseKeeper> keeper_;  // On rank 0.
 
   uint64_t lease_ = 0;
   bool reads_under_lease_ = false;  // Whether every rank's cache has begun the lease.
-  std::optional<uint32_t> non_finite_table_;
   uint32_t last_leader_ = 0;
   uint64_t next_round_ = 1;
   std::atomic<uint64_t> awaited_round_{0};
@@ -123,8 +128,6 @@ class JobRank {
   absl::Status last_snapshot_status_;
   Ending ending_ = Ending::kFinished;  // Should the present call give up the lease.
   bool finished_ = false;
-  std::atomic<uint64_t> applied_{0};
-  std::atomic<uint64_t> skipped_{0};
 };
 
 }  // namespace hotrow::internal

@@ -146,8 +146,9 @@ class DeviceOpener {
   // The ranks that one launcher has started share its container.
   absl::Status CheckEachFits(std::string_view what, uint64_t bytes) const {
     return CheckBudgetFits(
-        local_ranks_ == 1 ? fmt::format("the {}'s size", what)
-                          : fmt::format("the size of this host's {} {}s together", local_ranks_, what),
+        local_ranks_ == 1
+            ? fmt::format("the {}'s size", what)
+            : fmt::format("the size of this host's {} {}s together", local_ranks_, what),
         std::min(bytes, UINT64_MAX / local_ranks_) * local_ranks_);
   }
 

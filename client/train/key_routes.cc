@@ -4,17 +4,26 @@
 
 namespace hotrow::internal {
 
-KeyRoutes::KeyRoutes(const Distinct& batch, uint32_t ranks)
-    : shares_(ranks), numbers_(ranks), keys_(batch.keys.size()) {
+absl::StatusOr<KeyRoutes> KeyRoutes::Of(TrainDevice& device, const Distinct& batch, uint32_t ranks,
+                                        StreamHandle stream, Deadline deadline) {
+  std::vector<Key> keys(batch.keys.size());
+  HOTROW_RETURN_IF_ERROR(
+      device.Copy(keys.data(), batch.keys.data(), batch.keys.size_bytes(), stream, deadline));
+  return KeyRoutes(keys, batch.table_ends, ranks);
+}
+
+KeyRoutes::KeyRoutes(std::span<const Key> keys, std::span<const uint32_t> table_ends,
+                     uint32_t ranks)
+    : shares_(ranks), numbers_(ranks), keys_(keys.size()) {
   for (uint32_t rank = 0; rank < ranks; ++rank) {
     shares_[rank].keys.reserve(keys_ / ranks * 9 / 8);
     numbers_[rank].reserve(keys_ / ranks * 9 / 8);
   }
   uint32_t number = 0;
-  for (const uint32_t end : batch.table_ends) {
+  for (const uint32_t end : table_ends) {
     for (; number < end; ++number) {
-      const uint32_t owner = ShardOfHash(HashKey(batch.keys[number]), ranks);
-      shares_[owner].keys.push_back(batch.keys[number]);
+      const uint32_t owner = ShardOfHash(HashKey(keys[number]), ranks);
+      shares_[owner].keys.push_back(keys[number]);
       numbers_[owner].push_back(number);
     }
     for (KeyShare& share : shares_) share.table_ends.push_back(share.keys.size());

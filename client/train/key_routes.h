@@ -40,7 +40,9 @@ inline size_t FloatsOfShare(std::span<const uint32_t> table_ends,
 // Which rank owns each distinct key of a batch. Ranks own equal ranges of the keys' hashes.
 class KeyRoutes {
  public:
-  KeyRoutes(const Distinct& batch, uint32_t ranks);
+  // Waits for `stream` if the keys are on a GPU.
+  static absl::StatusOr<KeyRoutes> Of(TrainDevice& device, const Distinct& batch, uint32_t ranks,
+                                      StreamHandle stream, Deadline deadline);
 
   const KeyShare& ShareOf(uint32_t rank) const { return shares_[rank]; }
 
@@ -49,6 +51,8 @@ class KeyRoutes {
                                 std::span<const uint32_t> widths) const;
 
  private:
+  KeyRoutes(std::span<const Key> keys, std::span<const uint32_t> table_ends, uint32_t ranks);
+
   std::vector<KeyShare> shares_;
   std::vector<std::vector<uint32_t>> numbers_;  // Of each share's keys, among the batch's.
   size_t keys_;

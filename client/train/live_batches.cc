@@ -77,19 +77,25 @@ void LiveBatches::Drop(uint64_t number) {
   own_.erase(number);
 }
 
-absl::Status LiveBatches::AppendNews(std::span<std::string> by_rank, Deadline deadline) {
+absl::StatusOr<KeyRoutes> LiveBatches::Route(OwnBatch& batch, const Turn& turn) {
+  if (!batch.distinct) {
+    HOTROW_ASSIGN_OR_RETURN(batch.distinct, batch.device->Deduplicate(turn.deadline));
+  }
+  return KeyRoutes::Of(device_, *batch.distinct, claims_.size(), turn.stream, turn.deadline);
+}
+
+absl::Status LiveBatches::AppendNews(std::span<std::string> by_rank, const Turn& turn) {
   if (alone()) return absl::OkStatus();
   for (std::string& out : by_rank) AppendCounted(dropped_, out);
   dropped_.clear();
   for (auto next = own_.upper_bound(told_up_to_); next != own_.end(); ++next) {
     OwnBatch& batch = *next->second;
-    const absl::StatusOr<Distinct> distinct =
-        batch.status.ok() ? batch.device->Deduplicate(deadline) : batch.status;
-    if (batch.status.ok() && absl::IsDeadlineExceeded(distinct.status())) return distinct.status();
+    absl::StatusOr<KeyRoutes> routes = batch.status.ok() ? Route(batch, turn) : batch.status;
+    if (batch.status.ok() && absl::IsDeadlineExceeded(routes.status())) return routes.status();
     told_up_to_ = batch.number;
-    batch.status = distinct.status();
-    if (!distinct.ok()) continue;
-    batch.routes.emplace(*distinct, by_rank.size());
+    batch.status = routes.status();
+    if (!routes.ok()) continue;
+    batch.routes = *std::move(routes);
     for (uint32_t rank = 0; rank < by_rank.size(); ++rank) {
       by_rank[rank] += BytesOf(batch.number);
       AppendCounted(batch.routes->ShareOf(rank).table_ends, by_rank[rank]);

@@ -23,8 +23,9 @@ struct OwnBatch {
   absl::Status status;  // If it is not OK, there may be nothing else.
   BatchShape shape;
   std::shared_ptr<DeviceBatch> device;
-  std::optional<KeyRoutes> routes;  // Once the owners have been told. A lone rank may have none.
-  uint64_t forwarded_under = 0;     // The lease of its last Forward.
+  std::optional<Distinct> distinct;  // Only in a job of several ranks.
+  std::optional<KeyRoutes> routes;   // Once the owners have been told. A lone rank may have none.
+  uint64_t forwarded_under = 0;      // The lease of its last Forward.
 };
 
 // A claim on this rank's rows, which stay pinned for as long as this lives.
@@ -74,7 +75,7 @@ class LiveBatches {
 
   // Appends this rank's news to its message for each rank. Wrong offsets come to light here, unless
   // the rank is alone. After a time-out, the batches that are left are news for the next call.
-  absl::Status AppendNews(std::span<std::string> by_rank, Deadline deadline);
+  absl::Status AppendNews(std::span<std::string> by_rank, const Turn& turn);
   absl::Status HearNews(std::span<Decoder> by_rank);
 
   absl::StatusOr<CallBatches> Named(std::span<const RankNote> notes, uint32_t rank) const;
@@ -89,6 +90,7 @@ class LiveBatches {
   bool alone() const { return claims_.size() == 1; }
   absl::Status Load(std::span<const Feature> features, StreamHandle stream, OwnBatch& batch);
   absl::StatusOr<std::shared_ptr<DeviceBatch>> TakeSpare();
+  absl::StatusOr<KeyRoutes> Route(OwnBatch& batch, const Turn& turn);
   std::shared_ptr<Claim> Hold(uint32_t rank, uint64_t number, Claim claim);
 
   TrainDevice& device_;

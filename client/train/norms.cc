@@ -30,33 +30,35 @@ absl::Status TrainSteps::Renorm(const CallBatches& batches, double max_norm, dou
   std::vector<float> values;
   for (const std::shared_ptr<HeldClaim>& held : batches.by_rank) {
     if (held == nullptr) continue;
-    const Claim& claim = *held->claim();
+    Claim& claim = *held->claim();
     on_host_.resize(FloatsOfShare(claim.keys.table_ends, value_words_));
     const size_t bytes = on_host_.size() * sizeof(float);
     HOTROW_ASSIGN_OR_RETURN(float* const packed, owned_.Reserve(on_host_.size()));
     const auto move_rows = [&](auto gather_or_scatter) {
-      return rows_.Use(turn.stream, [&] {
-        return (device_.*gather_or_scatter)(ValueRuns(claim, packed), turn.stream);
+      return cache_.Use(turn.stream, [&] {
+        std::vector<RowRun> runs;
+        HOTROW_RETURN_IF_ERROR(AddValueRuns(claim, packed, turn.stream, runs));
+        return (device_.*gather_or_scatter)(runs, turn.stream);
       });
     };
     HOTROW_RETURN_IF_ERROR(move_rows(&TrainDevice::Gather));
     HOTROW_RETURN_IF_ERROR(
         device_.Copy(on_host_.data(), packed, bytes, turn.stream, turn.deadline));
 
-    auto changed = std::make_shared<Claim>();
+    std::vector<uint32_t> changed;
     const auto renorm = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
       for (uint32_t i = begin; i < end; ++i, at += value_words_[table]) {
         if (RenormRow(tables_[table].spec, max_norm, norm_type, &on_host_[at], values)) {
-          changed->ids.push_back(claim.ids[i]);
+          changed.push_back(i);
         }
       }
     };
     LayOutShare(claim.keys.table_ends, value_words_, renorm);
-    if (changed->ids.empty()) continue;
+    if (changed.empty()) continue;
     HOTROW_RETURN_IF_ERROR(
         device_.Copy(packed, on_host_.data(), bytes, turn.stream, turn.deadline));
     HOTROW_RETURN_IF_ERROR(move_rows(&TrainDevice::Scatter));
-    pipeline_.MarkStepped(std::move(changed));
+    pipeline_.MarkDirty(held->claim(), std::move(changed));
   }
   return absl::OkStatus();
 }
@@ -65,11 +67,11 @@ absl::StatusOr<std::vector<double>> TrainSteps::GradientNorms(double norm_type, 
   std::vector<double> norms(tables_.size());
   if (passes_.empty()) return norms;
   HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
-  const std::span<const uint32_t> table_ends = merged.distinct.table_ends;
+  const std::span<const uint32_t> table_ends = merged.rows.distinct.table_ends;
   on_host_.resize(FloatsOfShare(table_ends, dims_));
   HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(on_host_.size()));
   std::vector<float*> addresses;
-  addresses.reserve(merged.distinct.keys.size());
+  addresses.reserve(merged.rows.distinct.keys.size());
   LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
     for (uint32_t i = begin; i < end; ++i, at += dims_[table]) addresses.push_back(sums + at);
   });

@@ -67,8 +67,8 @@ struct RowCacheOptions {
 };
 
 // Which full rows a trainer has cached, where they lie, which are pinned or dirty, and which go
-// next. It knows nothing of the store. Eviction is by a clock, whose hand lowers each row's count of
-// uses and takes a row that has none left.
+// next. It knows nothing of the store. Eviction is by a clock, whose hand lowers each row's count
+// of uses and takes a row that has none left.
 class RowCache {
  public:
   using StepRows =

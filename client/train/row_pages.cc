@@ -34,7 +34,9 @@ RowPages::RowPages(TrainDevice& device, Memory memory, const SlotSizes& sizes,
   page_floats_ = RoundUp(bytes, 128) / sizeof(float);
   for (size_t size = 0; size < sizes_.size(); ++size) {
     sizes_[size].per_page = bytes / slot_bytes(size);
-    slack_bytes_ += uint64_t{sizes_[size].per_page} * slot_bytes(size);
+    const uint64_t filled = uint64_t{sizes_[size].per_page} * slot_bytes(size);
+    slack_bytes_ += filled;
+    least_page_bytes_ = std::min(least_page_bytes_, filled);
   }
 }
 

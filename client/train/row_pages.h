@@ -38,13 +38,16 @@ class RowPages {
     size_t PagesFor(size_t count) const { return (count + per_page - 1) / per_page; }
   };
 
-  // The budget only sets the size of the pages. After its slots, a page has `extra_floats` for each.
+  // The budget only sets the size of the pages. After its slots, a page has `extra_floats` for
+  // each.
   RowPages(TrainDevice& device, Memory memory, const SlotSizes& sizes, uint64_t budget_bytes,
            uint32_t extra_floats = 0);
 
-  // Adds pages to the reserve. Each suits any size, and takes `full_page_bytes`.
+  // Adds pages to the reserve. Each suits any size. It takes `full_page_bytes`, of which slots fill
+  // at least `least_page_bytes`.
   absl::Status Reserve(size_t pages);
   uint64_t full_page_bytes() const { return page_floats_ * sizeof(float); }
+  uint64_t least_page_bytes() const { return least_page_bytes_; }
 
   size_t sizes() const { return sizes_.size(); }
   const Size& operator[](size_t size) const { return sizes_[size]; }
@@ -78,6 +81,7 @@ class RowPages {
   uint64_t page_bytes_ = 0;
   uint64_t used_bytes_ = 0;
   uint64_t slack_bytes_ = 0;
+  uint64_t least_page_bytes_ = UINT64_MAX;
 };
 
 }  // namespace hotrow::internal

@@ -14,8 +14,8 @@
 #include "hotrow/table_spec.h"
 #include "hotrow/trainer.h"
 
-// The arithmetic and the copying of training, on the CPU or a GPU. Which rows are cached where, and
-// what ranks tell each other, is decided above this interface and is the same for both.
+// The arithmetic, the copying and the cache of training, on the CPU or a GPU. What goes to and from
+// the store, and what ranks tell each other, is decided above this interface and the same for both.
 //
 // Calls that take a stream queue their work on it and return. Only those with a deadline wait for
 // it, or for a copy from pageable memory. Lists of addresses, and the user's arrays if they are in
@@ -23,6 +23,9 @@
 // and is then read in stream order. Both devices give the same bits.
 
 namespace hotrow::internal {
+
+class RowCache;
+struct RowCacheOptions;
 
 // Memory that is aligned to 16 bytes at least. Freeing it waits for the work that uses it.
 class Buffer {
@@ -175,6 +178,7 @@ class TrainDevice {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
   virtual absl::StatusOr<std::unique_ptr<Marker>> NewMarker() = 0;
   virtual absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() = 0;
+  virtual absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) = 0;
   virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
                                                                 Deadline deadline) = 0;
 

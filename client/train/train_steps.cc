@@ -8,17 +8,16 @@
 namespace hotrow::internal {
 namespace {
 
-// The cached row of each distinct key of the runs.
-std::vector<float*> RowsOfDistinct(std::span<const ReceivedRun> runs, const Distinct& distinct) {
-  std::vector<float*> rows;
-  rows.reserve(distinct.keys.size());
-  const ReceivedRun* run = runs.data();
-  size_t run_begin = 0;
-  for (const uint32_t position : distinct.first_positions) {
-    while (position - run_begin >= run->part.keys.size()) run_begin += (run++)->part.keys.size();
-    rows.push_back(run->claim->rows[run->first + position - run_begin]);
+// The gradients that one rank has sent for one table in one pass.
+struct ReceivedRun {
+  BatchPart part;
+  SteppedRows::Run keys;
+};
+
+void AddKeyCounts(std::span<const uint32_t> table_ends, std::vector<uint64_t>& counts) {
+  for (uint32_t table = 0, begin = 0; table < table_ends.size(); begin = table_ends[table++]) {
+    counts[table] += table_ends[table] - begin;
   }
-  return rows;
 }
 
 }  // namespace
@@ -55,13 +54,14 @@ TrainSteps::Shares TrainSteps::Owned(const CallBatches& batches, std::span<const
   return shares;
 }
 
-std::vector<RowRun> TrainSteps::ValueRuns(const Claim& claim, float* packed) const {
-  std::vector<RowRun> runs;
+absl::Status TrainSteps::AddValueRuns(Claim& claim, float* packed, StreamHandle stream,
+                                      std::vector<RowRun>& runs) {
+  HOTROW_ASSIGN_OR_RETURN(const auto rows, cache_.Addresses(claim, stream));
   const auto add = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
-    runs.push_back({{&claim.rows[begin], end - begin}, value_words_[table], packed + at});
+    runs.push_back({rows.subspan(begin, end - begin), value_words_[table], packed + at});
   };
   LayOutShare(claim.keys.table_ends, value_words_, add);
-  return runs;
+  return absl::OkStatus();
 }
 
 absl::Status TrainSteps::Swap(const Shares& out, const Shares& in, const Turn& turn) {
@@ -76,9 +76,10 @@ absl::Status TrainSteps::Swap(const Shares& out, const Shares& in, const Turn& t
 absl::Status TrainSteps::Forward(const CallBatches& batches,
                                  std::span<const std::span<float>> results, const Turn& turn) {
   if (group_.size() == 1) {
-    return rows_.Use(turn.stream, [&] {
-      return batches.own->device->Pool(batches.by_rank[0]->claim()->rows, results, turn.stream,
-                                       turn.deadline);
+    return cache_.Use(turn.stream, [&]() -> absl::Status {
+      HOTROW_ASSIGN_OR_RETURN(const auto rows,
+                              cache_.Addresses(*batches.by_rank[0]->claim(), turn.stream));
+      return batches.own->device->Pool(rows, results, turn.stream, turn.deadline);
     });
   }
   Shares out = Owned(batches, value_words_);
@@ -87,12 +88,12 @@ absl::Status TrainSteps::Forward(const CallBatches& batches,
   HOTROW_RETURN_IF_ERROR(asked_.Reserve(in.total()).status());
   out.PlaceAt(owned_.data());
   in.PlaceAt(asked_.data());
-  HOTROW_RETURN_IF_ERROR(rows_.Use(turn.stream, [&] {
+  HOTROW_RETURN_IF_ERROR(cache_.Use(turn.stream, [&] {
     std::vector<RowRun> runs;
     for (size_t rank = 0; rank < group_.size(); ++rank) {
       if (batches.by_rank[rank] == nullptr) continue;
-      std::ranges::copy(ValueRuns(*batches.by_rank[rank]->claim(), out.starts[rank]),
-                        std::back_inserter(runs));
+      HOTROW_RETURN_IF_ERROR(
+          AddValueRuns(*batches.by_rank[rank]->claim(), out.starts[rank], turn.stream, runs));
     }
     return device_.Gather(runs, turn.stream);
   }));
@@ -104,15 +105,40 @@ absl::Status TrainSteps::Forward(const CallBatches& batches,
 
 absl::Status TrainSteps::Backward(CallBatches batches,
                                   std::span<const std::span<const float>> gradients,
-                                  const Turn& turn) {
+                                  bool may_borrow, const Turn& turn) {
   if (kept_.size() == passes_.size()) kept_.emplace_back(device_);
-  if (const OwnBatch* const own = batches.own.get()) {
+  Pass pass = {std::move(batches)};
+  // Ranks must know of a NaN before they agree on the step, which is when they would read these.
+  if (may_borrow && group_.size() == 1 && !gradients.empty() && device_.CanBorrow(gradients)) {
+    pass.borrowed.assign(gradients.begin(), gradients.end());
+  } else if (pass.own != nullptr) {
     HOTROW_ASSIGN_OR_RETURN(float* const kept,
-                            kept_[passes_.size()].Reserve(own->shape.gradient_floats()));
-    HOTROW_RETURN_IF_ERROR(own->device->KeepGradients(gradients, kept, turn.stream));
+                            kept_[passes_.size()].Reserve(pass.own->shape.gradient_floats()));
+    HOTROW_RETURN_IF_ERROR(pass.own->device->KeepGradients(gradients, kept, turn.stream));
   }
-  passes_.push_back(std::move(batches));
+  passes_.push_back(std::move(pass));
   return absl::OkStatus();
+}
+
+Gradients TrainSteps::GradientsOf(size_t pass) const {
+  const std::vector<std::span<const float>>& borrowed = passes_[pass].borrowed;
+  return borrowed.empty() ? Gradients{.kept = kept_[pass].data()} : Gradients{.borrowed = borrowed};
+}
+
+absl::Status TrainSteps::PrepareStep(const CallBatches& batches, Deadline deadline) {
+  if (!cache_.commits_steps()) return absl::OkStatus();
+  std::vector<uint64_t> counts(tables_.size());
+  for (const std::shared_ptr<HeldClaim>& held : batches.by_rank) {
+    if (held != nullptr) AddKeyCounts(held->claim()->keys.table_ends, counts);
+  }
+  return ProvideSpares(counts, deadline);
+}
+
+absl::Status TrainSteps::ProvideSpares(std::span<const uint64_t> counts, Deadline deadline) {
+  if (cache_.HasSpares(counts)) return absl::OkStatus();
+  const auto add = [&rows = rows_, counts = std::vector(counts.begin(), counts.end())](
+                       Deadline by) { return rows.AddSpares(counts, by); };
+  return pipeline_.Await(add, deadline);
 }
 
 absl::Status TrainSteps::Step(std::span<const double> lrs, float divisor, const Turn& turn) {
@@ -120,7 +146,7 @@ absl::Status TrainSteps::Step(std::span<const double> lrs, float divisor, const 
   absl::Status status = MergeAndStep(lrs, divisor, turn);
   for (const CallBatches& pass : passes_) {
     for (const std::shared_ptr<HeldClaim>& held : pass.by_rank) {
-      if (held != nullptr) pipeline_.MarkStepped(held->claim());
+      if (held != nullptr && !cache_.commits_steps()) pipeline_.MarkDirty(held->claim(), {});
     }
   }
   passes_.clear();
@@ -130,22 +156,24 @@ absl::Status TrainSteps::Step(std::span<const double> lrs, float divisor, const 
 absl::Status TrainSteps::SendGradients(size_t pass, const Shares& in, const Turn& turn) {
   OwnBatch* const own = passes_[pass].own.get();
   if (group_.size() == 1 && !own->routes) {
-    own->routes.emplace(passes_[pass].by_rank[0]->claim()->keys, 1);
+    HOTROW_ASSIGN_OR_RETURN(
+        own->routes, KeyRoutes::Of(device_, passes_[pass].by_rank[0]->claim()->keys, 1, turn.stream,
+                                   turn.deadline));
   }
   Shares out = Asked(own, dims_);
   HOTROW_RETURN_IF_ERROR(asked_.Reserve(out.total()).status());
   out.PlaceAt(asked_.data());
   if (own != nullptr) {
     HOTROW_RETURN_IF_ERROR(own->device->Sum(
-        kept_[pass].data(), own->routes->Addresses(out.starts, dims_), turn.stream));
+        GradientsOf(pass), own->routes->Addresses(out.starts, dims_), turn.stream));
   }
   return Swap(out, in, turn);
 }
 
 absl::StatusOr<TrainSteps::Merged> TrainSteps::Merge(const Turn& turn) {
   if (group_.size() == 1 && passes_.size() == 1) {
-    return Merged{passes_[0].own->device.get(), kept_[0].data(),
-                  passes_[0].by_rank[0]->claim()->keys};
+    Claim* const claim = passes_[0].by_rank[0]->claim().get();
+    return Merged{passes_[0].own->device.get(), GradientsOf(0), {claim, {}, claim->keys}};
   }
   size_t floats = 0;
   for (const CallBatches& pass : passes_) floats += Owned(pass, dims_).total();
@@ -160,10 +188,11 @@ absl::StatusOr<TrainSteps::Merged> TrainSteps::Merge(const Turn& turn) {
     HOTROW_RETURN_IF_ERROR(SendGradients(pass, in, turn));
     for (size_t rank = 0; rank < group_.size(); ++rank) {
       if (passes_[pass].by_rank[rank] == nullptr) continue;
-      const Claim& claim = *passes_[pass].by_rank[rank]->claim();
+      Claim& claim = *passes_[pass].by_rank[rank]->claim();
       const auto add = [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
         const Feature feature = {tables_[table].name, claim.keys.keys.subspan(begin, end - begin)};
-        runs.push_back({{feature, table, in.starts[rank] - received + at}, &claim, begin});
+        runs.push_back(
+            {{feature, table, in.starts[rank] - received + at}, {&claim, begin, end - begin}});
       };
       LayOutShare(claim.keys.table_ends, dims_, add);
       keys += claim.keys.keys.size();
@@ -183,19 +212,23 @@ absl::StatusOr<TrainSteps::Merged> TrainSteps::Merge(const Turn& turn) {
   }
   HOTROW_RETURN_IF_ERROR(merged_->Load(parts, turn.stream));
   HOTROW_ASSIGN_OR_RETURN(const Distinct distinct, merged_->Deduplicate(turn.deadline));
-  return Merged{merged_.get(), received, distinct, std::move(runs)};
+  Merged merged = {merged_.get(), {.kept = received}, {.distinct = distinct}};
+  for (const ReceivedRun& run : runs) merged.rows.runs.push_back(run.keys);
+  return merged;
 }
 
 absl::Status TrainSteps::MergeAndStep(std::span<const double> lrs, float divisor,
                                       const Turn& turn) {
   HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
-  return rows_.Use(turn.stream, [&] {
-    const auto step = [&](std::span<float* const> rows) {
-      return merged.batch->Step(merged.gradients, rows, lrs, divisor, turn.stream);
-    };
-    return merged.batch == merged_.get() ? step(RowsOfDistinct(merged.runs, merged.distinct))
-                                         : step(passes_[0].by_rank[0]->claim()->rows);
-  });
+  if (merged.rows.claim == nullptr) {
+    std::vector<uint64_t> counts(tables_.size());
+    AddKeyCounts(merged.rows.distinct.table_ends, counts);
+    HOTROW_RETURN_IF_ERROR(ProvideSpares(counts, turn.deadline));
+  }
+  const auto step = [&](std::span<float* const> rows, std::span<float*> stepped) {
+    return merged.batch->Step(merged.gradients, rows, stepped, lrs, divisor, turn.stream);
+  };
+  return cache_.Use(turn.stream, [&] { return cache_.Step(merged.rows, turn.stream, step); });
 }
 
 }  // namespace hotrow::internal

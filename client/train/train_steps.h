@@ -9,16 +9,9 @@
 
 namespace hotrow::internal {
 
-// The gradients that one rank has sent for one table in one pass.
-struct ReceivedRun {
-  BatchPart part;
-  const Claim* claim;
-  uint32_t first;  // Among the claim's keys.
-};
-
 // The work of forward passes, backward passes and steps, once the ranks have agreed on them and the
 // rows are cached. Owners send the rows of distinct keys, and get back a summed gradient for each.
-// They add those up, by backward pass and then by rank, and step their rows in place. A lone rank
+// They add those up, by backward pass and then by rank, and step their rows. A lone rank
 // pools straight from its cache, and after one backward pass sums and steps in one go.
 //
 // An error is this rank's alone. One thread at a time.
@@ -30,8 +23,12 @@ class TrainSteps {
   // Arrays are in the order of the batch's parts.
   absl::Status Forward(const CallBatches& batches, std::span<const std::span<float>> results,
                        const Turn& turn);
+  // With `may_borrow`, the gradients stay as they are until they have been used up or discarded.
   absl::Status Backward(CallBatches batches, std::span<const std::span<const float>> gradients,
-                        const Turn& turn);
+                        bool may_borrow, const Turn& turn);
+
+  // Gets the cache ready for a step on these batches alone, while a failure can still be retried.
+  absl::Status PrepareStep(const CallBatches& batches, Deadline deadline);
 
   // Scales down those of this rank's rows that the batches use and whose norm is above `max_norm`.
   absl::Status Renorm(const CallBatches& batches, double max_norm, double norm_type,
@@ -58,16 +55,22 @@ class TrainSteps {
   // The gradients of all passes for this rank's rows, as a batch that has yet to be summed.
   struct Merged {
     DeviceBatch* batch;
-    const float* gradients;
-    Distinct distinct;
-    std::vector<ReceivedRun> runs;  // Empty if it is a lone rank's only pass.
+    Gradients gradients;
+    SteppedRows rows;
+  };
+
+  struct Pass : CallBatches {
+    std::vector<std::span<const float>> borrowed;  // Empty if the gradients were copied.
   };
 
   // What this rank asks of each owner for its own batch, and what each rank asks of this one.
   Shares Asked(const OwnBatch* batch, std::span<const uint32_t> widths) const;
   static Shares Owned(const CallBatches& batches, std::span<const uint32_t> widths);
-  // The values of the claim's rows, side by side from `packed` on. Only within CachedRows::Use.
-  std::vector<RowRun> ValueRuns(const Claim& claim, float* packed) const;
+  // The values of the claim's rows, side by side from `packed` on. Only within RowCache::Use.
+  absl::Status AddValueRuns(Claim& claim, float* packed, StreamHandle stream,
+                            std::vector<RowRun>& runs);
+  Gradients GradientsOf(size_t pass) const;
+  absl::Status ProvideSpares(std::span<const uint64_t> counts, Deadline deadline);
   absl::Status Swap(const Shares& out, const Shares& in, const Turn& turn);
 
   absl::Status SendGradients(size_t pass, const Shares& in, const Turn& turn);
@@ -77,13 +80,14 @@ class TrainSteps {
   TrainDevice& device_;
   RankGroup& group_;
   CachedRows& rows_;
+  RowCache& cache_ = rows_.cache();
   RowPipeline& pipeline_;
   const std::span<const TableInfo> tables_;
   std::vector<uint32_t> value_words_;
   std::vector<uint32_t> dims_;
 
-  std::vector<CallBatches> passes_;
-  std::vector<ScratchBuffer> kept_;  // The gradients of each pass.
+  std::vector<Pass> passes_;
+  std::vector<ScratchBuffer> kept_;  // The copied gradients of each pass.
   ScratchBuffer asked_{device_};
   ScratchBuffer owned_{device_};
   std::vector<float> on_host_;           // What norms are taken of.

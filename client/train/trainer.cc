@@ -36,13 +36,13 @@ absl::Status Trainer::Evaluate(const Batch& batch, const std::vector<std::span<f
 absl::Status Trainer::Backward(const Batch& batch,
                                const std::vector<std::span<const float>>& gradients,
                                const TrainCallOptions& options) const {
-  return core_->Backward(batch, gradients, options);
+  return core_->Backward(batch, gradients, /*in_place=*/false, options);
 }
 
 absl::Status Trainer::BackwardInPlace(const Batch& batch,
                                       const std::vector<std::span<const float>>& gradients,
                                       const TrainCallOptions& options) const {
-  return core_->Backward(batch, gradients, options);
+  return core_->Backward(batch, gradients, /*in_place=*/true, options);
 }
 
 absl::StatusOr<std::vector<double>> Trainer::GradientNorms(double norm_type,
@@ -55,11 +55,11 @@ absl::Status Trainer::Renorm(const Batch& batch, const RenormOptions& options) c
 }
 
 absl::StatusOr<StepOutcome> Trainer::Step(const StepOptions& options) const {
-  return core_->Step(options);
+  return core_->Step(options, /*waits=*/true);
 }
 
 absl::Status Trainer::QueueStep(const StepOptions& options) const {
-  return core_->Step(options).status();
+  return core_->Step(options, /*waits=*/false).status();
 }
 
 absl::Status Trainer::AllReduce(std::span<float> values, const TrainCallOptions& options) const {

@@ -176,11 +176,12 @@ absl::Status TrainerCore::Forward(TrainCall call, const Batch& batch,
 }
 
 absl::Status TrainerCore::Backward(const Batch& batch,
-                                   std::span<const std::span<const float>> gradients,
+                                   std::span<const std::span<const float>> gradients, bool in_place,
                                    const TrainCallOptions& options) {
   const auto prepare = [&](JobRank& job, TrainRequest& request) -> absl::Status {
     HOTROW_ASSIGN_OR_RETURN(const OwnBatch* const own, Name(batch, job, request));
     HOTROW_ASSIGN_OR_RETURN(request.gradients, own->shape.InPartOrder(gradients, "gradients"));
+    request.in_place = in_place;
     return job.CheckForwarded(*own);
   };
   return Run(TrainCall::kBackward, options, prepare).status();
@@ -211,8 +212,9 @@ absl::Status TrainerCore::Renorm(const Batch& batch, const RenormOptions& option
   return Run(TrainCall::kRenorm, {options.timeout, options.stream}, prepare).status();
 }
 
-absl::StatusOr<StepOutcome> TrainerCore::Step(const StepOptions& options) {
+absl::StatusOr<StepOutcome> TrainerCore::Step(const StepOptions& options, bool waits) {
   const auto prepare = [&](JobRank& job, TrainRequest& request) {
+    request.waits = waits;
     request.note.skip = options.skip;
     return PlanStep(options, job.tables(), request.note.intent);
   };

@@ -51,11 +51,11 @@ class TrainerCore : public SessionDependent {
   absl::Status Forward(TrainCall call, const Batch& batch, std::span<const std::span<float>> rows,
                        const TrainCallOptions& options);
   absl::Status Backward(const Batch& batch, std::span<const std::span<const float>> gradients,
-                        const TrainCallOptions& options);
+                        bool in_place, const TrainCallOptions& options);
   absl::StatusOr<std::vector<double>> GradientNorms(double norm_type,
                                                     const TrainCallOptions& options);
   absl::Status Renorm(const Batch& batch, const RenormOptions& options);
-  absl::StatusOr<StepOutcome> Step(const StepOptions& options);
+  absl::StatusOr<StepOutcome> Step(const StepOptions& options, bool waits);
   absl::StatusOr<CheckpointInfo> Checkpoint(std::string_view name,
                                             const CheckpointOptions& options);
   absl::StatusOr<CheckpointInfo> Restore(std::string_view name, const RestoreOptions& options);

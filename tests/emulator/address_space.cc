@@ -62,13 +62,22 @@ const AddressSpace::Allocation* AddressSpace::Find(const void* pointer) const {
   return address - last_below->address < last_below->bytes ? last_below : nullptr;
 }
 
-Bytes AddressSpace::Translate(const void* address, size_t bytes, int device) const {
+Bytes AddressSpace::Translate(const void* address, size_t bytes, int device, Sectors* used) const {
   const Allocation* const allocation = Find(address);
   if (allocation == nullptr) Fault("access out of bounds, or to freed or pageable memory");
   const size_t offset = reinterpret_cast<uintptr_t>(address) - allocation->address;
   if (bytes > allocation->bytes - offset) Fault("access out of bounds");
   if (allocation->type == cudaMemoryTypeDevice && allocation->device != device) {
     Fault("access to the memory of another GPU");
+  }
+  if (traffic_ != nullptr) {
+    constexpr uintptr_t kSectorBytes = 32;
+    uint64_t& moved =
+        allocation->type == cudaMemoryTypeDevice ? traffic_->device_bytes : traffic_->pinned_bytes;
+    const uintptr_t begin = allocation->address + offset;
+    for (uintptr_t sector = begin / kSectorBytes; sector * kSectorBytes < begin + bytes; ++sector) {
+      if (used == nullptr || used->insert(sector).second) moved += kSectorBytes;
+    }
   }
   return {allocation->contents.data + offset, allocation->contents.mask};
 }

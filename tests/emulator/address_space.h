@@ -5,8 +5,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <unordered_set>
 #include <vector>
 
+#include "tests/emulator/emulator.h"
 #include "tests/emulator/kernel_support.h"
 
 namespace hotrow::emulator {
@@ -37,13 +39,17 @@ class AddressSpace {
   // The allocation that holds `address`, or null.
   const Allocation* Find(const void* address) const;
 
-  // Faults unless the range lies in one allocation that GPU `device` can reach.
-  Bytes Translate(const void* address, size_t bytes, int device) const;
+  // Faults unless the range lies in one allocation that GPU `device` can reach. Its sectors count
+  // as traffic, unless they are among those that a kernel has `used` already.
+  using Sectors = std::unordered_set<uintptr_t>;
+  Bytes Translate(const void* address, size_t bytes, int device, Sectors* used = nullptr) const;
+  void CountTrafficIn(Traffic* traffic) { traffic_ = traffic; }
 
   uint64_t BytesOf(cudaMemoryType type) const;
 
  private:
   std::vector<Allocation> allocations_;  // By address.
+  Traffic* traffic_ = nullptr;
 };
 
 }  // namespace hotrow::emulator

@@ -10,6 +10,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <functional>
 
 namespace hotrow::emulator {
 
@@ -41,6 +42,15 @@ struct Usage {
   uint64_t pinned_bytes = 0;
 };
 Usage CurrentUsage();
+
+// What kernels and copies have moved. A kernel is taken to move each sector of 32 bytes once,
+// however often it uses it, as if the GPU's L2 held all of that and nothing of earlier kernels.
+struct Traffic {
+  uint64_t device_bytes = 0;
+  uint64_t pinned_bytes = 0;
+};
+// Of the work that runs during `work`, which must wait for it.
+Traffic MeasureTraffic(const std::function<void()>& work);
 
 // The last that the calling thread has made, for a test that must pause one of hotrow's own.
 cudaStream_t NewestStream();

@@ -144,7 +144,7 @@ Bytes Grid::Access(const void* address, size_t bytes, size_t alignment) {
   }
   --accesses_left_;
   if ((reinterpret_cast<uintptr_t>(address) & (alignment - 1)) != 0) Fault("misaligned access");
-  return memory_.Translate(address, bytes, device_);
+  return memory_.Translate(address, bytes, device_, &used_);
 }
 
 void* Grid::SharedMemory(size_t bytes) {

@@ -45,6 +45,7 @@ class Grid {
   const int device_;
   const AddressSpace& memory_;
   Random& random_;
+  AddressSpace::Sectors used_;
 
   std::vector<uint32_t> unstarted_blocks_;
   std::vector<std::unique_ptr<Block>> resident_;

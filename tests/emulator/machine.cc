@@ -70,6 +70,14 @@ Usage CurrentUsage() {
           call->memory.BytesOf(cudaMemoryTypeHost)};
 }
 
+Traffic MeasureTraffic(const std::function<void()>& work) {
+  static Traffic traffic;  // It outlives a `work` that throws.
+  Call()->memory.CountTrafficIn(&(traffic = {}));
+  work();
+  Call()->memory.CountTrafficIn(nullptr);
+  return traffic;
+}
+
 void Pause(cudaStream_t stream) { Call().QueueOf(stream)->paused = true; }
 
 void Resume(cudaStream_t stream) { Call().QueueOf(stream)->paused = false; }

@@ -280,7 +280,8 @@ TEST_P(RandomCallsTest, GiveWhatOneBigMemoryWould) {
                                       .publish_interval = Seconds(seed % 2 == 0 ? 0.001 : 100),
                                       .rank = rank,
                                       .world_size = ranks,
-                                      .average_gradients = false};
+                                      .average_gradients = false,
+                                      .host_cache_bytes = seed % 3 == 2 ? 0 : 256 * kKiB};
       EXPECT_NO_THROW(
           RandomCaller(NewTrainer(options, names), tables, seed).Play(on_cpu() ? 120 : 80));
     });

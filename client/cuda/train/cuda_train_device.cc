@@ -6,6 +6,7 @@
 
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/choose_gpu.h"
+#include "client/cuda/train/cache/gpu_row_cache.h"
 #include "client/cuda/train/copy_kernels.h"
 #include "client/cuda/train/cuda_batch.h"
 #include "client/cuda/train/forward_kernel.h"
@@ -194,6 +195,11 @@ class CudaTrainDevice final : public internal::TrainDevice {
 
   absl::StatusOr<std::unique_ptr<internal::DeviceBatch>> NewBatch() override {
     return NewCudaBatch(*context_);
+  }
+
+  absl::StatusOr<std::unique_ptr<internal::RowCache>> NewRowCache(
+      const internal::RowCacheOptions& options) override {
+    return NewGpuRowCache(*this, *context_, options);
   }
 
   absl::StatusOr<std::unique_ptr<internal::Communicator>> Connect(

@@ -7,6 +7,7 @@
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/train/cache/index_kernels.h"
 #include "client/cuda/train/cache/row_mover.h"
+#include "common/backend.h"
 #include "common/status.h"
 
 namespace hotrow::gpu::train {
@@ -62,7 +63,8 @@ class GpuRowCache final : public internal::RowCache {
     const uint64_t rows = gpu_->tiers.budget(kDeviceTier).rows + gpu_->tiers.budget(kHostTier).rows;
     HOTROW_RETURN_IF_ERROR(gpu_->index.Open(rows));
     // So that changed rows can be saved from a full card.
-    HOTROW_RETURN_IF_ERROR(ReserveAmply(gpu_->located, std::min<uint64_t>(rows, KeysPerRequest(1))));
+    HOTROW_RETURN_IF_ERROR(
+        ReserveAmply(gpu_->located, std::min<uint64_t>(rows, KeysPerRequest(1))));
     HOTROW_RETURN_IF_ERROR(gpu_->table_ranges.Reserve(context_.tables.size()));
     return gpu_->mover.Open();
   }
@@ -72,8 +74,12 @@ class GpuRowCache final : public internal::RowCache {
     NoteUse(claim);
     GpuRows& rows = RowsOf(claim);
     float** const addresses = rows.buffers->addresses.data();
-    const LocateRows locate = {gpu_->index.records(), gpu_->tiers.view(), rows.view.ids,
-                               rows.view.count,       false,              addresses};
+    const LocateRows locate = {gpu_->index.records(),
+                               gpu_->tiers.view(),
+                               rows.view.ids,
+                               rows.view.count,
+                               false,
+                               addresses};
     HOTROW_RETURN_IF_ERROR(QueueOn(stream, locate));
     return std::span<float* const>(addresses, rows.view.count);
   }
@@ -131,7 +137,7 @@ class GpuRowCache final : public internal::RowCache {
         host_hits_ += gpu_->tiers.AmountOf(misses.on_host).rows;
       }
       // The batches that were larger than the cache may have gone.
-      HOTROW_RETURN_IF_ERROR(gpu_->mover.MakeRoom({}, {}, write_back));
+      if (lacking.empty()) HOTROW_RETURN_IF_ERROR(gpu_->mover.MakeRoom({}, {}, write_back));
       for (const Tier tier : {kDeviceTier, kHostTier}) {
         if (gpu_->tiers.IsFragmented(tier)) HOTROW_RETURN_IF_ERROR(gpu_->tiers.Compact(tier));
       }
@@ -162,7 +168,8 @@ class GpuRowCache final : public internal::RowCache {
     StreamCall call(context_.ordinal, context_.conveyor);
     HOTROW_RETURN_IF_ERROR(
         call.Begin(gpu_->side.get(), numbers ? StreamCall::Room<uint32_t>(numbers->size()) : 0));
-    const MarkRowsDirty mark = {gpu_->index.view(), keys.ids, numbers ? call.Add(*numbers) : nullptr,
+    const MarkRowsDirty mark = {gpu_->index.view(), keys.ids,
+                                numbers ? call.Add(*numbers) : nullptr,
                                 numbers ? static_cast<uint32_t>(numbers->size()) : keys.count};
     HOTROW_RETURN_IF_ERROR(call.Upload());
     return Exclusively([&] { return gpu_->side.Run(mark); });
@@ -321,7 +328,8 @@ class GpuRowCache final : public internal::RowCache {
     HOTROW_RETURN_IF_ERROR(call.Begin(gpu_->side.get(), StreamCall::Room<IdRun>(runs.size())));
     const Jobs<IdRun> jobs = call.AddJobs(runs);
     HOTROW_RETURN_IF_ERROR(call.Upload());
-    if (stamp_ == kLastStamp) HOTROW_RETURN_IF_ERROR(gpu_->side.Run(ClearStamps{gpu_->index.view()}));
+    if (stamp_ == kLastStamp)
+      HOTROW_RETURN_IF_ERROR(gpu_->side.Run(ClearStamps{gpu_->index.view()}));
     stamp_ = stamp_ % kLastStamp + 1;
     stamps_are_stale_ = false;
     HOTROW_RETURN_IF_ERROR(gpu_->side.Run(StampRows{gpu_->index.view(), jobs, stamp_}));

@@ -54,7 +54,8 @@ HOTROW_KERNEL InsertKeysKernel(const InsertKeys args) {
   const auto i = static_cast<uint32_t>(ThreadInGrid());
   const uint32_t number = Load(args.numbers + Least(i, args.count - 1));
   const uint32_t table = TableOf(args.keys, number);
-  const uint32_t slot = Pool(args.slots, kDeviceTier, SizeOf(args.slots, table)).Take(i < args.count);
+  const uint32_t slot =
+      Pool(args.slots, kDeviceTier, SizeOf(args.slots, table)).Take(i < args.count);
   if (i >= args.count) return;
   const uint32_t position = args.rows_before + i;
   const RowId id = position < args.index.end ? Load(args.index.free_ids + position) : position;
@@ -142,7 +143,8 @@ __device__ __forceinline__ uint32_t TakePlace(const Scan& scan, Tally* tally, Ro
     return static_cast<uint64_t>(__popc(lanes)) << kTicketByteBits | their_bytes;
   };
   constexpr uint32_t kLastLane = kWarpThreads - 1;
-  const uint64_t first = lane == kLastLane ? AddRelaxed(&tally->ticket, ticket_for(wanting, sum)) : 0;
+  const uint64_t first =
+      lane == kLastLane ? AddRelaxed(&tally->ticket, ticket_for(wanting, sum)) : 0;
   const uint64_t high = __shfl_sync(kWholeWarp, static_cast<uint32_t>(first >> 32), kLastLane);
   const uint64_t ticket =
       (high << 32 | __shfl_sync(kWholeWarp, static_cast<uint32_t>(first), kLastLane)) +
@@ -190,9 +192,9 @@ HOTROW_KERNEL ListDirtyKernel(const ListDirtyRows args) {
   if (IsOver(args.scan, args.tally.totals, id)) return;
   const bool dirty = i < args.scan.count && IsDirty(args.index, id);
   const RowRef row = dirty ? RefOf(args.index, id) : RowRef{};
-  const uint32_t place =
-      TakePlace(args.scan, args.tally.totals, id,
-                dirty ? SlotBytes(args.slots, SizeOf(args.slots, row.table)) + args.extra_bytes : 0);
+  const uint32_t place = TakePlace(
+      args.scan, args.tally.totals, id,
+      dirty ? SlotBytes(args.slots, SizeOf(args.slots, row.table)) + args.extra_bytes : 0);
   AppendPosition(args.tally.totals->listed, place != kNoRow);
   if (place != kNoRow) Store(args.rows + place, row);
 }

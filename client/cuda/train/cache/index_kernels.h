@@ -12,9 +12,9 @@
 
 namespace hotrow::gpu::train {
 
-// Gives each key its row's id or kNoRow, and stamps the rows. The tally's first list has the numbers
-// of the keys without a row, from the start of `misses`, and its second the ids of the rows in the
-// host tier, which end where `misses` does.
+// Gives each key its row's id or kNoRow, and stamps the rows. The tally's first list has the
+// numbers of the keys without a row, from the start of `misses`, and its second the ids of the rows
+// in the host tier, which end where `misses` does.
 struct FindKeys {
   IndexView index;
   SlotsView slots;

@@ -68,8 +68,8 @@ class Probe {
   uint32_t digest_;
 };
 
-// Adds `step` to `counters[group]` for each lane that `wants` to, with one atomic operation for each
-// group in the warp, and gives the value before the lane's own. The whole warp must call it.
+// Adds `step` to `counters[group]` for each lane that `wants` to, with one atomic operation for
+// each group in the warp, and gives the value before the lane's own. The whole warp must call it.
 __device__ __forceinline__ uint32_t CountInGroup(uint32_t* counters, uint32_t group, bool wants,
                                                  uint32_t step = 1) {
   const uint32_t lane = threadIdx.x % kWarpThreads;

@@ -1,8 +1,8 @@
 // How a trainer's cache lies on a GPU.
 //
-// Each row has an id for as long as it is cached, and under that a record. The index is a hash table
-// of 32-bit words, each a digest of the table and key above an id. A record names a slot in one of
-// two tiers: the GPU's memory, or pinned host memory. Rows have no header.
+// Each row has an id for as long as it is cached, and under that a record. The index is a hash
+// table of 32-bit words, each a digest of the table and key above an id. A record names a slot in
+// one of two tiers: the GPU's memory, or pinned host memory. Rows have no header.
 //
 // Only the side stream uses the index and the free lists. The caller's stream uses the records of
 // pinned rows, which are all in the GPU's tier, and the spare slots.
@@ -43,7 +43,8 @@ inline constexpr uint32_t kIndexBytesPerRow = sizeof(Record) + 3 * sizeof(uint32
 
 struct IndexView {
   Record* records;
-  // From the position that is the number of rows up to `end`. The ids from `end` on were never used.
+  // From the position that is the number of rows up to `end`. The ids from `end` on were never
+  // used.
   RowId* free_ids;
   RowId end;
   uint32_t* words;

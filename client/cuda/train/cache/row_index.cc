@@ -25,7 +25,8 @@ absl::Status RowIndex::Open(uint32_t capacity) {
 absl::Status RowIndex::Reserve(uint32_t count) {
   const uint64_t needed = uint64_t{rows_} + count;
   if (needed > kMostRows) {
-    return Error(absl::StatusCode::kResourceExhausted, "a GPU can cache at most {} rows", kMostRows);
+    return Error(absl::StatusCode::kResourceExhausted, "a GPU can cache at most {} rows",
+                 kMostRows);
   }
   if (needed > capacity_) {
     HOTROW_RETURN_IF_ERROR(Grow(std::min<uint64_t>(needed + needed / 2, kMostRows)));

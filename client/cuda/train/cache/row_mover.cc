@@ -75,7 +75,8 @@ CopyMoves RowMover::CopyOf(const Moves& moves) const {
   return {moves, std::ranges::max(strides), std::ranges::min(strides) >= kQuad};
 }
 
-// While the last of the rows come in, others leave to make `headroom`, so the bus is busy both ways.
+// While the last of the rows come in, others leave to make `headroom`, so the bus is busy both
+// ways.
 absl::Status RowMover::Promote(const RowId* ids, const SlotCounts& counts, const Amount& headroom,
                                WriteBack& write_back) {
   const uint64_t total = tiers_.AmountOf(counts).rows;
@@ -117,12 +118,14 @@ absl::Status RowMover::Evict(Tier tier, const Amount& more, WriteBack* write_bac
     for (const uint64_t lap_end = passed + end; passed < lap_end && !excess.empty();) {
       if (clock.hand >= end) clock.hand = 0;
       window = std::min<uint64_t>(window, kLongestScan);
-      const Scan scan = {clock.hand, static_cast<uint32_t>(std::min<uint64_t>(window, end - clock.hand)),
+      const Scan scan = {clock.hand,
+                         static_cast<uint32_t>(std::min<uint64_t>(window, end - clock.hand)),
                          std::min(excess.bytes, most.bytes),
                          static_cast<uint32_t>(std::min(excess.rows, most.rows)),
                          static_cast<uint32_t>(most.rows)};
-      HOTROW_RETURN_IF_ERROR(side_.Run(SelectVictims{index_.view(), tiers_.view(), scan, tier, stamp,
-                                                     ageing, clock.victims.data(), side_.tally()}));
+      HOTROW_RETURN_IF_ERROR(
+          side_.Run(SelectVictims{index_.view(), tiers_.view(), scan, tier, stamp, ageing,
+                                  clock.victims.data(), side_.tally()}));
       HOTROW_ASSIGN_OR_RETURN(const SideStream::Counted counted, side_.Count());
       clock.hand = std::min(counted.totals.resume, scan.begin + scan.count);
       passed += clock.hand - scan.begin;
@@ -201,8 +204,9 @@ absl::StatusOr<std::span<const RowRef>> RowMover::Describe(const RowId* ids, uin
 
 absl::Status RowMover::List(const RowId* ids, uint32_t count, std::vector<RowRef>& rows) {
   for (uint32_t first = 0; first < count; first += longest_list_) {
-    HOTROW_ASSIGN_OR_RETURN(const auto some, Describe(ids + first, std::min(count - first, longest_list_),
-                                                      /*only_dirty=*/false));
+    HOTROW_ASSIGN_OR_RETURN(const auto some,
+                            Describe(ids + first, std::min(count - first, longest_list_),
+                                     /*only_dirty=*/false));
     rows.insert(rows.end(), some.begin(), some.end());
   }
   return absl::OkStatus();

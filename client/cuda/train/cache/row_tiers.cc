@@ -72,12 +72,17 @@ RowTiers::RowTiers(internal::RowCache& cache, SideStream& side, const RowIndex& 
   if (budgets_[kHostTier].bytes < 2 * pages_[kHostTier].slack_bytes()) {
     budgets_ = SplitBudgets(sizes_, {options.bytes, 0});
   }
+  for (const Tier tier : {kDeviceTier, kHostTier}) {
+    const RowPages& pages = pages_[tier];
+    budgets_[tier].bytes =
+        budgets_[tier].bytes / pages.full_page_bytes() * pages.least_page_bytes();
+  }
 }
 
 absl::Status RowTiers::Open() {
   // By the time that the cache fills, a framework's allocator may hold all that was free.
   RowPages& on_device = pages_[kDeviceTier];
-  const uint64_t page = on_device.full_page_bytes();
+  const uint64_t page = on_device.least_page_bytes();
   HOTROW_RETURN_IF_ERROR(on_device.Reserve(budgets_[kDeviceTier].bytes / page + on_device.sizes()));
 
   constexpr uint32_t kLeastFillers = 4096;
@@ -87,7 +92,7 @@ absl::Status RowTiers::Open() {
   uint64_t most_pages = 0;
   for (const Tier tier : {kDeviceTier, kHostTier}) {
     if (budgets_[tier].bytes == 0) continue;
-    most_pages = std::max(most_pages, budgets_[tier].bytes / pages_[tier].full_page_bytes());
+    most_pages = std::max(most_pages, budgets_[tier].bytes / pages_[tier].least_page_bytes());
     for (size_t size = 0; size < spares_.size(); ++size) {
       most_fillers_ = std::max(most_fillers_, pages_[tier][size].per_page);
     }
@@ -139,7 +144,8 @@ bool RowTiers::HasSpares(const SlotCounts& counts) const {
 
 uint64_t RowTiers::memory_bytes(Tier tier) const {
   if (tier == kHostTier) return pages_[tier].page_bytes();
-  return pages_[tier].page_bytes() - free_spare_bytes() + uint64_t{index_.rows()} * kIndexBytesPerRow;
+  return pages_[tier].page_bytes() - free_spare_bytes() +
+         uint64_t{index_.rows()} * kIndexBytesPerRow;
 }
 
 Amount RowTiers::AmountOf(std::span<const uint32_t> counts) const {
@@ -204,7 +210,7 @@ SlotCounts RowTiers::PlanSpares(const SlotCounts& counts) {
   for (size_t size = 0; size < counts.size(); ++size) {
     if (counts[size] > spares_[size]) more[size] = counts[size] + counts[size] / 8 - spares_[size];
   }
-  const uint64_t page = pages_[kDeviceTier].full_page_bytes();
+  const uint64_t page = pages_[kDeviceTier].least_page_bytes();
   const uint64_t pages =
       DivideUp(Beyond(spare_bytes_ + AmountOf(more).bytes, reserved_for_spares_), page);
   if (pages != 0 && pages_[kDeviceTier].Reserve(pages).ok()) reserved_for_spares_ += pages * page;

@@ -53,7 +53,7 @@ class RowTiers {
   // The spare slots to add so that there are `counts`, for which it reserves memory if it can.
   SlotCounts PlanSpares(const SlotCounts& counts);
   Amount ChargeForSpares(const SlotCounts& more) const;  // What the budget must pay of them.
-  absl::Status AddSpares(const SlotCounts& more);  // They must have been provided.
+  absl::Status AddSpares(const SlotCounts& more);        // They must have been provided.
 
   bool IsFragmented(Tier tier) const;
   // Packs the rows into as few pages as can hold them. None may be on its way between the tiers.

@@ -30,7 +30,8 @@ absl::Status SideStream::Wait() {
 }
 
 absl::Status SideStream::RestartTally() {
-  return Run(ReportTally{tally(), {reported_totals_.data(), reported_by_size_.data()}, size_count_});
+  return Run(
+      ReportTally{tally(), {reported_totals_.data(), reported_by_size_.data()}, size_count_});
 }
 
 absl::StatusOr<SideStream::Counted> SideStream::Count() {

@@ -10,9 +10,9 @@
 
 namespace hotrow::gpu::train {
 
-// The stream on which a cache's rows come and go. The host counts rows and slots, and kernels choose
-// which, so after work has failed the two may disagree, and all that follows fails too. For the same
-// reason waits have no deadline: the trainer's calls have their own. Not thread-safe.
+// The stream on which a cache's rows come and go. The host counts rows and slots, and kernels
+// choose which, so after work has failed the two may disagree, and all that follows fails too. For
+// the same reason waits have no deadline: the trainer's calls have their own. Not thread-safe.
 class SideStream {
  public:
   struct Counted {
@@ -36,7 +36,8 @@ class SideStream {
   }
   template <typename Kernel>
   absl::Status RunOn(cudaStream_t stream, const Kernel& kernel) {
-    return failure_.ok() ? Check(CudaStatus(Queue(kernel, stream), "manage cached rows")) : failure_;
+    return failure_.ok() ? Check(CudaStatus(Queue(kernel, stream), "manage cached rows"))
+                         : failure_;
   }
 
   // As TrainDevice::Copy.

@@ -39,7 +39,8 @@ HOTROW_KERNEL PlanMovesKernel(const PlanMoves args) {
 }
 
 template <typename Piece>
-HOTROW_LARGE_KERNEL(4) CopyMovesKernel(const ShapedMoves args) {
+HOTROW_LARGE_KERNEL(4)
+CopyMovesKernel(const ShapedMoves args) {
   for (uint64_t thread = ThreadInGrid(); thread < args.threads; thread += args.grid_threads) {
     const Team team(thread, args.team_bits);
     const Piece* from[kMovesInFlight];
@@ -144,7 +145,8 @@ HOTROW_KERNEL LocateRowsKernel(const LocateRows args) {
   const RowId id = Load(args.ids + i);
   const uint32_t slot = Load(&args.index.records[id].slot) & ~kDirty;
   const RowState state = RowState::Of(args.index, id);
-  Store(args.addresses + i, Pool(args.slots, state.tier, SizeOf(args.slots, state.table)).Row(slot));
+  Store(args.addresses + i,
+        Pool(args.slots, state.tier, SizeOf(args.slots, state.table)).Row(slot));
   if (args.marks_clean) Store(&args.index.records[id].slot, slot);
 }
 

@@ -1,0 +1,97 @@
+// What a step costs a GPU and its host, as far as the emulator can count it.
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "tests/cuda/gpu_memory.h"
+#include "tests/emulator/emulator.h"
+#include "tests/train/trained_tables.h"
+
+namespace hotrow::test {
+namespace {
+
+class StepCostTest : public TrainTest {
+ protected:
+  struct Cost {
+    uint64_t launches = 0;
+    emulator::Traffic traffic;
+    uint64_t distinct = 0;
+  };
+
+  // Of a step whose rows are all on the GPU. Keys follow a power law of 1.05.
+  Cost Measure(size_t tables, size_t keys_each, uint32_t dim, Optimizer optimizer) {
+    std::vector<std::string> names;
+    std::mt19937_64 random(1);
+    Keys keys(tables * keys_each);
+    Cost cost;
+    for (size_t table = 0; table < tables; ++table) {
+      names.push_back("c" + std::to_string(made_++));
+      Must(store_.CreateTable(names.back(), {.dim = dim, .optimizer = optimizer}));
+      const std::span<Key> own = std::span(keys).subspan(table * keys_each, keys_each);
+      for (Key& key : own) {
+        const double top = std::pow(16.0 * keys_each, -0.05) - 1;
+        key = std::pow(1 + std::uniform_real_distribution(0.0, 1.0)(random) * top, -20);
+      }
+      cost.distinct += std::set(own.begin(), own.end()).size();
+    }
+    const GpuStream stream;
+    const GpuArray<Key> on_gpu(keys, stream.get());
+    const GpuArray<float> rows(keys.size() * dim, stream.get());
+    const GpuArray<float> gradients(Floats(keys.size() * dim, 1), stream.get());
+    std::vector<Feature> features;
+    std::vector<std::span<float>> results;
+    std::vector<std::span<const float>> lent;
+    for (size_t table = 0; table < tables; ++table) {
+      features.push_back({names[table], on_gpu.span().subspan(table * keys_each, keys_each)});
+      results.push_back(rows.span().subspan(table * keys_each * dim, keys_each * dim));
+      lent.emplace_back(gradients.span().subspan(table * keys_each * dim, keys_each * dim));
+    }
+    const Trainer trainer = NewTrainer({.cache_bytes = 16 * kMiB, .publish_interval = {}}, names);
+    const auto step = [&] {
+      const TrainCallOptions on_stream = {.stream = stream.get()};
+      const Batch batch = trainer.Prefetch(features, on_stream);
+      Check(trainer.Forward(batch, results, on_stream));
+      Check(trainer.BackwardInPlace(batch, lent, on_stream));
+      Must(trainer.Step({.stream = stream.get()}));
+    };
+    step();
+    const uint64_t before = emulator::CurrentUsage().launches;
+    cost.traffic = emulator::MeasureTraffic(step);
+    cost.launches = emulator::CurrentUsage().launches - before;
+    return cost;
+  }
+
+ private:
+  int made_ = 0;
+};
+HOTROW_TEST_ON(StepCostTest, GpuDevices());
+
+TEST_P(StepCostTest, LaunchesDoNotDependOnTheNumberOfTables) {
+  EXPECT_EQ(Measure(2, 300, 4, Optimizer::kSgd).launches,
+            Measure(9, 300, 4, Optimizer::kSgd).launches);
+}
+
+// The host can do nothing for a key that it is not told of.
+TEST_P(StepCostTest, NoMoreCrossesTheBusForMoreKeys) {
+  const Cost few = Measure(2, 300, 4, Optimizer::kSgd);
+  EXPECT_GT(few.traffic.pinned_bytes, 0);
+  EXPECT_EQ(Measure(2, 3000, 4, Optimizer::kSgd).traffic.pinned_bytes, few.traffic.pinned_bytes);
+}
+
+// At the least, a step writes the results and reads their gradients, and for each distinct key
+// reads the values and then reads and writes the full row.
+TEST_P(StepCostTest, TheGpuMovesLittleMoreThanItMust) {
+  constexpr size_t kKeys = 1500;
+  constexpr uint32_t kDim = 128;
+  for (const auto& [optimizer, full] :
+       {std::pair(Optimizer::kSgd, kDim), std::pair(Optimizer::kAdam, 3 * kDim + 1)}) {
+    const Cost cost = Measure(1, kKeys, kDim, optimizer);
+    const uint64_t least = (2 * kKeys * kDim + cost.distinct * (kDim + 2 * full)) * sizeof(float);
+    EXPECT_GE(cost.traffic.device_bytes, least);
+    EXPECT_LE(cost.traffic.device_bytes, least * 5 / 4);
+  }
+}
+
+}  // namespace
+}  // namespace hotrow::test
