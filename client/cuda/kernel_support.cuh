@@ -65,6 +65,18 @@ __device__ __forceinline__ T LoadPastL1(const T* from) {
   return __ldcg(from);
 }
 
+// As Load and Store, for memory that will not be used again soon, and so leaves the caches first.
+
+template <typename T>
+__device__ __forceinline__ T LoadStreaming(const T* from) {
+  return __ldcs(from);
+}
+
+template <typename T>
+__device__ __forceinline__ void StoreStreaming(T* to, T value) {
+  __stcs(to, value);
+}
+
 // Relaxed accesses are atomic across the GPU, each element of a vector for itself.
 
 __device__ __forceinline__ uint16_t LoadRelaxed(const uint16_t* from) {

@@ -116,6 +116,16 @@ T LoadPastL1(const T* from) {
 }
 
 template <typename T>
+T LoadStreaming(const T* from) {
+  return Load(from);
+}
+
+template <typename T>
+void StoreStreaming(T* to, T value) {
+  Store(to, value);
+}
+
+template <typename T>
 T LoadRelaxed(const T* from) {
   return Load(from);
 }
