@@ -77,6 +77,11 @@ __device__ __forceinline__ void StoreStreaming(T* to, T value) {
   __stcs(to, value);
 }
 
+// A hint that the memory will soon be read.
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // Relaxed accesses are atomic across the GPU, each element of a vector for itself.
 
 __device__ __forceinline__ uint16_t LoadRelaxed(const uint16_t* from) {

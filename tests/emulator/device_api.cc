@@ -61,6 +61,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ord
   cudaDeviceProp properties = {};
   const cudaError_t error = cudaGetDeviceProperties(&properties, ordinal);
   *value = attribute == cudaDevAttrComputeCapabilityMajor ? properties.major : properties.minor;
+  if (attribute == cudaDevAttrMultiProcessorCount) *value = 1;  // So small work fills it.
   return error;
 }
 

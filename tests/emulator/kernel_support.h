@@ -127,6 +127,8 @@ void StoreStreaming(T* to, T value) {
   Store(to, value);
 }
 
+inline void PrefetchToL2(const void* address) { emulator::Access(address, 1, 1); }
+
 template <typename T>
 T LoadRelaxed(const T* from) {
   return Load(from);
