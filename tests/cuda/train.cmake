@@ -13,6 +13,10 @@ hotrow_mutant(LastArrivalKept FILE train/distinct_kernels.cu SUITES emulated_tra
   FROM "if (position < other) MinRelaxed" TO "if (position > other) MinRelaxed"
   TEST "TrainDeviceTest.RandomBatchesOfManyFeatures*"
   SYMPTOM "wrong keys")
+hotrow_mutant(SlotsAddedEarly FILE train/step_kernels.cu SUITES emulated_train_device_suite
+  FROM "+ 1 == pieces" TO "== 0"
+  TEST "TrainDeviceTest.HotKeysAreSummedInPieces*"
+  SYMPTOM "wrong (sums|rows)")
 hotrow_mutant(EarlyUploadReuse FILE train/stream_call.cc SUITES emulated_train_device_suite
   FROM "old->done.reached()" TO "old != nullptr"
   TEST "TrainDeviceTest.RandomBatchesOfManyFeatures*"

@@ -137,6 +137,57 @@ TEST_P(TrainDeviceTest, HotKeysAreSummedInPiecesWhereverTheyStart) {
   }
 }
 
+TEST_P(TrainDeviceTest, KeysOfEveryCountAreSummedInTablesWhoseNumbersShareTheirLowBits) {
+  for (const uint32_t dim : {4, 24, 128}) {
+    Open({Trained(dim), Trained(dim, Optimizer::kRowwiseAdagrad), Trained(dim, Optimizer::kAdam)});
+    Trial trial = {.borrow = true, .steps = 1};
+    for (uint32_t table = 0; table < 3; ++table) {
+      std::vector<Key> keys;
+      // Sixteen keys, so the sort looks at four bits.
+      for (const size_t count : {5, 1, 2, 3, 4, 6, 7, 8, 9, 12, 13, 16, 17, 33, 129, 5}) {
+        keys.insert(keys.end(), count, keys.size());
+      }
+      trial.parts.push_back(Part(table, keys.size(), 1, kPoolings[table]));
+      trial.parts.back().keys = keys;
+    }
+    Compare(trial);
+  }
+}
+
+// The emulated GPU is so small that its teams then take several rows or bags in turn.
+TEST_P(TrainDeviceTest, BatchesThatFillTheGpuGiveTheBitsOfTheCpu) {
+  for (const uint32_t dim : {4, 10, 32, 128, 132}) {
+    SCOPED_TRACE(dim);
+    Open({Trained(dim), Trained(dim, Optimizer::kRowwiseAdagrad),
+          Trained(dim, Optimizer::kSgd, Dtype::kFp16)});
+    const size_t keys = size_t{300} * Rounds(10) * Rounds(10) / (dim + 4);
+    Compare({.parts = {Part(0, keys, 100 * keys), Part(1, keys, keys, Pooling::kSum, true),
+                       Part(1, keys / 2, keys, Pooling::kMean), Part(2, keys / 2, 100 * keys)},
+             .lists_on_device = true,
+             .borrow = dim != 32,
+             .sum = dim == 32,
+             .steps = 1});
+  }
+}
+
+TEST_P(TrainDeviceTest, LongBagsAmongShortOnesAreAddedInOrder) {
+  Open({Trained(3), Trained(16, Optimizer::kSgd, Dtype::kBf16), Trained(136)});
+  Trial trial = {.borrow = true, .sum = false, .steps = 1};
+  for (uint32_t table = 0; table < 3; ++table) {
+    TestPart& part = trial.parts.emplace_back(Part(table, 700, 500, Pooling::kSum, table != 1));
+    part.offsets = {0, 1, 1, 130, 133, 690, 700};
+    part.gradient.resize(part.offsets.size() * tables_[table].dim);
+  }
+  Compare(trial);
+}
+
+TEST_P(TrainDeviceTest, MorePartsThanAKernelsParametersHoldGiveTheBitsOfTheCpu) {
+  Open(std::vector(60, Trained(4)));
+  Trial trial = {.borrow = true, .steps = 1};
+  for (uint32_t part = 0; part < 120; ++part) trial.parts.push_back(AnyPart(part / 2, 9, 5));
+  Compare(trial);
+}
+
 TEST_P(TrainDeviceTest, ALargeBatchGivesTheBitsOfTheCpu) {
   Open({Trained(4), Trained(16, Optimizer::kAdagrad, Dtype::kBf16)});
   const size_t keys = size_t{200} * Rounds(10) * Rounds(10);

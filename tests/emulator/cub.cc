@@ -72,15 +72,6 @@ cudaError_t PrimitiveScratchBytes(uint32_t count, size_t& bytes) {
   return cudaSuccess;
 }
 
-cudaError_t ExclusiveSum(uint32_t* values, uint32_t count, PrimitiveScratch scratch,
-                         cudaStream_t stream) {
-  return QueuePrimitive(count, scratch, stream, [=](const DeviceWords& memory) {
-    Words words = memory.Read(values);
-    std::exclusive_scan(words.begin(), words.end(), words.begin(), 0U);
-    memory.Write(values, std::move(words));
-  });
-}
-
 cudaError_t SortPairs(Pairs from, Pairs to, uint32_t count, int bits, PrimitiveScratch scratch,
                       cudaStream_t stream) {
   if (bits < 1 || bits > 32) emulator::Fault("a sort was given no bits, or too many");

@@ -1,6 +1,6 @@
 #include "client/cuda/train/batch_memory.h"
 
-#include <bit>
+#include <algorithm>
 
 #include "common/status_macros.h"
 
@@ -41,31 +41,37 @@ absl::Status Carve(RawBuffer& buffer, absl::FunctionRef<void(Carver&)> carve) {
 void BatchMemory::ListParts(std::span<const internal::BatchPart> parts,
                             std::span<const TableSpec> specs) {
   view_ = {.part_count = static_cast<uint32_t>(parts.size())};
+  tiles_ = {};
   parts_.clear();
   tables_.clear();
-  for (const internal::BatchPart& part : parts) {
-    const uint32_t dim = specs[part.index].dim;
-    if (tables_.empty() || tables_.back().index != part.index) {
-      tables_.push_back(
-          {part.index,
-           {.begin = view_.key_count, .dim = dim, .team_bits = TeamBits(DivideUp(dim, kQuad))}});
-    }
+  uint32_t sources = 0;
+  for (uint32_t i = 0; i < parts.size(); ++i) {
+    const internal::BatchPart& part = parts[i];
+    if (i == 0 || parts[i - 1].index != part.index) tables_.push_back({.first_part = i});
+    ++tables_.back().parts;
     const bool pooled = part.pooling != Pooling::kNone;
     HOTROW_CHECK(pooled ? part.keys.empty() || !part.offsets.empty() : part.offsets.empty());
-    parts_.push_back({.dim = dim,
-                      .first_position = view_.key_count,
+    parts_.push_back({.first_position = view_.key_count,
                       .keys = static_cast<uint32_t>(part.keys.size()),
                       .first_offset = view_.offset_count,
                       .offsets = static_cast<uint32_t>(part.offsets.size()),
-                      .table_begin = tables_.back().terms.begin,
-                      .weighted = !part.weights.empty(),
-                      .mean = part.pooling == Pooling::kMean});
-    tables_.back().terms.end = view_.key_count += part.keys.size();
+                      .first_source = sources,
+                      .table = part.index,
+                      .table_part = tables_.back().first_part,
+                      .dim = static_cast<uint16_t>(specs[part.index].dim),
+                      .weighted = !part.weights.empty()});
+    view_.key_count += part.keys.size();
     view_.offset_count += part.offsets.size();
+    sources += part.weights.empty() ? part.result_rows() : part.keys.size();
+    tiles_.Add(i,
+               DivideUp(std::max({part.keys.size(), part.offsets.size(), size_t{1}}), kTileItems));
   }
-  for (size_t part = 0, table = 0; part < parts.size(); ++part) {
-    if (tables_[table].index != parts[part].index) ++table;
-    parts_[part].table_end = tables_[table].terms.end;
+  for (const Table& table : tables_) {
+    const std::span<PartLayout> of_table = std::span(parts_).subspan(table.first_part, table.parts);
+    for (PartLayout& part : of_table) {
+      part.table_begin = of_table.front().first_position;
+      part.table_end = of_table.back().first_position + of_table.back().keys;
+    }
   }
 }
 
@@ -73,31 +79,45 @@ absl::Status BatchMemory::LayOut(std::span<const internal::BatchPart> parts,
                                  std::span<const TableSpec> specs) {
   ListParts(parts, specs);
   const size_t keys = view_.key_count;
-  view_.set_size = std::bit_ceil(2 * keys);
-  HOTROW_RETURN_IF_ERROR(
-      CudaStatus(PrimitiveScratchBytes(keys + 1, view_.scratch.bytes), "plan a sort"));
+  if (keys > sortable_) {
+    HOTROW_RETURN_IF_ERROR(CudaStatus(PrimitiveScratchBytes(keys, sort_bytes_), "plan a sort"));
+    sortable_ = keys;
+  }
+  distinct_ = {.tile_count = tiles_.blocks(),
+               .span_count = view_.key_count / kSpanPositions + 1,
+               .scratch = {.bytes = sort_bytes_}};
+  const bool weighted = std::ranges::any_of(parts_, &PartLayout::weighted);
   HOTROW_RETURN_IF_ERROR(Carve(device_, [&](Carver& take) {
     take(view_.parts, parts.size());
     take(view_.keys, keys);
     take(view_.offsets, view_.offset_count);
-    take(view_.weights, keys);
-    take(view_.set, view_.set_size + 1);
-    take(view_.firsts_before, keys + 1);
+    take(view_.weights, weighted ? keys : 0);
+    take(view_.bags, weighted ? keys : 0);
     take(view_.distinct_keys, keys);
-    for (uint32_t** array : {&view_.numbered.keys, &view_.numbered.values, &view_.first_positions,
-                             &view_.sorted.keys, &view_.sorted.values}) {
+    take(view_.segments, keys);
+    take(view_.hot_pieces, keys / kTermsPerHotPiece);
+    take(view_.arrivals, keys / kTermsPerHotPiece);
+    take(view_.warm_pieces, keys / kTermsPerWarmPiece);
+    take(view_.piece_counts, parts.size());
+    for (uint32_t** array : {&view_.numbers, &view_.sorted_sources, &distinct_.first_positions,
+                             &distinct_.sources, &distinct_.sorted_numbers}) {
       take(*array, keys);
     }
-    take(view_.terms, keys);
-    take(view_.starts, keys + 1);
-    take(view_.scratch.data, view_.scratch.bytes);
-    for (auto& [index, terms] : tables_) {
-      take(terms.slots, PieceSlots(terms.end - terms.begin) * terms.dim);
+    take(distinct_.tiles, distinct_.tile_count);
+    take(distinct_.set, 2 * keys);
+    take(distinct_.firsts, size_t{distinct_.span_count} * kSpanPositions / 32);
+    take(distinct_.firsts_before_span, distinct_.span_count);
+    take(distinct_.spans_done, 1);
+    take(distinct_.findings, 1);
+    take(distinct_.scratch.data, distinct_.scratch.bytes);
+    for (Table& table : tables_) {
+      const PartLayout& part = parts_[table.first_part];
+      take(table.slots, size_t{(part.table_end - part.table_begin) / kTermsPerHotPiece} * part.dim);
     }
   }));
   return Carve(pinned_, [&](Carver& take) {
-    take(report_.part_ends, parts.size());
-    take(report_.wrong_offsets, 1);
+    take(distinct_.reported_findings, 1);
+    take(distinct_.part_ends, parts.size());
   });
 }
 

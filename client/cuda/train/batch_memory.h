@@ -7,7 +7,6 @@
 
 #include "client/cuda/runtime.h"
 #include "client/cuda/train/distinct_kernels.h"
-#include "client/cuda/train/step_kernels.h"
 #include "client/train/train_device.h"
 
 namespace hotrow::gpu::train {
@@ -16,15 +15,17 @@ namespace hotrow::gpu::train {
 class BatchMemory {
  public:
   struct Table {
-    uint32_t index;
-    TableTerms terms;
+    uint32_t first_part;
+    uint32_t parts;
+    float* slots;  // For the sums of its hot pieces.
   };
 
   // Makes room for `parts`. Work on the earlier batch may still be running.
   absl::Status LayOut(std::span<const internal::BatchPart> parts, std::span<const TableSpec> specs);
 
   const BatchView& view() const { return view_; }
-  const DistinctReport& report() const { return report_; }
+  const DistinctView& distinct() const { return distinct_; }
+  const BlockPlan& tiles() const { return tiles_; }
   std::span<const PartLayout> parts() const { return parts_; }
   std::span<const Table> tables() const { return tables_; }  // Those that have parts.
 
@@ -33,8 +34,11 @@ class BatchMemory {
 
   RawBuffer device_{Memory::kDevice};
   RawBuffer pinned_{Memory::kPinned};
+  uint32_t sortable_ = 0;  // With `sort_bytes_` of scratch memory.
+  size_t sort_bytes_ = 0;
   BatchView view_ = {};
-  DistinctReport report_ = {};
+  DistinctView distinct_ = {};
+  BlockPlan tiles_;
   std::vector<PartLayout> parts_;
   std::vector<Table> tables_;
 };

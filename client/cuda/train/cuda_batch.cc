@@ -1,6 +1,8 @@
 #include "client/cuda/train/cuda_batch.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 
 #include "client/cache/bag_checks.h"
 #include "client/cuda/caller_memory.h"
@@ -41,7 +43,6 @@ class ArrayCopies {
   // For an array that is known to be on the device.
   void Add(const ArrayCopy& job) { jobs_.push_back(job); }
 
-  bool all_from_host() const { return from_host_.size() == jobs_.size(); }
   size_t upload_bytes() const { return host_bytes_ + StreamCall::Room<ArrayCopy>(jobs_.size()); }
 
   absl::Status Queue(StreamCall& call, FaultRecord* faults) {
@@ -70,6 +71,9 @@ class CudaBatch final : public internal::DeviceBatch {
   absl::Status Open() {
     const ScopedDevice device(context_.ordinal);
     HOTROW_RETURN_IF_ERROR(device.status());
+    HOTROW_RETURN_IF_ERROR(CudaStatus(
+        cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, context_.ordinal),
+        "count multiprocessors"));
     HOTROW_RETURN_IF_ERROR(gpu_->stream.Create());
     return gpu_->last_use.Create();
   }
@@ -78,52 +82,47 @@ class CudaBatch final : public internal::DeviceBatch {
     StreamCall call(context_.ordinal, context_.conveyor);
     deduplicated_ = false;
     parts_.assign(parts.begin(), parts.end());
-    HOTROW_RETURN_IF_ERROR(gpu_->last_use.Precede(static_cast<cudaStream_t>(stream)));
     HOTROW_RETURN_IF_ERROR(gpu_->memory.LayOut(parts, context_.tables));
-    if (parts.empty()) return absl::OkStatus();
+    if (parts.empty()) return gpu_->last_use.Precede(static_cast<cudaStream_t>(stream));
 
-    ArrayCopies copies(context_.ordinal);
-    HOTROW_RETURN_IF_ERROR(ListArrays(copies));
-    // Arrays in host memory need not queue behind the caller's work.
-    HOTROW_RETURN_IF_ERROR(
-        call.Begin(copies.all_from_host() ? gpu_->stream.get() : stream, copies.upload_bytes()));
-    HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] { return copies.Queue(call, nullptr); }));
+    HOTROW_RETURN_IF_ERROR(CopyParts(call, stream));
     return InTurn(gpu_->stream.get(), [&] {
-      return CudaStatus(LaunchNumbering(view(), gpu_->memory.report(), gpu_->stream.get()),
+      return CudaStatus(LaunchNumbering(view(), gpu_->memory.distinct(), gpu_->stream.get()),
                         "de-duplicate keys");
     });
   }
 
   absl::StatusOr<internal::Distinct> Deduplicate(Deadline deadline) override {
     table_ends_.assign(context_.tables.size(), 0);
-    const DistinctReport& report = gpu_->memory.report();
+    const DistinctView& report = gpu_->memory.distinct();
     uint32_t count = 0;
     if (!parts_.empty()) {
       const ScopedDevice device(context_.ordinal);
       HOTROW_RETURN_IF_ERROR(device.status());
       HOTROW_RETURN_IF_ERROR(gpu_->last_use.Wait(deadline));
-      if (*report.wrong_offsets != 0) return NameWrongOffsets(deadline);
+      if (report.reported_findings->wrong_offsets != 0) return NameWrongOffsets(deadline);
+      has_empty_bags_ = report.reported_findings->empty_bags != 0;
+      uint32_t most = 0;
       for (size_t table = 0, part = 0; table < table_ends_.size(); ++table) {
+        const uint32_t before = count;
         while (part < parts_.size() && parts_[part].index == table)
           count = report.part_ends[part++];
+        most = std::max(most, count - before);
         table_ends_[table] = count;
       }
       HOTROW_RETURN_IF_ERROR(InTurn(gpu_->stream.get(), [&] {
-        return CudaStatus(LaunchListTerms(view(), count, gpu_->stream.get()), "sort keys");
+        return CudaStatus(LaunchListTerms(view(), report, most, gpu_->stream.get()), "sort keys");
       }));
     }
     deduplicated_ = true;
     return internal::Distinct{
-        {view().distinct_keys, count}, {view().first_positions, count}, table_ends_};
+        {view().distinct_keys, count}, {report.first_positions, count}, table_ends_};
   }
 
   absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
                     StreamHandle stream, Deadline deadline) override {
     HOTROW_CHECK(deduplicated_ && rows.size() == distinct() && results.size() == parts_.size());
     StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_ASSIGN_OR_RETURN(const AddressList list, AddressList::Of(rows, context_.ordinal));
-    HOTROW_RETURN_IF_ERROR(
-        call.Begin(stream, list.upload_bytes() + StreamCall::Room<PartResult>(parts_.size())));
     std::vector<PartResult> jobs;
     std::vector<std::pair<size_t, size_t>> staged;  // A part, and its place in the landing.
     size_t staged_floats = 0;
@@ -142,11 +141,13 @@ class CudaBatch final : public internal::DeviceBatch {
     }
     for (const auto& [part, at] : staged) jobs[part].result = static_cast<float*>(landing) + at;
 
-    float* const* const addresses = call.Add(list);
-    const Jobs<PartResult> listed = call.AddJobs(jobs);
-    HOTROW_RETURN_IF_ERROR(call.Upload());
+    ForwardArgs args = {};
+    ParcelPacker packer;
+    args.blocks = packer.Add(PlanForward(jobs, multiprocessors_));
+    args.parts = packer.Add(jobs);
+    HOTROW_ASSIGN_OR_RETURN(args.rows, Send(call, stream, rows, packer, args.parcel));
     HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] {
-      return CudaStatus(LaunchForward(listed, addresses, call.stream()), "pool rows");
+      return CudaStatus(LaunchForward(args, call.stream()), "pool rows");
     }));
     if (waits) HOTROW_RETURN_IF_ERROR(call.Wait(deadline));
     for (const auto& [part, at] : staged) {
@@ -166,7 +167,7 @@ class CudaBatch final : public internal::DeviceBatch {
       const bool mean = parts_[i].pooling == Pooling::kMean;
       HOTROW_RETURN_IF_ERROR(
           copies.Add(gradients[i], "gradients",
-                     {.to = kept == nullptr ? nullptr : kept + parts_[i].gradient_at,
+                     {.to = kept + parts_[i].gradient_at,
                       .checked_table = checked_table,
                       .dim = part.dim,
                       .offsets = mean ? view().offsets + part.first_offset : nullptr,
@@ -183,24 +184,16 @@ class CudaBatch final : public internal::DeviceBatch {
 
   absl::Status Sum(const internal::Gradients& gradients, std::span<float* const> sums,
                    StreamHandle stream) override {
-    HOTROW_RETURN_IF_ERROR(CheckBorrowed(gradients, stream));
-    StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_ASSIGN_OR_RETURN(const SumArgs args, UploadSums(call, gradients, sums, {}, stream));
-    return InTurn(call.stream(),
-                  [&] { return CudaStatus(LaunchSum(args, call.stream()), "add gradients"); });
+    StepArgs args = {};
+    return AddGradients(args, gradients, sums, {}, stream);
   }
 
   absl::Status Step(const internal::Gradients& gradients, std::span<float* const> rows,
                     std::span<float*> stepped, std::span<const double> lrs, float divisor,
                     StreamHandle stream) override {
     HOTROW_CHECK(lrs.size() == context_.tables.size() && stepped.size() == rows.size());
-    HOTROW_RETURN_IF_ERROR(CheckBorrowed(gradients, stream));
-    StreamCall call(context_.ordinal, context_.conveyor);
-    HOTROW_ASSIGN_OR_RETURN(SumArgs args, UploadSums(call, gradients, rows, lrs, stream));
-    args.stepped = stepped.data();
-    args.divisor = divisor;
-    return WithFaults(call.stream(),
-                      [&] { return CudaStatus(LaunchStep(args, call.stream()), "step rows"); });
+    StepArgs args = {.stepped = stepped.data(), .divisor = divisor};
+    return AddGradients(args, gradients, rows, lrs, stream);
   }
 
  private:
@@ -221,25 +214,56 @@ class CudaBatch final : public internal::DeviceBatch {
     return InTurn(stream, [&] { return context_.faults_used.Chain(stream, queue); });
   }
 
-  absl::Status CheckBorrowed(const internal::Gradients& gradients, StreamHandle stream) {
-    if (gradients.borrowed.empty()) return absl::OkStatus();
-    return KeepGradients(gradients.borrowed, nullptr, stream);
+  // Begins the call, and uploads what it must. Returns where the addresses are on the device.
+  absl::StatusOr<float* const*> Send(StreamCall& call, StreamHandle stream,
+                                     std::span<float* const> addresses, const ParcelPacker& packer,
+                                     Parcel& parcel) const {
+    HOTROW_ASSIGN_OR_RETURN(const AddressList list, AddressList::Of(addresses, context_.ordinal));
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, list.upload_bytes() + StreamCall::Room(packer)));
+    float* const* const sent = call.Add(list);
+    call.Fill(parcel, packer);
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    return sent;
   }
 
-  absl::Status ListArrays(ArrayCopies& copies) const {
-    const auto to = [](auto* array) { return ArrayCopy{.to = reinterpret_cast<float*>(array)}; };
-    const std::span<const PartLayout> layouts = gpu_->memory.parts();
-    HOTROW_RETURN_IF_ERROR(copies.Add(layouts, "parts", to(view().parts)));
+  absl::Status CopyParts(StreamCall& call, StreamHandle stream) {
+    std::vector<GivenPart> given(parts_.size());
+    std::vector<std::function<void()>> uploads;
+    size_t upload_bytes = 0;
+    bool any_on_device = false;
+    const auto locate = [&]<typename T>(std::span<const T> array, std::string_view what,
+                                        const T*& readable) -> absl::Status {
+      HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(array, context_.ordinal, what));
+      readable = array.data();
+      any_on_device |= place == Place::kDevice || place == Place::kManaged;
+      if (place != Place::kHost) return absl::OkStatus();
+      upload_bytes += StreamCall::Room<T>(array.size());
+      uploads.emplace_back([&call, &readable, array] { readable = call.Add(array); });
+      return absl::OkStatus();
+    };
     for (size_t i = 0; i < parts_.size(); ++i) {
-      const BatchPart& part = parts_[i];
-      const PartLayout& at = layouts[i];
-      HOTROW_RETURN_IF_ERROR(copies.Add(part.keys, "keys", to(view().keys + at.first_position)));
-      HOTROW_RETURN_IF_ERROR(
-          copies.Add(part.offsets, "offsets", to(view().offsets + at.first_offset)));
-      HOTROW_RETURN_IF_ERROR(
-          copies.Add(part.weights, "weights", to(view().weights + at.first_position)));
+      given[i].layout = gpu_->memory.parts()[i];
+      HOTROW_RETURN_IF_ERROR(locate(parts_[i].keys, "keys", given[i].keys));
+      HOTROW_RETURN_IF_ERROR(locate(parts_[i].offsets, "offsets", given[i].offsets));
+      HOTROW_RETURN_IF_ERROR(locate(parts_[i].weights, "weights", given[i].weights));
     }
-    return absl::OkStatus();
+    LoadArgs args = {view(), gpu_->memory.distinct()};
+    ParcelPacker packer;
+    args.tiles = packer.Add(gpu_->memory.tiles());
+    if (!any_on_device) {
+      HOTROW_RETURN_IF_ERROR(gpu_->last_use.Precede(static_cast<cudaStream_t>(stream)));
+    }
+    // Arrays in host memory need not queue behind the caller's work.
+    HOTROW_RETURN_IF_ERROR(call.Begin(
+        any_on_device ? stream : gpu_->stream.get(),
+        upload_bytes + packer.bytes().size() + StreamCall::Room<GivenPart>(given.size() + 1)));
+    for (const std::function<void()>& upload : uploads) upload();
+    args.parts = packer.Add(given);
+    call.Fill(args.parcel, packer);
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    return InTurn(call.stream(), [&] {
+      return CudaStatus(LaunchLoad(args, call.stream()), "copy a batch's arrays");
+    });
   }
 
   absl::Status NameWrongOffsets(Deadline deadline) {
@@ -262,63 +286,90 @@ class CudaBatch final : public internal::DeviceBatch {
     const PartLayout& part = gpu_->memory.parts()[i];
     const Pooling pooling = parts_[i].pooling;
     return {.result = result,
-            .numbers = view().numbered.keys + part.first_position,
+            .numbers = view().numbers + part.first_position,
             .offsets = pooling != Pooling::kNone ? view().offsets + part.first_offset : nullptr,
             .weights = part.weighted ? view().weights + part.first_position : nullptr,
             .keys = part.keys,
             .bags = part.offsets,
             .dim = part.dim,
-            .team_bits = TeamBits(DivideUp(part.dim, kQuad)),
             .dtype = context_.tables[parts_[i].index].dtype,
             .mean = pooling == Pooling::kMean};
   }
 
-  // `lrs` is empty unless rows are to be stepped.
-  absl::StatusOr<SumArgs> UploadSums(StreamCall& call, const internal::Gradients& gradients,
-                                     std::span<float* const> addresses, std::span<const double> lrs,
-                                     StreamHandle stream) const {
-    HOTROW_CHECK(deduplicated_ && addresses.size() == distinct());
-    std::vector<TablePieces> pieces;
-    std::vector<TableKeys> tables;
-    for (const auto& [table, terms] : gpu_->memory.tables()) {
-      const TableSpec& spec = context_.tables[table];
-      const uint32_t first_number = table == 0 ? 0 : table_ends_[table - 1];
-      pieces.push_back({.terms = terms});
-      tables.push_back({.terms = terms,
-                        .first_number = first_number,
-                        .count = table_ends_[table] - first_number,
-                        .table = table,
-                        .full_floats = FullRowFloats(spec),
-                        .dtype = spec.dtype,
-                        .optimizer = spec.optimizer,
-                        .seed = spec.seed,
-                        .constants = ConstantsOf(spec, lrs.empty() ? 0 : lrs[table])});
-    }
+  TableStep TableJob(const BatchMemory::Table& table, std::span<const double> lrs) const {
+    const PartLayout& part = gpu_->memory.parts()[table.first_part];
+    const TableSpec& spec = context_.tables[part.table];
+    const uint32_t first_number = part.table == 0 ? 0 : table_ends_[part.table - 1];
+    return {.slots = table.slots,
+            .seed = spec.seed,
+            .constants = ConstantsOf(spec, lrs.empty() ? 0 : lrs[part.table]),
+            .table = part.table,
+            .first_part = table.first_part,
+            .parts = table.parts,
+            .first_position = part.table_begin,
+            .terms = part.table_end - part.table_begin,
+            .first_number = first_number,
+            .count = table_ends_[part.table] - first_number,
+            .dim = part.dim,
+            .dtype = spec.dtype,
+            .optimizer = lrs.empty() ? Optimizer::kNone : spec.optimizer,
+            .aligned = part.dim % kQuad == 0};
+  }
+
+  // `lrs` is empty unless rows are to be stepped, and then `args` has what only a step needs.
+  absl::Status AddGradients(StepArgs& args, const internal::Gradients& gradients,
+                            std::span<float* const> addresses, std::span<const double> lrs,
+                            StreamHandle stream) {
     const bool borrowed = !gradients.borrowed.empty();
-    std::vector<const float*> starts(parts_.size());
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      starts[i] = borrowed ? gradients.borrowed[i].data() : gradients.kept + parts_[i].gradient_at;
+    HOTROW_CHECK(deduplicated_ && addresses.size() == distinct());
+    HOTROW_CHECK(!borrowed || gradients.borrowed.size() == parts_.size());
+    std::vector<PartGradient> parts;
+    std::vector<TableStep> tables;
+    std::map<Optimizer, BlockMap> launches;
+    for (const BatchMemory::Table& table : gpu_->memory.tables()) {
+      TableStep& job = tables.emplace_back(TableJob(table, lrs));
+      launches[job.optimizer] = {};
+      for (uint32_t i = table.first_part; i < table.first_part + table.parts; ++i) {
+        const PartLayout& part = gpu_->memory.parts()[i];
+        parts.push_back({.rows = borrowed ? gradients.borrowed[i].data()
+                                          : gradients.kept + parts_[i].gradient_at,
+                         .first_source = part.first_source,
+                         .weighted = part.weighted,
+                         .divided = borrowed && parts_[i].pooling == Pooling::kMean});
+        job.aligned &=
+            reinterpret_cast<uintptr_t>(parts.back().rows) % (kQuad * sizeof(float)) == 0;
+        job.divides |= parts.back().divided;
+      }
     }
-    HOTROW_ASSIGN_OR_RETURN(const AddressList list, AddressList::Of(addresses, context_.ordinal));
-    HOTROW_RETURN_IF_ERROR(call.Begin(stream, list.upload_bytes() +
-                                                  StreamCall::Room<float*>(starts.size()) +
-                                                  StreamCall::Room<TablePieces>(pieces.size()) +
-                                                  StreamCall::Room<TableKeys>(tables.size())));
-    const SumArgs args = {.batch = view(),
-                          .pieces = call.AddJobs(pieces),
-                          .tables = call.AddJobs(tables),
-                          .gradients = call.Add<const float*>(starts),
-                          .borrowed = borrowed,
-                          .addresses = call.Add(list),
-                          .faults = context_.faults.data()};
-    HOTROW_RETURN_IF_ERROR(call.Upload());
-    return args;
+    ParcelPacker packer;
+    for (auto& [optimizer, blocks] : launches)
+      blocks = packer.Add(PlanStep(optimizer, tables, multiprocessors_));
+    args.tables = packer.Add(tables);
+    args.parts = packer.Add(parts);
+    args.batch = view();
+    args.faults = context_.faults.data();
+    args.checks = borrowed;
+
+    StreamCall call(context_.ordinal, context_.conveyor);
+    HOTROW_ASSIGN_OR_RETURN(args.addresses, Send(call, stream, addresses, packer, args.parcel));
+    const auto launch = [&] {
+      cudaError_t error = cudaSuccess;
+      if (borrowed && has_empty_bags_) error = LaunchCheckEmptyBags(args, call.stream());
+      for (const auto& [optimizer, blocks] : launches) {
+        args.blocks = blocks;
+        if (error == cudaSuccess) error = LaunchStep(optimizer, args, call.stream());
+      }
+      return CudaStatus(error, lrs.empty() ? "add gradients" : "step rows");
+    };
+    return WithFaults(call.stream(), launch);
   }
 
   Context& context_;
   OnGpu<Resources> gpu_;
+  int multiprocessors_ = 0;
   std::vector<BatchPart> parts_;  // After Load, only the sizes of their arrays mean anything.
   std::vector<uint32_t> table_ends_;
+  bool has_empty_bags_ = false;
   bool deduplicated_ = false;  // Kernels trust the offsets from then on.
 };
 

@@ -1,7 +1,9 @@
 // De-duplicates a batch, and lists the gradients that each distinct key gets.
 //
 // A position counts the keys of all the parts together. A number counts the distinct pairs of table
-// and key, in order of first appearance.
+// and key, in order of first appearance. A term is one position's share of its key's gradient, and
+// is known by its source, which counts the parts' result rows, or their keys where those have
+// weights.
 
 #ifndef HOTROW_CLIENT_CUDA_TRAIN_DISTINCT_KERNELS_H_
 #define HOTROW_CLIENT_CUDA_TRAIN_DISTINCT_KERNELS_H_
@@ -10,28 +12,78 @@
 
 #include <cstdint>
 
+#include "client/cuda/train/parcel.h"
 #include "client/cuda/train/primitives.h"
 
 namespace hotrow::gpu::train {
 
+// A key with at most kLightTerms terms is light, and one with more than kPieceTerms is hot. Those
+// between are warm. The terms of a warm key are one piece, and those of a hot key several.
+inline constexpr uint32_t kLightTerms = 4;
+inline constexpr uint32_t kPieceTerms = 256;
+
+// A table has at most one piece of each kind for so many of its terms. Its lists of them begin at
+// its first position divided by the same.
+inline constexpr uint32_t kTermsPerWarmPiece = kLightTerms + 1;
+inline constexpr uint32_t kTermsPerHotPiece = kPieceTerms / 2;
+
+inline constexpr uint32_t kTileItems = 512;       // The keys and offsets that a block loads.
+inline constexpr uint32_t kSpanPositions = 1024;  // Those that a block numbers.
+
 struct PartLayout {
-  uint32_t dim;
   uint32_t first_position;
   uint32_t keys;
   uint32_t first_offset;
-  uint32_t offsets;      // 0 without pooling.
+  uint32_t offsets;  // 0 without pooling.
+  uint32_t first_source;
+  uint32_t table;
   uint32_t table_begin;  // The positions of all the parts of its table.
   uint32_t table_end;
+  uint32_t table_part;  // The first of them.
+  uint16_t dim;
   bool weighted;
-  bool mean;
 };
 
-// One position's share of its key's gradient.
-struct alignas(16) Term {
-  uint32_t part;
-  uint32_t row;
-  float weight;
-  float divisor;
+// A part as the user gave it, in memory that the GPU can read.
+struct GivenPart {
+  const uint64_t* keys;
+  const int64_t* offsets;
+  const float* weights;
+  PartLayout layout;
+};
+
+struct Tile {
+  PartLayout part;
+  uint32_t first_item;
+};
+
+// Of 32 positions.
+struct alignas(8) Firsts {
+  uint32_t bits;    // Those where a key first appears.
+  uint32_t before;  // How many earlier ones of their span do.
+};
+
+// A key's terms, among the sorted ones.
+struct alignas(8) Segment {
+  uint32_t begin;
+  uint32_t end;
+};
+
+struct alignas(16) Piece {
+  uint32_t number;
+  uint32_t begin;
+  uint32_t end;
+  uint32_t first_piece;  // Of a hot key, in its table's list.
+};
+
+struct alignas(8) PieceCounts {
+  uint32_t hot;
+  uint32_t warm;
+};
+
+struct Findings {
+  uint32_t wrong_offsets;
+  uint32_t empty_bags;
 };
 
 // A batch in device memory. It owns nothing.
@@ -43,35 +95,58 @@ struct BatchView {
   uint64_t* keys;
   int64_t* offsets;
   float* weights;  // By position, but only those of weighted parts are set.
-
-  // A hash set of positions, whose size is a power of two, and a word that wrong offsets clear.
-  uint32_t* set;
-  uint64_t set_size;
-  uint32_t* firsts_before;  // For each position, and for the end.
-  Pairs numbered;           // The number at each position, and that position.
+  uint32_t* bags;  // Likewise.
+  uint32_t* numbers;
   uint64_t* distinct_keys;
-  uint32_t* first_positions;
 
-  Pairs sorted;      // `numbered`, by number.
-  Term* terms;       // In that order.
-  uint32_t* starts;  // Where each number begins in that order, and where the last ends.
-  PrimitiveScratch scratch;
+  uint32_t* sorted_sources;  // A key's are side by side, in the order of their positions.
+  Segment* segments;         // By number.
+  Piece* hot_pieces;
+  Piece* warm_pieces;
+  PieceCounts* piece_counts;  // At each table's first part.
+  uint32_t* arrivals;  // At each hot key's first piece, how many have been added. 0 between calls.
 };
 
-// What the host learns, in pinned memory.
-struct DistinctReport {
+// What only de-duplication uses.
+struct DistinctView {
+  uint32_t tile_count;
+  uint32_t span_count;  // They also cover the position after the last.
+  Tile* tiles;
+  uint32_t* set;  // For each table a hash set of positions, with two places for each.
+  Firsts* firsts;
+  uint32_t* firsts_before_span;
+  uint32_t* spans_done;
+  Findings* findings;
+  uint32_t* first_positions;
+  uint32_t* sources;  // By position.
+  uint32_t* sorted_numbers;
+  PrimitiveScratch scratch;
+
+  // What the host learns, in pinned memory.
+  Findings* reported_findings;
   uint32_t* part_ends;  // How many distinct keys there are up to the end of each part.
-  uint32_t* wrong_offsets;
+};
+
+struct LoadArgs {
+  BatchView batch;
+  DistinctView distinct;
+  BlockMap tiles;  // Each part is a job, and has at least one.
+  Packed<GivenPart> parts;
+  Parcel parcel;
 };
 
 cudaError_t PreloadDistinctKernels();
 
-// Checks the offsets, and numbers the keys. The batch has at least one part.
-cudaError_t LaunchNumbering(const BatchView& batch, const DistinctReport& report,
+// Copies the parts, of which there is at least one.
+cudaError_t LaunchLoad(const LoadArgs& args, cudaStream_t stream);
+
+// Checks the offsets, and numbers the keys.
+cudaError_t LaunchNumbering(const BatchView& batch, const DistinctView& distinct,
                             cudaStream_t stream);
 
-// Fills `sorted`, `terms` and `starts`. The offsets must be right.
-cudaError_t LaunchListTerms(const BatchView& batch, uint32_t distinct, cudaStream_t stream);
+// Sorts the terms, and lists the segments and pieces. No table has more than `most_distinct` keys.
+cudaError_t LaunchListTerms(const BatchView& batch, const DistinctView& distinct,
+                            uint32_t most_distinct, cudaStream_t stream);
 
 }  // namespace hotrow::gpu::train
 

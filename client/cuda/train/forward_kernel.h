@@ -4,19 +4,14 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <span>
 
-#include "client/cuda/train/jobs.h"
+#include "client/cuda/train/parcel.h"
 #include "hotrow/dtype.h"
 
 namespace hotrow::gpu::train {
 
-// One part's result. A team takes a bag, or without pooling a few keys.
 struct PartResult {
-  uint64_t threads() const {
-    return (offsets != nullptr ? bags : DivideUp(keys, kCopiesPerThread)) << team_bits;
-  }
-
-  uint64_t first_thread;
   float* result;
   const uint32_t* numbers;  // Of its keys.
   const int64_t* offsets;   // Null without pooling.
@@ -24,15 +19,24 @@ struct PartResult {
   uint32_t keys;
   uint32_t bags;
   uint32_t dim;
-  uint32_t team_bits;
   Dtype dtype;
   bool mean;
+
+  // PlanForward sets these.
+  uint8_t team_bits;
+  uint8_t turns;  // The result rows of a team.
+};
+
+struct ForwardArgs {
+  float* const* rows;  // For each number.
+  BlockMap blocks;
+  Packed<PartResult> parts;
+  Parcel parcel;
 };
 
 cudaError_t PreloadForwardKernel();
-
-// `rows` has an address for each number.
-cudaError_t LaunchForward(const Jobs<PartResult>& jobs, float* const* rows, cudaStream_t stream);
+BlockPlan PlanForward(std::span<PartResult> parts, uint32_t multiprocessors);
+cudaError_t LaunchForward(const ForwardArgs& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu::train
 

@@ -22,6 +22,9 @@ inline constexpr uint32_t kQuad = 4;
 // A thread that only copies has this many loads in flight.
 inline constexpr uint32_t kCopiesPerThread = 4;
 
+// A thread finds this many rows at a time for its team or block.
+inline constexpr uint32_t kStagedPerThread = 4;
+
 // A row is shared by a team of 2^TeamBits threads, at most a warp, which take its pieces in turn.
 inline uint32_t TeamBits(uint32_t pieces) {
   uint32_t bits = 0;

@@ -10,7 +10,7 @@
 
 namespace hotrow::gpu::train {
 
-// Device memory that a primitive may overwrite, aligned to 256 bytes.
+// Device memory that a sort may overwrite, aligned to 256 bytes.
 struct PrimitiveScratch {
   char* data;
   size_t bytes;
@@ -21,12 +21,8 @@ struct Pairs {
   uint32_t* values;
 };
 
-// What either primitive needs for up to `count` items, which is never 0.
+// What a sort needs for up to `count` items, which is never 0.
 cudaError_t PrimitiveScratchBytes(uint32_t count, size_t& bytes);
-
-// In place.
-cudaError_t ExclusiveSum(uint32_t* values, uint32_t count, PrimitiveScratch scratch,
-                         cudaStream_t stream);
 
 // Stable, by the low `bits` of the keys, at least one. `from` is left as it is.
 cudaError_t SortPairs(Pairs from, Pairs to, uint32_t count, int bits, PrimitiveScratch scratch,

@@ -1,11 +1,13 @@
-// What the kernels of training share: finding a thread's job, and reading, adding and writing rows
+// What the kernels of training share: finding a thread's job, and reading and writing rows
 // of any dim and alignment four values at a time.
 
 #ifndef HOTROW_CLIENT_CUDA_TRAIN_QUADS_CUH_
 #define HOTROW_CLIENT_CUDA_TRAIN_QUADS_CUH_
 
+#include <cfloat>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "client/cuda/kernel_support.cuh"
 #include "client/cuda/train/jobs.h"
@@ -49,14 +51,13 @@ struct Quad {
 __device__ __forceinline__ uint32_t Least(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
 // How many values a row has in the quad that starts at `column`.
-__device__ __forceinline__ uint32_t WidthAt(uint64_t column, uint64_t dim) {
+template <typename Size>
+__device__ __forceinline__ uint32_t WidthAt(Size column, std::common_type_t<Size> dim) {
   if (column >= dim) return 0;
   return dim - column < kQuad ? static_cast<uint32_t>(dim - column) : kQuad;
 }
 
-__device__ __forceinline__ bool IsFinite(float value) {
-  return (row_codec::BitsOf(value) & 0x7fffffffU) < 0x7f800000U;
-}
+__device__ __forceinline__ bool IsFinite(float value) { return fabsf(value) <= FLT_MAX; }
 
 __device__ __forceinline__ bool IsFinite(const Quad& quad, uint32_t width) {
   bool finite = true;
@@ -72,9 +73,19 @@ __device__ __forceinline__ Quad Divided(Quad quad, float divisor) {
   return quad;
 }
 
+enum class Caching : uint8_t { kNormal, kPastL1, kStreaming };
+
+template <Caching kCaching, typename T>
+__device__ __forceinline__ T LoadAs(const float* from) {
+  const T* const item = reinterpret_cast<const T*>(from);
+  if constexpr (kCaching == Caching::kPastL1) return LoadPastL1(item);
+  if constexpr (kCaching == Caching::kStreaming) return LoadStreaming(item);
+  return Load(item);
+}
+
 // Reads `width` words at each of the first `count` addresses, all before any is used. The others
 // count for alignment too, or the compiler would find the addresses one after another.
-template <uint32_t kCount>
+template <uint32_t kCount, Caching kCaching = Caching::kNormal>
 __device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], uint32_t count,
                                           uint32_t width, Quad (&quads)[kCount]) {
   uintptr_t address_bits = 0;
@@ -87,7 +98,7 @@ __device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], ui
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
       if (i >= count) continue;
-      const float4 all = Load(reinterpret_cast<const float4*>(from[i]));
+      const float4 all = LoadAs<kCaching, float4>(from[i]);
       quads[i] = {{all.x, all.y, all.z, all.w}};
     }
     return;
@@ -96,25 +107,39 @@ __device__ __forceinline__ void LoadQuads(const float* const (&from)[kCount], ui
   for (uint32_t i = 0; i < kCount; ++i) {
 #pragma unroll
     for (uint32_t j = 0; j < kQuad; ++j) {
-      if (i < count && j < width) quads[i].v[j] = Load(from[i] + j);
+      if (i < count && j < width) quads[i].v[j] = LoadAs<kCaching, float>(from[i] + j);
     }
   }
 }
 
+// With kWhole, the caller knows that `width` is 0 or kQuad and that the address is aligned.
+template <Caching kCaching = Caching::kNormal, bool kWhole = false>
 __device__ __forceinline__ Quad LoadQuad(const float* from, uint32_t width) {
-  Quad quad[1];
-  LoadQuads({from}, 1, width, quad);
-  return quad[0];
+  if constexpr (kWhole) {
+    const float4 all = width != 0 ? LoadAs<kCaching, float4>(from) : float4{};
+    return {{all.x, all.y, all.z, all.w}};
+  } else {
+    Quad quad[1];
+    LoadQuads<1, kCaching>({from}, 1, width, quad);
+    return quad[0];
+  }
 }
 
+template <Caching kCaching = Caching::kNormal, bool kWhole = false>
 __device__ __forceinline__ void StoreQuad(float* to, uint32_t width, const Quad& quad) {
-  if (width == kQuad && reinterpret_cast<uintptr_t>(to) % sizeof(float4) == 0) {
-    Store(reinterpret_cast<float4*>(to), float4{quad.v[0], quad.v[1], quad.v[2], quad.v[3]});
-    return;
-  }
+  if (kWhole ? width != 0
+             : width == kQuad && reinterpret_cast<uintptr_t>(to) % sizeof(float4) == 0) {
+    const float4 all = {quad.v[0], quad.v[1], quad.v[2], quad.v[3]};
+    if constexpr (kCaching == Caching::kStreaming) {
+      StoreStreaming(reinterpret_cast<float4*>(to), all);
+    } else {
+      Store(reinterpret_cast<float4*>(to), all);
+    }
+  } else if constexpr (!kWhole) {
 #pragma unroll
-  for (uint32_t i = 0; i < kQuad; ++i) {
-    if (i < width) Store(to + i, quad.v[i]);
+    for (uint32_t i = 0; i < kQuad; ++i) {
+      if (i < width) Store(to + i, quad.v[i]);
+    }
   }
 }
 
@@ -133,42 +158,6 @@ __device__ __forceinline__ Quad Unpacked(Dtype dtype, const Quad& words) {
     values.v[i] = dtype == Dtype::kFp16 ? row_codec::FromFp16(half) : row_codec::FromBf16(half);
   }
   return values;
-}
-
-struct Addend {
-  const float* row;
-  float weight;
-  float divisor = 1;
-};
-
-// The sum, from +0 and in order, of the quads at `column` of `addend(begin)` up to `addend(end)`.
-template <uint32_t kInFlight, typename AddendAt>
-__device__ __forceinline__ Quad AddUp(uint32_t begin, uint32_t end, Dtype dtype, uint32_t column,
-                                      uint32_t width, AddendAt addend) {
-  Quad sum = {};
-  for (uint32_t first = begin; first < end; first += kInFlight) {
-    const float* from[kInFlight];
-    float weights[kInFlight];
-    float divisors[kInFlight];
-#pragma unroll
-    for (uint32_t i = 0; i < kInFlight; ++i) {
-      // Asking for the last one again keeps branches from between the loads.
-      const Addend next = addend(Least(first + i, end - 1));
-      from[i] = next.row + WordsOf(dtype, column);
-      weights[i] = next.weight;
-      divisors[i] = next.divisor;
-    }
-    Quad words[kInFlight];
-    LoadQuads(from, end - first, WordsOf(dtype, width), words);
-#pragma unroll
-    for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (first + i >= end) continue;
-      const Quad values = Divided(Unpacked(dtype, words[i]), divisors[i]);
-#pragma unroll
-      for (uint32_t j = 0; j < kQuad; ++j) sum.v[j] += weights[i] * values.v[j];
-    }
-  }
-  return sum;
 }
 
 // The keys of a bag, counted from the first of its part. The offsets must have been checked.

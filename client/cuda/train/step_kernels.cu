@@ -1,332 +1,383 @@
-#include "client/cuda/train/quads.cuh"
+#include <algorithm>
+#include <vector>
+
+#include "client/cuda/train/addends.cuh"
+#include "client/cuda/train/parcel.cuh"
+#include "client/cuda/train/row_step.cuh"
 #include "client/cuda/train/step_kernels.h"
 
 namespace hotrow::gpu::train {
 namespace {
 
-// The terms of one key, or of one piece.
-struct Terms {
-  uint32_t begin;
-  uint32_t end;
+static_assert(kLightTerms == kStagedPerThread && kMaxDim <= UINT16_MAX);
+
+constexpr uint32_t kTermsInFlight = 8;
+constexpr uint32_t kMostKeysInTurn = 8;
+constexpr uint32_t kMostPiecesInTurn = 8;
+
+// A table's pieces start with the light keys of this many tables earlier, as they take longer.
+constexpr size_t kPiecesLead = 1;
+
+// Slots are written by other blocks of the same launch.
+constexpr Caching kTermCaching = Caching::kPastL1;
+
+// Threads that a short row leaves idle still help to stage a piece.
+HOTROW_HOST_DEVICE uint32_t PieceTeamBits(const TableStep& table) {
+  return table.team_bits < 2 ? 2 : table.team_bits;
+}
+
+// Only the GPU knows how many pieces there are, but each takes kLightTerms repeats or more.
+uint64_t MostPieceThreads(const TableStep& table) {
+  return uint64_t{(table.terms - table.count) / kLightTerms} << PieceTeamBits(table);
+}
+
+struct RowPlaces {
+  const float* from;
+  float* to;
 };
 
-__device__ __forceinline__ Terms TermsOf(const BatchView& batch, uint32_t number) {
-  return {Load(batch.starts + number), Load(batch.starts + number + 1)};
-}
+struct StepShared {
+  Addend staged[kStagedPerBlock];
+  RowPlaces keys[kBlockThreads];
+  uint8_t term_counts[kBlockThreads];  // 0 for a key that is not light.
+  TableStep table;
+};
 
-__device__ __forceinline__ Addend AddendOf(const SumArgs& args, uint32_t dim, uint32_t at) {
-  const Term term = Load(args.batch.terms + at);
-  return {Load(args.gradients + term.part) + uint64_t{term.row} * dim, term.weight,
-          args.borrowed ? term.divisor : 1};
-}
-
-// The piece whose sum belongs in `slot`. Most slots have none.
-__device__ __forceinline__ Terms PieceIn(const BatchView& batch, const TableTerms& table,
-                                         uint32_t slot) {
-  const uint32_t window = table.begin + slot / 2 * kPieceTerms;
-  if (slot % 2 == 0) {
-    const Terms key = TermsOf(batch, Load(batch.sorted.keys + window));
-    if (key.begin == window) return {};
-    const uint32_t begin = window + (key.begin - window) % kPieceTerms;
-    return {begin, Least(begin + kPieceTerms, key.end)};
-  }
-  const uint32_t last = Least(window + kPieceTerms, table.end) - 1;
-  const Terms key = TermsOf(batch, Load(batch.sorted.keys + last));
-  if (key.begin < window || key.end - key.begin <= kPieceTerms) return {};
-  return {key.begin, key.begin + kPieceTerms};
-}
-
-// There are few pieces and each is long, so loads in flight count for more than resident threads.
-HOTROW_LARGE_KERNEL(4) AddPiecesKernel(const SumArgs args) {
-  const uint64_t thread = ThreadInGrid();
-  if (thread >= args.pieces.threads) return;
-  const TablePieces job = Load(JobOf(args.pieces, thread));
-  const TableTerms& table = job.terms;
-  const Team team(thread - job.first_thread, table.team_bits);
-  const Terms piece = PieceIn(args.batch, table, team.index);
-  if (piece.begin >= piece.end) return;
-#pragma unroll 1
-  for (uint32_t column = team.lane * kQuad; column < table.dim; column += team.size * kQuad) {
-    const uint32_t width = WidthAt(column, table.dim);
-    StoreQuad(table.slots + uint64_t{team.index} * table.dim + column, width,
-              AddUp<8>(piece.begin, piece.end, Dtype::kFp32, column, width,
-                       [&](uint32_t at) { return AddendOf(args, table.dim, at); }));
-  }
-}
-
-__device__ __forceinline__ Quad SumOf(const SumArgs& args, const TableTerms& table, Terms key,
-                                      uint32_t column, uint32_t width) {
-  const uint32_t count = key.end - key.begin;
-  if (count <= kPieceTerms) {
-    return AddUp<4>(key.begin, key.end, Dtype::kFp32, column, width,
-                    [&](uint32_t at) { return AddendOf(args, table.dim, at); });
-  }
-  const uint32_t window = (key.begin - table.begin) / kPieceTerms;
-  return AddUp<4>(0, (count - 1) / kPieceTerms + 1, Dtype::kFp32, column, width,
-                  [&](uint32_t piece) {
-                    const uint32_t slot = 2 * (window + piece) + (piece == 0 ? 1 : 0);
-                    return Addend{table.slots + uint64_t{slot} * table.dim, 1};
-                  });
-}
-
-HOTROW_LARGE_KERNEL(4) SumKernel(const SumArgs args) {
-  const uint64_t thread = ThreadInGrid();
-  if (thread >= args.tables.threads) return;
-  const TableKeys job = Load(JobOf(args.tables, thread));
-  const Team team(thread - job.first_thread, job.terms.team_bits);
-  if (team.index >= job.count) return;
-  const Terms terms = TermsOf(args.batch, job.first_number + team.index);
-  float* const sum = Load(args.addresses + job.first_number + team.index);
-#pragma unroll 1
-  for (uint32_t column = team.lane * kQuad; column < job.terms.dim; column += team.size * kQuad) {
-    const uint32_t width = WidthAt(column, job.terms.dim);
-    StoreQuad(sum + column, width, SumOf(args, job.terms, terms, column, width));
-  }
-}
-
-// One thread's share of the step of one row. A team takes the row in chunks of a quad each, and
-// holds one chunk at a time.
-//
-// The teams of a warp have one table, so they meet at the same warp primitives. A team beyond the
-// table's keys goes through the motions with no values.
-class RowStep {
+template <Optimizer kOptimizer>
+class BlockStep {
  public:
-  __device__ RowStep(const SumArgs& args, const TableKeys* job, uint64_t thread)
-      : args_(args),
-        job_(job),
-        table_(Load(&job->terms)),
-        team_(thread - Load(&job->first_thread), table_.team_bits),
-        dtype_(Load(&job->dtype)),
-        optimizer_(Load(&job->optimizer)),
-        number_(Load(&job->first_number) + team_.index) {
-    if (team_.index >= Load(&job->count)) return;
-    row_ = Load(args.addresses + number_);
-    to_ = Load(args.stepped + number_);
-    terms_ = TermsOf(args.batch, number_);
+  __device__ BlockStep(const StepArgs& args, StepShared& shared)
+      : args_(args), batch_(args.batch), shared_(shared), table_(shared.table) {}
+
+  __device__ __forceinline__ void TakeLightKeys(uint32_t block) const {
+    const uint32_t most = (kBlockThreads >> table_.team_bits) * table_.turns;
+    const uint32_t count = Least(most, table_.count - block * most);
+    const uint32_t first = table_.first_number + block * most;
+    const bool plain = StageLightKey(first, count) && table_.aligned && !table_.divides &&
+                       table_.dtype == Dtype::kFp32 && table_.dim <= kWarpThreads * kQuad;
+    if (__syncthreads_or(!plain) != 0) {
+      FinishLightKeys<false>(first, count);
+    } else {
+      FinishLightKeys<true>(first, count);
+    }
   }
 
-  __device__ __forceinline__ void Run() {
-    const uint32_t chunks = ((table_.dim - 1) / kQuad >> table_.team_bits) + 1;
-    StartRow(optimizer_ == Optimizer::kRowwiseAdagrad ? SumOfSquares(chunks) : 0);
-
-    bool storable = IsFinite(row_state_);
+  // The hot pieces come first, as they take longest.
+  __device__ __forceinline__ void TakePieces(uint32_t block) const {
+    const uint32_t bits = PieceTeamBits(table_);
+    const Team team(block * kBlockThreads + threadIdx.x, bits);
+    const PieceCounts counts = Load(batch_.piece_counts + table_.first_part);
 #pragma unroll 1
-    for (uint32_t chunk = chunks; chunk-- > 0;) {
-      Hold(chunk);
-      const Stepped stepped = Step();
-      storable &= stepped.storable;
-      Write(stepped);
+    for (uint32_t index = team.index; __any_sync(kWholeWarp, index < counts.hot + counts.warm);
+         index += table_.piece_blocks * (kBlockThreads >> bits)) {
+      const bool hot = index < counts.hot;
+      Piece piece = {};
+      if (hot) {
+        piece = Load(batch_.hot_pieces + table_.first_position / kTermsPerHotPiece + index);
+      } else if (index - counts.hot < counts.warm) {
+        piece = Load(batch_.warm_pieces + table_.first_position / kTermsPerWarmPiece +
+                     (index - counts.hot));
+      }
+      if (__any_sync(kWholeWarp, hot)) FillSlot(team, hot, index, piece);
+      if (!__any_sync(kWholeWarp, piece.begin < piece.end)) continue;
+      const RowPlaces row = piece.begin < piece.end ? RowOf(piece.number) : RowPlaces{};
+      Finish<true, false>(team, piece.number, row, [&](uint32_t column, uint32_t width) {
+        return AddUp(team, piece.begin, piece.end, hot, column, width);
+      });
     }
-    EndRow();
-    if (!AllOfTeam(storable)) ReportUnstorable();
   }
 
  private:
-  static constexpr uint32_t kNoChunk = 0xffffffff;
+  static constexpr bool kRowwise = Rule<kOptimizer>::kRowwise;
 
-  struct Stepped {
-    Quad words;
-    Quad state[2];
-    bool storable;
-  };
-
-  __device__ uint32_t column() const { return (chunk_ * team_.size + team_.lane) * kQuad; }
-  __device__ uint32_t width() const { return row_ != nullptr ? WidthAt(column(), table_.dim) : 0; }
-  __device__ float* state() const { return row_ + WordsOf(dtype_, table_.dim); }
-  __device__ float* step_count() const { return row_ + Load(&job_->full_floats) - 1; }
-  __device__ uint64_t key() const { return Load(args_.batch.distinct_keys + number_); }
-  __device__ uint32_t first_lane() const { return threadIdx.x % kWarpThreads - team_.lane; }
-
-  // The optimizer's state is some arrays of dim floats, and then perhaps one float for the row.
-  __device__ uint32_t state_arrays() const {
-    if (optimizer_ == Optimizer::kAdam || optimizer_ == Optimizer::kFtrl) return 2;
-    return optimizer_ == Optimizer::kAdagrad ? 1 : 0;
-  }
-  __device__ float* row_state() const { return state() + state_arrays() * table_.dim; }
-  __device__ bool has_row_state() const {
-    return optimizer_ == Optimizer::kAdam || optimizer_ == Optimizer::kRowwiseAdagrad;
+  __device__ __forceinline__ RowPlaces RowOf(uint32_t number) const {
+    float* const address = Load(args_.addresses + number);
+    if constexpr (kOptimizer == Optimizer::kNone) return {nullptr, address};
+    return {address, Load(args_.stepped + number)};
   }
 
-  __device__ __forceinline__ void Hold(uint32_t chunk) {
-    if (chunk == chunk_) return;
-    chunk_ = chunk;
-    values_ = gradient_ = {};
-    if (width() == 0) return;
-    const Quad words = LoadQuad(row_ + WordsOf(dtype_, column()), WordsOf(dtype_, width()));
-    gradient_ = Divided(SumOf(args_, table_, terms_, column(), width()), args_.divisor);
-    values_ = Unpacked(dtype_, words);
-    const row_math::StepConstants constants = Load(&job_->constants);
-#pragma unroll
-    for (uint32_t i = 0; i < kQuad; ++i) {
-      gradient_.v[i] = i < width() ? row_math::Decayed(constants, gradient_.v[i], values_.v[i]) : 0;
+  __device__ __forceinline__ void Check(float value) const {
+    if (args_.checks && !IsFinite(value)) {
+      StoreRelaxed(&args_.faults->non_finite_table, table_.table + 1);
     }
   }
 
-  // In the order of row_math::kSumLanes, whose lanes are the quads of eight threads. Those that a
-  // small team lacks would add +0.
-  __device__ __forceinline__ float SumOfSquares(uint32_t chunks) {
-    constexpr uint32_t kThreads = row_math::kSumLanes / kQuad;
-    Quad sum = {};
-#pragma unroll 1
-    for (uint32_t chunk = 0; chunk < chunks; ++chunk) {
-      Hold(chunk);
-#pragma unroll 1
-      for (uint32_t lane = team_.lane % kThreads; lane < team_.size; lane += kThreads) {
+  __device__ __forceinline__ Addend AddendOf(uint32_t source) const {
+    const auto part_at = [&](uint32_t i) {
+      return Unpack(args_.parcel, args_.parts, table_.first_part + i);
+    };
+    const uint32_t index =
+        LastAtMost(table_.parts, source, [&](uint32_t i) { return part_at(i).first_source; });
+    const PartGradient part = part_at(index);
+    const PartLayout* const layout = batch_.parts + table_.first_part + index;
+    uint32_t row = source - part.first_source;
+    Addend addend = {nullptr, 1, 1};
+    if (part.weighted) {
+      const uint32_t position = Load(&layout->first_position) + row;
+      row = Load(batch_.bags + position);
+      addend.weight = Load(batch_.weights + position);
+      Check(addend.weight);
+    } else if (part.divided) {
+      addend.divisor = BagKeys(batch_.offsets + Load(&layout->first_offset), Load(&layout->offsets),
+                               Load(&layout->keys), row)
+                           .mean_divisor();
+    }
+    addend.row = part.rows + uint64_t{row} * table_.dim;
+    return addend;
+  }
+
+  // Has the next key's rows on their way, at no cost in registers.
+  __device__ __forceinline__ void Prefetch(const Team& team, Dtype dtype, uint32_t key) const {
+    const uint32_t column = team.lane * kQuad;
+    if (shared_.term_counts[key] == 0 || column >= table_.dim) return;
+    PrefetchToL2(shared_.staged[key * kLightTerms].row + column);
+    if constexpr (kOptimizer != Optimizer::kNone) {
+      const float* const row = shared_.keys[key].from;
+      PrefetchToL2(row + WordsOf(dtype, column));
 #pragma unroll
-        for (uint32_t i = 0; i < kQuad; ++i) {
-          const float square = gradient_.v[i] * gradient_.v[i];
-          sum.v[i] +=
-              team_.size > kThreads ? __shfl_sync(kWholeWarp, square, first_lane() + lane) : square;
+      for (uint32_t i = 0; i != Rule<kOptimizer>::kArrays; ++i) {
+        PrefetchToL2(row + WordsOf(dtype, table_.dim) + i * table_.dim + column);
+      }
+    }
+  }
+
+  // A thread for each key. Returns false if its rows are not aligned to 16 bytes.
+  __device__ __forceinline__ bool StageLightKey(uint32_t first, uint32_t count) const {
+    const uint32_t key = threadIdx.x;
+    if (key >= count) return true;
+    const Segment segment = Load(batch_.segments + first + key);
+    const uint32_t terms =
+        segment.end - segment.begin <= kLightTerms ? segment.end - segment.begin : 0;
+    shared_.term_counts[key] = terms;
+    if (terms == 0) return true;
+    uint32_t sources[kLightTerms];
+#pragma unroll
+    for (uint32_t i = 0; i < kLightTerms; ++i) {
+      sources[i] = i < terms ? Load(batch_.sorted_sources + segment.begin + i) : 0;
+    }
+    const RowPlaces row = RowOf(first + key);
+    shared_.keys[key] = row;
+#pragma unroll 1
+    for (uint32_t i = 0; i < terms; ++i) {
+      shared_.staged[key * kLightTerms + i] = AddendOf(sources[0]);
+#pragma unroll
+      for (uint32_t j = 1; j < kLightTerms; ++j) sources[j - 1] = sources[j];
+    }
+    return (reinterpret_cast<uintptr_t>(row.from) | reinterpret_cast<uintptr_t>(row.to)) %
+               sizeof(float4) ==
+           0;
+  }
+
+  template <bool kPlain>
+  __device__ __forceinline__ void FinishLightKeys(uint32_t first, uint32_t count) const {
+    const Team team(threadIdx.x, table_.team_bits);
+    const uint32_t teams = kBlockThreads >> table_.team_bits;
+    const bool aligned = kPlain || table_.aligned;
+    const bool divides = !kPlain && table_.divides;
+#pragma unroll 1
+    for (uint32_t taken = 0; taken < count; taken += teams) {
+      const uint32_t key = taken + team.index;
+      if (key + teams < count) {
+        Prefetch(team, kPlain ? Dtype::kFp32 : table_.dtype, key + teams);
+      }
+      const uint32_t terms = key < count ? shared_.term_counts[key] : 0;
+      if (kRowwise ? !__any_sync(kWholeWarp, terms != 0) : terms == 0) continue;
+      const RowPlaces row = terms != 0 ? shared_.keys[key] : RowPlaces{};
+      Finish<false, kPlain>(team, first + key, row, [&](uint32_t column, uint32_t width) {
+        RunningSum total(column, width);
+        const Addend* const addends = shared_.staged + key * kLightTerms;
+        if (terms == 1 && aligned && !divides) {
+          total.Add<1, kTermCaching>(addends, 1, Dtype::kFp32, false, true);
+        } else {
+          total.Add<kLightTerms, kTermCaching>(addends, terms, Dtype::kFp32, divides, aligned);
         }
-      }
+        Check(total.taint());
+        return total.sum();
+      });
     }
+  }
+
+  // Of the sorted terms from `begin` to `end`, or else of those slots.
+  __device__ __forceinline__ Quad AddUp(const Team& team, uint32_t begin, uint32_t end, bool slots,
+                                        uint32_t column, uint32_t width) const {
+    RunningSum total(column, width);
+    AddendWindow(shared_.staged, team)
+        .Visit(
+            begin, end, end,
+            [&](uint32_t at) { return slots ? 0 : Load(batch_.sorted_sources + at); },
+            [&](uint32_t at, uint32_t source) {
+              return slots ? Addend{table_.slots + uint64_t{at} * table_.dim, 1, 1}
+                           : AddendOf(source);
+            },
+            [&](const Addend* addends, uint32_t count) {
+              return total.Add<kTermsInFlight, kTermCaching>(addends, count, Dtype::kFp32,
+                                                             table_.divides, table_.aligned);
+            });
+    if (!slots) Check(total.taint());
+    return total.sum();
+  }
+
+  // Adds up a hot piece. It then stands for its key's slots if it was the last, or else for
+  // nothing.
+  __device__ __forceinline__ void FillSlot(const Team& team, bool hot, uint32_t slot,
+                                           Piece& piece) const {
 #pragma unroll 1
-    for (uint32_t half = Least(team_.size, kThreads) / 2; half > 0; half /= 2) {
-#pragma unroll
-      for (float& lane : sum.v)
-        lane += __shfl_sync(kWholeWarp, lane, first_lane() + (team_.lane ^ half));
+    for (uint32_t chunk = 0; chunk < table_.dim; chunk += team.size * kQuad) {
+      const uint32_t column = chunk + team.lane * kQuad;
+      const uint32_t width = hot ? WidthAt(column, table_.dim) : 0;
+      StoreQuad(table_.slots + uint64_t{slot} * table_.dim + column, width,
+                AddUp(team, piece.begin, hot ? piece.end : piece.begin, false, column, width));
     }
-    return (sum.v[0] + sum.v[2]) + (sum.v[1] + sum.v[3]);
-  }
-
-  __device__ __forceinline__ void StartRow(float sum_of_squares) {
-    if (row_ == nullptr) return;
-    if (has_row_state()) {
-      const row_math::StepConstants constants = Load(&job_->constants);
-      row_state_ = Load(row_state());
-      rate_ = optimizer_ == Optimizer::kAdam
-                  ? row_math::AdamRate(constants, row_state_)
-                  : row_math::RowwiseAdagradRate(constants, sum_of_squares, table_.dim, row_state_);
-    }
-    if (dtype_ != Dtype::kFp32) {
-      steps_ = Load(step_count());
-      rounding_seed_ =
-          row_codec::NextRoundingSeed(row_math::RowSeed(Load(&job_->seed), key()), steps_);
-    }
-  }
-
-  __device__ __forceinline__ Stepped Step() const {
-    Stepped next = {values_, {}, true};
-    if (width() == 0) return next;
-#pragma unroll
-    for (uint32_t i = 0; i < 2; ++i) {
-      if (i < state_arrays())
-        next.state[i] = LoadQuad(state() + i * table_.dim + column(), width());
-    }
-    const row_math::StepConstants c = Load(&job_->constants);
-#pragma unroll
-    for (uint32_t i = 0; i < kQuad; ++i) {
-      const float gradient = gradient_.v[i];
-      float& value = next.words.v[i];
-      if (optimizer_ == Optimizer::kSgd) {
-        row_math::SgdStep(c, gradient, value);
-      } else if (optimizer_ == Optimizer::kRowwiseAdagrad) {
-        value -= rate_ * gradient;
-      } else if (optimizer_ == Optimizer::kAdagrad) {
-        row_math::AdagradStep(c, gradient, value, next.state[0].v[i]);
-      } else if (optimizer_ == Optimizer::kAdam) {
-        row_math::AdamStep(c, rate_, gradient, value, next.state[0].v[i], next.state[1].v[i]);
-      } else if (c.lr != 0) {
-        row_math::FtrlStep(c, gradient, value, next.state[0].v[i], next.state[1].v[i]);
+    __syncwarp();
+    uint32_t filled = 0;
+    if (hot && team.lane == 0) {
+      const Segment key = Load(batch_.segments + piece.number);
+      const uint32_t pieces = (key.end - key.begin - 1) / kPieceTerms + 1;
+      uint32_t* const arrivals =
+          batch_.arrivals + table_.first_position / kTermsPerHotPiece + piece.first_piece;
+      FenceGpu();
+      if (AddRelaxed(arrivals, 1) + 1 == pieces) {
+        filled = pieces;
+        StoreRelaxed(arrivals, 0U);
+        FenceGpu();
       }
     }
-    next.storable = IsFinite(next.state[0], width()) && IsFinite(next.state[1], width()) &&
-                    (dtype_ == Dtype::kFp32 ? IsFinite(next.words, width()) : Round(next.words));
-    return next;
+    __syncwarp();
+    filled = __shfl_sync(kWholeWarp, filled, threadIdx.x % kWarpThreads - team.lane);
+    if (!hot) return;
+    piece.begin = piece.first_piece;
+    piece.end = piece.first_piece + filled;
   }
 
-  // Packs values into halves. Returns whether they fit.
-  __device__ __forceinline__ bool Round(Quad& quad) const {
-    const bool fp16 = dtype_ == Dtype::kFp16;
-    uint32_t words[kQuad / 2] = {};
-    bool fit = true;
-#pragma unroll
-    for (uint32_t i = 0; i < kQuad; ++i) {
-      if (i >= width()) continue;
-      const uint32_t random = row_codec::RoundingBits(rounding_seed_, column() + i, quad.v[i]);
-      const uint32_t half =
-          fp16 ? row_codec::ToFp16(quad.v[i], random) : row_codec::ToBf16(quad.v[i], random);
-      fit &= (half & 0x7fffU) < (fp16 ? row_codec::kFp16Infinity : row_codec::kBf16Infinity);
-      words[i / 2] |= half << 16 * (i % 2);
-    }
-    memcpy(&quad.v[0], &words[0], sizeof(float));
-    memcpy(&quad.v[1], &words[1], sizeof(float));
-    return fit;
-  }
-
-  // Every lane has read what belongs to the whole row before any gets past this.
-  __device__ __forceinline__ bool AllOfTeam(bool vote) const {
-    const uint32_t team = kWholeWarp >> (kWarpThreads - team_.size) << first_lane();
-    return (__ballot_sync(kWholeWarp, !vote) & team) == 0;
-  }
-
-  __device__ __forceinline__ void ReportUnstorable() const {
-    if (team_.lane != 0) return;
-    Store(args_.stepped + number_, static_cast<float*>(nullptr));
-    const uint64_t table = uint64_t{Load(&job_->table)} + 1;
-    if (CompareSwapRelaxed(&args_.faults->unstorable_table, uint64_t{0}, table) == 0) {
-      Store(&args_.faults->unstorable_key, key());
+  template <bool kSumFirst, bool kPlain, typename SumAt>
+  __device__ __forceinline__ void Finish(const Team& team, uint32_t number, const RowPlaces& row,
+                                         SumAt sum_at) const {
+    if constexpr (kOptimizer == Optimizer::kNone) {
+#pragma unroll 1
+      for (uint32_t chunk = 0; chunk < table_.dim; chunk += team.size * kQuad) {
+        const uint32_t column = chunk + team.lane * kQuad;
+        const uint32_t width = row.to != nullptr ? WidthAt(column, table_.dim) : 0;
+        StoreQuad(row.to + column, width, sum_at(column, width));
+      }
+    } else if (!StepRow<kOptimizer, kSumFirst, kPlain>(table_, team, row.from, row.to,
+                                                       batch_.distinct_keys + number, args_.divisor,
+                                                       sum_at)) {
+      Store(args_.stepped + number, static_cast<float*>(nullptr));
+      FaultRecord* const faults = args_.faults;
+      const uint64_t table = uint64_t{table_.table} + 1;
+      if (CompareSwapRelaxed(&faults->unstorable_table, uint64_t{0}, table) == 0) {
+        Store(&faults->unstorable_key, Load(batch_.distinct_keys + number));
+      }
     }
   }
 
-  __device__ __forceinline__ void Write(const Stepped& stepped) const {
-    if (width() == 0) return;
-    StoreQuad(to_ + WordsOf(dtype_, column()), WordsOf(dtype_, width()), stepped.words);
-#pragma unroll
-    for (uint32_t i = 0; i < 2; ++i) {
-      if (i < state_arrays())
-        StoreQuad(to_ + (state() - row_) + i * table_.dim + column(), width(), stepped.state[i]);
-    }
-  }
-
-  __device__ __forceinline__ void EndRow() const {
-    if (row_ == nullptr || team_.lane != 0) return;
-    if (has_row_state()) Store(to_ + (row_state() - row_), row_state_);
-    if (dtype_ != Dtype::kFp32) Store(to_ + (step_count() - row_), steps_);
-  }
-
-  const SumArgs& args_;
-  const TableKeys* const job_;
-  const TableTerms table_;
-  const Team team_;
-  const Dtype dtype_;
-  const Optimizer optimizer_;
-  const uint32_t number_;
-  float* row_ = nullptr;
-  float* to_ = nullptr;
-  Terms terms_ = {};
-
-  float row_state_ = 0;
-  float rate_ = 0;
-  float steps_ = 0;
-  uint32_t rounding_seed_ = 0;
-
-  uint32_t chunk_ = kNoChunk;
-  Quad values_ = {};
-  Quad gradient_ = {};  // Divided, and with the weight decay.
+  const StepArgs& args_;
+  const BatchView& batch_;
+  StepShared& shared_;
+  const TableStep& table_;
 };
 
-HOTROW_LARGE_KERNEL(4) StepKernel(const SumArgs args) {
-  const uint64_t thread = ThreadInGrid();
-  if (thread < args.tables.threads) RowStep(args, JobOf(args.tables, thread), thread).Run();
+// Job 2t has the pieces of table t, and job 2t + 1 its light keys.
+template <Optimizer kOptimizer>
+HOTROW_LARGE_KERNEL(kOptimizer <= Optimizer::kAdagrad ? 6 : 5)
+StepKernel(const StepArgs args) {
+  const BlockInJob place = FindBlock(args.parcel, args.blocks);
+  auto& shared = Shared<StepShared>();
+  if (threadIdx.x == 0) shared.table = Unpack(args.parcel, args.tables, place.job / 2);
+  __syncthreads();
+  const BlockStep<kOptimizer> step(args, shared);
+  if (place.job % 2 == 0) {
+    step.TakePieces(place.block);
+  } else {
+    step.TakeLightKeys(place.block);
+  }
 }
 
-cudaError_t LaunchAfterPieces(void (*kernel)(SumArgs), const SumArgs& args, cudaStream_t stream) {
-  const cudaError_t error = Launch(AddPiecesKernel, BlocksFor(args.pieces.threads), stream, args);
-  return error == cudaSuccess ? Launch(kernel, BlocksFor(args.tables.threads), stream, args)
-                              : error;
+// Each thread looks at a bag, and then the warp reads the gradients of those that are empty.
+HOTROW_KERNEL CheckEmptyBagsKernel(const StepArgs args) {
+  const BatchView& batch = args.batch;
+  const auto at = static_cast<uint32_t>(ThreadInGrid());
+  uint32_t index = 0;
+  uint32_t bag = 0;
+  bool empty = false;
+  if (at < batch.offset_count) {
+    index = LastAtMost(batch.part_count, at,
+                       [&](uint32_t i) { return Load(&batch.parts[i].first_offset); });
+    const PartLayout part = Load(batch.parts + index);
+    bag = at - part.first_offset;
+    const BagKeys keys(batch.offsets + part.first_offset, part.offsets, part.keys, bag);
+    empty = keys.begin == keys.end;
+  }
+  for (uint32_t lanes = __ballot_sync(kWholeWarp, empty); lanes != 0; lanes &= lanes - 1) {
+    const uint32_t lane = __ffs(static_cast<int>(lanes)) - 1;
+    const uint32_t its_part = __shfl_sync(kWholeWarp, index, lane);
+    const uint32_t dim = Load(&batch.parts[its_part].dim);
+    const float* const row = Unpack(args.parcel, args.parts, its_part).rows +
+                             uint64_t{__shfl_sync(kWholeWarp, bag, lane)} * dim;
+    bool finite = true;
+    for (uint32_t column = threadIdx.x % kWarpThreads * kQuad; column < dim;
+         column += kWarpThreads * kQuad) {
+      finite &= IsFinite(LoadQuad(row + column, WidthAt(column, dim)), kQuad);
+    }
+    if (!finite) {
+      StoreRelaxed(&args.faults->non_finite_table, Load(&batch.parts[its_part].table) + 1);
+    }
+  }
 }
+
+// By optimizer.
+constexpr void (*kStepKernels[])(StepArgs) = {
+    StepKernel<Optimizer::kNone>,    StepKernel<Optimizer::kSgd>,
+    StepKernel<Optimizer::kAdagrad>, StepKernel<Optimizer::kRowwiseAdagrad>,
+    StepKernel<Optimizer::kAdam>,    StepKernel<Optimizer::kFtrl>};
 
 }  // namespace
 
-cudaError_t PreloadStepKernels() { return Preload(AddPiecesKernel, SumKernel, StepKernel); }
-
-cudaError_t LaunchSum(const SumArgs& args, cudaStream_t stream) {
-  return LaunchAfterPieces(SumKernel, args, stream);
+cudaError_t PreloadStepKernels() {
+  cudaError_t error = Preload(CheckEmptyBagsKernel);
+  for (const auto kernel : kStepKernels) {
+    if (error == cudaSuccess) error = Preload(kernel);
+  }
+  return error;
 }
 
-cudaError_t LaunchStep(const SumArgs& args, cudaStream_t stream) {
-  return LaunchAfterPieces(StepKernel, args, stream);
+BlockPlan PlanStep(Optimizer optimizer, std::span<TableStep> tables, uint32_t multiprocessors) {
+  std::vector<uint32_t> chosen;
+  uint64_t light_threads = 0;
+  uint64_t piece_threads = 0;
+  for (uint32_t i = 0; i < tables.size(); ++i) {
+    TableStep& table = tables[i];
+    if (table.optimizer != optimizer) continue;
+    chosen.push_back(i);
+    table.team_bits = TeamBits(DivideUp(table.dim, kQuad));
+    light_threads += uint64_t{table.count} << table.team_bits;
+    piece_threads += MostPieceThreads(table);
+  }
+  const uint32_t light_turns = TurnsFor(light_threads, multiprocessors, kMostKeysInTurn);
+  const uint32_t piece_turns = TurnsFor(piece_threads, multiprocessors, kMostPiecesInTurn);
+  BlockPlan plan;
+  for (size_t i = 0; i < chosen.size() + kPiecesLead; ++i) {
+    if (i < chosen.size()) {
+      TableStep& table = tables[chosen[i]];
+      table.piece_blocks = BlocksFor(MostPieceThreads(table), kBlockThreads * piece_turns);
+      plan.Add(2 * chosen[i], table.piece_blocks);
+    }
+    if (i < kPiecesLead) continue;
+    const uint32_t index = chosen[i - kPiecesLead];
+    TableStep& table = tables[index];
+    table.turns = std::min(light_turns, 1U << table.team_bits);  // A thread stages one key.
+    plan.Add(2 * index + 1,
+             DivideUp(table.count, (kBlockThreads >> table.team_bits) * table.turns));
+  }
+  return plan;
+}
+
+cudaError_t LaunchStep(Optimizer optimizer, const StepArgs& args, cudaStream_t stream) {
+  return Launch(kStepKernels[static_cast<size_t>(optimizer)], args.blocks.blocks, stream, args);
+}
+
+cudaError_t LaunchCheckEmptyBags(const StepArgs& args, cudaStream_t stream) {
+  return Launch(CheckEmptyBagsKernel, BlocksFor(args.batch.offset_count), stream, args);
 }
 
 }  // namespace hotrow::gpu::train

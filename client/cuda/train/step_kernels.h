@@ -1,9 +1,8 @@
-// Sums each distinct key's gradients, and steps its row with the sum.
+// Sums each distinct key's gradients, and steps its row with the sum. There is one launch for all
+// the tables that have the same optimizer.
 //
-// A key with more than kPieceTerms terms has them added in pieces of that many by an earlier
-// kernel. Cut a table's terms into windows of the same length. At most two such pieces start in a
-// window: a later piece of the key that reaches into it, and the first piece of the key that runs
-// out of it. So each window has two slots for their sums, and nothing need be counted to find them.
+// Each table has two jobs. In one, a team takes light keys in turn. In the other it takes a piece.
+// The sum of a hot key's piece goes to a slot, and the team that fills its last slot adds them up.
 
 #ifndef HOTROW_CLIENT_CUDA_TRAIN_STEP_KERNELS_H_
 #define HOTROW_CLIENT_CUDA_TRAIN_STEP_KERNELS_H_
@@ -11,70 +10,66 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <span>
 
 #include "client/cuda/train/distinct_kernels.h"
-#include "client/cuda/train/jobs.h"
+#include "client/cuda/train/parcel.h"
 #include "common/row_math.h"
 #include "hotrow/table_spec.h"
 
 namespace hotrow::gpu::train {
 
-inline constexpr uint32_t kPieceTerms = 256;
-
-inline uint64_t PieceSlots(uint32_t terms) {
-  return terms > kPieceTerms ? 2 * DivideUp(terms, kPieceTerms) : 0;
-}
-
-// A table's terms, and its slots of `dim` floats.
-struct TableTerms {
-  float* slots;
-  uint32_t begin;
-  uint32_t end;
-  uint32_t dim;
-  uint32_t team_bits;
+struct PartGradient {
+  const float* rows;
+  uint32_t first_source;
+  bool weighted;
+  bool divided;  // By the sizes of its bags, as it is read.
 };
 
-// A team for each slot.
-struct TablePieces {
-  uint64_t threads() const { return PieceSlots(terms.end - terms.begin) << terms.team_bits; }
-
-  uint64_t first_thread;
-  TableTerms terms;
-};
-
-// A team for each distinct key, in whole warps.
-struct TableKeys {
-  uint64_t threads() const { return DivideUp(uint64_t{count} << terms.team_bits, 32) * 32; }
-
-  uint64_t first_thread;
-  TableTerms terms;
-  uint32_t first_number;
-  uint32_t count;
-
-  // Only a step needs the rest.
-  uint32_t table;
-  uint32_t full_floats;
-  Dtype dtype;
-  Optimizer optimizer;
+struct TableStep {
+  float* slots;  // Of dim floats, for each hot piece.
   uint64_t seed;
   row_math::StepConstants constants;
+  uint32_t table;
+  uint32_t first_part;
+  uint32_t parts;
+  uint32_t first_position;
+  uint32_t terms;
+  uint32_t first_number;
+  uint32_t count;
+  uint16_t dim;
+  Dtype dtype;
+  Optimizer optimizer;  // kNone: the sums are all that is wanted.
+  bool divides;         // Whether any of its parts is divided.
+  bool aligned;         // Whether all its gradients are whole quads at multiples of 16 bytes.
+
+  // PlanStep sets these.
+  uint8_t team_bits;
+  uint8_t turns;  // The light keys of a team.
+  uint32_t piece_blocks;
 };
 
-struct SumArgs {
+struct StepArgs {
   BatchView batch;
-  Jobs<TablePieces> pieces;
-  Jobs<TableKeys> tables;
-  const float* const* gradients;  // For each part.
-  bool borrowed;                  // If so, means have yet to be divided.
-  float* const* addresses;        // For each number: where its sum goes, or its full row.
+  float* const* addresses;  // For each number: where its sum goes, or its full row.
   float** stepped;
-  float divisor;  // For a step.
   FaultRecord* faults;
+  float divisor;
+  bool checks;  // Whether gradients and weights may not be finite.
+  BlockMap blocks;
+  Packed<TableStep> tables;
+  Packed<PartGradient> parts;
+  Parcel parcel;
 };
 
 cudaError_t PreloadStepKernels();
-cudaError_t LaunchSum(const SumArgs& args, cudaStream_t stream);
-cudaError_t LaunchStep(const SumArgs& args, cudaStream_t stream);
+
+// For those of the tables that have this optimizer.
+BlockPlan PlanStep(Optimizer optimizer, std::span<TableStep> tables, uint32_t multiprocessors);
+cudaError_t LaunchStep(Optimizer optimizer, const StepArgs& args, cudaStream_t stream);
+
+// No key has the gradient of an empty bag, so this looks for NaNs and infinities there.
+cudaError_t LaunchCheckEmptyBags(const StepArgs& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu::train
 

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "client/cuda/runtime.h"
 #include "client/cuda/train/jobs.h"
+#include "client/cuda/train/parcel.h"
 #include "common/mutex.h"
 #include "common/status_macros.h"
 
@@ -94,6 +95,10 @@ class StreamCall {
     return DivideUp(count * sizeof(T), 16) * 16;
   }
 
+  static size_t Room(const ParcelPacker& packer) {
+    return packer.fits() ? 0 : Room<char>(packer.bytes().size());
+  }
+
   // Comes before the calls below.
   absl::Status Begin(void* stream, size_t upload_bytes);
   cudaStream_t stream() const { return stream_; }
@@ -110,6 +115,12 @@ class StreamCall {
 
   float* const* Add(const AddressList& list) {
     return list.on_device ? list.addresses.data() : Add(list.addresses);
+  }
+
+  void Fill(Parcel& parcel, const ParcelPacker& packer) {
+    parcel.uploaded =
+        packer.fits() ? nullptr : reinterpret_cast<const uint32_t*>(Add(packer.bytes()));
+    if (packer.fits()) std::ranges::copy(packer.bytes(), reinterpret_cast<char*>(parcel.held));
   }
 
   // Gives each job its threads, and adds the list.

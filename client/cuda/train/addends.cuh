@@ -1,0 +1,158 @@
+// Weighted sums of scattered rows, in order. Finding a row takes a chain of loads, so threads first
+// find many side by side and stage them in shared memory, and then read several rows at once.
+
+#ifndef HOTROW_CLIENT_CUDA_TRAIN_ADDENDS_CUH_
+#define HOTROW_CLIENT_CUDA_TRAIN_ADDENDS_CUH_
+
+#include "client/cuda/train/quads.cuh"
+
+namespace hotrow::gpu::train {
+
+struct alignas(16) Addend {
+  const float* row;
+  float weight;
+  float divisor;
+};
+
+inline constexpr uint32_t kStagedPerBlock = kBlockThreads * kStagedPerThread;
+
+// A thread's share of a sum, from +0.
+class RunningSum {
+ public:
+  __device__ RunningSum(uint32_t column, uint32_t width) : column_(column), width_(width) {}
+
+  __device__ const Quad& sum() const { return sum_; }
+  __device__ float taint() const { return taint_; }  // NaN once a value has not been finite.
+
+  // Adds some of `count` addends, at most kInFlight, and returns how many. Their values are first
+  // divided if `divides`. The common case needs so few registers that it can have more in flight.
+  template <uint32_t kInFlight, Caching kCaching>
+  __device__ __forceinline__ uint32_t Add(const Addend* addends, uint32_t count, Dtype dtype,
+                                          bool divides, bool aligned) {
+    if (dtype != Dtype::kFp32 || divides || !aligned) {
+      return AddAny<(kInFlight < kAnyInFlight ? kInFlight : kAnyInFlight), kCaching>(
+          addends, count, dtype, divides);
+    }
+    if (width_ == 0) return count;
+    if (kInFlight > kAnyInFlight && count >= kInFlight)
+      return AddAligned<kInFlight, kCaching>(addends, kInFlight);
+    return AddAligned<kInFlight, kCaching>(addends, Least(count, kInFlight));
+  }
+
+ private:
+  static constexpr uint32_t kAnyInFlight = 4;
+
+  template <uint32_t kInFlight, Caching kCaching>
+  __device__ __forceinline__ uint32_t AddAligned(const Addend* addends, uint32_t count) {
+    float4 values[kInFlight] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      if (i < count) values[i] = LoadAs<kCaching, float4>(addends[i].row + column_);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      if (i >= count) break;
+      Accumulate(addends[i].weight, {{values[i].x, values[i].y, values[i].z, values[i].w}});
+    }
+    return count;
+  }
+
+  template <uint32_t kInFlight, Caching kCaching>
+  __device__ __forceinline__ uint32_t AddAny(const Addend* addends, uint32_t count, Dtype dtype,
+                                             bool divides) {
+    const float* from[kInFlight];
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      from[i] = i < count ? addends[i].row + WordsOf(dtype, column_) : nullptr;
+    }
+    Quad words[kInFlight];
+    LoadQuads<kInFlight, kCaching>(from, count, WordsOf(dtype, width_), words);
+#pragma unroll
+    for (uint32_t i = 0; i < kInFlight; ++i) {
+      if (i >= count) break;
+      const Quad values = Unpacked(dtype, words[i]);
+      Accumulate(addends[i].weight, divides ? Divided(values, addends[i].divisor) : values);
+    }
+    return Least(count, kInFlight);
+  }
+
+  __device__ __forceinline__ void Accumulate(float weight, const Quad& values) {
+#pragma unroll
+    for (uint32_t i = 0; i < kQuad; ++i) {
+      sum_.v[i] += weight * values.v[i];
+      taint_ = fmaf(values.v[i], 0, taint_);
+    }
+  }
+
+  const uint32_t column_;
+  const uint32_t width_;
+  Quad sum_ = {};
+  float taint_ = 0;
+};
+
+// A team's staged stretch of a list of addends. The whole warp must make each call.
+class AddendWindow {
+ public:
+  __device__ AddendWindow(Addend (&of_block)[kStagedPerBlock], const Team& team)
+      : staged_(of_block + (threadIdx.x - team.lane) * kStagedPerThread), team_(team) {}
+
+  // Calls `add(addends, count)` for those from `begin` to `end`, until it has taken them all, and
+  // may stage them as far as `limit`. The one at `at` is `resolve(at, fetch(at))`.
+  template <typename Fetch, typename Resolve, typename Add>
+  __device__ __forceinline__ void Visit(uint32_t begin, uint32_t end, uint32_t limit, Fetch fetch,
+                                        Resolve resolve, Add add) {
+#pragma unroll 1
+    for (uint32_t at = begin; __any_sync(kWholeWarp, at < end);) {
+      if (__any_sync(kWholeWarp, at < end && at - first_ >= count_)) {
+        Stage(at, limit, fetch, resolve);
+      }
+      const uint32_t stop = at < end ? Least(end, first_ + count_) : at;
+#pragma unroll 1
+      while (at < stop) at += add(staged_ + (at - first_), stop - at);
+    }
+  }
+
+  // Whether the rows that the warp has staged are all at multiples of 16 bytes.
+  __device__ bool aligned() const { return aligned_; }
+
+ private:
+  template <typename Fetch, typename Resolve>
+  __device__ __forceinline__ void Stage(uint32_t first, uint32_t limit, Fetch fetch,
+                                        Resolve resolve) {
+    first_ = first;
+    count_ = Least(limit - first, team_.size * kStagedPerThread);
+    uint32_t fetched[kStagedPerThread];
+#pragma unroll
+    for (uint32_t i = 0; i < kStagedPerThread; ++i) {
+      const uint32_t place = i * team_.size + team_.lane;
+      fetched[i] = place < count_ ? fetch(first + place) : 0;
+    }
+    Addend addends[kStagedPerThread] = {};
+#pragma unroll
+    for (uint32_t i = 0; i < kStagedPerThread; ++i) {
+      const uint32_t place = i * team_.size + team_.lane;
+      if (place < count_) addends[i] = resolve(first + place, fetched[i]);
+    }
+    uintptr_t address_bits = 0;
+#pragma unroll
+    for (const Addend& addend : addends) address_bits |= reinterpret_cast<uintptr_t>(addend.row);
+    aligned_ = !__any_sync(kWholeWarp, address_bits % sizeof(float4) != 0);
+    __syncwarp();
+#pragma unroll
+    for (uint32_t i = 0; i < kStagedPerThread; ++i) {
+      const uint32_t place = i * team_.size + team_.lane;
+      if (place < count_) staged_[place] = addends[i];
+    }
+    __syncwarp();
+  }
+
+  Addend* const staged_;
+  const Team team_;
+  uint32_t first_ = 0;
+  uint32_t count_ = 0;
+  bool aligned_ = false;
+};
+
+}  // namespace hotrow::gpu::train
+
+#endif  // HOTROW_CLIENT_CUDA_TRAIN_ADDENDS_CUH_
