@@ -6,4 +6,7 @@ if(HOTROW_NVCC)
                            training_step.cc)
   hotrow_add_kernels(gpu_bench gather_kernel.cu)
   target_link_libraries(gpu_bench PRIVATE hotrow hotrow_cuda_runtime hotrow_service)
+
+  add_executable(gpu_batch_bench batch_bench.cc)
+  target_link_libraries(gpu_batch_bench PRIVATE hotrow_cuda hotrow_cuda_runtime)
 endif()
