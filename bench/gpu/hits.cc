@@ -27,6 +27,13 @@ gpu::Geometry GeometryFor(uint32_t dim, uint64_t rows) {
   return ValueOf(gpu::Geometry::For({{dim}, bytes}));
 }
 
+// A miss would show as a wrong row.
+class DeafListener final : public internal::MissListener {
+  void OnProbed(uint32_t /*table*/, const internal::LookupCounts& /*counts*/,
+                std::span<const Key> /*missed*/) override {}
+  void OnPending() override {}
+};
+
 class HitBenchmark {
  public:
   HitBenchmark(uint32_t dim, const Scale& scale)
@@ -93,22 +100,11 @@ class HitBenchmark {
     ThrowIfError(updater_.Finish());
   }
 
-  // Launches the kernel alone, registered like any lookup so that no update reuses what it reads.
-  // The cache has free slots for the updates, so every key hits, and no list of misses is needed.
+  // Launches the kernel and does not wait. The cache has free slots for the updates, so every key
+  // hits.
   void Probe(std::span<const Key> keys, float* rows) {
-    const absl::StatusOr<gpu::Workspace*> scratch =
-        pool_.Borrow(Deadline::After(std::chrono::seconds(30)));
-    ThrowIfError(scratch.status());
-    ThrowIfError((*scratch)->last_use.Create());
-    pool_.Register(**scratch);
-    const gpu::ProbeArgs args = {.cache = updater_.cache(),
-                                 .format = geometry_.tables[0].format,
-                                 .keys = keys.data(),
-                                 .count = static_cast<uint32_t>(keys.size()),
-                                 .rows = rows};
-    ThrowIfFailed(gpu::LaunchProbe(args, stream_.get()));
-    ThrowIfError((*scratch)->last_use.Record(stream_.get()));
-    pool_.Leave(*scratch, nullptr);
+    Lookup(
+        keys, rows, [](auto) { return absl::OkStatus(); }, &listener_);
   }
 
   // A few keys find their bucket full, and must be left out of the batches.
@@ -124,10 +120,12 @@ class HitBenchmark {
     }
   }
 
-  void Lookup(std::span<const Key> keys, float* rows, internal::CacheDevice::Fetch fetch) {
+  void Lookup(std::span<const Key> keys, float* rows, internal::CacheDevice::Fetch fetch,
+              internal::MissListener* listener = nullptr) {
     const internal::CacheDevice::Part part = {{"t", keys, {rows, keys.size() * dim_}}};
     const internal::CacheDevice::Query query = {
         .parts = {&part, 1},
+        .listener = listener,
         .stream = stream_.get(),
         .deadline = Deadline::After(std::chrono::seconds(30))};
     ThrowIfError(
@@ -165,6 +163,7 @@ class HitBenchmark {
   int ordinal_ = 0;
   const test::GpuStream stream_;
   const gpu::Geometry geometry_;
+  DeafListener listener_;
   gpu::WorkspacePool pool_;
   gpu::Updater updater_;
   const GpuArray<float> table_;

@@ -11,7 +11,7 @@ set(host_sources
   train/batch_memory.cc train/cuda_batch.cc train/cuda_train_device.cc train/nccl_communicator.cc
   train/stream_call.cc)
 set(kernel_sources
-  counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu
+  counters.cu fill_kernel.cu lookup_kernels.cu update_kernels.cu
   train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
 
 # The emulator in tests/ builds the same files. It has its own CUB and NCCL.

@@ -6,57 +6,36 @@
 
 #include <cstdint>
 
+#include "client/cuda/copy_shape.h"
 #include "client/cuda/row_pieces.cuh"
 
 namespace hotrow::gpu {
 
-// How a launch divides its rows.
-struct CopyShape {
-  bool wide;  // Whether pieces are float4.
-  uint32_t pieces_per_row;
-  uint32_t rows_per_block;
-};
-
-// The shape for `count` rows, packed in an array at `rows`. Their other end must be aligned as well
-// as any such array could be.
-inline CopyShape ShapeFor(uint32_t dim, uint32_t count, const float* rows) {
-  constexpr uint32_t kFewPieces = 4 * kBlockThreads;    // One round of CopyRows.
-  constexpr uint32_t kManyPieces = 32 * kBlockThreads;  // More would leave a long tail.
-  constexpr uint32_t kBlocksToFillGpu = 2048;
-  const bool wide = IsWide(dim, rows);
-  CopyShape shape = {wide, wide ? dim / 4 : dim, kBlockThreads};
-  while (shape.rows_per_block > 1) {
-    const bool gpu_is_full = count / shape.rows_per_block >= kBlocksToFillGpu;
-    const uint32_t most_pieces = gpu_is_full ? kManyPieces : kFewPieces;
-    if (shape.rows_per_block * shape.pieces_per_row <= most_pieces) break;
-    shape.rows_per_block /= 2;
-  }
-  return shape;
-}
-
 // The row that this thread is to place, or `count` if none.
-__device__ __forceinline__ uint32_t RowOfThread(const CopyShape& shape, uint32_t count) {
-  const uint32_t row = blockIdx.x * shape.rows_per_block + threadIdx.x;
+__device__ __forceinline__ uint32_t RowOfThread(const CopyShape& shape, uint32_t block,
+                                                uint32_t count) {
+  const uint32_t row = block * shape.rows_per_block + threadIdx.x;
   return threadIdx.x < shape.rows_per_block && row < count ? row : count;
 }
 
+// For shared memory. Every thread sets its move, and a barrier comes before the copy. So what a
+// thread could see at its source, the threads that copy for it see too.
 struct RowMoves {
+  // A null `source` moves nothing.
+  __device__ void Set(const float* source, float* target) {
+    from[threadIdx.x] = source;
+    to[threadIdx.x] = target;
+  }
+
   const float* from[kBlockThreads];
   float* to[kBlockThreads];
 };
 
-// Unpacks a row for each thread whose `from` is not null. The whole block must call it, once. What
-// a thread could see at `from` before the call, the threads that copy for it see too.
+// Unpacks the rows. The whole block must call it.
 template <typename Source>
-__device__ __forceinline__ void CopyRows(const CopyShape& shape, const RowFormat& format,
-                                         const float* from, float* to) {
+__device__ __forceinline__ void CopyPieces(const RowMoves& moves, const CopyShape shape,
+                                           const RowFormat format) {
   using Piece = typename Source::Piece;
-  RowMoves& moves = Shared<RowMoves>();
-  moves.from[threadIdx.x] = from;
-  moves.to[threadIdx.x] = to;
-  __syncthreads();
-
-  constexpr uint32_t kLoadsInFlight = 4;
   const uint32_t row_step = kBlockThreads / shape.pieces_per_row;
   const uint32_t piece_step = kBlockThreads % shape.pieces_per_row;
   uint32_t row = threadIdx.x / shape.pieces_per_row;
@@ -82,6 +61,13 @@ __device__ __forceinline__ void CopyRows(const CopyShape& shape, const RowFormat
       if (targets[i] != nullptr) Store(targets[i], values[i].Unpack(format));
     }
   }
+}
+
+// The same for rows of any format.
+__device__ __forceinline__ void CopyRows(const RowMoves& moves, const CopyShape& shape,
+                                         const RowFormat& format) {
+  WithPieces(format.dtype, shape.wide,
+             [&](auto source) { CopyPieces<decltype(source)>(moves, shape, format); });
 }
 
 }  // namespace hotrow::gpu

@@ -10,9 +10,9 @@
 #include "client/cache/raise_to.h"
 #include "client/cuda/choose_gpu.h"
 #include "client/cuda/counters.h"
+#include "client/cuda/fill_kernel.h"
 #include "client/cuda/geometry.h"
 #include "client/cuda/lookup_kernels.h"
-#include "client/cuda/pool_kernels.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/runtime.h"
 #include "client/cuda/update_kernels.h"
@@ -147,7 +147,7 @@ class CudaDevice final : public internal::CacheDevice {
 absl::Status LoadKernels(int ordinal) {
   cudaError_t error = PreloadCounterKernel();
   if (error == cudaSuccess) error = PreloadLookupKernels();
-  if (error == cudaSuccess) error = PreloadPoolKernels();
+  if (error == cudaSuccess) error = PreloadFillKernel();
   if (error == cudaSuccess) error = PreloadUpdateKernels();
   return PreloadStatus(error, ordinal);
 }

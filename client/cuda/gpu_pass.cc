@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cuda/counters.h"
+#include "client/cuda/fill_kernel.h"
 #include "common/counted.h"
 #include "common/mapped_memory.h"
 #include "common/row_ops.h"
@@ -27,7 +27,23 @@ T* OnGpu(std::span<T> array, Place place, size_t first, std::remove_const_t<T>* 
   return place == Place::kHost ? staged + at : array.data() + first;
 }
 
+// Makes room for any list, if `count` jobs are too many for a kernel's parameters.
+template <typename Job>
+absl::Status ReserveJobs(Upload<std::byte>& upload, size_t count) {
+  if (count <= JobList<Job>::kMostListed) return absl::OkStatus();
+  return upload.Reserve(JobList<Job>::BytesFor(internal::Passes::kMostSlices));
+}
+
 }  // namespace
+
+template <typename Job>
+absl::Status GpuPass::List(std::span<const Job> jobs, Upload<std::byte>& upload,
+                           JobList<Job>& list) const {
+  list.Assign(jobs, upload.host.data(), upload.device.data());
+  if (list.uploaded == nullptr) return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(scratch_.CheckStream(lookup_.stream));
+  return upload.Send(JobList<Job>::BytesFor(jobs.size()), lookup_.stream);
+}
 
 GpuPass::View GpuPass::ViewOf(size_t slice) const {
   const size_t part = slices_[slice].part;
@@ -39,31 +55,47 @@ absl::Status GpuPass::Reserve() {
   const Geometry& geometry = lookup_.geometry;
   const size_t keys = GrowthStep(std::max<size_t>(used_.keys, 1), geometry.pass_keys);
   size_t packed_words = 0;
+  struct {
+    bool keys, weights, found, host_misses, device_misses;
+  } needs = {};
   for (size_t i = 0; i < slices_.size(); ++i) {
     const View view = ViewOf(i);
     packed_words += RoundUp(view.slice.keys * view.format.words, internal::Scratch::kWordStep);
-    if (view.places.keys == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.keys.Reserve(keys));
-    if (view.places.weights == Place::kHost) HOTROW_RETURN_IF_ERROR(scratch_.weights.Reserve(keys));
-    if (view.places.found == Place::kHost)
-      HOTROW_RETURN_IF_ERROR(scratch_.host_found.Reserve(keys));
-    if (view.pooled()) HOTROW_RETURN_IF_ERROR(scratch_.sources.Reserve(keys));
-    HOTROW_RETURN_IF_ERROR(FillersOf(view).Include(Filler::kHost)
-                               ? scratch_.host_misses.Reserve(keys)
-                               : scratch_.device_misses.Reserve(keys));
+    needs.keys |= view.places.keys == Place::kHost;
+    needs.weights |= view.places.weights == Place::kHost;
+    needs.found |= view.places.found == Place::kHost;
+    (FillersOf(view).Include(Filler::kHost) ? needs.host_misses : needs.device_misses) = true;
   }
-  HOTROW_RETURN_IF_ERROR(scratch_.host_counters.Reserve(internal::Passes::kMostSlices));
-  HOTROW_RETURN_IF_ERROR(
-      scratch_.counters.ReserveZeroed(internal::Passes::kMostSlices, lookup_.stream));
-  HOTROW_RETURN_IF_ERROR(scratch_.keys.host.Reserve(keys));
-  HOTROW_RETURN_IF_ERROR(scratch_.cells.ReserveZeroed(2 * keys, lookup_.stream));
+  if (needs.keys) HOTROW_RETURN_IF_ERROR(scratch_.keys.Reserve(keys));
+  if (needs.weights) HOTROW_RETURN_IF_ERROR(scratch_.weights.Reserve(keys));
+  if (needs.found) HOTROW_RETURN_IF_ERROR(scratch_.host_found.Reserve(keys));
+  if (scratch_.zeroed_keys < keys) {
+    HOTROW_RETURN_IF_ERROR(scratch_.CheckStream(lookup_.stream));
+    HOTROW_RETURN_IF_ERROR(scratch_.host_outcome.Reserve(1));
+    HOTROW_RETURN_IF_ERROR(scratch_.host_counters.Reserve(internal::Passes::kMostSlices));
+    HOTROW_RETURN_IF_ERROR(scratch_.keys.host.Reserve(keys));
+    HOTROW_RETURN_IF_ERROR(scratch_.arrivals.ReserveZeroed(1, lookup_.stream));
+    HOTROW_RETURN_IF_ERROR(
+        scratch_.counters.ReserveZeroed(internal::Passes::kMostSlices, lookup_.stream));
+    HOTROW_RETURN_IF_ERROR(scratch_.cells.ReserveZeroed(2 * keys, lookup_.stream));
+    scratch_.zeroed_keys = keys;
+  }
   HOTROW_RETURN_IF_ERROR(scratch_.offsets.Reserve(GrowthStep(used_.offsets, geometry.pass_keys)));
   HOTROW_RETURN_IF_ERROR(
       scratch_.host_result.Reserve(GrowthStep(used_.staged_words, geometry.staging_floats)));
-  HOTROW_RETURN_IF_ERROR(
-      scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
+  HOTROW_RETURN_IF_ERROR(ReserveJobs<LookupJob>(scratch_.lookup_jobs, slices_.size()));
   if (lookup_.query.listener != nullptr) return absl::OkStatus();
 
   // Room for every key to miss, so that a fall in the hit rate allocates nothing.
+  if (needs.host_misses) HOTROW_RETURN_IF_ERROR(scratch_.host_misses.Reserve(keys));
+  if (needs.device_misses) HOTROW_RETURN_IF_ERROR(scratch_.device_misses.Reserve(keys));
+  if (used_.gathered_words != 0) {
+    HOTROW_RETURN_IF_ERROR(scratch_.deferred.Reserve(keys));
+    HOTROW_RETURN_IF_ERROR(
+        scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
+    HOTROW_RETURN_IF_ERROR(ReserveJobs<LookupJob>(scratch_.deferred_jobs, slices_.size()));
+  }
+  HOTROW_RETURN_IF_ERROR(ReserveJobs<FillJob>(scratch_.fill_jobs, slices_.size()));
   HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Reserve(keys));
   return scratch_.fetched.Reserve(GrowthStep(packed_words, geometry.staging_floats));
 }
@@ -89,60 +121,32 @@ absl::Status GpuPass::Prepare() {
     if (resumes && view.places.rows == Place::kHost)
       std::copy_n(view.rows().data(), view.format.dim, ResultOf(view));
   }
+  if (keys + weights + used_.offsets == 0) return absl::OkStatus();
+  HOTROW_RETURN_IF_ERROR(scratch_.CheckStream(lookup_.stream));
   HOTROW_RETURN_IF_ERROR(scratch_.keys.Send(keys, lookup_.stream));
   HOTROW_RETURN_IF_ERROR(scratch_.weights.Send(weights, lookup_.stream));
   return scratch_.offsets.Send(used_.offsets, lookup_.stream);
 }
 
 absl::Status GpuPass::Probe() {
-  const bool masks = lookup_.query.listener != nullptr;
-  ++scratch_.passes;
-  scratch_.probed.clear();
+  std::vector<LookupJob>& jobs = scratch_.jobs;
+  jobs.clear();
+  uint64_t floats = 0;
   for (size_t i = 0; i < slices_.size(); ++i) {
-    const View view = ViewOf(i);
-    const size_t at = view.slice.at.keys;
-    scratch_.probed.push_back({view.part.index, view.slice.keys, at});
-    const MissArrays missed = MissesOf(view);
-    ProbeArgs args = {.cache = lookup_.cache,
-                      .table = view.part.index,
-                      .format = view.format,
-                      .floor = view.part.floor,
-                      .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
-                      .zero_missed = masks,
-                      .keys = OnGpu(view.part.keys, view.places.keys, view.slice.first_key,
-                                    scratch_.keys.device.data(), at),
-                      .count = static_cast<uint32_t>(view.slice.keys),
-                      .found = FoundOf(view),
-                      .rows = view.pooled() ? nullptr : ResultOf(view),
-                      .sources = view.pooled() ? scratch_.sources.data() + at : nullptr,
-                      .cells = scratch_.cells.data() + 2 * at,
-                      .pass = scratch_.passes,
-                      .counters = scratch_.counters.data() + i,
-                      .misses = missed.misses,
-                      .distinct_keys = scratch_.keys.host.data() + at,
-                      .rank_of_leader = missed.rank_of_leader};
-    args.floor.by_shard = scratch_.floors.device.data();
-    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchProbe(args, lookup_.stream), "start a lookup"));
-    if (!view.pooled()) continue;
-
-    // A slice that missed is pooled whole after the fetch, so that its sums have the same bits
-    // whatever was cached.
-    PoolArgs pool = PoolArgsOf(i);
-    pool.rows.sources = args.sources;
-    pool.unless = masks ? nullptr : &args.counters->misses;
-    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchPool(pool, lookup_.stream), "pool rows"));
-    if (masks) continue;
-    HOTROW_RETURN_IF_ERROR(
-        CudaStatus(LaunchGatherHits(pool.rows, pool.unless, lookup_.stream), "gather rows"));
+    const LookupJob& job = jobs.emplace_back(JobOf(ViewOf(i)));
+    floats += uint64_t{job.count} * job.format.dim;
   }
-  return CudaStatus(LaunchReport(scratch_.counters.data(), scratch_.host_counters.data(),
-                                 lookup_.stream, slices_.size()),
-                    "count the misses");
+  for (LookupJob& job : jobs) job.Shape(floats);
+  ++scratch_.passes;
+  *scratch_.host_outcome.data() = kStillProbing;
+  LookupArgs args = ArgsWithoutJobs();
+  HOTROW_RETURN_IF_ERROR(List<LookupJob>(jobs, scratch_.lookup_jobs, args.list));
+  return CudaStatus(LaunchLookup(args, lookup_.stream), "start a lookup");
 }
 
 absl::Status GpuPass::CheckBags() const {
   for (size_t i = 0; i < slices_.size(); ++i) {
-    if (scratch_.host_counters.data()[i].bad_bags == 0) continue;
+    if (scratch_.CountersOf(i).bad_bags == 0) continue;
     const TableLookup& lookup = ViewOf(i).part;
     return Invalid("the offsets for table {} must start at 0, never fall and stay within its {}",
                    Quote(lookup.table), Counted(lookup.keys.size(), "key"));
@@ -204,8 +208,7 @@ void GpuPass::FillOnHost(const internal::MissRun& run, const internal::RowBatch&
   const MissArrays missed = MissesOf(view);
   float* const rows = ResultOf(view);
   uint8_t* const found = FoundOf(view);
-  for (const Miss miss :
-       std::span(missed.misses, scratch_.host_counters.data()[run.slice].misses)) {
+  for (const Miss miss : std::span(missed.misses, scratch_.CountersOf(run.slice).misses)) {
     const size_t i = missed.rank_of_leader[miss.leader] - run.first;
     if (i >= run.count) continue;
     if (fillers.found == Filler::kHost) found[miss.position] = fetched.found[i];
@@ -241,34 +244,42 @@ absl::Status GpuPass::QueueFills(std::span<const internal::MissRun> runs) {
   HOTROW_RETURN_IF_ERROR(scratch_.fetched_found.Send(
       needs_found ? runs.back().key_at + runs.back().count : 0, lookup_.stream));
 
+  uint64_t floats = 0;
+  for (const internal::MissRun& run : runs)
+    floats += uint64_t{scratch_.CountersOf(run.slice).misses} * ViewOf(run.slice).format.dim;
+  std::vector<FillJob> jobs;
+  jobs.reserve(runs.size());
   for (const internal::MissRun& run : runs) {
     const View view = ViewOf(run.slice);
     const Fillers fillers = FillersOf(view);
-    const MissArrays missed = MissesOf(view);
-    float* const rows = view.pooled() ? GatheredOf(view) : ResultOf(view);
-    const FillArgs args = {
-        .misses = missed.misses,
-        .miss_count = scratch_.host_counters.data()[run.slice].misses,
-        .rank_of_leader = missed.rank_of_leader,
-        .fetched = scratch_.fetched.device.data() + run.word_at,
-        .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
-        .first_rank = static_cast<uint32_t>(run.first),
-        .fetched_count = static_cast<uint32_t>(run.count),
-        .format = view.pooled() ? RowFormat::Verbatim(view.format.words) : view.format,
-        .zeros = zero_unknown ? lookup_.cache.zeros : nullptr,
-        .found = fillers.found == Filler::kGpu ? FoundOf(view) : nullptr,
-        .rows = fillers.rows == Filler::kGpu ? rows : nullptr};
-    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchFill(args, lookup_.stream), "fill in the missed rows"));
+    float* const rows =
+        view.pooled() ? scratch_.gathered.data() + view.slice.at.gathered_words : ResultOf(view);
+    const RowFormat format = view.pooled() ? RowFormat::Verbatim(view.format.words) : view.format;
+    jobs.push_back(
+        {.lists = MissesOf(view),
+         .fetched = scratch_.fetched.device.data() + run.word_at,
+         .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
+         .found = fillers.found == Filler::kGpu ? FoundOf(view) : nullptr,
+         .rows = fillers.rows == Filler::kGpu ? rows : nullptr,
+         .miss_count = scratch_.CountersOf(run.slice).misses,
+         .first_rank = static_cast<uint32_t>(run.first),
+         .fetched_count = static_cast<uint32_t>(run.count),
+         .format = format,
+         .shape = ShapeFor(format.dim, rows, floats)});
   }
-  return absl::OkStatus();
+  FillArgs args = {.zeros = zero_unknown ? lookup_.cache.zeros : nullptr};
+  HOTROW_RETURN_IF_ERROR(List<FillJob>(jobs, scratch_.fill_jobs, args.list));
+  return CudaStatus(LaunchFill(args, lookup_.stream), "fill in the missed rows");
 }
 
-absl::Status GpuPass::PoolFilled() {
+absl::Status GpuPass::PoolDeferred() {
+  std::vector<LookupJob> jobs;
   for (size_t i = 0; i < slices_.size(); ++i) {
-    if (!ViewOf(i).pooled() || scratch_.MissedBy(i).empty()) continue;
-    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchPool(PoolArgsOf(i), lookup_.stream), "pool rows"));
+    if (ViewOf(i).pooled() && !scratch_.MissedBy(i).empty()) jobs.push_back(scratch_.jobs[i]);
   }
-  return absl::OkStatus();
+  LookupArgs args = ArgsWithoutJobs();
+  HOTROW_RETURN_IF_ERROR(List<LookupJob>(jobs, scratch_.deferred_jobs, args.list));
+  return CudaStatus(LaunchDeferred(args, lookup_.stream), "pool rows");
 }
 
 bool GpuPass::HostAwaitsFills() const {
@@ -303,25 +314,50 @@ uint8_t* GpuPass::FoundOf(const View& view) const {
                view.slice.at.keys);
 }
 
-float* GpuPass::GatheredOf(const View& view) const {
-  return scratch_.gathered.data() + view.slice.at.gathered_words;
+LookupJob GpuPass::JobOf(const View& view) const {
+  const internal::Slice& slice = view.slice;
+  const size_t part_bags = view.part.offsets.size();
+  return {.keys = OnGpu(view.part.keys, view.places.keys, slice.first_key,
+                        scratch_.keys.device.data(), slice.at.keys),
+          .result = ResultOf(view),
+          .found = FoundOf(view),
+          .offsets = OnGpu(view.offsets(), view.places.offsets, 0, scratch_.offsets.device.data(),
+                           slice.at.offsets),
+          .weights = OnGpu(view.part.weights, view.places.weights, slice.first_key,
+                           scratch_.weights.device.data(), slice.at.keys),
+          .first_key = static_cast<int64_t>(slice.first_key),
+          .part_keys = std::ssize(view.part.keys),
+          .bags = slice.bags,
+          .limits = view.part.floor.all,
+          .highest_limit = view.part.floor.highest,
+          .count = static_cast<uint32_t>(slice.keys),
+          .key_at = static_cast<uint32_t>(slice.at.keys),
+          .gathered_at = static_cast<uint32_t>(slice.at.gathered_words),
+          .format = view.format,
+          .table = static_cast<uint16_t>(view.part.index),
+          .mean = view.part.pooling == Pooling::kMean,
+          .has_first_bag = slice.first_bag == 0,
+          .has_last_bag = slice.first_bag + slice.bags == part_bags,
+          .lists_for_host = FillersOf(view).Include(Filler::kHost)};
 }
 
-PoolArgs GpuPass::PoolArgsOf(size_t slice) const {
-  const View view = ViewOf(slice);
-  return {.rows = {view.format, static_cast<uint32_t>(view.slice.keys), nullptr, GatheredOf(view)},
-          .first_key = static_cast<int64_t>(view.slice.first_key),
-          .part_keys = std::ssize(view.part.keys),
-          .offsets = OnGpu(view.offsets(), view.places.offsets, 0, scratch_.offsets.device.data(),
-                           view.slice.at.offsets),
-          .offset_count = view.offsets().size(),
-          .bags = view.slice.bags,
-          .starts_part = view.slice.first_bag == 0,
-          .weights = OnGpu(view.part.weights, view.places.weights, view.slice.first_key,
-                           scratch_.weights.device.data(), view.slice.at.keys),
-          .mean = view.part.pooling == Pooling::kMean,
-          .result = ResultOf(view),
-          .bad_bags = &scratch_.counters.data()[slice].bad_bags};
+LookupArgs GpuPass::ArgsWithoutJobs() const {
+  return {.cache = lookup_.cache,
+          .limits_by_shard = scratch_.floors.device.data(),
+          .shards = lookup_.query.parts[0].floor.shards,
+          .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
+          .masks = lookup_.query.listener != nullptr,
+          .cells = scratch_.cells.data(),
+          .pass = scratch_.passes,
+          .device_lists = scratch_.device_misses.From(0),
+          .host_lists = scratch_.host_misses.From(0),
+          .distinct_keys = scratch_.keys.host.data(),
+          .deferred = scratch_.deferred.data(),
+          .gathered = scratch_.gathered.data(),
+          .arrivals = scratch_.arrivals.data(),
+          .counters = scratch_.counters.data(),
+          .reported = scratch_.host_counters.data(),
+          .outcome = scratch_.host_outcome.data()};
 }
 
 }  // namespace hotrow::gpu

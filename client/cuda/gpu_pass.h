@@ -9,7 +9,6 @@
 #include "client/cache/passes.h"
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/geometry.h"
-#include "client/cuda/pool_kernels.h"
 #include "client/cuda/workspace.h"
 
 namespace hotrow::gpu {
@@ -34,7 +33,7 @@ class GpuPass {
   // Grows the workspace, and uploads the arrays that are in host memory.
   absl::Status Prepare();
 
-  // Answers all that the cache can, and reports to `host_counters`. These kernels alone read slots.
+  // Answers all that the cache can, and reports to the workspace. This kernel alone reads slots.
   absl::Status Probe();
 
   // With the probes ended: what is wrong with offsets that only the GPU could read.
@@ -45,8 +44,8 @@ class GpuPass {
   absl::StatusOr<bool> Fill(std::span<const internal::MissRun> runs,
                             internal::CacheDevice::Fetch fetch);
 
-  // Pools the slices that had to wait for their misses.
-  absl::Status PoolFilled();
+  // Ends the bags that had to wait for their misses.
+  absl::Status PoolDeferred();
 
   // Whether results that the host reads depend on work that was queued after the probes.
   bool HostAwaitsFills() const;
@@ -94,8 +93,10 @@ class GpuPass {
   absl::Status QueueFills(std::span<const internal::MissRun> runs);
   float* ResultOf(const View& view) const;
   uint8_t* FoundOf(const View& view) const;
-  float* GatheredOf(const View& view) const;
-  PoolArgs PoolArgsOf(size_t slice) const;
+  LookupJob JobOf(const View& view) const;
+  LookupArgs ArgsWithoutJobs() const;
+  template <typename Job>
+  absl::Status List(std::span<const Job> jobs, Upload<std::byte>& upload, JobList<Job>& list) const;
 
   const LookupContext& lookup_;
   Workspace& scratch_;

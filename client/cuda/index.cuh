@@ -8,6 +8,7 @@
 #include "client/cuda/kernel_support.cuh"
 #include "client/cuda/layout.h"
 #include "common/key_hash.h"
+#include "common/stamp_floor.h"
 
 namespace hotrow::gpu {
 
@@ -98,27 +99,64 @@ struct Found {
   __device__ Slot slot() const { return SlotOfEntry(entry); }
 };
 
+// A bit for each step in the sector from `step` on whose entry has the key's digest.
+__device__ __forceinline__ uint32_t LikelySteps(const CacheView& cache, uint64_t hash,
+                                                uint32_t step) {
+  const auto* const sector = reinterpret_cast<const ulonglong2*>(ProbePosition(cache, hash, step));
+  const ulonglong2 low = LoadRelaxed(sector);
+  const ulonglong2 high = LoadRelaxed(sector + 1);
+  const auto has_digest = [digest = DigestOfHash(hash)](uint64_t entry) {
+    return DigestOfEntry(entry) == digest ? 1U : 0U;
+  };
+  return (has_digest(low.x) | has_digest(low.y) << 1 | has_digest(high.x) << 2 |
+          has_digest(high.y) << 3)
+         << step;
+}
+
 // Finds a row's entry. All that was written to its slot is then visible to this thread.
+//
+// A warp takes as long as its slowest lane, so the sectors beyond the home one are read together,
+// and the lanes meet again before they read their slots.
 __device__ __forceinline__ Found Find(const CacheView& cache, uint32_t table, uint64_t key) {
   const uint64_t hash = HashRow(table, key);
-  const uint32_t digest = DigestOfHash(hash);
-  for (uint32_t step = 0; step < kBucketEntries; step += kSectorEntries) {
-    // An acquire load holds up the loads after it, so only a likely entry is read that way.
-    uint64_t* const sector = ProbePosition(cache, hash, step);
-    const ulonglong2 low = LoadRelaxed(reinterpret_cast<const ulonglong2*>(sector));
-    const ulonglong2 high = LoadRelaxed(reinterpret_cast<const ulonglong2*>(sector + 2));
-    uint32_t likely =
-        (DigestOfEntry(low.x) == digest ? 1 : 0) | (DigestOfEntry(low.y) == digest ? 2 : 0) |
-        (DigestOfEntry(high.x) == digest ? 4 : 0) | (DigestOfEntry(high.y) == digest ? 8 : 0);
-    for (; likely != 0; likely &= likely - 1) {
-      uint64_t* const position = sector + (__ffs(static_cast<int>(likely)) - 1);
-      const uint64_t entry = LoadAcquire(position);
-      if (DigestOfEntry(entry) != digest) continue;
-      const SlotHeader header = SlotHeader::Read(cache, SlotOfEntry(entry));
-      if (header.key() == key && header.table() == table) return {position, entry, header};
+  uint32_t likely = LikelySteps(cache, hash, 0);
+  for (bool read_all = false;; likely &= likely - 1) {
+    if (likely == 0 && !read_all) {
+#pragma unroll
+      for (uint32_t step = kSectorEntries; step < kBucketEntries; step += kSectorEntries) {
+        likely |= LikelySteps(cache, hash, step);
+      }
+      read_all = true;
     }
+    if (likely == 0) return {};
+    // An acquire load holds up the loads after it, so only a likely entry is read that way.
+    uint64_t* const position = ProbePosition(cache, hash, __ffs(static_cast<int>(likely)) - 1);
+    const uint64_t entry = LoadAcquire(position);
+    if (DigestOfEntry(entry) != DigestOfHash(hash)) continue;
+    const SlotHeader header = SlotHeader::Read(cache, SlotOfEntry(entry));
+    if (header.key() == key && header.table() == table) return {position, entry, header};
   }
-  return {};
+}
+
+// What a lookup gets of a cached row.
+struct Hit {
+  const float* row = nullptr;  // Packed. Null if there is none that is fresh enough.
+  bool stored = false;
+  bool stale = false;
+};
+
+// Finds a row for a lookup, and counts the use.
+__device__ __forceinline__ Hit UseRow(const CacheView& cache, const StampFloor& floor,
+                                      uint32_t table, uint64_t key) {
+  const Found found = Find(cache, table, key);
+  if (!found) return {};
+  const RowAge age = floor.Judge(found.header.stamp(), key,
+                                 [](const StampLimits* limits) { return Load(limits); });
+  if (age == RowAge::kExpired) return {};
+  if (found.header.uses() < kMaxUses) {
+    found.header.WriteUses(cache, found.slot(), found.header.uses() + 1);
+  }
+  return {RowOf(cache, found.slot()), found.header.stored(), age == RowAge::kStale};
 }
 
 }  // namespace hotrow::gpu

@@ -1,139 +1,202 @@
 #include "client/cuda/copy_rows.cuh"
 #include "client/cuda/index.cuh"
+#include "client/cuda/job_list.cuh"
 #include "client/cuda/lookup_kernels.h"
+#include "client/cuda/pool_rows.cuh"
 
 namespace hotrow::gpu {
 namespace {
 
-struct ShapedProbe : ProbeArgs {
-  CopyShape shape;
-};
+static_assert(sizeof(LookupArgs) <= 4096 && kMostBlockRows == kBlockThreads);
 
-struct ShapedFill : FillArgs {
-  CopyShape shape;
+struct LookupBlock : BlockJob<LookupJob> {
+  RowMoves moves;
+  BlockBags bags;
+  bool has_stopped[kBlockThreads];  // By bag.
 };
-
-struct Hit {
-  const float* row = nullptr;  // Null if there is none that is fresh enough.
-  bool stored = false;
-  bool stale = false;
-};
-
-__device__ __forceinline__ Hit UseRow(const ProbeArgs& args, uint64_t key) {
-  const Found found = Find(args.cache, args.table, key);
-  if (!found) return {};
-  const RowAge age = args.floor.Judge(found.header.stamp(), key,
-                                      [](const StampLimits* limits) { return Load(limits); });
-  if (age == RowAge::kExpired) return {};
-  if (found.header.uses() < kMaxUses) {
-    found.header.WriteUses(args.cache, found.slot(), found.header.uses() + 1);
-  }
-  return {RowOf(args.cache, found.slot()), found.header.stored(), age == RowAge::kStale};
-}
 
 // The first position to have entered `key` in the set. The set is at most half full, so this ends.
-__device__ __forceinline__ uint32_t ElectLeader(const ProbeArgs& args, uint64_t key,
-                                                uint32_t position) {
-  const uint32_t cell_count = 2 * args.count;
+__device__ __forceinline__ uint32_t ElectLeader(const LookupArgs& args, const LookupJob& job,
+                                                uint64_t key, uint32_t position) {
+  uint64_t* const cells = args.cells + 2 * uint64_t{job.key_at};
+  const uint32_t cell_count = 2 * job.count;
   auto cell = static_cast<uint32_t>(((HashKey(key) >> 32) * cell_count) >> 32);
   for (;; cell = cell + 1 == cell_count ? 0 : cell + 1) {
-    uint64_t seen = LoadRelaxed(args.cells + cell);
+    uint64_t seen = LoadRelaxed(cells + cell);
     if (seen >> kPositionBits != args.pass) {
       const uint64_t stale = seen;
-      seen = CompareSwapRelaxed(args.cells + cell, stale, args.pass << kPositionBits | position);
+      seen = CompareSwapRelaxed(cells + cell, stale, args.pass << kPositionBits | position);
       if (seen == stale) return position;
     }
     const uint32_t other = static_cast<uint32_t>(seen) & ((1U << kPositionBits) - 1);
-    if (Load(args.keys + other) == key) return other;
+    if (Load(job.keys + other) == key) return other;
   }
 }
 
 // The whole warp must call it.
-__device__ __forceinline__ void ListMisses(const ProbeArgs& args, bool missed, uint64_t key,
-                                           uint32_t position) {
-  if (!__any_sync(kWholeWarp, missed)) return;
-  const uint32_t leader = missed ? ElectLeader(args, key, position) : 0;
-  const uint32_t miss = AppendPosition(&args.counters->misses, missed);
-  if (missed) Store(args.misses + miss, Miss{position, leader});
-
+__device__ __forceinline__ void ListMisses(const LookupArgs& args, const LookupBlock& block,
+                                           bool missed, uint64_t key, uint32_t position) {
+  const LookupJob& job = block.job;
+  LookupCounters* const counters = args.counters + block.index;
+  const MissArrays& lists = job.lists_for_host ? args.host_lists : args.device_lists;
+  const uint32_t leader = missed ? ElectLeader(args, job, key, position) : 0;
   const bool leads = missed && leader == position;
-  const uint32_t rank = AppendPosition(&args.counters->distinct_misses, leads);
-  if (leads) {
-    Store(args.distinct_keys + rank, key);
-    Store(args.rank_of_leader + position, rank);
-  }
+  const uint32_t rank = AppendPosition(&counters->distinct_misses, leads);
+  if (leads && rank < job.count) Store(args.distinct_keys + job.key_at + rank, key);
+  const uint32_t miss = AppendPosition(&counters->misses, missed);
+  if (!missed || args.masks || miss >= job.count) return;
+  Store(lists.misses + job.key_at + miss, Miss{position, leader});
+  if (leads) Store(lists.rank_of_leader + job.key_at + position, rank);
 }
 
 // The packed row that the key at `position` gives, if there is such a key and that is known yet.
-// The whole warp must call it.
-__device__ __forceinline__ const float* ProbeKey(const ProbeArgs& args, uint32_t position) {
-  const bool has_key = position < args.count;
-  const uint64_t key = has_key ? Load(args.keys + position) : 0;
-  const Hit hit = has_key ? UseRow(args, key) : Hit{};
-  ListMisses(args, has_key && hit.row == nullptr, key, position);
-  AppendPosition(&args.counters->stale, hit.stale);
+// Sets `counted` if the key adds to a counter. The whole warp must call it.
+__device__ __forceinline__ const float* ProbeKey(const LookupArgs& args, const LookupBlock& block,
+                                                 uint32_t position, bool& counted) {
+  const LookupJob& job = block.job;
+  const bool has_key = position < job.count;
+  const uint64_t key = has_key ? Load(job.keys + position) : 0;
+  const StampFloor floor = {job.limits, job.highest_limit, args.shards, args.limits_by_shard};
+  const Hit hit = has_key ? UseRow(args.cache, floor, job.table, key) : Hit{};
+  const bool missed = has_key && hit.row == nullptr;
+  if (__any_sync(kWholeWarp, missed || hit.stale)) {
+    counted = true;
+    ListMisses(args, block, missed, key, position);
+    AppendPosition(&args.counters[block.index].stale, hit.stale);
+  }
   if (!has_key) return nullptr;
-  if (args.found != nullptr) Store(args.found + position, static_cast<uint8_t>(hit.stored));
-  const bool gives_zeros = hit.row == nullptr ? args.zero_missed : args.zero_unknown && !hit.stored;
+  if (job.found != nullptr) Store(job.found + position, static_cast<uint8_t>(hit.stored));
+  const bool gives_zeros = missed ? args.masks : args.zero_unknown && !hit.stored;
   return gives_zeros ? args.cache.zeros : hit.row;
 }
 
-template <typename Source>
-HOTROW_KERNEL ProbeKernel(const ShapedProbe args) {
-  const uint32_t position = RowOfThread(args.shape, args.count);
-  CopyRows<Source>(args.shape, args.format, ProbeKey(args, position),
-                   args.rows + uint64_t{position} * args.format.dim);
-}
-
-HOTROW_KERNEL LocateKernel(const ProbeArgs args) {
-  const auto position = static_cast<uint32_t>(ThreadInGrid());
-  const float* const row = ProbeKey(args, position);
-  if (position < args.count) Store(args.sources + position, row);
-}
-
-template <typename Source>
-HOTROW_KERNEL FillKernel(const ShapedFill args) {
-  const float* from = nullptr;
-  float* to = nullptr;
-  if (const uint32_t i = RowOfThread(args.shape, args.miss_count); i < args.miss_count) {
-    const Miss miss = Load(args.misses + i);
-    const uint32_t rank = Load(args.rank_of_leader + miss.leader) - args.first_rank;
-    if (rank < args.fetched_count) {
-      const uint8_t found = args.fetched_found == nullptr ? 1 : Load(args.fetched_found + rank);
-      if (args.found != nullptr) Store(args.found + miss.position, found);
-      if (args.rows != nullptr) {
-        from = args.zeros != nullptr && found == 0
-                   ? args.zeros
-                   : args.fetched + uint64_t{rank} * args.format.words;
-        to = args.rows + uint64_t{miss.position} * args.format.dim;
-      }
+// Notes that the block has probed its last key. The last block to do so reports to the host. The
+// whole block must call it, after a barrier. Blocks that counted nothing need no fence.
+__device__ __forceinline__ void Arrive(const LookupArgs& args, bool counted) {
+  if (threadIdx.x >= kWarpThreads) return;
+  uint32_t outcome = kStillProbing;
+  if (threadIdx.x == 0) {
+    // The low half counts blocks, and the high half those that counted.
+    const uint64_t own = counted ? (uint64_t{1} << 32) + 1 : 1;
+    if (counted) FenceGpu();
+    const uint64_t all = AddRelaxed(args.arrivals, own) + own;
+    if (static_cast<uint32_t>(all) == args.list.blocks) {
+      outcome = all >> 32 == 0 ? kAllFresh : kCounted;
+      StoreForHost(args.outcome, outcome);
+      Store(args.arrivals, uint64_t{0});
+      if (outcome == kCounted) FenceGpu();
     }
   }
-  CopyRows<Source>(args.shape, args.format, from, to);
+  if (__shfl_sync(kWholeWarp, outcome, 0) != kCounted) return;
+  __syncwarp();
+  for (uint32_t i = threadIdx.x; i < args.list.count; i += kWarpThreads) {
+    auto* const counters = reinterpret_cast<uint4*>(args.counters + i);
+    Store(reinterpret_cast<uint4*>(args.reported + i), LoadRelaxed(counters));
+    Store(counters, uint4{});
+  }
 }
 
-const RowKernels<ShapedProbe> kProbeKernels = HOTROW_ROW_KERNELS(ProbeKernel);
-const RowKernels<ShapedFill> kFillKernels = HOTROW_ROW_KERNELS(FillKernel);
+__device__ __forceinline__ void LookUpRows(const LookupArgs& args, LookupBlock& block) {
+  const LookupJob& job = block.job;
+  const uint32_t position = RowOfThread(job.shape, block.block(), job.count);
+  bool counted = false;
+  const float* const row = ProbeKey(args, block, position, counted);
+  block.moves.Set(row, job.result + uint64_t{position} * job.format.dim);
+  Arrive(args, __syncthreads_or(counted) != 0);
+  CopyRows(block.moves, job.shape, job.format);
+}
+
+// That of this thread's key in the job, or the job's count if it has none.
+__device__ __forceinline__ uint32_t PositionInChunk(const LookupJob& job, const KeySpan& chunk) {
+  const int64_t key = chunk.first + threadIdx.x;
+  return key < chunk.end ? static_cast<uint32_t>(key - job.first_key) : job.count;
+}
+
+__device__ __forceinline__ float WeightAt(const LookupJob& job, uint32_t position) {
+  return job.weights != nullptr && position < job.count ? Load(job.weights + position) : 1;
+}
+
+__device__ __forceinline__ float* GatheredAt(const LookupArgs& args, const LookupJob& job,
+                                             uint32_t position) {
+  return args.gathered + job.gathered_at + uint64_t{position} * job.format.words;
+}
+
+// Copies aside the rows of the threads that give one. The whole block must call it.
+__device__ __forceinline__ void Gather(const LookupArgs& args, LookupBlock& block, const float* row,
+                                       uint32_t position) {
+  block.moves.Set(row, GatheredAt(args, block.job, position));
+  __syncthreads();
+  const uint32_t words = block.job.format.words;
+  if (words % 4 == 0) {
+    CopyPieces<PlainPiece<float4>>(block.moves, {words / 4, kBlockThreads, true}, {});
+  } else {
+    CopyPieces<PlainPiece<float>>(block.moves, {words, kBlockThreads, false}, {});
+  }
+}
+
+__device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& block) {
+  const LookupJob& job = block.job;
+  block.has_stopped[threadIdx.x] = false;
+  if (!block.bags.Open(job, block.block())) {
+    if (threadIdx.x == 0) AddRelaxed(&args.counters[block.index].bad_bags, 1);
+    return Arrive(args, true);
+  }
+  bool counted = false;
+  for (KeySpan keys = block.bags.keys(job);; keys = keys.rest()) {
+    const uint32_t position = PositionInChunk(job, keys.chunk());
+    const bool has_key = position < job.count;
+    const float weight = WeightAt(job, position);
+    const float* const row = ProbeKey(args, block, position, counted);
+    const uint32_t bag = block.bags.SetTerm(keys.chunk(), row, weight);
+    if (has_key && row == nullptr) block.has_stopped[bag] = true;
+    counted = __syncthreads_or(counted) != 0;
+    if (keys.rest().empty()) Arrive(args, counted);
+
+    if (!args.masks) {
+      const bool is_deferred = has_key && block.has_stopped[bag];
+      if (has_key) Store(args.deferred + job.key_at + position, static_cast<uint8_t>(is_deferred));
+      if (is_deferred) block.bags.DropTerm();
+      if (counted) Gather(args, block, is_deferred ? row : nullptr, position);
+    }
+    block.bags.AddTerms(job, keys.chunk());
+    if (keys.rest().empty()) return;
+    __syncthreads();
+  }
+}
+
+HOTROW_KERNEL LookupKernel(const __grid_constant__ LookupArgs args) {
+  auto& block = Shared<LookupBlock>();
+  block.Take(args.list);
+  block.job.offsets == nullptr ? LookUpRows(args, block) : LookUpBags(args, block);
+}
+
+HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
+  auto& block = Shared<LookupBlock>();
+  block.Take(args.list);
+  const LookupJob& job = block.job;
+  if (!block.bags.Open(job, block.block())) return;
+  for (KeySpan keys = block.bags.keys(job); !keys.empty(); keys = keys.rest()) {
+    const uint32_t position = PositionInChunk(job, keys.chunk());
+    const bool is_deferred =
+        position < job.count && Load(args.deferred + job.key_at + position) != 0;
+    block.bags.SetTerm(keys.chunk(), is_deferred ? GatheredAt(args, job, position) : nullptr,
+                       WeightAt(job, position));
+    if (__syncthreads_or(is_deferred) == 0) continue;
+    block.bags.AddTerms(job, keys.chunk());
+    __syncthreads();
+  }
+}
 
 }  // namespace
 
-cudaError_t PreloadLookupKernels() {
-  cudaError_t error = Preload(LocateKernel);
-  if (error == cudaSuccess) error = kProbeKernels.Preload();
-  return error == cudaSuccess ? kFillKernels.Preload() : error;
+cudaError_t PreloadLookupKernels() { return Preload(LookupKernel, DeferredKernel); }
+
+cudaError_t LaunchLookup(const LookupArgs& args, cudaStream_t stream) {
+  return Launch(LookupKernel, args.list.blocks, stream, args);
 }
 
-cudaError_t LaunchProbe(const ProbeArgs& args, cudaStream_t stream) {
-  if (args.sources != nullptr) return Launch(LocateKernel, BlocksFor(args.count), stream, args);
-  const CopyShape shape = ShapeFor(args.format.dim, args.count, args.rows);
-  return Launch(kProbeKernels.For(args.format.dtype, shape.wide),
-                BlocksFor(args.count, shape.rows_per_block), stream, ShapedProbe{args, shape});
-}
-
-cudaError_t LaunchFill(const FillArgs& args, cudaStream_t stream) {
-  const CopyShape shape = ShapeFor(args.format.dim, args.miss_count, args.rows);
-  return Launch(kFillKernels.For(args.format.dtype, shape.wide),
-                BlocksFor(args.miss_count, shape.rows_per_block), stream, ShapedFill{args, shape});
+cudaError_t LaunchDeferred(const LookupArgs& args, cudaStream_t stream) {
+  return Launch(DeferredKernel, args.list.blocks, stream, args);
 }
 
 }  // namespace hotrow::gpu

@@ -1,22 +1,30 @@
-// The kernels that find a lookup's keys: one unpacks the hits and lists the misses, and one puts
-// the fetched rows in the misses' places. For pooling, the first only notes where the hits are.
+// A lookup's kernel, which serves all its tables in one launch: it finds the keys, unpacks or pools
+// the hits and lists the misses.
+//
+// A sum's bits depend on its order, so a bag stops at a miss that is to be fetched. Its remaining
+// keys are deferred: their rows are copied aside, still packed, so that no slot is held during the
+// fetch, and a second kernel adds them once the fetched ones are among them.
 
 #ifndef HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
 #define HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdint>
 
+#include "client/cuda/copy_shape.h"
+#include "client/cuda/job_list.h"
 #include "client/cuda/layout.h"
 #include "common/stamp_floor.h"
 
 namespace hotrow::gpu {
 
-// A key's position in a probe's batch fits in this many bits.
+// A key's position in a job fits in this many bits.
 inline constexpr uint32_t kPositionBits = 20;
 
-struct LookupCounters {
+// Wrong offsets can make a job count more misses than it has keys. Those are not listed.
+struct alignas(16) LookupCounters {
   uint32_t misses;
   uint32_t distinct_misses;
   uint32_t stale;
@@ -28,49 +36,90 @@ struct alignas(8) Miss {
   uint32_t leader;  // The one position that stands for all those with the same key.
 };
 
-struct ProbeArgs {
-  CacheView cache;
-  uint32_t table;
-  RowFormat format;
-  StampFloor floor;
-  bool zero_unknown;  // Whether a row that the store does not have gives zeros,
-  bool zero_missed;   // and whether a miss does. Else its place is left for the fill.
-  const uint64_t* keys;
-  uint32_t count;
-  uint8_t* found;  // May be null.
-  // One of the two: room for the unpacked rows, or for the address of each packed row or null.
-  float* rows;
-  const float** sources;
-
-  // A hash set of 2 * count cells, each a pass number above a leader's position. Cells of earlier
-  // passes count as empty, so the set is never cleared.
-  uint64_t* cells;
-  uint64_t pass;  // Above that of any cell.
-
-  LookupCounters* counters;
+struct MissArrays {
   Miss* misses;
-  uint64_t* distinct_keys;
-  uint32_t* rank_of_leader;  // By position: where the key is in `distinct_keys`.
+  uint32_t* rank_of_leader;  // By position: where the key is among the distinct ones.
 };
 
-struct FillArgs {
-  const Miss* misses;
-  uint32_t miss_count;
-  const uint32_t* rank_of_leader;
-  // The rows of the distinct keys from `first_rank` on. Other misses are left alone.
-  const float* fetched;
-  const uint8_t* fetched_found;  // Needed only for `found` and `zeros`.
-  uint32_t first_rank;
-  uint32_t fetched_count;
+// What the kernel tells the host as soon as it has read all keys, offsets and weights, and before
+// it has moved the last rows.
+enum ProbeOutcome : uint32_t {
+  kStillProbing,
+  kAllFresh,  // Every counter is 0, and none is reported.
+  kCounted,   // The counters and the lists are complete when the kernel ends.
+};
+
+// One slice of a table's lookup.
+struct alignas(16) LookupJob {
+  // Sets `shape`, in whose rows a block is measured. With pooling they are bags.
+  void Shape(uint64_t launch_floats) {
+    shape = ShapeFor(format.dim, result, launch_floats);
+    if (offsets == nullptr) return;
+    const uint64_t most = shape.rows_per_block;
+    const uint64_t keys = has_first_bag && has_last_bag ? part_keys : count;
+    shape.rows_per_block = std::max<uint64_t>(keys <= bags ? most : most * bags / keys, 1);
+  }
+  uint32_t blocks() const {
+    return ((offsets == nullptr ? count : bags) + shape.rows_per_block - 1) / shape.rows_per_block;
+  }
+
+  const uint64_t* keys;
+  float* result;
+  uint8_t* found;          // May be null.
+  const int64_t* offsets;  // Those of the slice's bags, as the part has them. Null without pooling.
+  const float* weights;    // Null, or one for each key of the slice.
+  int64_t first_key;       // Of the slice, in its part.
+  int64_t part_keys;
+  uint64_t bags;
+  StampLimits limits;  // With the next, the table's own share of its StampFloor.
+  uint64_t highest_limit;
+  uint32_t count;        // Of keys.
+  uint32_t key_at;       // Where the job's share of the launch's arrays begins, in keys,
+  uint32_t gathered_at;  // and in words.
   RowFormat format;
-  const float* zeros;  // If not null, it stands for each row that was not found.
-  uint8_t* found;      // Either of these may be null.
-  float* rows;
+  CopyShape shape;
+  uint16_t table;
+  bool mean;
+  bool has_first_bag;  // Of the part.
+  bool has_last_bag;   // If so, no offset follows that bag's.
+  bool lists_for_host;
+};
+
+struct LookupArgs {
+  CacheView cache;
+  const StampLimits* limits_by_shard;
+  uint32_t shards;
+  bool zero_unknown;  // Whether a row that the store does not have gives zeros,
+  bool masks;         // and whether a miss does. Else its place is left for the fill.
+
+  // For each job a hash set with two cells a key, each a pass number above a leader's position.
+  // Cells of earlier passes count as empty, so the sets are never cleared.
+  uint64_t* cells;
+  uint64_t pass;  // Above that of any cell.
+  MissArrays device_lists;
+  MissArrays host_lists;
+  uint64_t* distinct_keys;
+
+  uint8_t* deferred;  // For each pooled key, whether it is. Not needed if the launch masks.
+  float* gathered;    // Room for the packed rows of all of them.
+
+  // These two must be zeros, and are left so.
+  uint64_t* arrivals;
+  LookupCounters* counters;  // By job.
+  // In pinned memory.
+  LookupCounters* reported;
+  uint32_t* outcome;
+
+  JobList<LookupJob> list;
 };
 
 cudaError_t PreloadLookupKernels();
-cudaError_t LaunchProbe(const ProbeArgs& args, cudaStream_t stream);
-cudaError_t LaunchFill(const FillArgs& args, cudaStream_t stream);
+
+// Bags whose offsets are wrong give NaNs, as do the others of their block.
+cudaError_t LaunchLookup(const LookupArgs& args, cudaStream_t stream);
+
+// Ends the bags with deferred keys. The jobs are pooled ones of that launch, with the same shapes.
+cudaError_t LaunchDeferred(const LookupArgs& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu
 

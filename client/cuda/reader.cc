@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "client/cuda/gpu_pass.h"
 #include "common/status.h"
@@ -34,41 +35,69 @@ class Reader {
 
   absl::Status Run(internal::Passes& passes, Fetch fetch) {
     // The last lookup may have left work on another stream.
-    HOTROW_RETURN_IF_ERROR(scratch_.last_use.Precede(stream_));
-    // This refuses a stream of another GPU, while nothing is queued there that we could not track.
-    HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
+    if (!std::exchange(scratch_.is_idle, false))
+      HOTROW_RETURN_IF_ERROR(scratch_.last_use.Precede(stream_));
+    scratch_.stream_is_checked = false;
     HOTROW_RETURN_IF_ERROR(UploadFloors());
 
     internal::MissListener* const listener = lookup_.query.listener;
-    for (internal::PerPart<internal::Slice> slices; !passes.done();) {
+    internal::PerPart<internal::Slice> slices;
+    slices.reserve(lookup_.query.parts.size());
+    while (!passes.done()) {
       const internal::Scratch used = passes.Next(slices);
       GpuPass pass(lookup_, slices, used);
       HOTROW_RETURN_IF_ERROR(pass.Prepare());
       pool_.Register(scratch_);
+      reads_slots_ = true;
       HOTROW_RETURN_IF_ERROR(pass.Probe());
-      HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
+      HOTROW_RETURN_IF_ERROR(Record());
       unreported_ = listener != nullptr && passes.done() && !host_reads_results_;
       if (unreported_) break;
 
-      HOTROW_RETURN_IF_ERROR(Wait());
-      pool_.Unregister(scratch_);
-      HOTROW_RETURN_IF_ERROR(pass.CheckBags());
+      if (host_reads_results_ || AwaitOutcome() != kAllFresh) {
+        HOTROW_RETURN_IF_ERROR(Wait());
+        pool_.Unregister(scratch_);
+        reads_slots_ = false;
+        HOTROW_RETURN_IF_ERROR(pass.CheckBags());
+      }
       if (listener != nullptr) {
         scratch_.ReportTo(*listener);
       } else {
         HOTROW_RETURN_IF_ERROR(FetchMisses(pass, fetch));
       }
-      pass.Deliver();
+      if (host_reads_results_) pass.Deliver();
     }
     return absl::OkStatus();
   }
 
   const LookupCounts& counts() const { return counts_; }
-  // Whether the last pass was left to run, with its misses still to be reported.
+  // Whether the last pass was left to run, and whether its misses are still to be reported.
+  bool reads_slots() const { return reads_slots_; }
   bool unreported() const { return unreported_; }
 
  private:
-  absl::Status Wait() const { return scratch_.last_use.Wait(lookup_.query.deadline); }
+  absl::Status Record() {
+    scratch_.is_idle = false;
+    return scratch_.last_use.Record(stream_);
+  }
+
+  absl::Status Wait() {
+    HOTROW_RETURN_IF_ERROR(scratch_.last_use.Wait(lookup_.query.deadline));
+    scratch_.is_idle = true;
+    return absl::OkStatus();
+  }
+
+  // Gives kStillProbing at the deadline, or if the GPU has failed.
+  ProbeOutcome AwaitOutcome() const {
+    PollUntil(lookup_.query.deadline, [&] {
+      constexpr int kReads = 4096;  // They take about as long as asking about the event.
+      for (int i = 0; i < kReads; ++i) {
+        if (scratch_.outcome() != kStillProbing) return true;
+      }
+      return !scratch_.last_use.pending();
+    });
+    return scratch_.outcome();
+  }
 
   // They stay the same for as long as every shard is fresh.
   absl::Status UploadFloors() {
@@ -81,6 +110,7 @@ class Reader {
     scratch_.floor_count = 0;
     HOTROW_RETURN_IF_ERROR(scratch_.floors.Reserve(floors.size()));
     std::ranges::copy(floors, scratch_.floors.host.data());
+    HOTROW_RETURN_IF_ERROR(scratch_.CheckStream(stream_));
     HOTROW_RETURN_IF_ERROR(scratch_.floors.Send(floors.size(), stream_));
     scratch_.floor_count = floors.size();
     return absl::OkStatus();
@@ -88,7 +118,7 @@ class Reader {
 
   absl::Status FetchMisses(GpuPass& pass, Fetch fetch) {
     LookupCounts probed;
-    for (size_t slice = 0; slice < scratch_.probed.size(); ++slice)
+    for (size_t slice = 0; slice < scratch_.jobs.size(); ++slice)
       probed += scratch_.CountsOf(slice);
     counts_ += probed;
     if (probed.misses == 0) return absl::OkStatus();
@@ -96,7 +126,7 @@ class Reader {
     bool has_queued = false;  // Since the last wait.
     const auto fill = [&](std::span<const internal::MissRun> runs) -> absl::Status {
       if (has_queued) {
-        HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
+        HOTROW_RETURN_IF_ERROR(Record());
         HOTROW_RETURN_IF_ERROR(Wait());
       }
       HOTROW_ASSIGN_OR_RETURN(has_queued, pass.Fill(runs, fetch));
@@ -104,8 +134,8 @@ class Reader {
     };
     HOTROW_RETURN_IF_ERROR(
         internal::ForEachFetch(pass.Misses(), lookup_.geometry.staging_floats, fill));
-    HOTROW_RETURN_IF_ERROR(pass.PoolFilled());
-    HOTROW_RETURN_IF_ERROR(scratch_.last_use.Record(stream_));
+    HOTROW_RETURN_IF_ERROR(pass.PoolDeferred());
+    HOTROW_RETURN_IF_ERROR(Record());
     return pass.HostAwaitsFills() ? Wait() : absl::OkStatus();
   }
 
@@ -115,6 +145,7 @@ class Reader {
   cudaStream_t stream_;
   const bool host_reads_results_;
   LookupCounts counts_;
+  bool reads_slots_ = false;
   bool unreported_ = false;
 };
 
@@ -150,7 +181,11 @@ absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, con
     pool.Leave(scratch, nullptr);
     return status;
   }
-  reader.unreported() ? pool.Leave(scratch, query.listener) : pool.Return(scratch);
+  if (reader.reads_slots()) {
+    pool.Leave(scratch, reader.unreported() ? query.listener : nullptr);
+  } else {
+    pool.Return(scratch);
+  }
   return reader.counts();
 }
 

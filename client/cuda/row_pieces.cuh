@@ -9,6 +9,8 @@
 
 namespace hotrow::gpu {
 
+inline constexpr uint32_t kLoadsInFlight = 4;  // Of one thread.
+
 // A piece is the values that a thread writes with one access: a float4, or else a float. These two
 // classes read it from a packed row in two steps, so that a thread can have several loads in flight
 // before it uses the first. Rows are read past L1.
@@ -72,34 +74,15 @@ class PackedPiece {
   float offset_ = 0;
 };
 
-// Whether an array of rows of `dim` floats can be written in float4 pieces.
-inline bool IsWide(uint32_t dim, const float* rows) {
-  return dim % 4 == 0 && reinterpret_cast<uintptr_t>(rows) % sizeof(float4) == 0;
+// Calls `work` with a value of the class that reads such rows.
+template <typename Work>
+__device__ __forceinline__ void WithPieces(Dtype dtype, bool wide, Work work) {
+  if (dtype == Dtype::kFp32) {
+    wide ? work(PlainPiece<float4>()) : work(PlainPiece<float>());
+  } else {
+    wide ? work(PackedPiece<float4>()) : work(PackedPiece<float>());
+  }
 }
-
-// A kernel that is compiled for each way of reading a row.
-template <typename Args>
-struct RowKernels {
-  using Kernel = void (*)(Args);
-
-  Kernel For(Dtype dtype, bool wide) const {
-    if (dtype == Dtype::kFp32) return wide ? plain_wide : plain_narrow;
-    return wide ? packed_wide : packed_narrow;
-  }
-  cudaError_t Preload() const {
-    return gpu::Preload(plain_wide, plain_narrow, packed_wide, packed_narrow);
-  }
-
-  Kernel plain_wide, plain_narrow, packed_wide, packed_narrow;
-};
-
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a template.
-#define HOTROW_ROW_KERNELS(kernel)                                                      \
-  {                                                                                     \
-    kernel<PlainPiece<float4>>, kernel<PlainPiece<float>>, kernel<PackedPiece<float4>>, \
-        kernel<PackedPiece<float>>                                                      \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace hotrow::gpu
 

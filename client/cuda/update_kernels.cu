@@ -167,7 +167,7 @@ template <typename Piece>
 HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
   const float* from = nullptr;
   float* to = nullptr;
-  if (const uint32_t i = RowOfThread(args.shape, args.count); i < args.count) {
+  if (const uint32_t i = RowOfThread(args.shape, blockIdx.x, args.count); i < args.count) {
     const Slot slot = ClaimSlot(args, i);
     Store(args.staged + i, slot);
     if (slot != kNoSlot) {
@@ -175,7 +175,10 @@ HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
       to = RowOf(args.target.cache, slot);
     }
   }
-  CopyRows<PlainPiece<Piece>>(args.shape, {}, from, to);
+  auto& moves = Shared<RowMoves>();
+  moves.Set(from, to);
+  __syncthreads();
+  CopyPieces<PlainPiece<Piece>>(moves, args.shape, {});
 }
 
 // Enters a key that has no entry: in an empty place of its bucket, or in that of a less used row.
@@ -284,7 +287,7 @@ cudaError_t PreloadUpdateKernels() {
 }
 
 cudaError_t LaunchAdmit(const AdmitArgs& args, cudaStream_t stream) {
-  const CopyShape shape = ShapeFor(args.words, args.count, args.rows);
+  const CopyShape shape = ShapeFor(args.words, args.rows, uint64_t{args.count} * args.words);
   const cudaError_t error =
       Launch(shape.wide ? StageKernel<float4> : StageKernel<float>,
              BlocksFor(args.count, shape.rows_per_block), stream, ShapedAdmit{args, shape});

@@ -50,11 +50,12 @@ bool WorkspacePool::Take(size_t index, State expected) {
   if (loan.state != expected || !loan.state.compare_exchange_strong(expected, State::kLent))
     return false;
   if (expected == State::kIdle) return true;
-  const Workspace& workspace = workspaces_[index];
+  Workspace& workspace = workspaces_[index];
   if (!workspace.last_use.reached()) {
     loan.state = State::kLeft;
     return false;
   }
+  workspace.is_idle = true;
   loan.epoch = kUnregistered;
   if (loan.listener != nullptr) {
     workspace.ReportTo(*loan.listener);

@@ -31,7 +31,11 @@ class WorkspacePool {
   // Takes back those that were left and have been reached. Returns whether any has yet to report.
   bool Recover();
 
-  void Register(Workspace& workspace) { LoanOf(&workspace).epoch = epoch_.load(); }
+  // One that is still registered keeps its epoch, for the kernels that it has already launched.
+  void Register(Workspace& workspace) {
+    std::atomic<uint64_t>& epoch = LoanOf(&workspace).epoch;
+    if (epoch == kUnregistered) epoch = epoch_.load();
+  }
   void Unregister(Workspace& workspace) { LoanOf(&workspace).epoch = kUnregistered; }
 
   uint64_t EndEpoch() { return epoch_++; }

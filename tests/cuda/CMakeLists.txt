@@ -83,8 +83,8 @@ hotrow_mutant(RemovedEventWait FILE reader.cc
   FROM "scratch_.last_use.Precede(stream_)" TO "absl::OkStatus()"
   TEST "GpuCacheTest.OneThreadMayGoFromStreamToStreamWithoutWaiting/*"
   SYMPTOM "wrong rows|emulated GPU fault")
-hotrow_mutant(OutOfBoundsStore FILE lookup_kernels.cu
-  FROM "{miss.position} * args.format.dim" TO "{miss.position} * args.format.dim + 1"
+hotrow_mutant(OutOfBoundsStore FILE fill_kernel.cu
+  FROM "{miss.position} * job.format.dim" TO "{miss.position} * job.format.dim + 1"
   TEST "GpuCacheTest.KeysAndRowsMayEachBeInHostOrDeviceMemory/*"
   SYMPTOM "emulated GPU fault: access out of bounds")
 hotrow_mutant(EarlySlotReuse FILE updater.cc

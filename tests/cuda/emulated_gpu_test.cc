@@ -234,7 +234,7 @@ TEST(EmulatedGpuTest, ALookupStoppedHalfwayKeepsItsSlotsAndHoldsUpNoUpdate) {
     auto lookup = std::async(std::launch::async, [&] {
       return cache.Run({0, keys, rows.data(), stream.get()});
     });
-    while (emulator::CurrentUsage().launches < launches + 2) std::this_thread::yield();
+    while (emulator::CurrentUsage().launches == launches) std::this_thread::yield();
     stopped_after_the_end = !emulator::Step(stream.get(), steps);
 
     cache.Admit(0, keys, 2);

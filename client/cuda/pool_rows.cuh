@@ -1,0 +1,179 @@
+// Pooling. A block takes some consecutive bags, and goes through their keys in chunks of one for
+// each thread. Each thread says where its key's row is, and then the whole block adds them up.
+
+#ifndef HOTROW_CLIENT_CUDA_POOL_ROWS_CUH_
+#define HOTROW_CLIENT_CUDA_POOL_ROWS_CUH_
+
+#include <cmath>
+#include <cstdint>
+
+#include "client/cache/bags.h"
+#include "client/cuda/lookup_kernels.h"
+#include "client/cuda/row_pieces.cuh"
+
+namespace hotrow::gpu {
+
+// Applies `f` to each value of `a` and its counterpart in `b`.
+template <typename F>
+__device__ __forceinline__ float Zip(float a, float b, F f) {
+  return f(a, b);
+}
+
+template <typename F>
+__device__ __forceinline__ float4 Zip(float4 a, float4 b, F f) {
+  return {f(a.x, b.x), f(a.y, b.y), f(a.z, b.z), f(a.w, b.w)};
+}
+
+// Some consecutive keys, counted from their part's first.
+struct KeySpan {
+  // The first chunk of them, and the rest.
+  __device__ KeySpan chunk() const {
+    return {first, end - first < kBlockThreads ? end : first + kBlockThreads};
+  }
+  __device__ KeySpan rest() const { return {chunk().end, end}; }
+  __device__ bool empty() const { return first >= end; }
+
+  int64_t first;
+  int64_t end;
+};
+
+// A block's bags, for shared memory. The whole block must call each method that is not const.
+class BlockBags {
+ public:
+  // Reads the offsets, and returns whether they are right. If not, all the bags get NaNs. If so,
+  // the empty ones get zeros.
+  __device__ __forceinline__ bool Open(const LookupJob& job, uint32_t block) {
+    const uint64_t first = uint64_t{block} * job.shape.rows_per_block;
+    const auto count = static_cast<uint32_t>(
+        job.bags - first < job.shape.rows_per_block ? job.bags - first : job.shape.rows_per_block);
+    bool is_wrong = false;
+    bool is_empty = false;
+    if (threadIdx.x < count) {
+      const uint64_t bag = first + threadIdx.x;
+      const int64_t begin = Load(job.offsets + bag);
+      const int64_t end =
+          job.has_last_bag && bag + 1 == job.bags ? job.part_keys : Load(job.offsets + bag + 1);
+      is_wrong = begin < 0 || begin > end || end > job.part_keys ||
+                 (job.has_first_bag && bag == 0 && begin != 0);
+      is_empty = begin == end;
+      bounds_[threadIdx.x] = begin;
+      if (threadIdx.x + 1 == count) {
+        bounds_[count] = end;
+        count_ = count;
+        result_ = job.result + first * job.format.dim;
+      }
+    }
+    if (__syncthreads_or(is_wrong || is_empty) == 0) return true;
+    const bool any_wrong = __syncthreads_or(is_wrong) != 0;
+    const uint32_t dim = job.format.dim;
+    for (uint32_t i = threadIdx.x; i < count * dim; i += kBlockThreads) {
+      if (any_wrong || bounds_[i / dim] == bounds_[i / dim + 1]) {
+        Store(result_ + i, any_wrong ? NAN : 0.0F);
+      }
+    }
+    return !any_wrong;
+  }
+
+  // Those of the bags that are in the job's slice.
+  __device__ KeySpan keys(const LookupJob& job) const {
+    const int64_t slice_end = job.first_key + job.count;
+    return {bounds_[0] > job.first_key ? bounds_[0] : job.first_key,
+            bounds_[count_] < slice_end ? bounds_[count_] : slice_end};
+  }
+
+  // Sets this thread's term of a chunk, if it has one, and returns which bag that is in. A null row
+  // leaves the bag alone, and must then be given for all of its keys in the chunk.
+  __device__ __forceinline__ uint32_t SetTerm(const KeySpan& chunk, const float* row,
+                                              float weight) {
+    const int64_t key = chunk.first + threadIdx.x;
+    if (key >= chunk.end) return 0;
+    uint32_t bag = 0;
+    for (uint32_t step = kBlockThreads / 2; step > 0; step /= 2) {
+      if (bag + step < count_ && bounds_[bag + step] <= key) bag += step;
+    }
+    const internal::BagWork work(bounds_[bag], bounds_[bag + 1], chunk.first, chunk.end);
+    terms_[threadIdx.x] = {row,
+                           weight,
+                           static_cast<uint8_t>(bag),
+                           static_cast<uint8_t>(work.from),
+                           static_cast<uint8_t>(work.to),
+                           work.resumes};
+    if (threadIdx.x == work.from) divisors_[bag] = work.mean_divisor;
+    return bag;
+  }
+
+  __device__ void DropTerm() { terms_[threadIdx.x].row = nullptr; }
+
+  // After a barrier, adds the chunk's terms to their bags. Another barrier must come before the
+  // next chunk's are set.
+  __device__ __forceinline__ void AddTerms(const LookupJob& job, const KeySpan& chunk) {
+    if (chunk.empty()) return;
+    const auto terms = static_cast<uint32_t>(chunk.end - chunk.first);
+    // A team has a thread for each piece of a row, and takes an equal share of the terms as nearly
+    // as whole bags allow.
+    const uint32_t pieces = job.shape.pieces_per_row;
+    const uint32_t teams = pieces < kBlockThreads ? kBlockThreads / pieces : 1;
+    const uint32_t team = pieces < kBlockThreads ? threadIdx.x / pieces : 0;
+    if (team >= teams) return;
+    const uint32_t from = terms_[team * terms / teams].from;
+    const uint32_t to = team + 1 == teams ? terms : terms_[(team + 1) * terms / teams].from;
+    WithPieces(job.format.dtype, job.shape.wide, [&](auto source) {
+      for (uint32_t piece = threadIdx.x - team * pieces; piece < pieces; piece += kBlockThreads) {
+        AddPiece<decltype(source)>(job, from, to, piece);
+      }
+    });
+  }
+
+ private:
+  struct alignas(16) Term {
+    const float* row;
+    float weight;
+    uint8_t bag;
+    uint8_t from;  // The bag's terms in this chunk.
+    uint8_t to;
+    bool resumes;  // Whether it has earlier ones, whose sum is in its result.
+  };
+
+  // Loads run ahead of the sums across the ends of bags, so short bags keep as many in flight.
+  template <typename Source>
+  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t from, uint32_t to,
+                                           uint32_t piece) const {
+    using Piece = typename Source::Piece;
+    const RowFormat format = job.format;
+    const uint32_t pieces = job.shape.pieces_per_row;
+    const bool mean = job.mean;
+    Piece* const results = reinterpret_cast<Piece*>(result_) + piece;
+    Piece sum = {};
+    for (uint32_t first = from; first < to; first += kLoadsInFlight) {
+      Source values[kLoadsInFlight];
+#pragma unroll
+      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+        const float* const row = first + i < to ? terms_[first + i].row : nullptr;
+        if (row != nullptr) values[i].Read(format, row, piece);
+      }
+#pragma unroll
+      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+        if (first + i >= to) break;
+        const Term term = terms_[first + i];
+        if (term.row == nullptr) continue;
+        Piece* const result = results + term.bag * pieces;
+        if (first + i == term.from) sum = term.resumes ? Load(result) : Piece{};
+        sum = Zip(sum, values[i].Unpack(format),
+                  [&](float total, float value) { return total + term.weight * value; });
+        if (first + i + 1 != term.to) continue;
+        if (mean) sum = Zip(sum, sum, [&](float all, float) { return all / divisors_[term.bag]; });
+        Store(result, sum);
+      }
+    }
+  }
+
+  Term terms_[kBlockThreads];
+  int64_t bounds_[kBlockThreads + 1];
+  float divisors_[kBlockThreads];
+  float* result_;
+  uint32_t count_;
+};
+
+}  // namespace hotrow::gpu
+
+#endif  // HOTROW_CLIENT_CUDA_POOL_ROWS_CUH_
