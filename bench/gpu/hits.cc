@@ -87,7 +87,8 @@ class HitBenchmark {
     std::vector<float> rows(keys.size() * dim_);
     std::vector<uint8_t> found(keys.size(), 1);
     MakeRows(keys, dim_, rows);
-    ThrowIfError(updater_.Admit({0, keys, rows, found}, 0, demand));
+    const internal::RowBatch batch = {0, keys, rows, found};
+    ThrowIfError(updater_.Admit({&batch, 1}, 0, demand));
     return rows;
   }
 

@@ -102,6 +102,8 @@ class CacheDevice {
     // Such rows count as no use, and evict nothing. New ones start with `uses`.
     static Demand Unasked(uint8_t uses = 0) { return {false, std::min(uses, kMostUses)}; }
 
+    bool operator==(const Demand&) const = default;
+
     bool missed;
     uint8_t uses;
   };
@@ -119,10 +121,14 @@ class CacheDevice {
   // have by now. Returns whether any are left.
   virtual bool CollectMisses() = 0;
 
-  // Offers rows. The device chooses by frequency which to keep, but once the call is published no
-  // earlier copy of any of the keys can be found. `number` counts the calls from 1.
-  virtual absl::Status Admit(uint64_t number, const RowBatch& batch, Stamp stamp,
+  // Offers rows, in batches of different tables. The device chooses by frequency which to keep, but
+  // once the call is published no earlier copy of any of the keys can be found. `number` counts the
+  // calls from 1.
+  virtual absl::Status Admit(uint64_t number, std::span<const RowBatch> batches, Stamp stamp,
                              Demand demand) = 0;
+
+  // Whether the updater's calls wait for another processor, which lookups should be spared.
+  virtual bool updates_wait() const = 0;
 
   // Every Admit up to this number shows in any lookup that starts from now on.
   virtual uint64_t published() = 0;

@@ -22,9 +22,10 @@ size_t GuardBytes(uint64_t cache_bytes) {
 }  // namespace
 
 CacheUpdater::CacheUpdater(size_t tables, CacheDevice& device, const Freshness& freshness,
-                           uint64_t cache_bytes)
+                           uint64_t cache_bytes, std::function<void()> wake)
     : device_(device),
       freshness_(freshness),
+      wake_(std::move(wake)),
       expired_below_(tables),
       guard_(GuardBytes(cache_bytes)) {}
 
@@ -41,14 +42,18 @@ CacheUpdater::View CacheUpdater::BeginLookup() {
 
 void CacheUpdater::KeepLookedUp(std::span<const RowBatch> batches, Stamp stamp, View& view) {
   if (batches.empty()) return;
-  std::unique_lock lock(mutex_, std::try_to_lock);
+  size_t cost = 0;
+  for (const RowBatch& batch : batches) cost += CostOf(batch);
+  view.cost += cost;
+  // A fill that waits overlaps with the next lookup's. Large ones would contest so many keys by
+  // collisions that the veil hid most of the cache, and so made the next one larger.
+  const bool leaves_it = wake_ != nullptr && view.cost <= kMostHandedOverBytes / 2;
+  std::unique_lock lock(mutex_, std::defer_lock);
   // A GPU may still be at work on the last round.
-  if (lock.owns_lock() && SettledFills() != announced_fills_) lock.unlock();
+  if (!leaves_it && lock.try_lock() && SettledFills() != announced_fills_) lock.unlock();
 
   bool storable = true;
   if (!lock.owns_lock()) {
-    size_t cost = 0;
-    for (const RowBatch& batch : batches) cost += CostOf(batch);
     const size_t before = handed_over_cost_.fetch_add(cost);
     storable = before == 0 || before + cost <= kMostHandedOverBytes;
     if (!storable) handed_over_cost_ -= cost;
@@ -56,12 +61,15 @@ void CacheUpdater::KeepLookedUp(std::span<const RowBatch> batches, Stamp stamp, 
   std::vector<Fill> fills = Note(batches, stamp, view.start, storable);
   for (Fill& fill : fills) OutdateHidden(view, fill);
   // A large lookup fetches several times, and its own fills would contest each other by collisions.
-  if (fills.front().number == view.start.fills + 1) {
-    view.start.fills = fills.back().number;
+  view.own_fills = std::max(view.own_fills, view.start.fills);
+  if (fills.front().number == view.own_fills + 1) view.own_fills = fills.back().number;
+  if (!leaves_it && view.own_fills != view.start.fills) {
+    view.start.fills = view.own_fills;
     view.refetches = true;
   }
   if (lock.owns_lock()) return RunRound(fills);
   for (Fill& fill : fills) HandOn(std::move(fill), storable);
+  if (wake_ != nullptr) wake_();
 }
 
 void CacheUpdater::Keep(std::span<const RowBatch> batches, Stamp stamp, Demand demand,
@@ -154,12 +162,13 @@ void CacheUpdater::RunRound(std::span<Fill> own) {
   for (const std::span<Fill> fills : {std::span(handed), own}) {
     for (Fill& fill : fills) {
       std::vector<Key> keys = fill.batch.keys.empty() ? fill.veiled : std::vector<Key>();
-      Store(fill, keys);
+      Sift(fill, keys);
       // An empty list still makes the round wait until its replacements show.
       if (keys.empty() && std::ranges::all_of(fill.outdates, std::logical_not())) continue;
       std::vector<Key>& all = outdated[fill.batch.table];
       all.insert(all.end(), keys.begin(), keys.end());
     }
+    Store(fills);
   }
   // Last, since a fill may have been handed over before the rival that it outdates.
   for (const auto& [table, keys] : outdated) Invalidate(table, keys);
@@ -171,7 +180,7 @@ void CacheUpdater::RunRound(std::span<Fill> own) {
   }
 }
 
-void CacheUpdater::Store(Fill& fill, std::vector<Key>& outdated) {
+void CacheUpdater::Sift(Fill& fill, std::vector<Key>& outdated) {
   const RowBatch& batch = fill.batch;
   const bool is_late = fill.number <= announced_fills_;
   const bool has_writes = fill.start.writes != writes_;
@@ -185,14 +194,28 @@ void CacheUpdater::Store(Fill& fill, std::vector<Key>& outdated) {
       outdated.push_back(batch.keys[i]);
     }
   }
-  if (kept == 0) return;
-  std::optional<OwnedBatch> some;
-  if (kept < batch.keys.size()) {
-    some.emplace(batch,
-                 PositionsWhere(batch.keys.size(), [&](size_t i) { return fill.refused[i] == 0; }));
-  }
-  if (!device_.Admit(++admits_, some ? some->view() : batch, fill.stamp, fill.demand).ok()) {
-    ForgetTable(batch.table);
+  if (kept == batch.keys.size()) return;
+  fill.memory = OwnedBatch(
+      batch, PositionsWhere(batch.keys.size(), [&](size_t i) { return fill.refused[i] == 0; }));
+  fill.batch = fill.memory->view();
+}
+
+// Those of one fetch go to the device together, unless a table comes twice.
+void CacheUpdater::Store(std::span<const Fill> fills) {
+  std::vector<RowBatch> batches;
+  for (size_t next = 0; next < fills.size(); batches.clear()) {
+    const Fill& first = fills[next];
+    for (; next < fills.size(); ++next) {
+      const Fill& fill = fills[next];
+      if (fill.batch.keys.empty()) continue;
+      if (fill.stamp != first.stamp || fill.demand != first.demand ||
+          std::ranges::count(batches, fill.batch.table, &RowBatch::table) != 0)
+        break;
+      batches.push_back(fill.batch);
+    }
+    if (batches.empty() || device_.Admit(++admits_, batches, first.stamp, first.demand).ok())
+      continue;
+    for (const RowBatch& batch : batches) ForgetTable(batch.table);
   }
 }
 

@@ -2,6 +2,7 @@
 #define HOTROW_CLIENT_CACHE_CACHE_UPDATER_H_
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -19,9 +20,9 @@ namespace hotrow::internal {
 // Makes every change to a cache's rows, one at a time, such that no key goes back in time and no
 // lookup waits. Thread-safe.
 //
-// A fill is a batch of fetched rows. A lookup stores its own if no other change is under way, and
-// otherwise hands it over to whoever makes the next. Either way its caller is about to see the
-// rows, so no older one may be found from then on:
+// A fill is a batch of fetched rows. A lookup hands its own over to whoever makes the next change,
+// if one is under way, or if there is a thread for that and they are few. Otherwise it stores them.
+// Either way its caller is about to see the rows, so no older one may be found from then on:
 //  - Of two overlapping fills that disagree on a key, the one noted second is refused for it.
 //  - So is a fill for a key that was written since it began.
 //  - A fill outdates a key if an older row may be cached or on its way in: the key is contested, or
@@ -46,11 +47,13 @@ class CacheUpdater {
     StampFloor floor;        // It points into memory of the thread, until that thread's next view.
     bool may_fall = false;   // Whether rows that the floor hides can become usable again.
     bool refetches = false;  // Whether `start` has been moved past the lookup's own fills.
+    uint64_t own_fills = 0;  // All from `start` up to this number are its own.
+    size_t cost = 0;         // Of all that it has fetched.
   };
 
-  // The references must outlive it.
-  CacheUpdater(size_t tables, CacheDevice& device, const Freshness& freshness,
-               uint64_t cache_bytes);
+  // The references must outlive it. If given, `wake` has another thread call CatchUp.
+  CacheUpdater(size_t tables, CacheDevice& device, const Freshness& freshness, uint64_t cache_bytes,
+               std::function<void()> wake = nullptr);
 
   // These four never wait for a change. The first two come before the device is asked for the keys
   // that will be fetched. Batches must not be empty, and `stamp` is from when their fetch began.
@@ -91,8 +94,8 @@ class CacheUpdater {
     // For each key, a stamp below which the fill outdates its rows, or 0.
     std::vector<Stamp> outdates;
 
+    std::optional<OwnedBatch> memory;  // Of `batch`, once that is no longer the one given.
     // For one that is handed over.
-    std::optional<OwnedBatch> memory;
     std::vector<Key> veiled;
     size_t cost = 0;
   };
@@ -109,8 +112,10 @@ class CacheUpdater {
 
   // These need the mutex.
   void RunRound(std::span<Fill> own);
-  // Appends to `outdated` the keys that it outdates and does not replace.
-  void Store(Fill& fill, std::vector<Key>& outdated);
+  // Appends to `outdated` the keys that it outdates and does not replace, and leaves in its batch
+  // the rows that are to be stored.
+  void Sift(Fill& fill, std::vector<Key>& outdated);
+  void Store(std::span<const Fill> fills);
   void Invalidate(uint32_t table, std::span<const Key> keys);
 
   // Every fill up to this number shows in the device, or never will.
@@ -118,6 +123,7 @@ class CacheUpdater {
 
   CacheDevice& device_;
   const Freshness& freshness_;
+  const std::function<void()> wake_;
   std::vector<std::atomic<Stamp>> expired_below_;
   FillGuard guard_;
   Veil veil_;

@@ -27,13 +27,18 @@ class CpuDevice final : public CacheDevice {
 
   bool CollectMisses() override { return false; }
 
-  absl::Status Admit(uint64_t number, const RowBatch& batch, Stamp stamp, Demand demand) override {
+  absl::Status Admit(uint64_t number, std::span<const RowBatch> batches, Stamp stamp,
+                     Demand demand) override {
     const auto when_full = demand.missed ? RowCache::WhenFull::kEvict : RowCache::WhenFull::kSkip;
-    cache_->Put(*tables_[batch.table].cached, batch.keys, batch.rows.data(), when_full, stamp,
-                batch.found.data(), demand.uses);
+    for (const RowBatch& batch : batches) {
+      cache_->Put(*tables_[batch.table].cached, batch.keys, batch.rows.data(), when_full, stamp,
+                  batch.found.data(), demand.uses);
+    }
     published_.store(number, std::memory_order_release);
     return absl::OkStatus();
   }
+
+  bool updates_wait() const override { return false; }
 
   uint64_t published() override { return published_.load(std::memory_order_acquire); }
 

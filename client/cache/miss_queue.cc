@@ -6,12 +6,6 @@
 
 namespace hotrow::internal {
 
-MissQueue::~MissQueue() {
-  stopping_ = true;
-  Wake();
-  if (thread_.joinable()) thread_.join();
-}
-
 void MissQueue::OnProbed(uint32_t table, const LookupCounts& counts, std::span<const Key> missed) {
   constexpr size_t kMostKeys = 128 * 1024;
   tally_.Add(counts);
@@ -24,33 +18,23 @@ void MissQueue::OnProbed(uint32_t table, const LookupCounts& counts, std::span<c
     if (taken == 0) return;
   } while (!key_count_.compare_exchange_weak(waiting, waiting + taken));
   missed_.Push({table, {missed.data(), missed.data() + taken}});
-  Wake();
+  thread_.Wake();
 }
 
 void MissQueue::OnPending() {
   pending_ = true;
-  Wake();
+  thread_.Wake();
 }
 
-void MissQueue::Wake() {
-  if (!stopping_ && !started_.exchange(true)) thread_ = std::thread([this] { Run(); });
-  ++wake_ups_;
-  wake_ups_.notify_one();
-}
-
-void MissQueue::Run() {
+bool MissQueue::Step() {
   constexpr auto kPollInterval = std::chrono::microseconds(100);  // A GPU signals nothing.
-  bool kernels_queued = false;
-  for (uint32_t seen = wake_ups_; !stopping_; seen = wake_ups_) {
-    if (pending_.exchange(false) || kernels_queued) kernels_queued = device_.CollectMisses();
-    if (!missed_.empty()) {
-      Fill();
-    } else if (kernels_queued) {
-      std::this_thread::sleep_for(kPollInterval);
-    } else {
-      wake_ups_.wait(seen);
-    }
+  if (pending_.exchange(false) || kernels_queued_) kernels_queued_ = device_.CollectMisses();
+  if (!missed_.empty()) {
+    Fill();
+  } else if (kernels_queued_) {
+    std::this_thread::sleep_for(kPollInterval);
   }
+  return kernels_queued_;
 }
 
 void MissQueue::Fill() {

@@ -2,9 +2,9 @@
 #define HOTROW_CLIENT_CACHE_MISS_QUEUE_H_
 
 #include <atomic>
-#include <thread>
 #include <vector>
 
+#include "client/cache/background_thread.h"
 #include "client/cache/hand_over.h"
 #include "client/cache/row_keeper.h"
 
@@ -29,7 +29,7 @@ struct Tally {
 // Thread-safe and lock-free.
 class MissQueue final : public MissListener {
  public:
-  // The references must outlive it.
+  // The references must outlive it. Its destructor waits for the fetch under way.
   MissQueue(Session& session, size_t tables, CacheDevice& device, RowKeeper& keeper,
             const Freshness& freshness, Tally& tally)
       : session_(session),
@@ -38,8 +38,6 @@ class MissQueue final : public MissListener {
         keeper_(keeper),
         freshness_(freshness),
         tally_(tally) {}
-  // Waits for the fetch under way.
-  ~MissQueue() override;
 
   void OnProbed(uint32_t table, const LookupCounts& counts, std::span<const Key> missed) override;
   void OnPending() override;
@@ -50,8 +48,7 @@ class MissQueue final : public MissListener {
     std::vector<Key> keys;
   };
 
-  void Wake();
-  void Run();
+  bool Step();
   void Fill();
 
   Session& session_;
@@ -64,10 +61,8 @@ class MissQueue final : public MissListener {
   HandOver<Missed> missed_;
   std::atomic<size_t> key_count_{0};
   std::atomic<bool> pending_{false};
-  std::atomic<bool> stopping_{false};
-  std::atomic<uint32_t> wake_ups_{0};
-  std::atomic<bool> started_{false};
-  std::thread thread_;  // Started when first needed.
+  bool kernels_queued_ = false;  // For the thread.
+  BackgroundThread thread_{[this] { return Step(); }};
 };
 
 }  // namespace hotrow::internal

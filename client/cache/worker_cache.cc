@@ -103,17 +103,22 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       device_(std::move(chosen.device)),
       freshness_(session_->clock(), 1000 * options.max_staleness.count(),
                  1000 * options.outage_staleness.value_or(options.max_staleness).count()),
-      updater_(tables_.size(), *device_, freshness_, options.size_bytes),
+      updater_(tables_.size(), *device_, freshness_, options.size_bytes,
+               device_->updates_wait() ? [this] { admitter_->Wake(); } : std::function<void()>()),
       current_(tables_, updater_),
       keeper_(current_, updater_, freshness_),
       miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
-                                              freshness_, tally_)) {}
+                                              freshness_, tally_)),
+      admitter_(std::make_unique<BackgroundThread>([this] {
+        updater_.CatchUp();
+        return false;
+      })) {}
 
 WorkerCache::~WorkerCache() {
   if (fork_depth_ == ForkDepth()) return;
   // The device's locks, its CUDA context and the threads are the parent's.
   [[maybe_unused]] const void* const leaked[] = {device_.release(), miss_queue_.release(),
-                                                 subscription_.release()};
+                                                 admitter_.release(), subscription_.release()};
 }
 
 void WorkerCache::Subscribe() {

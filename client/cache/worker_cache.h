@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cache/background_thread.h"
 #include "client/cache/choose_device.h"
 #include "client/cache/miss_queue.h"
 #include "client/cache/row_keeper.h"
@@ -78,8 +79,9 @@ class WorkerCache final : public WriteListener {
   Tally tally_;
   std::atomic<uint64_t> changes_{0};
 
-  // Last, since their threads use the rest, and the feed's may report to the queue.
+  // Last, since their threads use the rest, and the others' may report to the queue.
   std::unique_ptr<MissQueue> miss_queue_;
+  std::unique_ptr<BackgroundThread> admitter_;  // Stores the rows that lookups leave to it.
   std::unique_ptr<Subscription> subscription_;
 };
 

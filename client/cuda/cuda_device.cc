@@ -53,14 +53,18 @@ class CudaDevice final : public internal::CacheDevice {
     return pool_->Recover();
   }
 
-  absl::Status Admit(uint64_t number, const internal::RowBatch& batch, Stamp stamp,
+  absl::Status Admit(uint64_t number, std::span<const internal::RowBatch> batches, Stamp stamp,
                      Demand demand) override {
-    HOTROW_CHECK(batch.rows.size() ==
-                 batch.keys.size() * geometry_.tables.at(batch.table).format.words);
-    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(batch, stamp, demand); }));
+    for (const internal::RowBatch& batch : batches) {
+      HOTROW_CHECK(batch.rows.size() ==
+                   batch.keys.size() * geometry_.tables.at(batch.table).format.words);
+    }
+    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(batches, stamp, demand); }));
     queued_ = number;
     return absl::OkStatus();
   }
+
+  bool updates_wait() const override { return true; }
 
   uint64_t published() override {
     const uint64_t queued = queued_;

@@ -22,6 +22,11 @@ struct Geometry {
 
   static absl::StatusOr<Geometry> For(const internal::CacheDeviceOptions& options);
 
+  // The room for a row in a slot of the class: a multiple of four.
+  uint32_t SlotWords(uint32_t size_class) const {
+    return (slot_units[size_class] - 1) * (kUnitBytes / sizeof(float));
+  }
+
   std::vector<Table> tables;
   std::vector<uint32_t> slot_units;  // By size class.
 

@@ -136,9 +136,10 @@ __device__ __forceinline__ Found VictimInRun(const CacheView& cache, const SlotR
 __device__ __forceinline__ Slot ClaimSlot(const AdmitArgs& args, uint32_t i) {
   const CacheView& cache = args.target.cache;
   UpdateCounters* const counters = args.target.counters;
+  const uint32_t table = Load(args.tables + i);
   const uint64_t key = Load(args.keys + i);
-  const Found old = Find(cache, args.table, key);
-  const Ghost ghost(cache, args.table, key);
+  const Found old = Find(cache, table, key);
+  const Ghost ghost(cache, table, key);
   uint32_t uses = old ? old.header.uses() : args.first_uses;
   if (args.asked) uses = old ? OneMoreUse(uses) : ghost.CountUse(HashKey(key ^ args.seed));
 
@@ -159,11 +160,10 @@ __device__ __forceinline__ Slot ClaimSlot(const AdmitArgs& args, uint32_t i) {
 
   if (!old) ghost.Forget();  // The slot keeps the count from here on.
   const Slot slot = Load(args.free_slots + claim);
-  SlotHeader(args.table, key, args.stamp, uses, Load(args.found + i) != 0).Write(cache, slot);
+  SlotHeader(table, key, args.stamp, uses, Load(args.found + i) != 0).Write(cache, slot);
   return slot;
 }
 
-template <typename Piece>
 HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
   const float* from = nullptr;
   float* to = nullptr;
@@ -178,7 +178,7 @@ HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
   auto& moves = Shared<RowMoves>();
   moves.Set(from, to);
   __syncthreads();
-  CopyPieces<PlainPiece<Piece>>(moves, args.shape, {});
+  CopyPieces<PlainPiece<float4>>(moves, args.shape, {});
 }
 
 // Enters a key that has no entry: in an empty place of its bucket, or in that of a less used row.
@@ -208,20 +208,21 @@ HOTROW_KERNEL PublishKernel(const AdmitArgs args) {
   const uint64_t i = ThreadInGrid();
   if (i >= args.count) return;
   const CacheView& cache = args.target.cache;
+  const uint32_t table = Load(args.tables + i);
   const uint64_t key = Load(args.keys + i);
   const Slot slot = Load(args.staged + i);
-  const Found old = Find(cache, args.table, key);
+  const Found old = Find(cache, table, key);
   if (slot == kNoSlot) {
     if (old) RemoveStale(args.target, old);
     return;
   }
 
-  const uint64_t hash = HashRow(args.table, key);
+  const uint64_t hash = HashRow(table, key);
   const uint64_t entry = MakeEntry(hash, slot);
   if (old && Replace(args.target, old, entry)) return;
   const uint32_t uses = SlotHeader::Read(cache, slot).uses();
   if (Insert(args.target, hash, entry, uses)) return;
-  Ghost(cache, args.table, key).Remember(uses);
+  Ghost(cache, table, key).Remember(uses);
   Retire(args.target, slot);
 }
 
@@ -282,15 +283,14 @@ HOTROW_KERNEL EmptyPageKernel(const ChallengeArgs args) {
 }  // namespace
 
 cudaError_t PreloadUpdateKernels() {
-  return Preload(StageKernel<float4>, StageKernel<float>, PublishKernel, RemoveKernel, HoldsKernel,
-                 ListKernel, AgeKernel, WeighPageKernel, EmptyPageKernel);
+  return Preload(StageKernel, PublishKernel, RemoveKernel, HoldsKernel, ListKernel, AgeKernel,
+                 WeighPageKernel, EmptyPageKernel);
 }
 
 cudaError_t LaunchAdmit(const AdmitArgs& args, cudaStream_t stream) {
   const CopyShape shape = ShapeFor(args.words, args.rows, uint64_t{args.count} * args.words);
-  const cudaError_t error =
-      Launch(shape.wide ? StageKernel<float4> : StageKernel<float>,
-             BlocksFor(args.count, shape.rows_per_block), stream, ShapedAdmit{args, shape});
+  const cudaError_t error = Launch(StageKernel, BlocksFor(args.count, shape.rows_per_block), stream,
+                                   ShapedAdmit{args, shape});
   return error != cudaSuccess ? error : Launch(PublishKernel, BlocksFor(args.count), stream, args);
 }
 

@@ -33,12 +33,12 @@ struct UpdateTarget {
 
 struct AdmitArgs {
   UpdateTarget target;
-  uint32_t table;
-  uint32_t words;  // Of a packed row.
+  uint32_t words;  // Of each packed row, with padding to a multiple of four.
   uint64_t stamp;
-  bool asked;            // Else the rows count as no use, and evict nothing.
-  uint32_t first_uses;   // Of a new row that was not asked for.
-  const uint64_t* keys;  // Distinct.
+  bool asked;              // Else the rows count as no use, and evict nothing.
+  uint32_t first_uses;     // Of a new row that was not asked for.
+  const uint16_t* tables;  // Of each key.
+  const uint64_t* keys;    // Distinct within a table.
   const float* rows;
   const uint8_t* found;
   uint32_t count;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "client/cuda/counters.h"
 #include "common/key_hash.h"
@@ -35,6 +36,7 @@ absl::Status Updater::Open() {
   HOTROW_RETURN_IF_ERROR(completed_.Create());
   HOTROW_RETURN_IF_ERROR(arena_.Reserve(geometry_.arena_units * kUnitBytes));
   HOTROW_RETURN_IF_ERROR(keys_.Reserve(kUpdateKeys));
+  HOTROW_RETURN_IF_ERROR(tables_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(held_.Reserve(kUpdateKeys));
   HOTROW_RETURN_IF_ERROR(offered_rows_.Reserve(geometry_.staging_floats));
   HOTROW_RETURN_IF_ERROR(offered_found_.Reserve(kUpdateKeys));
@@ -58,19 +60,41 @@ absl::Status Updater::Open() {
   return Finish();
 }
 
-absl::Status Updater::Admit(const internal::RowBatch& batch, uint64_t stamp, Demand demand) {
-  if (!geometry_.tables[batch.table].size_class) return absl::OkStatus();
-  const size_t words = geometry_.tables[batch.table].format.words;
-  const size_t step = std::min(kUpdateKeys, geometry_.staging_floats / words);
-  for (size_t first = 0; first < batch.keys.size(); first += step) {
-    const size_t count = std::min(step, batch.keys.size() - first);
-    HOTROW_RETURN_IF_ERROR(Finish());
-    HOTROW_RETURN_IF_ERROR(StartAdmit(
-        {batch.table, batch.keys.subspan(first, count),
-         batch.rows.subspan(first * words, count * words), batch.found.subspan(first, count)},
-        stamp, demand));
+// Tables whose slots have one size share their updates.
+absl::Status Updater::Admit(std::span<const internal::RowBatch> batches, uint64_t stamp,
+                            Demand demand) {
+  for (uint32_t size_class = 0; size_class < needs_.size(); ++size_class) {
+    const size_t room =
+        std::min<size_t>(kUpdateKeys, geometry_.staging_floats / geometry_.SlotWords(size_class));
+    size_t offered = 0;
+    for (const internal::RowBatch& batch : batches) {
+      if (geometry_.tables[batch.table].size_class != size_class) continue;
+      for (size_t first = 0; first < batch.keys.size();) {
+        if (offered == 0) HOTROW_RETURN_IF_ERROR(Finish());
+        const size_t count = std::min(room - offered, batch.keys.size() - first);
+        Offer(batch, first, count, offered);
+        first += count;
+        offered += count;
+        if (offered < room) continue;
+        HOTROW_RETURN_IF_ERROR(StartAdmit(size_class, std::exchange(offered, 0), stamp, demand));
+      }
+    }
+    if (offered != 0) HOTROW_RETURN_IF_ERROR(StartAdmit(size_class, offered, stamp, demand));
   }
   return absl::OkStatus();
+}
+
+void Updater::Offer(const internal::RowBatch& batch, size_t first, size_t count, size_t at) {
+  const Geometry::Table& table = geometry_.tables[batch.table];
+  const size_t words = table.format.words;
+  const size_t slot_words = geometry_.SlotWords(*table.size_class);
+  std::copy_n(&batch.keys[first], count, keys_.data() + at);
+  std::fill_n(tables_.data() + at, count, batch.table);
+  std::copy_n(&batch.found[first], count, offered_found_.data() + at);
+  for (size_t i = 0; i < count; ++i) {
+    std::copy_n(&batch.rows[(first + i) * words], words,
+                offered_rows_.data() + (at + i) * slot_words);
+  }
 }
 
 absl::Status Updater::Remove(uint32_t table, std::span<const Key> keys) {
@@ -117,14 +141,8 @@ absl::Status Updater::List(uint64_t& entry, std::vector<ListedRow>& rows) {
   return absl::OkStatus();
 }
 
-absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp, Demand demand) {
-  const uint32_t count = batch.keys.size();
-  const Geometry::Table& table = geometry_.tables[batch.table];
-  const uint32_t size_class = *table.size_class;
-  std::ranges::copy(batch.keys, keys_.data());
-  std::ranges::copy(batch.rows, offered_rows_.data());
-  std::ranges::copy(batch.found, offered_found_.data());
-
+absl::Status Updater::StartAdmit(uint32_t size_class, uint32_t count, uint64_t stamp,
+                                 Demand demand) {
   FreeUnreadSlots();
   const uint64_t reserve = needs_[size_class].reserve;
   const uint64_t free = allocator_.Provide(size_class, count + reserve);
@@ -137,11 +155,11 @@ absl::Status Updater::StartAdmit(const internal::RowBatch& batch, uint64_t stamp
       allocator_.NextRuns(size_class, {victim_runs_.data(), count - open_count});
 
   const AdmitArgs args = {.target = target(),
-                          .table = batch.table,
-                          .words = table.format.words,
+                          .words = geometry_.SlotWords(size_class),
                           .stamp = stamp,
                           .asked = demand.missed,
                           .first_uses = demand.uses,
+                          .tables = tables_.data(),
                           .keys = keys_.data(),
                           .rows = offered_rows_.data(),
                           .found = offered_found_.data(),

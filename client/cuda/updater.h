@@ -36,8 +36,8 @@ class Updater {
   absl::Status Open();
   const CacheView& cache() const { return cache_; }
 
-  // Returns with the last of its work queued.
-  absl::Status Admit(const internal::RowBatch& batch, uint64_t stamp, Demand demand);
+  // The batches are of different tables. Returns with the last of its work queued.
+  absl::Status Admit(std::span<const internal::RowBatch> batches, uint64_t stamp, Demand demand);
   // Returns when the keys are gone.
   absl::Status Remove(uint32_t table, std::span<const Key> keys);
 
@@ -79,7 +79,9 @@ class Updater {
   };
 
   UpdateTarget target() const { return {cache_, counters_.data(), retired_.data()}; }
-  absl::Status StartAdmit(const internal::RowBatch& batch, uint64_t stamp, Demand demand);
+  // Copies some of the batch's rows to position `at` of the next update.
+  void Offer(const internal::RowBatch& batch, size_t first, size_t count, size_t at);
+  absl::Status StartAdmit(uint32_t size_class, uint32_t count, uint64_t stamp, Demand demand);
   absl::Status Age(uint64_t offered_units);
   std::optional<Challenge> NextChallenge(uint32_t size_class);
   absl::Status Submit(const InFlight& update);
@@ -105,6 +107,7 @@ class Updater {
 
   // Kernels read and write these where they are, so a row that is refused never crosses the bus.
   PinnedBuffer<uint64_t> keys_;
+  PinnedBuffer<uint16_t> tables_;
   PinnedBuffer<uint32_t> held_;
   PinnedBuffer<float> offered_rows_;  // Also takes the rows that are listed.
   PinnedBuffer<uint8_t> offered_found_;

@@ -64,7 +64,8 @@ void DeviceDriver::Offer(uint32_t table, std::span<const Key> keys, int version,
                          Demand demand) {
   std::vector<float> rows = rows_of(table).Make(keys, version);
   std::vector<uint8_t> found(keys.size(), 1);
-  ThrowIfError(device_->Admit(++admits_, {table, keys, rows, found}, stamp, demand));
+  const internal::RowBatch batch = {table, keys, rows, found};
+  ThrowIfError(device_->Admit(++admits_, {&batch, 1}, stamp, demand));
 }
 
 void DeviceDriver::Admit(uint32_t table, std::span<const Key> keys, int version, uint64_t stamp) {

@@ -9,6 +9,7 @@
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/scripted_store.h"
 #include "tests/emulator/emulator.h"
+#include "tests/support/eventually.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/temp_dir.h"
 
@@ -102,6 +103,99 @@ TEST(EmulatedGpuTest, EmptyCallsLaunchNothing) {
   cache.Admit(0, {}, 1);
   ASSERT_OK(cache.device().Invalidate(0, {}));
   EXPECT_EQ(emulator::CurrentUsage().launches, launches);
+}
+
+// 80 tables are too many for any kernel's parameters.
+TEST(EmulatedGpuTest, LaunchesDoNotDependOnTheNumberOfTables) {
+  const internal::RowShape shapes[] = {
+      {4}, {7, Dtype::kBf16}, {8, Dtype::kInt8}, {3}, {8, Dtype::kFp16}};
+  const std::vector<Key> keys = {1, 2, 3};
+  const GpuArray<int64_t> offsets({0, 2}, nullptr);
+  for (const uint32_t tables : {1, 26, 80}) {
+    SCOPED_TRACE(tables);
+    internal::CacheDeviceOptions options = {.size_bytes = kMiB};
+    for (uint32_t i = 0; i < tables; ++i) options.tables.push_back(shapes[i % std::size(shapes)]);
+    const auto device = Must(internal::OpenCudaDevice(-1, options));
+    const GpuArray<float> rows(tables * 24, nullptr);
+    std::vector<internal::CacheDevice::Part> parts(tables);
+    for (uint32_t i = 0; i < tables; ++i) {
+      const bool pooled = i % 2 == 0;
+      parts[i] = {{.keys = keys,
+                   .rows = rows.span().subspan(i * 24, (pooled ? 2 : 3) * options.tables[i].dim),
+                   .pooling = pooled ? Pooling::kSum : Pooling::kNone,
+                   .offsets = offsets.span().first(pooled ? 2 : 0)},
+                  i};
+    }
+    const auto launches_of = [](const auto& work) {
+      const uint64_t before = emulator::CurrentUsage().launches;
+      work();
+      return emulator::CurrentUsage().launches - before;
+    };
+    std::vector<internal::RowBatch> missed;
+    const auto fetch = [&](std::span<const internal::RowBatch> batches) {
+      missed.assign(batches.begin(), batches.end());
+      return absl::OkStatus();
+    };
+    const auto look_up = [&] {
+      missed.clear();
+      EXPECT_OK(device->Lookup(
+          {.parts = parts, .deadline = Deadline::After(std::chrono::seconds(60))}, fetch));
+    };
+    EXPECT_EQ(launches_of(look_up), 3);
+    EXPECT_EQ(missed.size(), tables);
+    // The rows all fit slots of one size.
+    EXPECT_EQ(launches_of([&] { EXPECT_OK(device->Admit(1, missed, 0, {true, 0})); }), 3);
+    ASSERT_EQ(device->rows(), tables * keys.size());
+    EXPECT_EQ(launches_of(look_up), 1);
+    EXPECT_EQ(missed.size(), 0);
+    rows.Read();
+  }
+}
+
+// A slot must outlast the call too, if that returns as soon as all keys have hit.
+TEST(EmulatedGpuTest, ALookupThatHitsReturnsBeforeItsRowsAreMovedAndKeepsItsSlots) {
+  constexpr uint32_t kDim = 2048;
+  const std::vector<Key> keys = KeyRange(0, 2);
+  int returned_early = 0;
+  for (int round = 0; round < 100 && returned_early < 3; ++round) {
+    DeviceDriver cache = OpenEmulated({kDim}, 56 * kKiB);
+    cache.Admit(0, keys, 1);
+    const GpuStream stream;
+    const GpuArray<float> rows(keys.size() * kDim, stream.get());
+    ASSERT_EQ(Must(cache.Run({0, keys, rows.data(), stream.get()})).misses, 0);
+    emulator::Pause(stream.get());
+    returned_early += emulator::Step(stream.get(), 1) ? 1 : 0;
+    cache.Admit(0, keys, 2);
+    cache.Admit(0, KeyRange(100, 6), 2);  // Takes every free slot.
+    emulator::Resume(stream.get());
+    ASSERT_THAT(cache.rows_of(0).Versions(keys, rows.Read()), ::testing::Each(1));
+  }
+  EXPECT_EQ(returned_early, 3);
+}
+
+TEST(EmulatedGpuTest, LookupsWithMissesDoNotWaitForTheUpdatersStream) {
+  StoreScript store;
+  const auto cache = store.OpenCache(1, {kMiB, "cuda", Seconds(3600)});
+  cudaStream_t updates = emulator::NewestStream();
+  emulator::Pause(updates);
+  // The cache would fail if they did, as an update that takes 30 seconds counts as hung.
+  for (Key key = 0; key < 10; key += 2) {
+    float rows[2];
+    EXPECT_OK(cache->Lookup(std::array{TableLookup{"t", {&key, 1}, {rows, 1}},
+                                       TableLookup{"t", KeyRange(key + 1, 1), {rows + 1, 1}}},
+                            {}));
+  }
+  emulator::Resume(updates);
+  EXPECT_EQ(cache->stats().rows, 10);
+}
+
+TEST(EmulatedGpuTest, FetchedRowsAreStoredWithoutAnotherCall) {
+  StoreScript store;
+  const auto cache = store.OpenCache(1, {kMiB, "cuda", Seconds(0)});  // So it has no feed.
+  const uint64_t launches = emulator::CurrentUsage().launches;
+  float row[1];
+  ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", KeyRange(0, 1), row}}, {}));
+  EXPECT_TRUE(Eventually([&] { return emulator::CurrentUsage().launches == launches + 4; }));
 }
 
 TEST(EmulatedGpuTest, ALookupIntoDeviceMemoryDoesNotWaitAfterItsFetch) {

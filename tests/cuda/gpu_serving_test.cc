@@ -1,6 +1,8 @@
 // Pooling, masks and asynchronous misses with arrays in device memory, on a real or emulated GPU.
 
+#include <array>
 #include <cmath>
+#include <deque>
 
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/gpu_scenes.h"
@@ -44,6 +46,64 @@ TEST_P(GpuServingTest, EachArrayOfAPooledLookupMayBeInHostOrDeviceMemory) {
               Pooled(Must(table.Lookup(keys)), 8, offsets, Pooling::kSum, weights));
     EXPECT_EQ((places & 16) != 0 ? device_found.Read() : found, Must(table.Contains(keys)));
   }
+}
+
+// More parts than fit a kernel's parameters. Their bags are empty, short, or longer than a block
+// takes at a time, and misses are so rare that most bags stop late or not at all.
+TEST_P(GpuServingTest, ManyPartsOfMixedShapesGiveTheStoresBitsWithFewMissesOrNone) {
+  const Table tables[] = {FilledTable("a", 4), FilledTable("b", 7, Dtype::kFp16),
+                          FilledTable("c", 12, Dtype::kInt8), FilledTable("d", 3),
+                          FilledTable("e", 8, Dtype::kBf16)};
+  const Cache cache = CacheOf({"a", "b", "c", "d", "e"});
+  for (const Table& table : tables) MissesOf(cache, table, KeyRange(0, 50));
+
+  constexpr size_t kParts = 70;
+  std::mt19937_64 random(3);
+  std::vector<std::vector<Key>> keys(kParts);
+  std::vector<std::vector<int64_t>> offsets(kParts);
+  std::vector<std::vector<float>> weights(kParts);
+  std::vector<std::vector<float>> expected;
+  std::deque<GpuArray<float>> results;
+  std::vector<TableLookup> lookups;
+  for (size_t i = 0; i < kParts; ++i) {
+    const Table& table = tables[i % std::size(tables)];
+    const Pooling pooling = std::array{Pooling::kNone, Pooling::kSum, Pooling::kMean}[i % 3];
+    for (size_t bag = 0, bags = i == 1 ? 300 : 1 + random() % 4; bag < bags; ++bag) {
+      if (pooling != Pooling::kNone) offsets[i].push_back(std::ssize(keys[i]));
+      for (size_t left = i < 9 && bag == 0 ? 300 : random() % 3; left > 0; --left)
+        keys[i].push_back(random() % 200 == 0 ? 50 + random() % 50 : random() % 50);
+    }
+    keys[i].push_back(99);
+    if (pooling == Pooling::kSum) weights[i] = RandomValues(keys[i].size(), i);
+    const std::vector<float> rows = Must(table.Lookup(keys[i]));
+    expected.push_back(pooling == Pooling::kNone
+                           ? rows
+                           : Pooled(rows, table.dim(), offsets[i], pooling, weights[i]));
+    const std::span<float> result = results.emplace_back(expected[i].size(), nullptr).span();
+    lookups.push_back({table.name(), keys[i], result, {}, pooling, offsets[i], weights[i]});
+  }
+  for (const bool has_misses : {true, false}) {
+    for (const GpuArray<float>& result : results)
+      ThrowIfFailed(cudaMemsetAsync(result.data(), 0xff, result.span().size_bytes(), nullptr));
+    const uint64_t misses = cache.stats().misses;
+    ASSERT_OK(cache.LookupMany(lookups));
+    EXPECT_EQ(cache.stats().misses > misses, has_misses);
+    for (size_t i = 0; i < kParts; ++i) EXPECT_EQ(results[i].Read(), expected[i]) << "part " << i;
+  }
+}
+
+// Most blocks find nothing wrong with their own bags, so there are more misses than keys.
+TEST_P(GpuServingTest, OffsetsThatGoThroughTheKeysTwiceHarmNothingElse) {
+  const Table table = FilledTable("t", 1);
+  const Cache cache = CacheOf({"t"});
+  const std::vector<Key> keys = KeyRange(0, 2048);
+  std::vector<int64_t> wrong(3 * 2048, 2048);
+  for (int64_t i = 0; i < 2048; ++i) wrong[i] = wrong[4096 + i] = i;
+  const GpuArray offsets(wrong, nullptr);
+  const GpuArray<float> sums(wrong.size(), nullptr);
+  EXPECT_TRUE(Fails(cache.LookupMany({{"t", keys, sums.span(), {}, Pooling::kSum, offsets.span()}}),
+                    absl::StatusCode::kInvalidArgument, "never fall"));
+  EXPECT_EQ(MissesOf(cache, table, KeyRange(0, 10)), 10);
 }
 
 TEST_P(GpuServingTest, BagsInDeviceMemoryMaySpanPasses) {

@@ -59,10 +59,10 @@ class ScriptedDevice final : public internal::CacheDevice {
       return fetch({&batch, 1});
     });
   }
-  absl::Status Admit(uint64_t number, const internal::RowBatch& batch, Stamp stamp,
+  absl::Status Admit(uint64_t number, std::span<const internal::RowBatch> batches, Stamp stamp,
                      Demand demand) override {
     script_.before_admit.Pass();
-    HOTROW_RETURN_IF_ERROR(real_->Admit(number, batch, stamp, demand));
+    HOTROW_RETURN_IF_ERROR(real_->Admit(number, batches, stamp, demand));
     HOTROW_RETURN_IF_ERROR(real_->Invalidate(0, {}));  // Until it shows.
     script_.after_admit.Pass();
     return absl::OkStatus();
@@ -76,6 +76,7 @@ class ScriptedDevice final : public internal::CacheDevice {
     return real_->Holds(table, keys);
   }
   bool CollectMisses() override { return real_->CollectMisses(); }
+  bool updates_wait() const override { return real_->updates_wait(); }
   uint64_t published() override { return real_->published(); }
   absl::Status ForEachKey(KeyVisitor visit) override { return real_->ForEachKey(visit); }
   uint64_t rows() override { return real_->rows(); }
