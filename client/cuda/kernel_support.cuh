@@ -118,6 +118,8 @@ __device__ __forceinline__ void StoreForHost(uint32_t* to, uint32_t value) {
 
 // Makes this thread's next relaxed write a release, and its last relaxed read an acquire.
 __device__ __forceinline__ void FenceGpu() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
+// The same, with the host among those who see it.
+__device__ __forceinline__ void FenceSystem() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
 
 __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
   uint64_t value;

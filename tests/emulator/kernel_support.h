@@ -130,6 +130,7 @@ void StoreRelaxed(T* to, T value) {
 inline void StoreForHost(uint32_t* to, uint32_t value) { Store(to, value); }
 
 inline void FenceGpu() {}
+inline void FenceSystem() {}
 
 inline uint64_t LoadAcquire(const uint64_t* from) { return Load(from); }
 

@@ -4,9 +4,12 @@
 #include <thread>
 #include <utility>
 
+#include "tests/emulator/fault.h"
+
 namespace hotrow::emulator {
 namespace {
 
+thread_local bool in_callback = false;
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
@@ -24,7 +27,16 @@ Machine& TheMachine() {
 
 }  // namespace
 
-Call::Call() : machine_(TheMachine()), lock_(machine_.mutex) {}
+Call::Call() : machine_(TheMachine()), lock_(machine_.mutex, std::defer_lock) {
+  if (in_callback) Fault("a callback called the runtime");
+  lock_.lock();
+}
+
+void Call::CallBack(cudaHostFn_t function, void* data) {
+  in_callback = true;
+  function(data);
+  in_callback = false;
+}
 
 int& Call::device() { return current_device; }
 
@@ -40,7 +52,10 @@ std::shared_ptr<Queue> Call::QueueOf(cudaStream_t stream) {
 }
 
 Point Call::Enqueue(cudaStream_t stream, Work work, Point after) {
-  if (machine_.captures.contains(stream)) return {};
+  if (const auto capture = machine_.captures.find(stream); capture != machine_.captures.end()) {
+    capture->second.graph->nodes.push_back(std::move(work));
+    return {};
+  }
   Point end = machine_.scheduler.Enqueue(QueueOf(stream), std::move(work), std::move(after));
   if (machine_.random.Below(8) == 0) machine_.scheduler.Advance(machine_.random.AnyScale(12), end);
   return end;

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "tests/emulator/address_space.h"
 #include "tests/emulator/emulator.h"
@@ -23,12 +24,18 @@ struct CUevent_st {
   bool captured = false;  // It was last recorded in a capture, and so stands for no real work.
 };
 
+struct CUgraph_st {
+  std::vector<hotrow::emulator::Work> nodes;  // Not yet begun. A launch runs copies.
+  std::vector<std::shared_ptr<CUuserObject_st>> objects;
+};
+
 namespace hotrow::emulator {
 
 // A stream's capture into a CUDA graph.
 struct Capture {
   cudaStreamCaptureMode mode;
   bool invalidated = false;
+  std::unique_ptr<CUgraph_st> graph = std::make_unique<CUgraph_st>();
 };
 
 // The emulated GPUs. There is one Machine, as the CUDA runtime is one to a process.
@@ -57,6 +64,9 @@ class Call {
   static int& device();
   // Keeps an error for the calling thread's cudaGetLastError, and returns it.
   static cudaError_t Fail(cudaError_t error);
+
+  // Runs a function of the application's, which faults if it calls the runtime.
+  static void CallBack(cudaHostFn_t function, void* data);
 
   // For the calls that CUDA forbids to all but relaxed threads while any stream is captured in
   // global mode: those that allocate, free or wait. Such a call fails, and ruins the capture.

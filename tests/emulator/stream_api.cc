@@ -34,9 +34,15 @@ cudaError_t hotrow::emulator::LaunchGrid(std::function<void()> body, unsigned bl
   }
   if (call->hardware.launches_fail) return Call::Fail(cudaErrorLaunchFailure);
   ++call->launches;
-  auto grid = std::make_shared<Grid>(std::move(body), blocks, threads, Call::device(), call->memory,
-                                     call->random);
-  call.Enqueue(stream, [grid] { return grid->Step(); });
+  // Made when it starts, so that a graph can copy the work.
+  call.Enqueue(stream, [=, body = std::move(body), device = Call::device(),
+                        machine = call.operator->(), grid = std::shared_ptr<Grid>()]() mutable {
+    if (grid == nullptr) {
+      grid =
+          std::make_shared<Grid>(body, blocks, threads, device, machine->memory, machine->random);
+    }
+    return grid->Step();
+  });
   return cudaSuccess;
 }
 
