@@ -41,7 +41,7 @@ Figure ReadThrough(uint32_t table_rows, std::span<const Key> keys, uint32_t batc
   const auto fetch = [&](std::span<const internal::RowBatch> missed) {
     MakeRows(missed[0].keys, kDim, missed[0].rows);
     std::ranges::fill(missed[0].found, 1);
-    return cache.Admit(++admits, missed[0], 0, internal::CacheDevice::Demand::Missed());
+    return cache.Admit(++admits, missed, 0, internal::CacheDevice::Demand::Missed());
   };
 
   // The first three quarters warm the cache. Some of the rest are checked, outside the timing.

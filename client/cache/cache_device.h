@@ -65,6 +65,8 @@ class MissListener {
   virtual void OnPending() = 0;
 };
 
+class FloorSource;
+
 // Where a worker cache keeps its rows, packed: host memory or a GPU. It only stores, finds, unpacks
 // and pools them; its owner decides what is fetched, what may be stored and what has expired.
 //
@@ -87,6 +89,7 @@ class CacheDevice {
     UnknownKeys unknown = UnknownKeys::kInitialRow;
     // If set, misses are masked, and reported to it rather than fetched and counted.
     MissListener* listener = nullptr;
+    FloorSource* floors = nullptr;  // Needed only if a CUDA graph is to capture the query.
     void* stream = nullptr;
     Deadline deadline;
   };
@@ -147,6 +150,16 @@ class CacheDevice {
 
   virtual uint64_t rows() = 0;
   virtual std::string name() const = 0;  // "cpu" or "cuda:N".
+};
+
+// A device's owner, for a lookup that a CUDA graph replays. A share of it keeps the device and the
+// query's listener alive. Thread-safe.
+class FloorSource : public std::enable_shared_from_this<FloorSource> {
+ public:
+  virtual ~FloorSource() = default;
+  // Gives each part the floor of a lookup that begins now, which holds until the thread's next
+  // lookup. It makes no call to the device.
+  virtual void SetFloors(std::span<CacheDevice::Part> parts) = 0;
 };
 
 struct CacheDeviceOptions {

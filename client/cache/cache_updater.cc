@@ -32,12 +32,17 @@ CacheUpdater::CacheUpdater(size_t tables, CacheDevice& device, const Freshness& 
 CacheUpdater::Start CacheUpdater::Begin() { return {SettledFills(), writes_}; }
 
 CacheUpdater::View CacheUpdater::BeginLookup() {
+  const Start start = Begin();
+  const Freshness::Verdict verdict = Judge();
+  return {start, verdict.floor, verdict.may_fall};
+}
+
+Freshness::Verdict CacheUpdater::Judge() const {
   thread_local std::vector<StampLimits> by_shard;
   thread_local std::vector<StampLimits> veiled;
-  const Start start = Begin();
   const Freshness::Verdict verdict = freshness_.Judge(by_shard);
-  if (!veil_.hides_any()) return {start, verdict.floor, verdict.may_fall};
-  return {start, veil_.Over(verdict.floor, veiled), true};
+  if (!veil_.hides_any()) return verdict;
+  return {veil_.Over(verdict.floor, veiled), true};
 }
 
 void CacheUpdater::KeepLookedUp(std::span<const RowBatch> batches, Stamp stamp, View& view) {

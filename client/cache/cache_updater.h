@@ -60,6 +60,8 @@ class CacheUpdater {
   Start Begin();
   View BeginLookup();
   void KeepLookedUp(std::span<const RowBatch> batches, Stamp stamp, View& view);
+  // The floor of a view alone. It makes no call to the device.
+  Freshness::Verdict Judge() const;
   // The table's rows with lower stamps must not be served.
   Stamp expired_below(uint32_t table) const { return expired_below_[table]; }
 

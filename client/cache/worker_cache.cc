@@ -183,6 +183,7 @@ absl::StatusOr<LookupCounts> WorkerCache::LookUpOnce(std::span<const TableLookup
       .parts = parts,
       .unknown = options.unknown,
       .listener = options.misses == Misses::kAsync ? miss_queue_.get() : nullptr,
+      .floors = this,
       .stream = options.stream,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
@@ -201,6 +202,20 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
   HOTROW_RETURN_IF_ERROR(CheckLookup(info, part));
   part.floor.Raise(updater_.expired_below(table));
   return part;
+}
+
+// A replay cannot fail, so a table that is lost has all of its keys masked.
+void WorkerCache::SetFloors(std::span<CacheDevice::Part> parts) {
+  uint64_t switches = 0;
+  do {
+    switches = current_.switches();
+    const StampFloor floor = updater_.Judge().floor;
+    for (CacheDevice::Part& part : parts) {
+      part.floor = floor;
+      part.floor.Raise(current_.is_lost(part.index) ? UINT64_MAX
+                                                    : updater_.expired_below(part.index));
+    }
+  } while (current_.switches() != switches);
 }
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {

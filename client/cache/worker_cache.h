@@ -23,7 +23,7 @@ inline constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
 // What a worker cache does on any device: it checks lookups, says which rows are too old for them,
 // and joins the device to the keeper, the change feed and its session's writes.
 // Thread-safe, and no lookup waits for an update.
-class WorkerCache final : public WriteListener {
+class WorkerCache final : public WriteListener, public FloorSource {
  public:
   using OpenDevice =
       absl::FunctionRef<absl::StatusOr<ChosenDevice>(std::string_view, const CacheDeviceOptions&)>;
@@ -45,6 +45,7 @@ class WorkerCache final : public WriteListener {
   CacheStats stats() const;
   uint64_t changes() const { return changes_; }
 
+  void SetFloors(std::span<CacheDevice::Part> parts) override;
   void OnWrite(uint64_t generation, std::span<const Key> keys) override;
   void OnDrop(uint64_t generation) override;
 

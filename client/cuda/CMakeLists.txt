@@ -6,8 +6,8 @@ option(HOTROW_SHARED_KERNELS "Put the kernels in a library that can be replaced"
 mark_as_advanced(HOTROW_SHARED_KERNELS)
 
 set(host_sources
-  caller_memory.cc choose_gpu.cc cuda_device.cc geometry.cc gpu_pass.cc reader.cc runtime.cc
-  slot_allocator.cc updater.cc workspace_pool.cc
+  caller_memory.cc captured_lookup.cc choose_gpu.cc cuda_device.cc geometry.cc gpu_pass.cc
+  reader.cc runtime.cc slot_allocator.cc updater.cc workspace_pool.cc
   train/batch_memory.cc train/cuda_batch.cc train/cuda_train_device.cc train/nccl_communicator.cc
   train/stream_call.cc)
 set(kernel_sources

@@ -17,9 +17,19 @@ HOTROW_KERNEL ReportKernel(const ReportArgs args) {
   Store(args.device + i, 0U);
 }
 
+HOTROW_KERNEL SignalKernel(uint32_t* pinned) {
+  if (threadIdx.x != 0) return;
+  FenceSystem();
+  StoreForHost(pinned, 1);
+}
+
 }  // namespace
 
-cudaError_t PreloadCounterKernel() { return Preload(ReportKernel); }
+cudaError_t PreloadCounterKernels() { return Preload(ReportKernel, SignalKernel); }
+
+cudaError_t LaunchSignal(uint32_t* pinned, cudaStream_t stream) {
+  return Launch(SignalKernel, 1, stream, pinned);
+}
 
 cudaError_t LaunchReportWords(uint32_t* device, uint32_t* pinned, uint32_t count,
                               cudaStream_t stream) {

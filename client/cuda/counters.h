@@ -9,7 +9,7 @@
 
 namespace hotrow::gpu {
 
-cudaError_t PreloadCounterKernel();
+cudaError_t PreloadCounterKernels();
 
 // Moves `count` words from device memory to pinned memory and leaves zeros for the next use. A
 // kernel does both in one step, and does not queue behind the application's copies as a copy would.
@@ -23,6 +23,9 @@ cudaError_t LaunchReport(Counters* device, Counters* pinned, cudaStream_t stream
   return LaunchReportWords(reinterpret_cast<uint32_t*>(device), reinterpret_cast<uint32_t*>(pinned),
                            count * sizeof(Counters) / sizeof(uint32_t), stream);
 }
+
+// Sets a word in pinned memory to 1. A host that sees that also sees the stream's earlier writes.
+cudaError_t LaunchSignal(uint32_t* pinned, cudaStream_t stream);
 
 }  // namespace hotrow::gpu
 

@@ -149,7 +149,7 @@ class CudaDevice final : public internal::CacheDevice {
 };
 
 absl::Status LoadKernels(int ordinal) {
-  cudaError_t error = PreloadCounterKernel();
+  cudaError_t error = PreloadCounterKernels();
   if (error == cudaSuccess) error = PreloadLookupKernels();
   if (error == cudaSuccess) error = PreloadFillKernel();
   if (error == cudaSuccess) error = PreloadUpdateKernels();

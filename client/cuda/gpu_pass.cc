@@ -128,19 +128,25 @@ absl::Status GpuPass::Prepare() {
   return scratch_.offsets.Send(used_.offsets, lookup_.stream);
 }
 
-absl::Status GpuPass::Probe() {
+LookupArgs GpuPass::Plan() {
   std::vector<LookupJob>& jobs = scratch_.jobs;
   jobs.clear();
   uint64_t floats = 0;
   for (size_t i = 0; i < slices_.size(); ++i) {
-    const LookupJob& job = jobs.emplace_back(JobOf(ViewOf(i)));
+    const View view = ViewOf(i);
+    LookupJob& job = jobs.emplace_back(JobOf(view));
+    job.SetFloor(view.part.floor);
     floats += uint64_t{job.count} * job.format.dim;
   }
   for (LookupJob& job : jobs) job.Shape(floats);
   ++scratch_.passes;
+  return ArgsWithoutJobs();
+}
+
+absl::Status GpuPass::Probe() {
   *scratch_.host_outcome.data() = kStillProbing;
-  LookupArgs args = ArgsWithoutJobs();
-  HOTROW_RETURN_IF_ERROR(List<LookupJob>(jobs, scratch_.lookup_jobs, args.list));
+  LookupArgs args = Plan();
+  HOTROW_RETURN_IF_ERROR(List<LookupJob>(scratch_.jobs, scratch_.lookup_jobs, args.list));
   return CudaStatus(LaunchLookup(args, lookup_.stream), "start a lookup");
 }
 
@@ -328,8 +334,6 @@ LookupJob GpuPass::JobOf(const View& view) const {
           .first_key = static_cast<int64_t>(slice.first_key),
           .part_keys = std::ssize(view.part.keys),
           .bags = slice.bags,
-          .limits = view.part.floor.all,
-          .highest_limit = view.part.floor.highest,
           .count = static_cast<uint32_t>(slice.keys),
           .key_at = static_cast<uint32_t>(slice.at.keys),
           .gathered_at = static_cast<uint32_t>(slice.at.gathered_words),
@@ -343,12 +347,11 @@ LookupJob GpuPass::JobOf(const View& view) const {
 
 LookupArgs GpuPass::ArgsWithoutJobs() const {
   return {.cache = lookup_.cache,
+          .moment = {scratch_.passes, lookup_.query.parts[0].floor.shards},
           .limits_by_shard = scratch_.floors.device.data(),
-          .shards = lookup_.query.parts[0].floor.shards,
           .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
           .masks = lookup_.query.listener != nullptr,
           .cells = scratch_.cells.data(),
-          .pass = scratch_.passes,
           .device_lists = scratch_.device_misses.From(0),
           .host_lists = scratch_.host_misses.From(0),
           .distinct_keys = scratch_.keys.host.data(),

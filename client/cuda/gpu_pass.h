@@ -36,6 +36,10 @@ class GpuPass {
   // Answers all that the cache can, and reports to the workspace. This kernel alone reads slots.
   absl::Status Probe();
 
+  // In place of that, for a caller that launches the kernel itself: leaves the jobs in the
+  // workspace, and returns the other arguments.
+  LookupArgs Plan();
+
   // With the probes ended: what is wrong with offsets that only the GPU could read.
   absl::Status CheckBags() const;
 

@@ -20,15 +20,24 @@ struct JobList {
 
   // A longer list is written to `staged`, and must be copied to `device` before the launch.
   void Assign(std::span<const Job> all, std::byte* staged, const std::byte* device) {
-    const bool fits = all.size() <= kMostListed;
-    count = all.size();
-    uploaded = fits ? nullptr : reinterpret_cast<const Job*>(device);
-    Job* const copies = fits ? jobs : reinterpret_cast<Job*>(staged);
-    uint32_t* end = fits ? ends : reinterpret_cast<uint32_t*>(copies + count);
-    std::ranges::copy(all, copies);
+    if (all.size() > kMostListed) return AssignUploaded(all, staged, device);
+    uploaded = nullptr;
     std::ranges::fill(ends, UINT32_MAX);
+    Write(all, jobs, ends);
+  }
+
+  // The same, but so is a short one.
+  void AssignUploaded(std::span<const Job> all, std::byte* staged, const std::byte* device) {
+    uploaded = reinterpret_cast<const Job*>(device);
+    auto* const copies = reinterpret_cast<Job*>(staged);
+    Write(all, copies, reinterpret_cast<uint32_t*>(copies + all.size()));
+  }
+
+  void Write(std::span<const Job> all, Job* copies, uint32_t* their_ends) {
+    std::ranges::copy(all, copies);
+    count = all.size();
     blocks = 0;
-    for (const Job& job : all) *end++ = blocks += job.blocks();
+    for (const Job& job : all) *their_ends++ = blocks += job.blocks();
   }
 
   uint32_t count;

@@ -10,22 +10,25 @@ namespace {
 static_assert(sizeof(LookupArgs) <= 4096 && kMostBlockRows == kBlockThreads);
 
 struct LookupBlock : BlockJob<LookupJob> {
+  LookupMoment moment;
   RowMoves moves;
   BlockBags bags;
   bool has_stopped[kBlockThreads];  // By bag.
 };
 
 // The first position to have entered `key` in the set. The set is at most half full, so this ends.
-__device__ __forceinline__ uint32_t ElectLeader(const LookupArgs& args, const LookupJob& job,
+__device__ __forceinline__ uint32_t ElectLeader(const LookupArgs& args, const LookupBlock& block,
                                                 uint64_t key, uint32_t position) {
+  const LookupJob& job = block.job;
+  const uint64_t pass = block.moment.pass;
   uint64_t* const cells = args.cells + 2 * uint64_t{job.key_at};
   const uint32_t cell_count = 2 * job.count;
   auto cell = static_cast<uint32_t>(((HashKey(key) >> 32) * cell_count) >> 32);
   for (;; cell = cell + 1 == cell_count ? 0 : cell + 1) {
     uint64_t seen = LoadRelaxed(cells + cell);
-    if (seen >> kPositionBits != args.pass) {
+    if (seen >> kPositionBits != pass) {
       const uint64_t stale = seen;
-      seen = CompareSwapRelaxed(cells + cell, stale, args.pass << kPositionBits | position);
+      seen = CompareSwapRelaxed(cells + cell, stale, pass << kPositionBits | position);
       if (seen == stale) return position;
     }
     const uint32_t other = static_cast<uint32_t>(seen) & ((1U << kPositionBits) - 1);
@@ -39,7 +42,7 @@ __device__ __forceinline__ void ListMisses(const LookupArgs& args, const LookupB
   const LookupJob& job = block.job;
   LookupCounters* const counters = args.counters + block.index;
   const MissArrays& lists = job.lists_for_host ? args.host_lists : args.device_lists;
-  const uint32_t leader = missed ? ElectLeader(args, job, key, position) : 0;
+  const uint32_t leader = missed ? ElectLeader(args, block, key, position) : 0;
   const bool leads = missed && leader == position;
   const uint32_t rank = AppendPosition(&counters->distinct_misses, leads);
   if (leads && rank < job.count) Store(args.distinct_keys + job.key_at + rank, key);
@@ -56,7 +59,8 @@ __device__ __forceinline__ const float* ProbeKey(const LookupArgs& args, const L
   const LookupJob& job = block.job;
   const bool has_key = position < job.count;
   const uint64_t key = has_key ? Load(job.keys + position) : 0;
-  const StampFloor floor = {job.limits, job.highest_limit, args.shards, args.limits_by_shard};
+  const StampFloor floor = {job.limits, job.highest_limit, block.moment.shards,
+                            args.limits_by_shard};
   const Hit hit = has_key ? UseRow(args.cache, floor, job.table, key) : Hit{};
   const bool missed = has_key && hit.row == nullptr;
   if (__any_sync(kWholeWarp, missed || hit.stale)) {
@@ -166,6 +170,9 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
 
 HOTROW_KERNEL LookupKernel(const __grid_constant__ LookupArgs args) {
   auto& block = Shared<LookupBlock>();
+  if (threadIdx.x == kBlockThreads - 1) {
+    block.moment = args.uploaded_moment != nullptr ? Load(args.uploaded_moment) : args.moment;
+  }
   block.Take(args.list);
   block.job.offsets == nullptr ? LookUpRows(args, block) : LookUpBags(args, block);
 }

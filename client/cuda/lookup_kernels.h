@@ -59,6 +59,10 @@ struct alignas(16) LookupJob {
     const uint64_t keys = has_first_bag && has_last_bag ? part_keys : count;
     shape.rows_per_block = std::max<uint64_t>(keys <= bags ? most : most * bags / keys, 1);
   }
+  void SetFloor(const StampFloor& floor) {
+    limits = floor.all;
+    highest_limit = floor.highest;
+  }
   uint32_t blocks() const {
     return ((offsets == nullptr ? count : bags) + shape.rows_per_block - 1) / shape.rows_per_block;
   }
@@ -85,17 +89,23 @@ struct alignas(16) LookupJob {
   bool lists_for_host;
 };
 
+// What differs between the replays of a graph, beside the limits themselves.
+struct alignas(16) LookupMoment {
+  uint64_t pass;    // Above that of any cell.
+  uint32_t shards;  // That have limits of their own.
+};
+
 struct LookupArgs {
   CacheView cache;
+  LookupMoment moment;
+  const LookupMoment* uploaded_moment;  // If not null, it takes that one's place.
   const StampLimits* limits_by_shard;
-  uint32_t shards;
   bool zero_unknown;  // Whether a row that the store does not have gives zeros,
   bool masks;         // and whether a miss does. Else its place is left for the fill.
 
   // For each job a hash set with two cells a key, each a pass number above a leader's position.
   // Cells of earlier passes count as empty, so the sets are never cleared.
   uint64_t* cells;
-  uint64_t pass;  // Above that of any cell.
   MissArrays device_lists;
   MissArrays host_lists;
   uint64_t* distinct_keys;

@@ -1,6 +1,7 @@
 #include "client/cuda/reader.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
@@ -149,6 +150,47 @@ class Reader {
   bool unreported_ = false;
 };
 
+bool IsAllOnDevice(const Places& places) {
+  return std::ranges::all_of(
+      std::array{places.keys, places.rows, places.found, places.offsets, places.weights},
+      [](Place place) { return place == Place::kNowhere || place == Place::kDevice; });
+}
+
+absl::Status CaptureLookup(const Geometry& geometry, const CacheView& cache, WorkspacePool& pool,
+                           const Query& query, std::span<const Places> places,
+                           internal::Passes& passes) {
+  if (query.listener == nullptr || query.floors == nullptr) {
+    return Invalid(
+        "a lookup waits for its misses unless they are asynchronous, so a CUDA graph cannot "
+        "capture it");
+  }
+  if (!std::ranges::all_of(places, IsAllOnDevice)) {
+    return Invalid(
+        "the lookup has an array that is not in device memory, so a CUDA graph cannot capture it");
+  }
+  internal::PerPart<internal::Slice> slices;
+  const internal::Scratch used = passes.Next(slices);
+  if (!passes.done()) {
+    return Invalid(
+        "the lookup has more than {} keys or {} tables, so a CUDA graph cannot capture it: divide "
+        "it into several",
+        geometry.pass_keys, internal::Passes::kMostSlices);
+  }
+
+  // New memory is cleared now, and not by the graph.
+  Stream clearing;
+  HOTROW_RETURN_IF_ERROR(clearing.Create());
+  CapturedLookup& captured = pool.ClaimForGraph();
+  captured.scratch().stream_is_checked = true;
+  const LookupContext lookup = {geometry, cache, captured.scratch(), query, places, clearing.get()};
+  GpuPass pass(lookup, slices, used);
+  if (absl::Status status = pass.Prepare(); !status.ok()) {
+    captured.Drop();
+    return status;
+  }
+  return captured.Capture(query, pass.Plan());
+}
+
 }  // namespace
 
 absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, const CacheView& cache,
@@ -166,7 +208,12 @@ absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, con
   if (passes.done()) return LookupCounts{};
 
   auto* const stream = static_cast<cudaStream_t>(query.stream);
-  HOTROW_RETURN_IF_ERROR(CheckNotCapturing(stream, "a lookup hands its misses to the host"));
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  HOTROW_RETURN_IF_ERROR(CudaStatus(cudaStreamIsCapturing(stream, &capture), "use the stream"));
+  if (capture != cudaStreamCaptureStatusNone) {
+    HOTROW_RETURN_IF_ERROR(CaptureLookup(geometry, cache, pool, query, places, passes));
+    return LookupCounts{};
+  }
   HOTROW_ASSIGN_OR_RETURN(Workspace* const scratch, pool.Borrow(query.deadline));
   if (absl::Status status = scratch->last_use.Create(); !status.ok()) {
     pool.Return(scratch);

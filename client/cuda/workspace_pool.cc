@@ -35,13 +35,26 @@ bool WorkspacePool::Recover() {
   for (size_t i = 0; i < kWorkspaces; ++i) {
     if (Take(i, State::kLeft)) Return(&workspaces_[i]);
   }
-  return reports_due_ != 0;
+  bool any_due = reports_due_ != 0;
+  const MutexLock lock(captured_mutex_);
+  for (CapturedLookup& captured : captured_) any_due |= captured.Collect();
+  return any_due;
+}
+
+CapturedLookup& WorkspacePool::ClaimForGraph() {
+  const MutexLock lock(captured_mutex_);
+  for (size_t i = 0;; ++i) {
+    if (i == captured_.size()) captured_.emplace_back(epoch_);
+    if (captured_[i].Claim()) return captured_[i];
+  }
 }
 
 uint64_t WorkspacePool::OldestEpoch() {
   Recover();
   uint64_t oldest = kUnregistered;
   for (const Loan& loan : loans_) oldest = std::min(oldest, loan.epoch.load());
+  const MutexLock lock(captured_mutex_);
+  for (const CapturedLookup& captured : captured_) oldest = std::min(oldest, captured.epoch());
   return oldest;
 }
 

@@ -4,10 +4,13 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <deque>
 
 #include "absl/status/statusor.h"
+#include "client/cuda/captured_lookup.h"
 #include "client/cuda/workspace.h"
 #include "common/deadline.h"
+#include "common/mutex.h"
 
 namespace hotrow::gpu {
 
@@ -15,11 +18,11 @@ namespace hotrow::gpu {
 //
 // A lookup registers before it launches its probes, and is unregistered when they are seen to have
 // ended. Slots that had left the index before EndEpoch returned e can be read only by lookups
-// registered in epochs up to e. Thread-safe, without locks.
+// registered in epochs up to e. Thread-safe, and a lookup that is not being captured takes no lock.
 class WorkspacePool {
  public:
   static constexpr size_t kWorkspaces = 16;
-  static constexpr uint64_t kUnregistered = UINT64_MAX;
+  static constexpr uint64_t kUnregistered = CapturedLookup::kUnregistered;
 
   // Waits while all are lent. The last borrower's kernels may still be queued: see `last_use`.
   absl::StatusOr<Workspace*> Borrow(Deadline deadline);
@@ -30,6 +33,9 @@ class WorkspacePool {
   void Leave(Workspace* workspace, internal::MissListener* listener);
   // Takes back those that were left and have been reached. Returns whether any has yet to report.
   bool Recover();
+
+  // Returns one that is claimed. They are used again, as freeing memory waits for the whole GPU.
+  CapturedLookup& ClaimForGraph();
 
   // One that is still registered keeps its epoch, for the kernels that it has already launched.
   void Register(Workspace& workspace) {
@@ -59,6 +65,9 @@ class WorkspacePool {
   std::array<Loan, kWorkspaces> loans_;
   std::atomic<uint64_t> epoch_ = 0;
   std::atomic<uint32_t> reports_due_ = 0;
+
+  Mutex captured_mutex_;
+  std::deque<CapturedLookup> captured_ ABSL_GUARDED_BY(captured_mutex_);
 };
 
 }  // namespace hotrow::gpu

@@ -17,13 +17,13 @@ hotrow_test_objects(cache_suite
 
 hotrow_test(cache_test SOURCES devices.cc LIBRARIES cache_suite hotrow)
 if(HOTROW_NVCC)
-  target_sources(cache_test PRIVATE gpu_serving_test.cc gpu_test.cc)
+  target_sources(cache_test PRIVATE gpu_serving_test.cc gpu_test.cc graph_test.cc)
   hotrow_add_kernels(cache_test row_math_kernels.cu)
   target_link_libraries(cache_test PRIVATE hotrow_cuda_runtime)
 endif()
 
 hotrow_test_objects(emulated_gpu_suite SOURCES devices.cc emulated_gpu_test.cc gpu_serving_test.cc
-                                               gpu_test.cc
+                                               gpu_test.cc graph_test.cc
                     LIBRARIES hotrow_client hotrow_emulator)
 hotrow_add_emulated_sources(emulated_gpu_suite row_math_kernels.cu)
 hotrow_test(emulated_cache_test LIBRARIES cache_suite emulated_gpu_suite hotrow_cuda_emulated)
@@ -91,5 +91,13 @@ hotrow_mutant(EarlySlotReuse FILE updater.cc
   FROM "lookups_.OldestEpoch()" TO "UINT64_MAX"
   TEST "EmulatedGpuTest.ALookupStoppedHalfwayKeepsItsSlotsAndHoldsUpNoUpdate"
   SYMPTOM "isn't equal to -1")
+hotrow_mutant(SlotsFreedOnReturn FILE reader.cc
+  FROM "if (reader.reads_slots())" TO "if (pool.Unregister(*scratch), reader.reads_slots())"
+  TEST "EmulatedGpuTest.ALookupThatHitsReturnsBeforeItsRowsAreMovedAndKeepsItsSlots"
+  SYMPTOM "Versions")
+hotrow_mutant(UnregisteredReplay FILE workspace_pool.cc
+  FROM "captured.epoch()" TO "captured.epoch() | kUnregistered"
+  TEST "GraphTest.AReplayStoppedHalfwayKeepsItsSlots/*"
+  SYMPTOM "a damaged row")
 
 include(train.cmake)
