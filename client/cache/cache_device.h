@@ -65,6 +65,8 @@ class MissListener {
   virtual void OnPending() = 0;
 };
 
+class FloorSource;
+
 // Where a worker cache keeps its rows, packed: host memory or a GPU. It only stores, finds, unpacks
 // and pools them; its owner decides what is fetched, what may be stored and what has expired.
 //
@@ -87,6 +89,7 @@ class CacheDevice {
     UnknownKeys unknown = UnknownKeys::kInitialRow;
     // If set, misses are masked, and reported to it rather than fetched and counted.
     MissListener* listener = nullptr;
+    FloorSource* floors = nullptr;  // Needed only if a CUDA graph is to capture the query.
     void* stream = nullptr;
     Deadline deadline;
   };
@@ -101,6 +104,8 @@ class CacheDevice {
     static Demand Missed() { return {true, 0}; }
     // Such rows count as no use, and evict nothing. New ones start with `uses`.
     static Demand Unasked(uint8_t uses = 0) { return {false, std::min(uses, kMostUses)}; }
+
+    bool operator==(const Demand&) const = default;
 
     bool missed;
     uint8_t uses;
@@ -119,10 +124,14 @@ class CacheDevice {
   // have by now. Returns whether any are left.
   virtual bool CollectMisses() = 0;
 
-  // Offers rows. The device chooses by frequency which to keep, but once the call is published no
-  // earlier copy of any of the keys can be found. `number` counts the calls from 1.
-  virtual absl::Status Admit(uint64_t number, const RowBatch& batch, Stamp stamp,
+  // Offers rows, in batches of different tables. The device chooses by frequency which to keep, but
+  // once the call is published no earlier copy of any of the keys can be found. `number` counts the
+  // calls from 1.
+  virtual absl::Status Admit(uint64_t number, std::span<const RowBatch> batches, Stamp stamp,
                              Demand demand) = 0;
+
+  // Whether the updater's calls wait for another processor, which lookups should be spared.
+  virtual bool updates_wait() const = 0;
 
   // Every Admit up to this number shows in any lookup that starts from now on.
   virtual uint64_t published() = 0;
@@ -141,6 +150,16 @@ class CacheDevice {
 
   virtual uint64_t rows() = 0;
   virtual std::string name() const = 0;  // "cpu" or "cuda:N".
+};
+
+// A device's owner, for a lookup that a CUDA graph replays. A share of it keeps the device and the
+// query's listener alive. Thread-safe.
+class FloorSource : public std::enable_shared_from_this<FloorSource> {
+ public:
+  virtual ~FloorSource() = default;
+  // Gives each part the floor of a lookup that begins now, which holds until the thread's next
+  // lookup. It makes no call to the device.
+  virtual void SetFloors(std::span<CacheDevice::Part> parts) = 0;
 };
 
 struct CacheDeviceOptions {
