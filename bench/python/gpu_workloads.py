@@ -19,11 +19,13 @@ import torch
 
 import hotrow
 import hotrow.torch
+from hotrow.torch import KeyedJagged
 
 LR = 0.125
 PREFETCHED = 2
 PROFILED_STEPS = 10
 ROW_OVERHEAD_BYTES = 32
+HOST_ROW_INDEX_BYTES = 32  # Of the GPU's cache, for each row that the host tier can hold.
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,6 @@ def seconds_each(work: Callable[[], object], count: int, device: torch.device) -
     return (time.perf_counter() - start) / count
 
 
-class Jagged(hotrow.torch.KeyedJagged):
-    """Knows its features' sizes on the host, as TorchRec's batches do."""
-
-    def length_per_key(self) -> list[int]:
-        """The number of keys in each feature."""
-        return [len(self.values()) // len(self.keys())] * len(self.keys())
-
-
 class Benchmark:
     """One workload's batches and gradients, and its contenders."""
 
@@ -147,7 +141,7 @@ class Benchmark:
         for number, table in enumerate(tables):
             for keys in torch.unique(self.keys[:, number]).cpu().split(1 << 16):
                 table.assign(keys, torch.rand(len(keys), self.load.dim))
-        module = self._module(tables, freeze=True)
+        module = self._module(tables, 0, freeze=True)
         batches = [self._input(keys) for keys in self.keys]
         for _ in range(3):
             self._time_calls(module, batches)
@@ -164,7 +158,9 @@ class Benchmark:
         """The module's steps, after one pass that fills the cache."""
         spec: dict[str, Any] = {"dim": self.load.dim, "optimizer": self.load.optimizer, "lr": LR}
         tables = [store.create_table(name, seed=1, **spec) for name in self.names]
-        module = self._module(tables, publish_interval=publish)
+        some = max(PREFETCHED + 1, self.load.batches // 4)
+        fresh = draw_keys(self.load, some, self.device) if self.load.room < 1 else None
+        module = self._module(tables, self._host_rows(fresh), publish_interval=publish)
         sample = Sample(self, store.create_table("sample", seed=1, **spec))
 
         def measure(variant: str | None, batches: torch.Tensor, prefetched: int) -> None:
@@ -175,11 +171,12 @@ class Benchmark:
                 lambda: self._train(module, batches, prefetched), steps, self.device
             )
             counts = Counter(_counts(module)) - before
-            spent = ", ".join(f"{k} {1e3 * s / steps:.2f}" for k, s in self.host_seconds.items())
+            spent = ", ".join(f"{k} {1e3 * s / steps:.3f}" for k, s in self.host_seconds.items())
             note = (
                 f"host ms: {spent}; waiting for rows {1e3 * counts['waiting'] / steps:.2f}; "
                 f"in the background {1e3 * counts['fetching'] / steps:.2f}; "
-                f"{counts['misses'] // steps} rows missed a step"
+                f"{counts['misses'] // steps} rows missed a step, "
+                f"and {counts['host_hits'] // steps} came from the host tier"
             )
             sample.check(module, batches)
             if variant is None:
@@ -189,7 +186,6 @@ class Benchmark:
             else:
                 self.report(variant, seconds, note)
 
-        some = max(PREFETCHED + 1, self.load.batches // 4)
         measure(None, self.keys, PREFETCHED)
         measure("", self.keys, PREFETCHED)
         measure("no_prefetch", self.keys[:some], 0)
@@ -197,28 +193,41 @@ class Benchmark:
             profiled = self.keys[some:][:PROFILED_STEPS]
             self._profile(lambda: self._train(module, profiled, PREFETCHED))
             sample.check(module, profiled)
-        if self.load.room < 1:
-            measure("fresh", draw_keys(self.load, some, self.device), PREFETCHED)
+        if fresh is not None:
+            measure("fresh", fresh, PREFETCHED)
         self._kept = module  # Letting go of it would write every cached row to the store.
 
+    def _host_rows(self, fresh: torch.Tensor | None) -> int:
+        """Room for all that the GPU lacks, as the peers keep the whole table in host memory."""
+        if fresh is None:
+            return 0
+        rows = len(torch.unique(torch.cat([self.keys, fresh])))
+        # A full cache keeps some slots free, for the steps and the batches that are under way.
+        return rows - int(self.load.room * self.rows_in_use) + self.rows_in_use // 4
+
     def _module(
-        self, tables: list[hotrow.Table], **options: Any
+        self, tables: list[hotrow.Table], host_rows: int, **options: Any
     ) -> hotrow.torch.EmbeddingBagCollection:
         row_bytes = -(-(self.load.dim + tables[0].state_dim) // 4) * 16 + ROW_OVERHEAD_BYTES
         size = max(int(self.load.room * self.rows_in_use * row_bytes), 64 << 10)
+        if self.device.type == "cuda":
+            size += host_rows * HOST_ROW_INDEX_BYTES
+        options["host_cache_size"] = host_rows * row_bytes
         mode = "none" if self.load.keys_per_bag is None else "sum"
         module = hotrow.torch.EmbeddingBagCollection(tables, mode, cache_size=size, **options)
         return module.to(self.device)
 
-    def _input(self, keys: torch.Tensor) -> Jagged | dict[str, torch.Tensor]:
+    def _input(self, keys: torch.Tensor) -> KeyedJagged | dict[str, torch.Tensor]:
         if self.load.keys_per_bag is None:
             return dict(zip(self.names, keys, strict=True))
-        return Jagged(self.names, keys.flatten(), self.lengths)
+        # It knows its features' sizes on the host, as TorchRec's batches do.
+        counts = [self.load.keys] * self.load.tables
+        return KeyedJagged(self.names, keys.flatten(), self.lengths, length_per_key=counts)
 
     def _train(
         self, module: hotrow.torch.EmbeddingBagCollection, batches: torch.Tensor, prefetched: int
     ) -> None:
-        def prefetch(features: Jagged | dict[str, torch.Tensor]) -> None:
+        def prefetch(features: KeyedJagged | dict[str, torch.Tensor]) -> None:
             if prefetched:
                 with self._phase("prefetch"):
                     module.prefetch(features)
@@ -284,7 +293,8 @@ class Sample:
 
 
 def _counts(module: hotrow.torch.EmbeddingBagCollection) -> dict[str, Any]:
-    return {name: module.stats().get(name, 0) for name in ("waiting", "fetching", "misses")}
+    stats = module.stats()
+    return {name: stats.get(name, 0) for name in ("waiting", "fetching", "misses", "host_hits")}
 
 
 def main() -> None:

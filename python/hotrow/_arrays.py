@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,8 @@ ArrayLike: TypeAlias = Any
 Floats: TypeAlias = npt.NDArray[np.float32]
 Keys: TypeAlias = npt.NDArray[np.int64]
 Shape: TypeAlias = tuple[int, ...]
+#: Arrays, or the address and the size of each.
+Spans: TypeAlias = list[Array] | list[tuple[int, int]]
 
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _DLPACK_DEFAULT_STREAM = 1
@@ -97,6 +100,13 @@ def check_integer_tensor(tensor: torch.Tensor, name: str) -> None:
         raise _not_integers(name, dtype)
 
 
+def _refuse_meta(tensor: torch.Tensor, name: str) -> None:
+    if tensor.is_meta:
+        raise InvalidArgumentError(
+            f'{name} must be in host or CUDA memory, but the device "meta" holds no values'
+        )
+
+
 def _is_ready(array: npt.NDArray[Any]) -> bool:
     flags = array.flags
     return flags.c_contiguous and flags.aligned
@@ -109,16 +119,16 @@ class Place:
     done with them. torch needs no such care: it reuses memory in the order of its current stream.
     """
 
-    __slots__ = ("_foreign", "_stream_is_torchs", "device", "stream")
+    __slots__ = ("_foreign", "_gpu", "_stream_is_torchs", "device", "stream")
 
     def __init__(self, device: str = "cpu", stream: int | None = None) -> None:
         self.device = device
         self.stream = stream
         self._stream_is_torchs = False
         self._foreign: list[Array] = []
-        torch = sys.modules.get("torch")
-        if device != "cpu" and torch is not None and torch.cuda.is_initialized():
-            current = torch.cuda.current_stream(device).cuda_stream
+        self._gpu = -1 if device == "cpu" else int(device.removeprefix("cuda:"))
+        if self._gpu >= 0 and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            current = torch._C._cuda_getCurrentRawStream(self._gpu)
             self._stream_is_torchs = stream in (None, current)
             self.stream = current if stream is None else stream
 
@@ -129,11 +139,17 @@ class Place:
         if self._foreign:  # A call that failed may have queued work too.
             keep_alive(self._foreign, self.device, self.stream)
 
+    def outlives_call(self, other: Place) -> bool:
+        """Whether its arrays must be kept even after a call at `other` has queued their reading."""
+        return bool(self._foreign) or (self._gpu >= 0 and self.stream != other.stream)
+
     def integers(self, value: ArrayLike, name: str = "keys") -> Array:
         """`value` as 64-bit integers."""
         if type(value) is np.ndarray and value.dtype in _WORDS and _is_ready(value):
             return Array(value, name, False)
         if is_tensor(value):
+            if value.dtype is sys.modules["torch"].int64:
+                return self._tensor(value, name)
             check_integer_tensor(value, name)
             is_word = value.element_size() == 8 and value.numel() != 0
             return self._tensor(value if is_word else value.long(), name)
@@ -163,10 +179,31 @@ class Place:
         if is_tensor(value):
             if value.requires_grad:
                 raise InvalidArgumentError(f"{name} must not require a gradient")
+            _refuse_meta(value, name)
             return self._export(value, name, writable=True)
         if _is_on_gpu(value):
             return self._gpu_array(value, name, writable=True)
         return Array(value, name, True)
+
+    def addresses(self, arrays: Sequence[ArrayLike]) -> list[tuple[int, int]] | None:
+        """Each one's address and size, if all are float32 tensors that can be used as they are.
+
+        That is several times faster than DLPack, but the caller must keep them alive.
+        """
+        if (torch := sys.modules.get("torch")) is None:
+            return None
+        tensor, float32 = torch.Tensor, torch.float32
+        gpu = self._gpu if self._stream_is_torchs else None
+        spans = [
+            (each.data_ptr(), each.numel())
+            for each in arrays
+            if type(each) is tensor
+            and each.dtype is float32
+            and (each.get_device() == gpu if each.is_cuda else each.is_cpu)
+            and each.is_contiguous()
+            and not each.is_neg()
+        ]
+        return spans if len(spans) == len(arrays) else None
 
     def empty(self, shape: Shape, dtype: str, keys: ArrayLike) -> ArrayLike:
         """Room for what is looked up for `keys`. Pass it to `deliver` afterwards."""
@@ -176,10 +213,12 @@ class Place:
         return np.empty(shape, dtype)
 
     def _tensor(self, tensor: torch.Tensor, name: str) -> Array:
-        if not tensor.is_cpu and str(tensor.device) != self.device:
+        if not (tensor.get_device() == self._gpu if tensor.is_cuda else tensor.is_cpu):
+            _refuse_meta(tensor, name)
             tensor = tensor.to(self.device)
-        # DLPack cannot say that a view is negated.
-        return self._export(tensor.contiguous().resolve_neg(), name, writable=False)
+        if not tensor.is_contiguous() or tensor.is_neg():  # DLPack cannot say that it is negated.
+            tensor = tensor.contiguous().resolve_neg()
+        return self._export(tensor, name, writable=False)
 
     def _export(self, tensor: torch.Tensor, name: str, writable: bool) -> Array:
         if tensor.is_cuda and self.device != "cpu" and not self._stream_is_torchs:

@@ -13,6 +13,10 @@ from hotrow._wording import counted
 
 #: A table's name, a pooling, and the keys, offsets and weights.
 NativeFeature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
+#: Features end to end: tables, poolings, keys, their counts, offsets, their counts, and weights.
+JoinedFeatures: TypeAlias = tuple[
+    tuple[str | None, ...], tuple[str, ...], Array, list[int], Array | None, list[int], Array | None
+]
 #: Keys or `Bags` by table, or pairs of a table and those, which may name a table many times.
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Iterable[tuple[str, ArrayLike]]
 

@@ -16,10 +16,10 @@ from hotrow._errors import Error
 _POLL_SECONDS = 0.001
 
 _lock = threading.Lock()
-_kept: list[tuple[_native.StreamPoint, list[_native.Array]]] = []
+_kept: list[tuple[_native.StreamPoint, object]] = []
 
 
-def keep_alive(arrays: list[_native.Array], device: str, stream: int | None) -> None:
+def keep_alive(arrays: object, device: str, stream: int | None) -> None:
     """Holds `arrays` until `stream`, of the GPU "cuda:N", has done the work that it has now."""
     with contextlib.suppress(Error):  # A stream that takes no event has taken no work either.
         point = _native.mark_stream(int(device.removeprefix("cuda:")), stream)

@@ -8,6 +8,10 @@ import numpy.typing as npt
 _Record: TypeAlias = dict[str, Any]
 _Floats: TypeAlias = npt.NDArray[np.float32]
 _Feature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
+_Joined: TypeAlias = tuple[
+    tuple[str | None, ...], tuple[str, ...], Array, list[int], Array | None, list[int], Array | None
+]
+_Spans: TypeAlias = list[Array] | list[tuple[int, int]]
 
 VERSION: str
 
@@ -17,7 +21,6 @@ class Array:
     def size(self) -> int: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
-    def split(self, sizes: list[int], /) -> list[Array]: ...
 
 class StreamPoint:
     def pending(self) -> bool: ...
@@ -80,8 +83,8 @@ class Cache:
     def changes(self) -> int: ...
     def lookup(
         self,
-        features: list[_Feature],
-        rows: list[Array],
+        features: list[_Feature] | _Joined,
+        rows: _Spans,
         found: list[Array],
         unknown: object,
         misses: object,
@@ -100,15 +103,14 @@ class Trainer:
     def rank(self) -> int: ...
     @property
     def world_size(self) -> int: ...
-    def prefetch(self, features: list[_Feature], stream: object, /) -> Batch: ...
-    def forward(
-        self, batch: Batch, rows: list[Array], timeout: object, stream: object, /
-    ) -> None: ...
-    def evaluate(
-        self, batch: Batch, rows: list[Array], timeout: object, stream: object, /
-    ) -> None: ...
+    def prefetch(self, features: list[_Feature] | _Joined, stream: object, /) -> Batch: ...
+    def forward(self, batch: Batch, rows: _Spans, timeout: object, stream: object, /) -> None: ...
+    def evaluate(self, batch: Batch, rows: _Spans, timeout: object, stream: object, /) -> None: ...
     def backward(
-        self, batch: Batch, gradients: list[Array], timeout: object, stream: object, /
+        self, batch: Batch, arrays: _Spans, timeout: object, stream: object, /
+    ) -> None: ...
+    def backward_in_place(
+        self, batch: Batch, arrays: _Spans, timeout: object, stream: object, /
     ) -> None: ...
     def step(
         self,
@@ -116,6 +118,7 @@ class Trainer:
         table_lrs: dict[str, float],
         loss_scale: object,
         skip: bool,
+        waits: bool,
         timeout: object,
         stream: object,
         /,

@@ -217,6 +217,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         tables: Iterable[str | Table],
         cache_size: int | str = "256MiB",
         *,
+        host_cache_size: int | str | None = None,
         device: object = "auto",
         threads: int = 0,
         publish_interval: float | None = 1.0,
@@ -235,6 +236,8 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         Args:
             tables: Tables of this store that have an optimizer, or their names.
             cache_size: For this rank's rows with their optimizer state.
+            host_cache_size: Pinned host memory, for the rows that a GPU's cache has no room for.
+                None: twice `cache_size`, but at most a quarter of the host's for all its ranks.
             device: As for `cache`, but "auto" and "cuda" take GPU LOCAL_RANK if that is set.
             threads: That a step on the CPU uses. 0: the cores, shared by LOCAL_WORLD_SIZE.
             publish_interval: Seconds between writes of changed rows to the store. None: only when
@@ -255,6 +258,7 @@ class Store(StoreCheckpoints, StoreTransfers, StoreModels):
         dims = self._dims_of(tables)
         options = {
             "cache_size": cache_size,
+            "host_cache_size": host_cache_size,
             "device": str(device),
             "threads": threads,
             "publish_interval": publish_interval,

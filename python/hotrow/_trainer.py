@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hotrow import _native
-from hotrow._arrays import ArrayLike, Place, deliver
+from hotrow._arrays import ArrayLike, Place, Spans, deliver
 from hotrow._checkpoints import Saves
 from hotrow._ending import Writer
 from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import Input, Inputs, in_order_of, inputs_of
+from hotrow._keep_alive import keep_alive
 
 if TYPE_CHECKING:
     from hotrow._store import Store
@@ -48,6 +49,7 @@ class Trainer(Saves, Writer):
         self.device: str = native.stats()["device"]
         self.rank = native.rank
         self.world_size = native.world_size
+        self._lent: list[tuple[Place, object]] = []  # Arrays that the next step may read.
         Writer.__init__(self, store)
 
     def __repr__(self) -> str:
@@ -106,14 +108,24 @@ class Trainer(Saves, Writer):
     ) -> None:
         """Copies the gradients of a `forward`'s rows, for the next step."""
         with Place(self.device, stream) as place:
-            inputs = _checked(batch)._inputs
-            arrays = [
-                each.checked(place.floats(array, "gradients"), "gradients")
-                for each, array in zip(
-                    inputs, in_order_of(gradients, inputs, "gradients"), strict=True
-                )
-            ]
+            arrays = _gradients_for(batch, gradients, place)
             self._native.backward(batch._native, arrays, timeout, place.stream)
+
+    def backward_in_place(
+        self,
+        batch: Batch,
+        gradients: ArrayLike,
+        *,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """As `backward`, but the next step may read the gradients where they lie.
+
+        It keeps them alive. Do not change them before that step, in the order of its stream.
+        """
+        with Place(self.device, stream) as place:
+            arrays = _gradients_for(batch, gradients, place)
+            self._lend(batch._native, arrays, arrays, timeout, place)
 
     def gradient_norms(
         self, norm_type: float = 2.0, *, timeout: float | None = None, stream: int | None = None
@@ -154,10 +166,23 @@ class Trainer(Saves, Writer):
             timeout: In seconds. None: the trainer's.
             stream: The cudaStream_t to work on.
         """
-        one, by_table = (None, dict(lr)) if isinstance(lr, Mapping) else (lr, {})
-        on = Place(self.device, stream).stream
-        self._note_step()
-        return self._native.step(one, by_table, loss_scale, bool(skip), timeout, on)
+        return self._step(lr, loss_scale, bool(skip), True, timeout, stream)
+
+    def queue_step(
+        self,
+        lr: float | Mapping[str, float] | None = None,
+        *,
+        loss_scale: float | None = None,
+        skip: bool = False,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> None:
+        """As `step`, but a lone rank does not wait for its GPU.
+
+        The error for a NaN or an overflow then comes from a later `queue_step`, or at the latest
+        from the next `step` or call that flushes. That call has still done its own work.
+        """
+        self._step(lr, loss_scale, bool(skip), False, timeout, stream)
 
     def all_reduce(
         self, values: ArrayLike, *, timeout: float | None = None, stream: int | None = None
@@ -208,6 +233,42 @@ class Trainer(Saves, Writer):
 
     def _end(self, suspends: bool, timeout: float | None) -> None:
         (self._native.suspend if suspends else self._native.close)(timeout)
+        self._lent = []
+
+    def _lend(
+        self,
+        batch: _native.Batch,
+        gradients: Spans,
+        owners: object,
+        timeout: float | None,
+        place: Place,
+    ) -> None:
+        self._lent.append((place, owners))  # A call that fails may have taken them too.
+        self._native.backward_in_place(batch, gradients, timeout, place.stream)
+
+    def _step(
+        self,
+        lr: float | Mapping[str, float] | None,
+        loss_scale: float | None,
+        skip: bool,
+        waits: bool,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> bool:
+        by_table = dict(lr) if lr is not None and isinstance(lr, Mapping) else None
+        one = lr if by_table is None else None
+        place, lent = Place(self.device, stream), len(self._lent)
+        self._note_step()
+        try:
+            applied = self._native.step(
+                one, by_table or {}, loss_scale, skip, waits, timeout, place.stream
+            )
+        finally:
+            for source, owners in self._lent[:lent]:
+                if source.outlives_call(place):
+                    keep_alive(owners, self.device, place.stream)
+        del self._lent[:lent]  # After a failure, the trainer may still have them.
+        return applied
 
     def _rows(
         self,
@@ -232,6 +293,14 @@ class Trainer(Saves, Writer):
         if not batch._by_table:
             return rows
         return {each.feature[0]: array for each, array in zip(inputs, rows, strict=True)}
+
+
+def _gradients_for(batch: Batch, gradients: ArrayLike, place: Place) -> list[_native.Array]:
+    inputs = _checked(batch)._inputs
+    return [
+        each.checked(place.floats(array, "gradients"), "gradients")
+        for each, array in zip(inputs, in_order_of(gradients, inputs, "gradients"), strict=True)
+    ]
 
 
 def _checked(batch: object) -> Batch:

@@ -44,6 +44,14 @@ std::string TextOf(Argument value, std::string_view name) {
   return *std::move(text);
 }
 
+std::string_view NameOf(Argument value, std::string_view name) {
+  Py_ssize_t size = 0;
+  const char* const utf8 = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (utf8 != nullptr) return {utf8, static_cast<size_t>(size)};
+  PyErr_Clear();
+  RefuseArgument(value, name, "a string without lone surrogates");
+}
+
 std::vector<std::string> TextsOf(Argument values, std::string_view name) {
   std::vector<std::string> texts;
   for (const nb::handle value : values) texts.push_back(TextOf(value, name));
@@ -112,7 +120,7 @@ CacheOptions CacheOptionsOf(Argument size, Argument device, Argument max_stalene
 size_t PlaceOf(Argument value, std::string_view name,
                std::initializer_list<std::string_view> choices) {
   const auto* const found =
-      std::ranges::find(choices, nb::isinstance<nb::str>(value) ? TextOf(value, name) : "");
+      std::ranges::find(choices, nb::isinstance<nb::str>(value) ? NameOf(value, name) : "");
   if (found != choices.end()) return found - choices.begin();
   RefuseArgument(value, name, fmt::format("one of {}", fmt::join(choices, ", ")));
 }

@@ -23,6 +23,8 @@ using Argument = nb::handle;
 [[noreturn]] void RefuseArgument(Argument value, std::string_view name, std::string_view wanted);
 
 std::string TextOf(Argument value, std::string_view name);
+// Without a copy, so it lasts only as long as `value`.
+std::string_view NameOf(Argument value, std::string_view name);
 std::vector<std::string> TextsOf(Argument values, std::string_view name);
 // From a dict of texts, whose values may have NUL.
 std::map<std::string, std::string> TextsByNameOf(Argument values, std::string_view name);

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include "hotrow/key.h"
 #include "hotrow/stream_point.h"
@@ -59,15 +58,14 @@ bool IsPending(const Held<StreamPoint>& point) {
 }  // namespace
 
 Array::Array(nb::handle source, std::string name, bool writable)
-    : whole_(writable ? Import<>(source) : Import<nb::ro>(source)),
+    : array_(writable ? Import<>(source) : Import<nb::ro>(source)),
       name_(std::move(name)),
       writable_(writable) {
-  if (!whole_.is_valid()) {
+  if (!array_.is_valid()) {
     RaiseInvalid(
         fmt::format("{} must be a {}C-contiguous array", name_, writable ? "writable, " : ""));
   }
-  size_ = whole_.size();
-  const int device = whole_.device_type();
+  const int device = array_.device_type();
   if (!on_gpu() && device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
     RaiseInvalid(fmt::format("{} must be in host or CUDA memory", name_));
   }
@@ -75,26 +73,13 @@ Array::Array(nb::handle source, std::string name, bool writable)
 
 nb::tuple Array::shape() const {
   nb::list sizes;
-  for (size_t axis = 0; axis < whole_.ndim(); ++axis) sizes.append(whole_.shape(axis));
+  for (size_t axis = 0; axis < array_.ndim(); ++axis) sizes.append(array_.shape(axis));
   return nb::tuple(sizes);
 }
 
-std::vector<Array> Array::Split(const std::vector<size_t>& sizes) const {
-  std::vector<Array> parts(sizes.size(), *this);
-  size_t taken = 0;
-  for (size_t i = 0; i < sizes.size(); taken += sizes[i++]) {
-    if (sizes[i] > size_ - taken) break;
-    parts[i].first_ += taken;
-    parts[i].size_ = sizes[i];
-    if (i + 1 == sizes.size() && taken + sizes[i] == size_) return parts;
-  }
-  RaiseInvalid(
-      fmt::format("the number of {} is {}, but the lengths add up to another", name_, size_));
-}
-
 void Array::CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) const {
-  const bool is_flags = dtype == nb::dtype<uint8_t>() && whole_.dtype() == nb::dtype<bool>();
-  if (Signed(whole_.dtype()) != Signed(dtype) && !is_flags) {
+  const bool is_flags = dtype == nb::dtype<uint8_t>() && array_.dtype() == nb::dtype<bool>();
+  if (Signed(array_.dtype()) != Signed(dtype) && !is_flags) {
     RaiseInvalid(fmt::format("{} must be {}", name_,
                              dtype.bits == 64   ? "int64 or uint64"
                              : dtype.bits == 32 ? "float32"
@@ -105,8 +90,8 @@ void Array::CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) con
     RaiseInvalid(fmt::format(
         "{} must be in host memory: only a cache or a trainer on a GPU takes GPU arrays", name_));
   }
-  if (reinterpret_cast<uintptr_t>(whole_.data()) % whole_.itemsize() != 0) {
-    RaiseInvalid(fmt::format("{} must be aligned to {} bytes", name_, whole_.itemsize()));
+  if (reinterpret_cast<uintptr_t>(array_.data()) % array_.itemsize() != 0) {
+    RaiseInvalid(fmt::format("{} must be aligned to {} bytes", name_, array_.itemsize()));
   }
 }
 
@@ -114,8 +99,7 @@ void BindArrays(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, std::string, bool>())
       .def_prop_ro("size", &Array::size)
-      .def_prop_ro("shape", &Array::shape)
-      .def("split", &Array::Split);
+      .def_prop_ro("shape", &Array::shape);
   nb::class_<Held<StreamPoint>>(module, "StreamPoint").def("pending", IsPending);
   DefineFunction(module, "mark_stream", MarkStream);
   module.def("hash_keys", HashKeys);

@@ -18,31 +18,26 @@ class Array {
   // `source` has __dlpack__ or is a capsule. `name` is for errors, such as "keys".
   Array(nb::handle source, std::string name, bool writable);
 
-  size_t size() const { return size_; }
+  size_t size() const { return array_.size(); }
   bool on_gpu() const {
-    return whole_.device_type() == nb::device::cuda::value ||
-           whole_.device_type() == nb::device::cuda_managed::value;
+    return array_.device_type() == nb::device::cuda::value ||
+           array_.device_type() == nb::device::cuda_managed::value;
   }
-  nb::tuple shape() const;  // Of the whole array.
-
-  // Consecutive parts, with so many elements each.
-  std::vector<Array> Split(const std::vector<size_t>& sizes) const;
+  nb::tuple shape() const;
 
   // These raise if the elements are of another type, or on a GPU where the call has none.
   template <typename T>
   std::span<T> As(bool gpu_allowed = false) const {
     CheckUse(nb::dtype<std::remove_const_t<T>>(), !std::is_const_v<T>, gpu_allowed);
-    return {static_cast<T*>(const_cast<void*>(whole_.data())) + first_, size_};
+    return {static_cast<T*>(const_cast<void*>(array_.data())), size()};
   }
 
  private:
   void CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) const;
 
-  nb::ndarray<nb::ro> whole_;
+  nb::ndarray<nb::ro> array_;
   std::string name_;
   bool writable_;
-  size_t first_ = 0;
-  size_t size_ = 0;
 };
 
 // Empty for null.

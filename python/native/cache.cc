@@ -17,9 +17,8 @@ OnDevice<Cache> CreateCache(const Held<Store>& store, Argument tables, Argument 
   return OnDevice(Call([&] { return store->CreateCache(names, options); }));
 }
 
-void LookupMany(HeldCache cache, const nb::list& features, const nb::list& rows,
-                const nb::list& found, Argument unknown, Argument misses, Argument timeout,
-                Argument stream) {
+void LookupMany(HeldCache cache, Argument features, const nb::list& rows, const nb::list& found,
+                Argument unknown, Argument misses, Argument timeout, Argument stream) {
   const Features inputs(features, cache.gpu);
   const auto row_spans = SpansOf<float>(rows, cache.gpu);
   const auto found_spans = SpansOf<uint8_t>(found, cache.gpu);

@@ -1,8 +1,8 @@
 #ifndef HOTROW_PYTHON_NATIVE_FEATURES_H_
 #define HOTROW_PYTHON_NATIVE_FEATURES_H_
 
-#include <deque>
-#include <string>
+#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "hotrow/trainer.h"
@@ -29,23 +29,36 @@ nb::object StatsOf(const OnDevice<T>& handle) {
   return ToPython(stats);
 }
 
-// Python's list of (table, mode, keys, offsets, weights), which must outlive this.
+// From Python's list of (table, mode, keys, offsets, weights). Or from one tuple that has all
+// features end to end: (tables, modes, keys, key counts, offsets, bag counts, weights), in which a
+// feature whose table is None is left out. Either must outlive this.
 class Features {
  public:
-  Features(const nb::list& features, bool gpu_allowed);
+  Features(nb::handle features, bool gpu_allowed);
 
   const std::vector<Feature>& get() const { return features_; }
 
  private:
-  std::deque<std::string> tables_;
+  void AddEach(const nb::list& features, bool gpu_allowed);
+  void AddJoined(const nb::tuple& joined, bool gpu_allowed);
+
   std::vector<Feature> features_;
 };
 
+// Each of `arrays` is an Array, or the address and the size of memory that Python has checked.
 template <typename T>
 std::vector<std::span<T>> SpansOf(const nb::list& arrays, bool gpu_allowed) {
   std::vector<std::span<T>> spans;
-  for (const nb::handle array : arrays)
-    spans.push_back(SpanOrEmpty<T>(nb::cast<const Array*>(array), gpu_allowed));
+  spans.reserve(arrays.size());
+  for (const nb::handle array : arrays) {
+    if (nb::isinstance<nb::tuple>(array)) {
+      const auto pair = nb::borrow<nb::tuple>(array);
+      spans.emplace_back(reinterpret_cast<T*>(nb::cast<uintptr_t>(pair[0])),
+                         nb::cast<size_t>(pair[1]));
+    } else {
+      spans.push_back(SpanOrEmpty<T>(nb::cast<const Array*>(array), gpu_allowed));
+    }
+  }
   return spans;
 }
 

@@ -25,7 +25,10 @@ nb::object MetricsOfStats(const nb::dict& all) {
                                .written_rows = count("written_rows"),
                                .sent_bytes = count("sent_bytes"),
                                .fetching = Seconds(number("fetching")),
-                               .waiting = Seconds(number("waiting"))};
+                               .waiting = Seconds(number("waiting")),
+                               .host_hits = count("host_hits"),
+                               .host_rows = count("host_rows"),
+                               .host_memory_bytes = count("host_memory_bytes")};
       continue;
     }
     worker.caches[name] = {.device = device,

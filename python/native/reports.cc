@@ -108,7 +108,10 @@ nb::object ToPython(const TrainerStats& stats) {
                  {"written_rows", stats.written_rows},
                  {"sent_bytes", stats.sent_bytes},
                  {"fetching", stats.fetching},
-                 {"waiting", stats.waiting}});
+                 {"waiting", stats.waiting},
+                 {"host_hits", stats.host_hits},
+                 {"host_rows", stats.host_rows},
+                 {"host_memory_bytes", stats.host_memory_bytes}});
 }
 
 nb::object ToPython(const NodeStatus& node) {

@@ -25,11 +25,12 @@ OnDevice<Trainer> CreateTrainer(const Held<Store>& store, Argument tables, const
       .timeout = TimeoutOf(given["timeout"]),
       .continue_unfinished = nb::cast<bool>(given["continue_unfinished"]),
       .restore = Optional(TextOf, given["restore"], "restore").value_or(""),
-      .insecure = nb::cast<bool>(given["insecure"])};
+      .insecure = nb::cast<bool>(given["insecure"]),
+      .host_cache_bytes = Optional(BytesOf, given["host_cache_size"], "host_cache_size")};
   return OnDevice(Call([&] { return store->CreateTrainer(names, options); }));
 }
 
-Held<Batch> Prefetch(HeldTrainer trainer, const nb::list& features, Argument stream) {
+Held<Batch> Prefetch(HeldTrainer trainer, Argument features, Argument stream) {
   const Features inputs(features, trainer.gpu);
   const TrainCallOptions options = {.stream = StreamOf(stream)};
   Batch batch;
@@ -37,7 +38,7 @@ Held<Batch> Prefetch(HeldTrainer trainer, const nb::list& features, Argument str
   return Held(std::move(batch));
 }
 
-// Forward, Evaluate or Backward.
+// Forward, Evaluate, Backward or BackwardInPlace.
 template <typename Float, auto kMethod>
 void WithBatch(HeldTrainer trainer, const Held<Batch>& batch, const nb::list& arrays,
                Argument timeout, Argument stream) {
@@ -59,8 +60,9 @@ nb::object WithTrainerTimeout(HeldTrainer trainer, Argument timeout) {
   return WithTimeout<Trainer, kMethod>(trainer.held, timeout);
 }
 
+// Returns false if the step is known to have been skipped.
 bool Step(HeldTrainer trainer, Argument lr, const nb::dict& table_lrs, Argument loss_scale,
-          bool skip, Argument timeout, Argument stream) {
+          bool skip, bool waits, Argument timeout, Argument stream) {
   StepOptions options = {.lr = Optional(NumberOf, lr, "lr"),
                          .loss_scale = Optional(NumberOf, loss_scale, "loss_scale"),
                          .skip = skip,
@@ -68,7 +70,9 @@ bool Step(HeldTrainer trainer, Argument lr, const nb::dict& table_lrs, Argument 
                          .stream = StreamOf(stream)};
   for (const auto [table, rate] : table_lrs)
     options.table_lrs[TextOf(table, "a table's name")] = NumberOf(rate, "lr");
-  return Call([&] { return trainer.held->Step(options); }) == StepOutcome::kApplied;
+  if (waits) return Call([&] { return trainer.held->Step(options); }) == StepOutcome::kApplied;
+  Call([&] { return trainer.held->QueueStep(options); });
+  return !skip;
 }
 
 nb::object GradientNorms(HeldTrainer trainer, Argument norm_type, Argument timeout,
@@ -112,6 +116,7 @@ void BindTrainer(nb::module_& module) {
   Define(trainer, "forward", WithBatch<float, &Trainer::Forward>);
   Define(trainer, "evaluate", WithBatch<float, &Trainer::Evaluate>);
   Define(trainer, "backward", WithBatch<const float, &Trainer::Backward>);
+  Define(trainer, "backward_in_place", WithBatch<const float, &Trainer::BackwardInPlace>);
   Define(trainer, "gradient_norms", GradientNorms);
   Define(trainer, "renorm", Renorm);
   Define(trainer, "step", Step);

@@ -1,5 +1,6 @@
 """The modules with tensors on a GPU. Most of these also run on the CPU, as a check of the tests."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import time
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils import clip_grad_norm_
 
 import hotrow
 import hotrow.torch
+from hotrow.torch import EmbeddingBagCollection, KeyedJagged
 from processes import EXAMPLES, eventually, held_out_loss, run
 from twins import DIM, ROWS, assert_same_rows, loss_of, random_bags, twin_of
 
@@ -63,6 +66,125 @@ def test_a_collection_gives_the_bits_of_the_cpu(store, device, optimizer):
         return np.hstack(table.lookup(range(ROWS), state=True)).tobytes()
 
     assert train("there", device) == train("here", "cpu")
+
+
+@pytest.mark.parametrize("norm_type", [1, 2, float("inf")])
+def test_clipping_and_max_norm_do_as_torchs_do(store, device, norm_type):
+    table = store.create_table("t", dim=DIM, optimizer="sgd", lr=0.1)
+    arguments = {"mode": "sum", "max_norm": 0.07}
+    ours, theirs = hotrow.torch.EmbeddingBag(table, **arguments), twin_of(table, **arguments)
+    norms = {}
+    # Torch's own stays on the CPU: on a GPU its max_norm is racy for repeated keys.
+    for module, where in ((ours.to(device), device), (theirs, "cpu")):
+        optimizer = torch.optim.SGD(module.parameters(), lr=0.1)
+        for passes in (1, 2, 1):
+            for seed in range(passes):
+                loss_of(module(*(t.to(where) for t in random_bags(seed)[:2]))).backward()
+            norm = clip_grad_norm_(module.parameters(), 0.01, norm_type)
+            norms.setdefault(module, []).append(float(norm))
+            optimizer.step()
+            optimizer.zero_grad()
+    assert min(norms[ours]) > 0.01
+    assert norms[ours] == pytest.approx(norms[theirs], rel=1e-4)
+    ours.close()
+    assert_same_rows(table, theirs)
+
+
+def test_a_tensor_on_another_device_is_refused_by_name(store, counters, device):
+    keys = torch.tensor([1], device=device)
+    cache = counters.cache("1MiB", device=device)
+    rows = hotrow.torch.Embedding(counters, cache_size="1MiB").to(device)
+    calls = [
+        (lambda: rows(keys.to("meta")), 'keys .* device "meta"'),
+        (lambda: cache.lookup(keys, out=torch.empty(1, 2, device="meta")), 'out .* device "meta"'),
+    ]
+    if device.type == "cuda":
+        on_host, out = counters.cache("1MiB", device="cpu"), torch.empty(1, 2, device=device)
+        calls.append((lambda: on_host.lookup([1], out=out), "out must be in host memory"))
+    if device.type == "cuda" and torch.cuda.device_count() > 1:
+        calls.append((lambda: cache.lookup(keys, out=out.to("cuda:1")), "(GPU |cuda:)1"))
+    for call, words in calls:
+        with pytest.raises(hotrow.InvalidArgumentError, match=words):
+            call()
+    assert rows(keys).tolist() == cache.lookup(keys).tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("ending", ["flush", "release", "close"])
+def test_a_nan_changes_no_row_and_is_raised_once(store, counters, device, ending):
+    rows = hotrow.torch.Embedding(counters).to(device)
+    keys = torch.tensor([1, 2], device=device)
+    errors = []
+    for factor in (-1, float("nan"), -1, None):
+        try:
+            if factor is None:
+                getattr(rows, ending)()
+            else:
+                (rows(keys) * torch.tensor([[-1], [factor]], device=device)).sum().backward()
+                rows.step()
+        except hotrow.InvalidArgumentError as error:
+            errors.append(str(error))
+    assert len(errors) == 1
+    assert "NaN" in errors[0]
+    assert counters.lookup([1, 2]).tolist() == [[2, 2]] * 2
+    (-rows(keys).sum()).backward()
+    rows.step()
+    rows.close()
+    assert (counters.lookup([1, 2]).tolist(), store.leases()) == ([[3, 3]] * 2, [])
+
+
+@contextlib.contextmanager
+def refusing_to_wait(device):
+    """Fails if torch waits for the GPU, or if anything has waited for work that came before."""
+    if device.type == "cpu":
+        yield
+        return
+    torch.cuda.synchronize()
+    torch.cuda._sleep(2_000_000_000)  # A second: a thousand times what the host should need.
+    stalled = torch.cuda.current_stream().record_event()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not stalled.query(), "the host has waited for the GPU"
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@pytest.mark.parametrize(
+    ("form", "by"), [("keys", "module"), ("jagged", "torch"), ("offsets", "hotrow")]
+)
+def test_a_step_does_not_wait_for_the_gpu(store, device, form, by):
+    tables = [store.create_table(n, dim=4, init="zeros", optimizer="sgd", lr=1) for n in "abc"]
+    bags = EmbeddingBagCollection(tables, "none" if form == "keys" else "sum").to(device)
+    step = {
+        "module": lambda: bags,
+        "torch": lambda: torch.optim.SGD(bags.parameters()),
+        "hotrow": lambda: hotrow.torch.Optimizer(bags),
+    }[by]()
+    keys = torch.arange(8, device=device)
+    inputs = {
+        "keys": lambda: dict.fromkeys("abc", keys + 0),
+        "jagged": lambda: KeyedJagged("abc", [*range(8)] * 3, [1] * 24).to(device),
+        "offsets": lambda: dict.fromkeys("abc", (keys + 0, keys)),
+    }[form]
+    batches = iter(hotrow.torch.Prefetcher([inputs() for _ in range(16)], bags.prefetch, 2))
+    gradient = torch.full((8, 4), -1.0, device=device)
+
+    def train():
+        rows = bags(next(batches))
+        if form == "keys":
+            torch.autograd.backward(list(rows.to_dict().values()), [gradient] * 3)
+        else:
+            (-rows.values().sum()).backward()
+        step.step()
+        step.zero_grad()
+
+    for _ in range(10):
+        train()
+    with refusing_to_wait(device):
+        train()
+    bags.close()
+    assert all((table.lookup(range(8)) == 11).all() for table in tables)
 
 
 def test_a_step_follows_a_backward_whose_forward_was_on_another_stream(counters, device):

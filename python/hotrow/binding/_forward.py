@@ -45,7 +45,8 @@ class Gradient:
     Attributes:
         forward: That they are for.
         arrays: The framework's own.
-        await_arrays: Makes the current stream wait until they are filled.
+        await_arrays: Makes the current stream wait until they are filled. It may raise instead, if
+            they are no longer as they were.
         factor: That clipping or unscaling has yet to multiply them by.
         is_unscaled: Whether that includes a loss scale.
         is_applied: Whether an optimizer has taken a step with them.
@@ -84,8 +85,9 @@ class Gradient:
     def dense(self, factor: float) -> list[ArrayLike]:
         """An array for every result, times `factor`."""
         self.await_arrays()
+        own = self.arrays
         arrays = [
-            self.arrays[index] if index in self.arrays else np.zeros(shape, np.float32)
+            own[index] if index in own else np.zeros(shape, np.float32)
             for index, shape in enumerate(self.forward.shapes)
         ]
         return arrays if factor == 1 else [array * factor for array in arrays]

@@ -29,8 +29,9 @@ def add_gradients(
     Args:
         layer: Whose forward it was.
         forward: It may have gradients already, to which these are added.
-        arrays: Nothing else may write to them.
-        after_filling: Gets the arrays that are kept, and returns a function that waits for them.
+        arrays: The step reads them where they lie, so nothing may write to them until then.
+        after_filling: Gets the arrays that are kept, and returns a function that has the current
+            stream wait for them. That is called before each use, and may raise if they changed.
     """
     if forward.batch is None or (layer.job is None and not callable(forward.batch)):
         raise FailedPreconditionError(

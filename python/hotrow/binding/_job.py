@@ -10,14 +10,14 @@ import hashlib
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hotrow._arrays import ArrayLike
 from hotrow._ending import Writer, watch_for_termination
-from hotrow._errors import FailedPreconditionError
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
 from hotrow.binding._forward import Gradient
@@ -109,7 +109,7 @@ class Job(Writer):
                 )
             self._optimizer_steps, self._program_steps = 0, True
             by_number = {each.forward.number: each.applied() for each in (*due, *gradients)}
-            return self._step(list(by_number.values()), lr, loss_scale, skip)
+            return self._step(list(by_number.values()), lr, loss_scale, skip, needs_outcome=True)
 
     def send(self, gradients: Sequence[Gradient]) -> None:
         """Does the part of a step that a norm needs too.
@@ -159,7 +159,7 @@ class Job(Writer):
                 (gradients, lr), self._due = self._due, None
                 self._optimizer_steps, self._program_steps = 1, False
                 self._note_step()
-                self._passes.step(gradients, lr, None, False, timeout)
+                self._passes.step(gradients, lr, None, False, False, timeout)
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """By table, of what a step would apply. Other ranks need only be on their way to a step."""
@@ -195,8 +195,7 @@ class Job(Writer):
         with self._lock:
             self.settle()
             self._passes.send([])
-            self.trainer.release()
-            self._lose_lease()
+            self._despite_late_error(self.trainer.release, then=self._lose_lease)
 
     def check_finished(self) -> None:
         """Fails as a first forward would, if the last job on the tables died."""
@@ -264,9 +263,9 @@ class Job(Writer):
                 # A rank that has failed does not wait ten minutes for the others.
                 self.settle(timeout or (self._store._timeout if suspends else None))
             finally:
-                self.trainer._end(suspends, timeout)
-                self.closed = True
-                self._lose_lease()
+                self._despite_late_error(
+                    lambda: self.trainer._end(suspends, timeout), then=self._note_closed
+                )
         loaded, self.loaded = self.loaded, {}
         if not suspends and self.trainer.rank == 0:
             for tables, name in loaded.items():
@@ -279,6 +278,20 @@ class Job(Writer):
         self.trainer.all_reduce(drawn)
         return hashlib.sha256(drawn.tobytes()).hexdigest()[:12]
 
+    def _despite_late_error(self, call: Callable[[], None], then: Callable[[], None]) -> None:
+        """A call that reports the NaN or the overflow of an earlier step has done its own work."""
+        try:
+            call()
+        except (InvalidArgumentError, OutOfRangeError):
+            if self.trainer.device != "cpu" and self.trainer.world_size == 1:
+                then()
+            raise
+        then()
+
+    def _note_closed(self) -> None:
+        self.closed = True
+        self._lose_lease()
+
     def _lose_lease(self) -> None:
         self._passes.lease = None
         self._vouched.clear()
@@ -289,11 +302,12 @@ class Job(Writer):
         lr: Rates,
         loss_scale: float | None = None,
         skip: bool = False,
+        needs_outcome: bool = False,
     ) -> bool:
         applied = not skip  # As far as is known, should it fail.
         self._note_step()
         try:
-            applied = self._passes.step(gradients, lr, loss_scale, skip)
+            applied = self._passes.step(gradients, lr, loss_scale, skip, needs_outcome)
             return applied
         finally:
             if applied and gradients:

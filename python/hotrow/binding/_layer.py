@@ -88,6 +88,8 @@ class Layer:
         self._framework = framework
         self._bytes = _native.bytes_of(cache_size, "cache_size")
         self._options = dict(options)
+        if (host_size := options.get("host_cache_size")) is not None:
+            self._options["host_cache_size"] = _native.bytes_of(host_size, "host_cache_size")
         self._job: Job | None = None
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()

@@ -41,8 +41,7 @@ class Passes:
     def note_change(self) -> None:
         """Of the rows."""
         self.version += 1
-        for table in self._tables:
-            self._marks.changes[table] += 1
+        self._marks.changes.update(self._tables)
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """As `Trainer.gradient_norms`, of these gradients."""
@@ -65,7 +64,7 @@ class Passes:
             native.renorm(batch, *renorm, None, place.stream)
             self.note_change()
         call = native.forward if train else native.evaluate
-        call(batch, [place.output(array) for array in rows], None, place.stream)
+        call(batch, place.addresses(rows) or [place.output(a) for a in rows], None, place.stream)
         if self.lease is None and (train or renorm is not None):
             self.lease = object()
 
@@ -93,16 +92,19 @@ class Passes:
         if len(wanted) == len(self._sent) and all(
             a is b and x == y for (a, x), (b, y) in zip(wanted, self._sent, strict=True)
         ):
+            for gradient in ordered:  # The trainer has only borrowed them.
+                gradient.await_arrays()
             return common
         self._norms = {}
-        if self._sent:
-            self._trainer.step(skip=True, timeout=timeout)
-        self._sent = _UNKNOWN
+        had_others, self._sent = bool(self._sent), _UNKNOWN
+        if had_others:
+            self._trainer.queue_step(skip=True, timeout=timeout)
         with Place(self._trainer.device) as place:
             for gradient, (_, factor) in zip(ordered, wanted, strict=True):
                 batch = self._batch_under_lease(gradient.forward)
-                arrays = [place.floats(array, "gradients") for array in gradient.dense(factor)]
-                self._trainer._native.backward(batch, arrays, timeout, place.stream)
+                arrays = gradient.dense(factor)
+                spans = place.addresses(arrays) or [place.floats(a, "gradients") for a in arrays]
+                self._trainer._lend(batch, spans, (arrays, spans), timeout, place)
         self._sent = list(wanted)
         return common
 
@@ -112,15 +114,20 @@ class Passes:
         lr: Rates,
         loss_scale: float | None,
         skip: bool,
+        needs_outcome: bool,
         timeout: float | None = None,
     ) -> bool:
-        """As `Trainer.step`, with these gradients."""
+        """As `Trainer.step`, with these gradients.
+
+        It waits for a GPU only if the caller `needs_outcome` and a scale may have it skip the step.
+        """
         if loss_scale is not None and any(gradient.is_unscaled for gradient in gradients):
             loss_scale = 1.0
         factor = self.send(gradients, timeout)
         if factor != 1:
             loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
         self._sent = _UNKNOWN
-        applied = self._trainer.step(lr, loss_scale=loss_scale, skip=skip, timeout=timeout)
+        waits = self._trainer.device == "cpu" or (needs_outcome and loss_scale is not None)
+        applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
         self._sent = []
         return applied

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError
-from hotrow.torch._tensors import Produced, copy_of
-
-
-def _after_filling(gradients: Iterable[torch.Tensor]) -> Callable[[], None]:
-    # Backward runs on the forward's stream, which need not be the step's.
-    return Produced(gradients).use_on_current_stream
+from hotrow.torch._holders import holders_of, python_references
+from hotrow.torch._kept import KeptGradients
+from hotrow.torch._trust import Trust
 
 
 def _refuse_to_return_gradient(ctx: Any) -> None:
@@ -26,6 +23,12 @@ def _refuse_to_return_gradient(ctx: Any) -> None:
             "torch.autograd.grad cannot return the gradient of a hotrow module's rows: leave the "
             "module's parameter `rows` out of its inputs, or call backward()"
         ) from None
+
+
+def _add_zeros(arrays: dict[int, torch.Tensor], shapes: list[tuple[int, ...]]) -> None:
+    """For results that the loss has left out. The binding's own zeros would cross the bus."""
+    if (some := next(iter(arrays.values()))).is_cuda:
+        arrays.update({i: some.new_zeros(s) for i, s in enumerate(shapes) if i not in arrays})
 
 
 class _Track(torch.autograd.Function):
@@ -39,15 +42,17 @@ class _Track(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, None, None]:
-        parameter, (layer_if_alive, forward) = ctx.source
+        references = python_references(gradients)
+        parameter, (layer_if_alive, forward, trust) = ctx.source
         if (layer := layer_if_alive()) is None:
             raise FailedPreconditionError("the module of these rows is gone")
         if parameter.requires_grad:
-            # Others may have the same memory, and change it before the step.
-            kept = {index: copy_of(g) for index, g in enumerate(gradients) if g is not None}
+            kept = KeptGradients(gradients, holders_of(gradients, references), trust)
+            if 0 < len(kept.arrays) < len(gradients):
+                _add_zeros(kept.arrays, forward.shapes)
             _refuse_to_return_gradient(ctx)
             parameter.note_backward(layer)
-            binding.add_gradients(layer, forward, kept, _after_filling)
+            binding.add_gradients(layer, forward, kept.arrays, kept.after_filling)
         return None, None, None
 
 
@@ -56,8 +61,10 @@ def track(
     rows: list[torch.Tensor],
     layer: binding.Layer,
     forward: binding.Forward,
+    trust: Trust,
 ) -> Sequence[torch.Tensor]:
     """The `rows` of a forward, as tensors that depend on the module's `parameter`."""
     # A graph that the user keeps, as in a list of losses, must keep no job alive.
-    tracked: Sequence[torch.Tensor] = _Track.apply(parameter, rows, (weakref.ref(layer), forward))
+    source = (weakref.ref(layer), forward, trust)
+    tracked: Sequence[torch.Tensor] = _Track.apply(parameter, rows, source)
     return tracked

@@ -9,9 +9,11 @@ import torch
 
 from hotrow._errors import InvalidArgumentError
 from hotrow._table import Table
+from hotrow.torch._features import Features
 from hotrow.torch._jagged import Jagged, Layout
 from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
+from hotrow.torch._stamp import Stamp
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -80,7 +82,7 @@ class EmbeddingBagCollection(TableModule):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def prefetch(self, features: Jagged | Mapping[str, Any]) -> None:
         """Starts to fetch the rows of a coming batch. Call it before the current one's forward."""
-        self._prefetch(self._layout.read(features)[0])
+        self._prefetch(features)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, features: Jagged | Mapping[str, Any]) -> KeyedRows:
@@ -92,10 +94,18 @@ class EmbeddingBagCollection(TableModule):
                 (keys, offsets), or a tuple (keys, offsets, weights). A list of tensors is read
                 as such a tuple.
         """
-        inputs, names = self._layout.read(features)
-        by_name = {names[index]: rows for index, rows in self._lookup(inputs).items()}
-        return KeyedRows({name: by_name[name] for name in self.tables})
+        inputs = self._features_to_look_up(features)
+        rows = dict(zip(inputs.names, self._lookup(inputs), strict=True))
+        if inputs.names != self._layout.names:
+            rows = {name: rows[name] for name in self._layout.names}
+        return KeyedRows(rows)
 
     def extra_repr(self) -> str:
         """The numbers of features and tables."""
         return f"features={len(self.tables)}, tables={len(self._lookups.layer.tables)}"
+
+    def _features(self, *arguments: Any) -> Features:
+        return self._layout.read(arguments[0])
+
+    def _stamp(self, *arguments: Any) -> Stamp | None:
+        return self._layout.stamp(arguments[0])

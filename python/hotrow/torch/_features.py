@@ -10,8 +10,9 @@ import torch.nn.functional as F
 
 from hotrow._arrays import ArrayLike, Place, check_integer_tensor, host_integers
 from hotrow._errors import InvalidArgumentError
-from hotrow._inputs import NativeFeature
+from hotrow._inputs import JoinedFeatures
 from hotrow._wording import counted
+from hotrow.torch._stamp import Stamp
 from hotrow.torch._tensors import copy_of, equal
 
 
@@ -20,10 +21,15 @@ def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         array = host_integers(value, name).view(np.int64)
         return torch.from_numpy(array if array.flags.writeable else array.copy())
-    if value.dtype == torch.int64:
+    if value.dtype is torch.int64:
         return value
     check_integer_tensor(value, name)
     return value.view(torch.int64) if value.dtype == torch.uint64 else value.long()
+
+
+def flat(tensor: torch.Tensor) -> torch.Tensor:
+    """It in one dimension."""
+    return tensor if tensor.dim() == 1 else tensor.reshape(-1)
 
 
 def check_offsets(offsets: torch.Tensor, keys: int) -> None:
@@ -40,7 +46,7 @@ def renormed(rows: torch.Tensor, max_norm: float, norm_type: float) -> torch.Ten
     return rows.renorm(norm_type, 0, max_norm)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Features:
     """Any number of features, with their keys, offsets and weights each in one flat tensor.
 
@@ -52,24 +58,35 @@ class Features:
         offsets: int64, and from 0 for each feature. None if nothing is pooled.
         bag_counts: How many of them each feature has.
         weights: A factor for each key, if any. Only features that are summed use theirs.
+        names: In a collection, those of the features that have a table.
+        stamp: Of the arguments that they were read from, if those have one.
     """
 
-    tables: list[str | None]
-    modes: list[str]
+    tables: tuple[str | None, ...]
+    modes: tuple[str, ...]
     keys: torch.Tensor
     key_counts: list[int]
     offsets: torch.Tensor | None
     bag_counts: list[int]
     weights: torch.Tensor | None = None
+    names: tuple[str, ...] = ()
+    stamp: Stamp | None = None
 
     @staticmethod
     def unpooled(table: str, keys: torch.Tensor) -> Features:
         """One feature with a row for each key."""
-        return Features([table], ["none"], keys.reshape(-1), [keys.numel()], None, [0])
+        return Features((table,), ("none",), flat(keys), [keys.numel()], None, [0])
 
-    def row_count(self, index: int) -> int:
-        """The rows that a feature gets."""
-        return (self.key_counts if self.modes[index] == "none" else self.bag_counts)[index]
+    def row_counts(self) -> list[int]:
+        """The rows that each feature gets."""
+        if self.offsets is None or "none" not in self.modes:
+            return self.key_counts if self.offsets is None else self.bag_counts
+        counts = zip(self.modes, self.key_counts, self.bag_counts, strict=True)
+        return [keys if mode == "none" else bags for mode, keys, bags in counts]
+
+    def tensors(self) -> list[torch.Tensor]:
+        """Those of the keys, offsets and weights that there are."""
+        return [each for each in (self.keys, self.offsets, self.weights) if each is not None]
 
     def for_library(self, unpooled: bool = False) -> Features:
         """These, or if the library is not to pool them, their keys alone. `pool` then does that."""
@@ -80,7 +97,7 @@ class Features:
         )
         if not unpooled and not learns_weights and "max" not in self.modes:
             return self
-        return replace(self, modes=["none"] * len(self.modes), offsets=None, weights=None)
+        return replace(self, modes=("none",) * len(self.modes), offsets=None, weights=None)
 
     def pool(self, rows: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
         """Pools each feature's rows with torch's own operators."""
@@ -103,53 +120,57 @@ class Features:
             )
         return pooled
 
-    def native(self, chosen: list[int], place: Place, where: torch.device) -> list[NativeFeature]:
-        """The chosen features for the library, which will put their rows in memory of `where`."""
-        nothing = [None] * len(self.tables)
+    def native(
+        self, tables: tuple[str | None, ...], place: Place, where: torch.device
+    ) -> JoinedFeatures:
+        """Those with one of `tables`, for the library to put their rows in memory of `where`."""
+        offsets = self.offsets
         # The library reads offsets on a GPU only for rows that stay there.
-        own_offsets = (
-            self.offsets.cpu() if self.offsets is not None and where.type == "cpu" else self.offsets
+        if offsets is not None and offsets.is_cuda and where.type == "cpu":
+            offsets = offsets.cpu()
+        return (
+            tables,
+            self.modes,
+            place.integers(self.keys),
+            self.key_counts,
+            None if offsets is None else place.integers(offsets, "offsets"),
+            self.bag_counts,
+            None if self.weights is None else place.floats(self.weights, "weights"),
         )
-        keys = place.integers(self.keys).split(self.key_counts)
-        offsets = (
-            nothing
-            if own_offsets is None
-            else place.integers(own_offsets, "offsets").split(self.bag_counts)
-        )
-        weights = (
-            nothing
-            if self.weights is None
-            else place.floats(self.weights, "weights").split(self.key_counts)
-        )
-        return [
-            (self.tables[i] or "", "none", keys[i], None, None)
-            if self.modes[i] == "none"
-            else (
-                self.tables[i] or "",
-                self.modes[i],
-                keys[i],
-                offsets[i],
-                weights[i] if self.modes[i] == "sum" else None,
-            )
-            for i in chosen
-        ]
 
     def copy(self) -> Features:
         """One that the user cannot change."""
         offsets = None if self.offsets is None else copy_of(self.offsets)
         weights = None if self.weights is None else copy_of(self.weights)
-        return replace(self, keys=copy_of(self.keys), offsets=offsets, weights=weights)
+        return self.of_tensors(copy_of(self.keys), offsets, weights, self.stamp)
+
+    def of_tensors(
+        self,
+        keys: torch.Tensor,
+        offsets: torch.Tensor | None,
+        weights: torch.Tensor | None = None,
+        stamp: Stamp | None = None,
+    ) -> Features:
+        """Features with the layout of these."""
+        layout = (self.tables, self.modes, keys, self.key_counts, offsets, self.bag_counts)
+        return Features(*layout, weights, self.names, stamp)
 
     def has_keys_of(self, other: Features) -> bool:
         """Whether the keys are equal, however they are pooled."""
         return equal(self.keys, other.keys)
 
-    def is_pooled_as(self, other: Features) -> bool:
-        """Whether all but the keys is equal."""
-        return (
+    def is_laid_out_as(self, other: Features) -> bool:
+        """Whether all but the tensors' values is equal."""
+        return self is other or (
             (self.tables, self.modes, self.key_counts)
             == (other.tables, other.modes, other.key_counts)
             and (self.offsets is None or self.bag_counts == other.bag_counts)
+        )
+
+    def is_pooled_as(self, other: Features) -> bool:
+        """Whether all but the keys is equal."""
+        return (
+            self.is_laid_out_as(other)
             and equal(self.offsets, other.offsets)
             and equal(self.weights, other.weights)
         )
@@ -195,7 +216,7 @@ def bags_of(
             "give 1-D keys with offsets, or 2-D keys with a bag in each row and no offsets; these "
             f"are {keys.dim()}-D, {'without' if offsets is None else 'with'} offsets"
         )
-    return Features([table], [mode], keys, [keys.numel()], starts, [starts.numel()], weights)
+    return Features((table,), (mode,), keys, [keys.numel()], starts, [starts.numel()], weights)
 
 
 def without_key(bags: Features, key: int) -> Features:

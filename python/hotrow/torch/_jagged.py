@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from hotrow._arrays import ArrayLike
 from hotrow._errors import InvalidArgumentError
 from hotrow._wording import counted
-from hotrow.torch._features import Features, bags_of, integer_tensor
+from hotrow.torch._features import Features, bags_of, flat, integer_tensor
+from hotrow.torch._stamp import Stamp
+from hotrow.torch._tensors import refuse_capture, stream_of
+
+_KEY_TYPES = (torch.int64, torch.int32)
+_NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
 
 
 class Jagged(Protocol):
@@ -34,6 +40,8 @@ class KeyedJagged:
         values: The keys of all bags, feature after feature.
         lengths: The size of each bag, feature after feature. All features have as many.
         weights: A factor for each of `values`.
+        length_per_key: The number of keys in each feature. For `lengths` on a GPU, it spares a
+            wait. `to` works it out as they leave the host.
     """
 
     def __init__(
@@ -42,11 +50,15 @@ class KeyedJagged:
         values: ArrayLike,
         lengths: ArrayLike,
         weights: ArrayLike | None = None,
+        *,
+        length_per_key: Sequence[int] | None = None,
     ) -> None:
         self._keys = list(keys)
         self._values = integer_tensor(values, "keys")
         self._lengths = integer_tensor(lengths, "lengths")
         self._weights = None if weights is None else torch.as_tensor(weights)
+        self._counts = None if length_per_key is None else [int(n) for n in length_per_key]
+        self._counted_at = None if length_per_key is None else _version_of(self._lengths)
 
     def keys(self) -> list[str]:
         """The features' names."""
@@ -60,6 +72,12 @@ class KeyedJagged:
         """The size of each bag."""
         return self._lengths
 
+    def length_per_key(self) -> list[int]:
+        """The number of keys in each feature."""
+        if self._counts is not None and self._counted_at == _version_of(self._lengths):
+            return self._counts
+        return _counts_of(self._lengths, len(self._keys))
+
     def weights_or_none(self) -> torch.Tensor | None:
         """A factor for each key, if any."""
         return self._weights
@@ -70,7 +88,41 @@ class KeyedJagged:
         values, lengths, weights = (
             t if t is None else t.to(device, non_blocking=non_blocking) for t in tensors
         )
-        return KeyedJagged(self._keys, values, lengths, weights)
+        counts = None
+        if self._lengths.is_cpu and torch.device(device).type != "cpu":
+            with contextlib.suppress(InvalidArgumentError):  # A collection will say so.
+                counts = self.length_per_key()
+        elif self._counted_at == _version_of(self._lengths):
+            counts = self._counts
+        return KeyedJagged(self._keys, values, lengths, weights, length_per_key=counts)
+
+
+def _version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _check_even(lengths: torch.Tensor, features: int, has_variable_stride: bool = False) -> None:
+    if has_variable_stride or features == 0 or lengths.numel() % features != 0:
+        raise InvalidArgumentError(
+            f"all {features} features must have the same number of bags, but there are "
+            f"{lengths.numel()} lengths{' with a variable stride' if has_variable_stride else ''}"
+        )
+
+
+def _counts_of(lengths: torch.Tensor, features: int) -> list[int]:
+    """It waits for their GPU."""
+    _check_even(lengths, features)
+    counts: list[int] = lengths.reshape(features, lengths.numel() // features).sum(1).tolist()
+    return counts
+
+
+class _Named(NamedTuple):
+    """What follows from the names of a jagged input's features."""
+
+    given: tuple[str, ...]
+    tables: tuple[str | None, ...]
+    modes: tuple[str, ...]
+    known: tuple[str, ...]
 
 
 class Layout:
@@ -81,23 +133,49 @@ class Layout:
     ) -> None:
         self.tables = tables
         self.modes = modes
+        self.names = tuple(tables)
         self._is_weighted = is_weighted
+        # A loop's inputs are mostly like the last.
+        self._named: _Named | None = None
+        self._shaped: tuple[object, Features, bool] | None = None
 
-    def read(self, given: Jagged | Mapping[str, Any]) -> tuple[Features, list[str]]:
-        """The input as `Features`, and their names."""
-        if isinstance(given, Mapping):
-            self._check_all_in(given)
-            return self._read_mapping(given), list(self.tables)
-        if not all(hasattr(given, method) for method in ("keys", "values", "lengths")):
+    def read(self, given: Jagged | Mapping[str, Any]) -> Features:
+        """The input as `Features`."""
+        if type(given) is dict or isinstance(given, Mapping):
+            if not given.keys() >= self.tables.keys():
+                self._check_all_in(given)
+            return self._read_mapping([given[name] for name in self.names])
+        if not _is_jagged(given):
             raise InvalidArgumentError(
                 f"a collection takes a dict by feature or a KeyedJaggedTensor, "
                 f"not a {type(given).__name__}"
             )
-        names = list(given.keys())
-        if len(set(names)) != len(names):
-            raise InvalidArgumentError("the input names a feature twice")
-        self._check_all_in(set(names))
-        return self._read_jagged(given, names), names
+        return self._read_jagged(given, self._with_names(tuple(given.keys())))
+
+    def stamp(self, given: Jagged | Mapping[str, Any]) -> Stamp | None:
+        """Of the input, which may be wrong."""
+        if type(given) is dict or isinstance(given, Mapping):
+            values = [given.get(name) for name in self.names]
+            if {tuple, list}.isdisjoint(map(type, values)):
+                return Stamp.of(None, values)
+            lists = [each if type(each) in (tuple, list) else [each] for each in values]
+            return Stamp.of([len(each) for each in lists], [t for each in lists for t in each])
+        if not _is_jagged(given):
+            return None
+        return Stamp.of(tuple(given.keys()), (given.values(), given.lengths(), _weights_in(given)))
+
+    def _with_names(self, names: tuple[str, ...]) -> _Named:
+        if (named := self._named) is None or named.given != names:
+            if len(set(names)) != len(names):
+                raise InvalidArgumentError("the input names a feature twice")
+            self._check_all_in(set(names))
+            named = self._named = _Named(
+                names,
+                tuple(self.tables.get(name) for name in names),
+                tuple(self.modes.get(name, "none") for name in names),
+                tuple(name for name in names if name in self.tables),
+            )
+        return named
 
     def _check_all_in(self, names: Mapping[str, Any] | set[str]) -> None:
         missing = [name for name in self.tables if name not in names]
@@ -109,45 +187,39 @@ class Layout:
             raise InvalidArgumentError("the collection is weighted, but its input has no weights")
         return None if self._is_weighted is False else weights
 
-    def _read_jagged(self, given: Jagged, names: list[str]) -> Features:
-        keys = integer_tensor(given.values(), "keys").reshape(-1)
+    def _read_jagged(self, given: Jagged, named: _Named) -> Features:
+        names = named.given
+        keys = flat(integer_tensor(given.values(), "keys"))
         lengths = integer_tensor(given.lengths(), "lengths")
-        is_uneven = getattr(given, "variable_stride_per_key", bool)()
-        if is_uneven or lengths.numel() % len(names) != 0:
-            raise InvalidArgumentError(
-                f"all {len(names)} features must have the same number of bags, but there are "
-                f"{lengths.numel()} lengths{' with a variable stride' if is_uneven else ''}"
-            )
+        _check_even(lengths, len(names), getattr(given, "variable_stride_per_key", bool)())
         bags = lengths.numel() // len(names)
-        lengths = lengths.reshape(len(names), bags)
         # TorchRec keeps these on the host, which spares a wait for the GPU.
-        counts = (
-            given.length_per_key() if hasattr(given, "length_per_key") else lengths.sum(1).tolist()
-        )
+        knows_counts = hasattr(given, "length_per_key")
+        counts = list(given.length_per_key() if knows_counts else _counts_of(lengths, len(names)))  # type: ignore[attr-defined]
+        if len(counts) != len(names):
+            raise InvalidArgumentError(
+                f"got {counted(len(names), 'feature')}, but length_per_key has {len(counts)}"
+            )
         if min(counts) < 0 or sum(counts) != len(keys):
             raise InvalidArgumentError(
                 "lengths must not be negative, and must add up to the "
                 f"{counted(len(keys), 'key')}; they add up to {sum(counts)}"
             )
-        weights = self._weights(getattr(given, "weights_or_none", lambda: None)())
+        weights = self._weights(_weights_in(given))
         if weights is not None and weights.numel() != len(keys):
             raise InvalidArgumentError(
                 f"got {counted(len(keys), 'key')}, but {counted(weights.numel(), 'weight')}"
             )
         if weights is not None:
-            self._check_only_sums_are_weighted(names, weights.reshape(-1), list(counts))
-        return Features(
-            tables=[self.tables.get(name) for name in names],
-            modes=[self.modes.get(name, "none") for name in names],
-            keys=keys,
-            key_counts=list(counts),
-            offsets=lengths.cumsum(1).sub_(lengths).reshape(-1),
-            bag_counts=[bags] * len(names),
-            weights=None if weights is None else weights.reshape(-1),
-        )
+            weights = flat(weights)
+            self._check_only_sums_are_weighted(names, weights, counts)
+        lengths = lengths.reshape(len(names), bags)
+        offsets = lengths.cumsum(1).sub_(lengths).reshape(-1)
+        layout = (named.tables, named.modes, keys, counts, offsets, [bags] * len(names))
+        return Features(*layout, weights, named.known)
 
     def _check_only_sums_are_weighted(
-        self, names: list[str], weights: torch.Tensor, counts: list[int]
+        self, names: Sequence[str], weights: torch.Tensor, counts: list[int]
     ) -> None:
         for index, name in enumerate(names):
             mode = self.modes.get(name)
@@ -156,8 +228,27 @@ class Layout:
                     f'feature {name!r}: weights other than 1 need mode "sum", but it is "{mode}"'
                 )
 
-    def _read_mapping(self, given: Mapping[str, Any]) -> Features:
-        parts = [self._read_one(name, given[name]) for name in self.tables]
+    def _read_mapping(self, values: list[Any]) -> Features:
+        """If each is only a tensor of keys, all else follows from their shapes."""
+        plain = torch.Tensor
+        shapes = [(each.shape, each.dtype, each.device) for each in values if type(each) is plain]
+        if len(shapes) != len(values):
+            return self._read_each(values)
+        # Another stream could use the offsets before they are filled, or after they are freed.
+        form = (shapes, stream_of(values[0]), torch.is_inference_mode_enabled())
+        if (shaped := self._shaped) is not None and shaped[0] == form:
+            keys = torch.cat(values if shaped[2] else [each.reshape(-1) for each in values])
+            return shaped[1].of_tensors(integer_tensor(keys, "keys"), shaped[1].offsets)
+        refuse_capture(values[0].device)
+        features = self._read_each(values)
+        kinds = {(dtype, device) for _, dtype, device in shapes}
+        if len(kinds) == 1 and values[0].dtype in _KEY_TYPES and type(features.keys) is plain:
+            are_flat = all(len(shape) == 1 for shape, _, _ in shapes)
+            self._shaped = (form, features.of_tensors(_NO_KEYS, features.offsets), are_flat)
+        return features
+
+    def _read_each(self, values: list[Any]) -> Features:
+        parts = [self._read_one(*pair) for pair in zip(self.names, values, strict=True)]
         device = parts[0].keys.device
         pooled = [part.offsets.to(device) for part in parts if part.offsets is not None]
         weights = None
@@ -171,13 +262,14 @@ class Layout:
                 ]
             )
         return Features(
-            tables=list(self.tables.values()),
-            modes=[self.modes[name] for name in self.tables],
+            tables=tuple(self.tables.values()),
+            modes=tuple(self.modes[name] for name in self.names),
             keys=torch.cat([part.keys.to(device) for part in parts]),
             key_counts=[len(part.keys) for part in parts],
             offsets=torch.cat(pooled) if pooled else None,
             bag_counts=[part.bag_counts[0] for part in parts],
             weights=weights,
+            names=self.names,
         )
 
     def _read_one(self, name: str, value: Any) -> Features:
@@ -193,6 +285,14 @@ class Layout:
             return bags_of(self.tables[name], self.modes[name], keys, offsets, weights)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"feature {name!r}: {error}") from None
+
+
+def _is_jagged(given: object) -> bool:
+    return hasattr(given, "keys") and hasattr(given, "values") and hasattr(given, "lengths")
+
+
+def _weights_in(given: Any) -> Any:
+    return given.weights_or_none() if hasattr(given, "weights_or_none") else None
 
 
 def _arguments_in(value: Any) -> tuple[Any, Any, Any]:

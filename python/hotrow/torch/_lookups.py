@@ -21,7 +21,9 @@ from hotrow.torch._ahead import Lookahead
 from hotrow.torch._autograd import track
 from hotrow.torch._features import Features, renormed
 from hotrow.torch._options import Options, for_layer
+from hotrow.torch._selection import Dims, Selection, select
 from hotrow.torch._tensors import refuse_capture
+from hotrow.torch._trust import Trust
 
 _CPU = torch.device("cpu")
 
@@ -71,7 +73,9 @@ class Lookups:
         self.result_device = _CPU
         self.renorm: tuple[float, float] | None = None
         self._timeout = options.get("timeout")
-        self._trainable = frozenset(self.layer.trainable)
+        self._tables: Dims = frozenset((table.name, table.dim) for table in tables)
+        self._trainable: Dims = frozenset(t for t in self._tables if t[0] in self.layer.trainable)
+        self._frozen: Dims = self._tables - self._trainable
         self._start_afresh()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Lookups:
@@ -84,67 +88,101 @@ class Lookups:
         self._handle = _operator.register(self)
         self._ahead: weakref.WeakKeyDictionary[binding.Job, Lookahead] = weakref.WeakKeyDictionary()
         self._batch: _native.Batch | None = None  # Of the lookup for training that is under way.
+        self._in_operator: Features | None = None  # Its arguments cannot carry their stamp.
+        self._gradient_trust = Trust()
 
     def start_job(self) -> binding.Job:
         """Returns the module's job, which it first joins or starts if need be."""
         return self.layer.start_job(self._device_for(self.result_device))
+
+    def ahead(self) -> Lookahead | None:
+        """The batches that have been prefetched for a coming `lookup`, if any ever were."""
+        job = self._job(train=False) if self._ahead else None
+        return None if job is None else self._ahead.get(job)
 
     def prefetch(self, features: Features, keys_only: bool, train: bool) -> None:
         """Starts to fetch rows for a coming `lookup`, if that will be through a job."""
         refuse_capture(self.result_device)
         if (job := self._job(train)) is not None:
             plain = features.for_library(self._renorms_results(job, train))
-            self._ahead_in(job).add(plain, keys_only, self._starter(job.trainer))
+            self._ahead_in(job).add(plain, keys_only, self._starter(job.trainer), features)
 
     def lookup(
         self, features: Features, parameter: torch.Tensor | None, train: bool
-    ) -> dict[int, torch.Tensor]:
-        """The rows of each feature that has a table, by its index, on `result_device`.
+    ) -> Sequence[torch.Tensor]:
+        """The rows of each feature that has a table, on `result_device`.
 
         With the module's `parameter` they get gradients, and to `train` it takes the lease at once.
         """
-        refuse_capture(self.result_device)
+        result = self.result_device
+        refuse_capture(result)
         job = self._job(train)
         renorms_results = self._renorms_results(job, train)
         plain = features.for_library(renorms_results)
-        chosen = [index for index, table in enumerate(plain.tables) if table is not None]
+        chosen = select(plain.tables, self._tables)
         if _operator.is_watched(plain.keys):
-            dims = [self.layer.tables[plain.tables[index] or ""].dim for index in chosen]
-            found = _operator.lookup(self._handle, plain, dims, train, self.result_device)
+            self._in_operator = plain
+            try:
+                rows = _operator.lookup(self._handle, plain, chosen.dims, train, result)
+            finally:
+                self._in_operator = None
         else:
-            found = self._read(job, plain, chosen, train, self.result_device)
+            rows = self._read(job, plain, train, result)
         if renorms_results and self.renorm is not None:
-            found = [renormed(tensor, *self.renorm) for tensor in found]
-        rows = dict(zip(chosen, found, strict=True))
-        if parameter is not None and (learning := _among(self._trainable, plain)):
-            shapes = [tuple(rows[index].shape) for index in learning]
-            if job is not None and train:
-                forward = binding.Forward(shapes, self._batch, job.lease)
-                self._batch = None
-            else:
-                later = functools.partial(_start, self._trainable, self.result_device, plain.copy())
-                forward = binding.Forward(shapes, later, renorm=self.renorm)
-            tracked = track(parameter, [rows[index] for index in learning], self.layer, forward)
-            rows.update(zip(learning, tracked, strict=True))
-        return rows if plain is features else features.pool(rows)
+            rows = [renormed(tensor, *self.renorm) for tensor in rows]
+        tracked: Sequence[torch.Tensor] = rows
+        if parameter is not None:
+            tracked = self._tracked(job if train else None, plain, chosen, rows, parameter)
+        if plain is features:
+            return tracked
+        return list(features.pool(dict(zip(chosen.indices, tracked, strict=True))).values())
 
     def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]:
         """The operator's work."""
-        chosen = [index for index, table in enumerate(features.tables) if table is not None]
-        return self._read(self._job(train), features, chosen, train, result)
+        if (own := self._in_operator) is not None and own.keys is features.keys:
+            features.stamp = own.stamp if own.offsets is features.offsets else None
+        return self._read(self._job(train), features, train, result)
 
-    def _read(
+    def _tracked(
         self,
         job: binding.Job | None,
         features: Features,
-        chosen: list[int],
-        train: bool,
-        result: torch.device,
+        chosen: Selection,
+        rows: list[torch.Tensor],
+        parameter: torch.Tensor,
+    ) -> Sequence[torch.Tensor]:
+        """The `rows`, with gradients for those that can train. `job` has read them to train."""
+        learning = select(features.tables, self._trainable)
+        if not learning.indices:
+            return rows
+        counts = learning.of(features.row_counts())
+        shapes: list[tuple[int, ...]] = list(zip(counts, learning.dims, strict=True))
+        if job is not None:
+            forward = binding.Forward(shapes, self._batch, job.lease)
+            self._batch = None
+        else:
+            later = functools.partial(_start, self._trainable, self.result_device, features.copy())
+            forward = binding.Forward(shapes, later, renorm=self.renorm)
+        if len(learning.indices) == len(rows):
+            return track(parameter, rows, self.layer, forward, self._gradient_trust)
+        by_index = dict(zip(chosen.indices, rows, strict=True))
+        own = [by_index[index] for index in learning.indices]
+        tracked = track(parameter, own, self.layer, forward, self._gradient_trust)
+        by_index.update(zip(learning.indices, tracked, strict=True))
+        return list(by_index.values())
+
+    def _read(
+        self, job: binding.Job | None, features: Features, train: bool, result: torch.device
     ) -> list[torch.Tensor]:
-        rows = {} if job is None else self._from_job(job, features, train, result)
-        if len(rows) != len(chosen):
-            rows |= self._from_cache(features, [i for i in chosen if i not in rows], result)
-        return [rows[i] if rows[i].device == result else rows[i].to(result) for i in chosen]
+        if job is None:
+            return self._from_cache(features, select(features.tables, self._tables), result)
+        trained = select(features.tables, self._trainable)
+        rows = self._from_job(job, features, trained, train, result)
+        if not self._frozen or not (frozen := select(features.tables, self._frozen)).indices:
+            return rows
+        rows += self._from_cache(features, frozen, result)
+        by_index = dict(zip(trained.indices + frozen.indices, rows, strict=True))
+        return [by_index[index] for index in sorted(by_index)]
 
     def _job(self, train: bool) -> binding.Job | None:
         if (job := self.layer.job) is not None or not self._trainable:
@@ -162,35 +200,36 @@ class Lookups:
         return not train and (job.lease is None or job.trainer.world_size > 1)
 
     def _from_job(
-        self, job: binding.Job, features: Features, train: bool, result: torch.device
-    ) -> dict[int, torch.Tensor]:
-        batch = self._ahead_in(job).take(features, self._starter(job.trainer))
-        chosen = _among(self._trainable, features)
-        rows = self._new_rows(features, chosen, _memory_for(job.trainer.device, result))
+        self,
+        job: binding.Job,
+        features: Features,
+        chosen: Selection,
+        train: bool,
+        result: torch.device,
+    ) -> list[torch.Tensor]:
+        if (ahead := self._ahead.get(job)) is not None:
+            batch = ahead.take(features, self._starter(job.trainer))
+        else:
+            batch = _start(self._trainable, result, features, job.trainer)
+        where = _memory_for(job.trainer.device, result)
+        rows = chosen.new_rows(chosen.of(features.row_counts()), where)
         job.read(batch, rows, train, None if self._renorms_results(job, train) else self.renorm)
         if train:
             self._batch = batch
             job.readers.add(self.layer)
-        return dict(zip(chosen, rows, strict=True))
+        return rows if where == result else [tensor.to(result) for tensor in rows]
 
     def _from_cache(
-        self, features: Features, chosen: list[int], result: torch.device
-    ) -> dict[int, torch.Tensor]:
+        self, features: Features, chosen: Selection, result: torch.device
+    ) -> list[torch.Tensor]:
         cache = self.layer.serving_cache(self._device_for(result))
         place = Place(cache.device)
         where = _memory_for(cache.device, result)
-        rows = self._new_rows(features, chosen, where)
-        targets = [place.output(tensor) for tensor in rows]
-        inputs = features.native(chosen, place, where)
+        rows = chosen.new_rows(chosen.of(features.row_counts()), where)
+        targets = place.addresses(rows) or [place.output(tensor) for tensor in rows]
+        inputs = features.native(chosen.tables, place, where)
         cache._native.lookup(inputs, targets, [], "initial", "fetch", self._timeout, place.stream)
-        return dict(zip(chosen, rows, strict=True))
-
-    def _new_rows(
-        self, features: Features, chosen: list[int], where: torch.device
-    ) -> list[torch.Tensor]:
-        tables = self.layer.tables
-        shapes = ((features.row_count(i), tables[features.tables[i] or ""].dim) for i in chosen)
-        return [torch.empty(shape, dtype=torch.float32, device=where) for shape in shapes]
+        return rows if where == result else [tensor.to(result) for tensor in rows]
 
     def _ahead_in(self, job: binding.Job) -> Lookahead:
         if (ahead := self._ahead.get(job)) is None:
@@ -210,18 +249,16 @@ def _has_ranks() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def _among(tables: frozenset[str], features: Features) -> list[int]:
-    return [index for index, table in enumerate(features.tables) if table in tables]
-
-
 def _start(
-    tables: frozenset[str], result: torch.device, features: Features, trainer: Trainer
+    tables: Dims, result: torch.device, features: Features, trainer: Trainer
 ) -> _native.Batch:
     place = Place(trainer.device)
-    inputs = features.native(_among(tables, features), place, _memory_for(trainer.device, result))
+    chosen = select(features.tables, tables)
+    inputs = features.native(chosen.tables, place, _memory_for(trainer.device, result))
     return trainer._native.prefetch(inputs, place.stream)
 
 
+@functools.cache
 def _memory_for(library: str, result: torch.device) -> torch.device:
     """Where a cache on `library` is to write rows that end up on `result`."""
     return torch.device(library) if result.type == "cuda" else _CPU

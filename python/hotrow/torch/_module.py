@@ -19,6 +19,7 @@ from hotrow.torch._hooks import install_hooks
 from hotrow.torch._lookups import Lookups
 from hotrow.torch._options import Options
 from hotrow.torch._parameter import RowsParameter
+from hotrow.torch._stamp import Stamp
 from hotrow.torch._state import name_from_tensor, name_to_tensor
 from hotrow.torch._tensors import refuse_capture
 
@@ -312,10 +313,30 @@ class TableModule(torch.nn.Module):
         learns = rows is not None and rows.requires_grad and torch.is_grad_enabled()
         return rows if learns else None, learns and self.training
 
-    def _prefetch(self, features: Features, keys_only: bool = False) -> None:
-        self._lookups.prefetch(features, keys_only, self._prepare(features)[1])
+    def _features(self, *arguments: Any) -> Features:
+        """Reads the arguments of a forward."""
+        raise NotImplementedError
 
-    def _lookup(self, features: Features) -> dict[int, torch.Tensor]:
+    def _stamp(self, *arguments: Any) -> Stamp | None:
+        """Of the arguments of a forward."""
+        raise NotImplementedError
+
+    def _features_to_look_up(self, *arguments: Any) -> Features:
+        """Those that were prefetched need not be read again."""
+        if not (ahead := self._lookups.ahead()):
+            return self._features(*arguments)
+        stamp = self._stamp(*arguments)
+        if (features := ahead.features_with(stamp)) is None:
+            features = self._features(*arguments)
+            features.stamp = stamp
+        return features
+
+    def _prefetch(self, *arguments: Any) -> None:
+        features = self._features(*arguments)
+        features.stamp = self._stamp(*arguments)
+        self._lookups.prefetch(features, False, self._prepare(features)[1])
+
+    def _lookup(self, features: Features) -> Sequence[torch.Tensor]:
         parameter, train = self._prepare(features)
         if parameter is not None:
             parameter.note_forward(self._lookups.layer)
@@ -328,7 +349,7 @@ class TableModule(torch.nn.Module):
         self._heed_loaded_state(train)
         rows = self._lookups.lookup(features, parameter, train)
         dtype = self._result_dtype()
-        return rows if dtype == torch.float32 else {i: t.to(dtype) for i, t in rows.items()}
+        return rows if dtype is torch.float32 else [tensor.to(dtype) for tensor in rows]
 
     def _result_dtype(self) -> torch.dtype:
         if "_is_fsdp_managed_module" not in self.__dict__:

@@ -49,7 +49,7 @@ def lookup(
     rows: list[torch.Tensor] = _lookup(
         handle,
         [table or "" for table in features.tables],
-        features.modes,
+        list(features.modes),
         features.keys,
         features.key_counts,
         features.offsets,
@@ -80,8 +80,8 @@ def _read(
             "this graph reads through a hotrow module that is gone, or is in another process: "
             "make the module from its tables here, and call that"
         )
-    named = [table or None for table in tables]
-    features = Features(named, modes, keys, key_counts, offsets, bag_counts, weights)
+    named = tuple(table or None for table in tables)
+    features = Features(named, tuple(modes), keys, key_counts, offsets, bag_counts, weights)
     return reader.read(features, train, device)
 
 

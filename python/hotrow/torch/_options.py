@@ -12,6 +12,7 @@ class Options(TypedDict, total=False):
 
     Attributes:
         cache_size: For all the module's tables, on each rank. By default "256MiB".
+        host_cache_size: For the rows that a GPU has no room for in training; see `Store.trainer`.
         device: Where the cache is: "cpu", "cuda", "cuda:N", or "auto" for where the results are.
         dtype: Of the results. The rows keep their table's.
         freeze: Whether to begin with `requires_grad_(False)`. A table without an optimizer is
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     """
 
     cache_size: int | str
+    host_cache_size: int | str | None
     device: str | torch.device
     dtype: torch.dtype | None
     freeze: bool

@@ -14,6 +14,7 @@ from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._pretrained import assign_pretrained
+from hotrow.torch._stamp import Stamp
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -130,17 +131,17 @@ class Embedding(_OneTable):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def prefetch(self, input: ArrayLike) -> None:
         """Starts to fetch the rows of a coming batch. Call it before the current one's forward."""
-        self._prefetch(self._features(integer_tensor(input, "keys")))
+        self._prefetch(input)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, input: ArrayLike) -> torch.Tensor:
         """Returns a row for each key, in the shape of `input` with one more axis."""
-        keys = integer_tensor(input, "keys")
-        rows = self._lookup(self._features(keys))[0]
+        keys = input if isinstance(input, torch.Tensor) else integer_tensor(input, "keys")
+        rows = self._lookup(self._features_to_look_up(keys))[0]
         if self.padding_idx is not None and (padding := self._row_of(self.padding_idx)) is not None:
-            is_padding = (keys == self.padding_idx).reshape(-1, 1).to(rows.device)
-            rows = torch.where(is_padding, padding.to(rows), rows)
-        return rows.view(*keys.shape, self.embedding_dim)
+            is_padding = (integer_tensor(keys, "keys") == self.padding_idx).reshape(-1, 1)
+            rows = torch.where(is_padding.to(rows.device), padding.to(rows), rows)
+        return rows if keys.dim() == 1 else rows.view(*keys.shape, self.embedding_dim)
 
     def _row_of(self, padding_idx: int) -> torch.Tensor | None:
         """The stored one, if there is one. No step changes it, so it is seldom read."""
@@ -152,7 +153,11 @@ class Embedding(_OneTable):
             self._padding = (replacements, row)
         return self._padding[1]
 
-    def _features(self, keys: torch.Tensor) -> Features:
+    def _stamp(self, *arguments: Any) -> Stamp | None:
+        return Stamp.of(self.padding_idx, arguments)
+
+    def _features(self, *arguments: Any) -> Features:
+        keys = integer_tensor(arguments[0], "keys")
         if self.padding_idx is None:
             return Features.unpooled(self.table.name, keys)
         # In bags of one key, the padding leaves an empty bag.
@@ -205,12 +210,14 @@ class EmbeddingBag(_OneTable):
 
         The keys are enough, but with all of forward's arguments it does more of the work ahead.
         """
-        keys = integer_tensor(input, "keys")
+        keys = input if isinstance(input, torch.Tensor) else integer_tensor(input, "keys")
         if offsets is not None or keys.dim() == 2:
-            self._prefetch(self._features(keys, offsets, per_sample_weights))
+            self._prefetch(keys, offsets, per_sample_weights)
             return
+        keys = integer_tensor(keys, "keys")
         keys = keys if self.padding_idx is None else keys[keys != self.padding_idx]
-        self._prefetch(Features.unpooled(self.table.name, keys), keys_only=True)
+        features = Features.unpooled(self.table.name, keys)
+        self._lookups.prefetch(features, keys_only=True, train=self._prepare(features)[1])
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
@@ -220,14 +227,16 @@ class EmbeddingBag(_OneTable):
         per_sample_weights: ArrayLike | None = None,
     ) -> torch.Tensor:
         """Returns a row for each bag: each row of 2-D keys, or 1-D keys from each offset on."""
-        return self._lookup(self._features(input, offsets, per_sample_weights))[0]
+        return self._lookup(self._features_to_look_up(input, offsets, per_sample_weights))[0]
 
     def extra_repr(self) -> str:
         """The table and the mode."""
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    def _features(
-        self, keys: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None
-    ) -> Features:
+    def _stamp(self, *arguments: Any) -> Stamp | None:
+        return Stamp.of((self.mode, self.include_last_offset, self.padding_idx), arguments)
+
+    def _features(self, *arguments: Any) -> Features:
+        keys, offsets, weights = arguments
         bags = bags_of(self.table.name, self.mode, keys, offsets, weights, self.include_last_offset)
         return bags if self.padding_idx is None else without_key(bags, self.padding_idx)

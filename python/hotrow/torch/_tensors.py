@@ -6,14 +6,18 @@ milliseconds, on the cores that a step needs.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from hotrow._errors import InvalidArgumentError
 
-_NUMPY_TYPES = (torch.float32, torch.int64)
+_NUMPY_TYPES = (torch.float32, torch.int32, torch.int64)
+
+#: Whether to look at a tensor's values is to wait for a GPU.
+is_on_gpu: Callable[[torch.Tensor], bool] = operator.attrgetter("is_cuda")
 
 
 def _suits_numpy(tensor: torch.Tensor) -> bool:
@@ -26,6 +30,15 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     if _suits_numpy(tensor):
         return torch.from_numpy(tensor.numpy(force=True).copy())
     return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """`copy_of` each of some matrices. On a GPU that is one kernel, if they are equally wide."""
+    if len(tensors) > 1 and is_on_gpu(tensors[0]) and not torch.is_grad_enabled():
+        kinds = {(type(each), each.layout, each.shape[1]) for each in tensors}
+        if kinds == {(torch.Tensor, torch.strided, tensors[0].shape[1])}:
+            return list(torch.cat(tensors).unsafe_split_with_sizes([t.shape[0] for t in tensors]))
+    return [copy_of(each) for each in tensors]
 
 
 def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
@@ -49,23 +62,30 @@ def refuse_capture(device: torch.device) -> None:
         )
 
 
+def stream_of(tensor: torch.Tensor) -> tuple[int, int, int] | None:
+    """The current stream of its GPU, if it has one, without the cost of a `torch.cuda.Stream`."""
+    return torch._C._cuda_getCurrentStream(tensor.get_device()) if tensor.is_cuda else None
+
+
 class Produced:
-    """Tensors that the current CUDA stream has been told to fill, and that another may use."""
+    """Tensors of one device that its current stream is to fill, and that another stream may use."""
 
-    def __init__(self, tensors: Iterable[torch.Tensor | None]) -> None:
-        self._tensors = [tensor for tensor in tensors if tensor is not None and tensor.is_cuda]
-        self._events: dict[torch.device, torch.cuda.Event] = {}
+    __slots__ = ("_stream", "_tensors")
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        self._tensors = tensors
+        self._stream = stream_of(tensors[0]) if tensors else None
+
+    def use_on_current_stream(self) -> bool:
+        """Has that stream wait for them, and torch keep their memory until it is done with them.
+
+        Returns whether it is another stream than theirs.
+        """
+        if self._stream is None or self._stream == stream_of(self._tensors[0]):
+            return False
+        number, gpu, kind = self._stream
+        current = torch.cuda.current_stream(gpu)
+        current.wait_stream(torch.cuda.Stream(stream_id=number, device_index=gpu, device_type=kind))  # type: ignore[no-untyped-call]
         for tensor in self._tensors:
-            if tensor.device not in self._events:
-                self._events[tensor.device] = torch.cuda.current_stream(
-                    tensor.device
-                ).record_event()
-
-    def use_on_current_stream(self) -> None:
-        """Has that stream wait for them, and torch keep their memory until it is done with them."""
-        for device, event in self._events.items():
-            stream = torch.cuda.current_stream(device)
-            stream.wait_event(event)
-            for tensor in self._tensors:
-                if tensor.device == device:
-                    tensor.record_stream(stream)
+            tensor.record_stream(current)
+        return True
