@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -147,8 +147,8 @@ class Place:
         """`value` as 64-bit integers."""
         if type(value) is np.ndarray and value.dtype in _WORDS and _is_ready(value):
             return Array(value, name, False)
-        if is_tensor(value):
-            if value.dtype is sys.modules["torch"].int64:
+        if (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor):
+            if value.dtype is torch.int64:
                 return self._tensor(value, name)
             check_integer_tensor(value, name)
             is_word = value.element_size() == 8 and value.numel() != 0
@@ -185,11 +185,20 @@ class Place:
             return self._gpu_array(value, name, writable=True)
         return Array(value, name, True)
 
-    def addresses(self, arrays: Sequence[ArrayLike]) -> list[tuple[int, int]] | None:
-        """Each one's address and size, if all are float32 tensors that can be used as they are.
+    def inputs(self, arrays: Sequence[ArrayLike], name: str) -> Spans:
+        """Each of `arrays` as `floats` gives it, or its address. The caller keeps both alive."""
+        return self._addresses(arrays) or self._each(self.floats, arrays, name)
 
-        That is several times faster than DLPack, but the caller must keep them alive.
-        """
+    def outputs(self, arrays: Sequence[ArrayLike]) -> Spans:
+        """Each of `arrays` as `output` gives it, or its address."""
+        return self._addresses(arrays) or self._each(self.output, arrays, "out")
+
+    @staticmethod
+    def _each(take: Callable[[Any, str], Array], arrays: Sequence[ArrayLike], name: str) -> Spans:
+        return [take(array, name) for array in arrays]
+
+    def _addresses(self, arrays: Sequence[ArrayLike]) -> Spans | None:
+        """If all are float32 tensors that need no conversion. DLPack is several times slower."""
         if (torch := sys.modules.get("torch")) is None:
             return None
         tensor, float32 = torch.Tensor, torch.float32

@@ -126,15 +126,43 @@ def test_the_programs_own_gradient_is_borrowed_and_a_change_is_refused(bags, key
     assert counts_of(bags, counters) == [STEPS + 1] * 4
 
 
-@pytest.mark.parametrize("seen_by_torch", [False, True])
-def test_a_program_that_reuses_its_gradient_gets_copies(bags, keys, counters, seen_by_torch):
-    gradient = torch.empty(2, 2, 2, device=keys["a"].device)
+def test_a_borrowed_gradient_that_comes_twice_for_one_step_is_refused(bags, keys, counters):
+    gradient = torch.full((2, 2, 2), -1.0, device=keys["a"].device)
     for _ in range(STEPS):
-        for value in (-1, -2):
-            (gradient if seen_by_torch else gradient.data).fill_(value)
-            backward_with(gradient, bags, keys)
+        backward_with(gradient, bags, keys)
         bags.step()
-    assert counts_of(bags, counters) == [3 * STEPS] * 4
+    for value in (-1, -2):
+        gradient.data.fill_(value)  # As a CUDA graph's replay would.
+        backward_with(gradient, bags, keys)
+    with pytest.raises(hotrow.FailedPreconditionError, match="give backward a clone"):
+        bags.step()
+    assert counts_of(bags, counters) == [STEPS] * 4
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("seen_by_torch", [False, True])
+def test_a_reused_gradient_is_copied(bags, keys, counters, seen_by_torch, passes):
+    gradient = torch.empty(2, 2, 2, device=keys["a"].device)
+    written = gradient if seen_by_torch else gradient.data
+    for _ in range(STEPS):
+        for number in range(passes):
+            written.fill_(-1 - number)
+            backward_with(gradient, bags, keys)
+        written.zero_()
+        bags.step()
+    assert counts_of(bags, counters) == [(2 * passes - 1) * STEPS] * 4
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_dense_part_may_be_a_cuda_graph(bags, keys, counters, device):
+    sample = [torch.zeros(size, device=device, requires_grad=True) for size in ((2, 2), (2, 2), 1)]
+    dense = torch.cuda.make_graphed_callables(lambda a, b, k: ((a + b) * k).sum(), tuple(sample))
+    for step in range(STEPS):
+        for factor in (-1.0, -2.0)[: 2 if step == STEPS - 1 else 1]:
+            weight = torch.full((1,), factor, device=device, requires_grad=True)
+            dense(*bags(keys).to_dict().values(), weight).backward()
+        bags.step()
+    assert counts_of(bags, counters) == [STEPS + 2] * 4
 
 
 def test_results_may_be_changed_in_place_and_left_out(bags, keys, counters):

@@ -86,9 +86,9 @@ class Job(Writer):
     ) -> None:
         """Fills `rows`. To `train` or `renorm` takes the lease. Otherwise a rank may be alone."""
         with self._lock:
-            if train:
+            if self._due is not None and train:
                 self.settle()
-            elif not self._program_steps:
+            elif self._due is not None and not self._program_steps:
                 self._settle_alone()
             self._passes.read(batch, rows, train, renorm)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ Rates: TypeAlias = float | Mapping[str, float] | None
 _LEAST_FACTOR, _GREATEST_FACTOR = 2.0**-60, 2.0**60
 # What a trainer holds during a call, should that fail part-way.
 _UNKNOWN: list[tuple[object, float]] = [(None, 0.0)]
+_number_of_forward = operator.attrgetter("forward.number")
 
 
 class Passes:
@@ -41,7 +43,9 @@ class Passes:
     def note_change(self) -> None:
         """Of the rows."""
         self.version += 1
-        self._marks.changes.update(self._tables)
+        changes = self._marks.changes
+        for table in self._tables:
+            changes[table] += 1
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """As `Trainer.gradient_norms`, of these gradients."""
@@ -64,7 +68,7 @@ class Passes:
             native.renorm(batch, *renorm, None, place.stream)
             self.note_change()
         call = native.forward if train else native.evaluate
-        call(batch, place.addresses(rows) or [place.output(a) for a in rows], None, place.stream)
+        call(batch, place.outputs(rows), None, place.stream)
         if self.lease is None and (train or renorm is not None):
             self.lease = object()
 
@@ -82,10 +86,11 @@ class Passes:
 
     def send(self, gradients: Sequence[Gradient], timeout: float | None = None) -> float:
         """Gives the trainer just these gradients, and returns the factor that they still need."""
-        ordered = sorted(gradients, key=lambda gradient: gradient.forward.number)
+        ordered = sorted(gradients, key=_number_of_forward)
         common = ordered[0].factor if ordered else 1.0
-        if not _LEAST_FACTOR < common < _GREATEST_FACTOR or any(
-            g.factor != common for g in ordered
+        if common != 1 and (
+            not _LEAST_FACTOR < common < _GREATEST_FACTOR
+            or any(g.factor != common for g in ordered)
         ):
             common = 1.0
         wanted = [(each.arrays, each.factor / common) for each in ordered]
@@ -103,7 +108,7 @@ class Passes:
             for gradient, (_, factor) in zip(ordered, wanted, strict=True):
                 batch = self._batch_under_lease(gradient.forward)
                 arrays = gradient.dense(factor)
-                spans = place.addresses(arrays) or [place.floats(a, "gradients") for a in arrays]
+                spans = place.inputs(arrays, "gradients")
                 self._trainer._lend(batch, spans, (arrays, spans), timeout, place)
         self._sent = list(wanted)
         return common

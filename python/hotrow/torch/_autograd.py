@@ -48,6 +48,8 @@ class _Track(torch.autograd.Function):
             raise FailedPreconditionError("the module of these rows is gone")
         if parameter.requires_grad:
             kept = KeptGradients(gradients, holders_of(gradients, references), trust)
+            if layer.gradients:
+                kept.follow(each.await_arrays for each in layer.gradients.values())
             if 0 < len(kept.arrays) < len(gradients):
                 _add_zeros(kept.arrays, forward.shapes)
             _refuse_to_return_gradient(ctx)

@@ -6,11 +6,13 @@ import enum
 import functools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
+
+_cpp_references: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
 
 
 class Holder(enum.Enum):
@@ -38,31 +40,32 @@ def python_references(gradients: tuple[Any, ...]) -> list[int]:
 
 
 def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) -> list[Holder]:
-    """For each of a backward's gradients, which had so many `python_references`."""
-    usual = _usual()
-    repeats = Counter(map(id, gradients)) if len(set(map(id, gradients))) < len(gradients) else None
-    if repeats is None and min(references) > usual.python:
-        return [Holder.PROGRAM] * len(gradients)
-    holders = [Holder.UNKNOWN] * len(gradients)
+    """For each of a backward's gradients, which had so many `python_references`.
+
+    One that would have to be copied anyway counts as unknown.
+    """
+    usual, count = _usual(), len(gradients)
+    repeats = Counter(map(id, gradients)) if len(set(map(id, gradients))) < count else None
+    holders, program = [Holder.UNKNOWN] * count, Holder.PROGRAM
     views: dict[int, dict[int, torch.Tensor]] = {}  # By the identity of their base, and by index.
     for index, gradient in enumerate(gradients):
-        if gradient is None or type(gradient) is not torch.Tensor:
+        if gradient is None or not _is_readable(gradient):
             continue
         again = 0 if repeats is None else repeats[id(gradient)] - 1
         if references[index] > usual.python + again * usual.python_again:
-            holders[index] = Holder.PROGRAM
-        elif gradient._use_count() != usual.cpp + again * usual.cpp_again:
+            holders[index] = program
+        elif _cpp_references(gradient) != usual.cpp + again * usual.cpp_again:
             continue
         elif gradient._base is not None:
-            views.setdefault(id(gradient._base), {})[index] = gradient
+            views.setdefault(gradient._base._cdata, {})[index] = gradient
         elif _is_only_memory_of(gradient, 1):
             holders[index] = Holder.NOBODY
     for siblings in views.values():
-        view, count = next(iter(siblings.values())), len(set(map(id, siblings.values())))
+        view, number = next(iter(siblings.values())), len(set(map(id, siblings.values())))
         from_python, from_cpp = _references_to_base(view)
         if from_python > usual.python_to_base:
-            holder = Holder.PROGRAM
-        elif from_cpp == usual.cpp_to_base + count and _is_only_memory_of(view, count + 1):
+            holder = program
+        elif from_cpp == usual.cpp_to_base + number and _is_only_memory_of(view, number + 1):
             holder = Holder.NOBODY
         else:
             continue
@@ -71,16 +74,26 @@ def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) 
     return holders
 
 
+def _is_readable(gradient: torch.Tensor) -> bool:
+    """Whether its values lie in its memory as the library wants them."""
+    return (
+        type(gradient) is torch.Tensor
+        and gradient.layout is torch.strided
+        and gradient.is_contiguous()
+        and not gradient._is_zerotensor()
+    )
+
+
 def _references_to_base(view: torch.Tensor) -> tuple[int, int]:
     base = view._base
     assert base is not None
-    return sys.getrefcount(base), base._use_count()
+    return sys.getrefcount(base), _cpp_references(base)
 
 
 def _is_only_memory_of(tensor: torch.Tensor, tensors: int) -> bool:
     """Whether it is torch's own, and just so many tensors have it."""
     # The graphs of torch.compile write to memory that they hold no reference to.
-    if tensor.layout != torch.strided or "torch._inductor.cudagraph_trees" in sys.modules:
+    if tensor.is_cuda and "torch._inductor.cudagraph_trees" in sys.modules:
         return False
     storage = tensor.untyped_storage()
     return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == tensors + 1
@@ -95,7 +108,7 @@ class _Probe(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None]:
         python, python_twice, _, _ = python_references(gradients)
-        cpp, cpp_twice = gradients[0]._use_count(), gradients[1]._use_count()
+        cpp, cpp_twice = _cpp_references(gradients[0]), _cpp_references(gradients[1])
         python_to_base, cpp_to_base = _references_to_base(gradients[3])
         again = (python_twice - python, cpp_twice - cpp)
         ctx.found.append(_Usual(python, cpp, *again, python_to_base, cpp_to_base - 1))

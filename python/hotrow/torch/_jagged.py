@@ -84,10 +84,12 @@ class KeyedJagged:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> KeyedJagged:
         """The same on `device`."""
-        tensors = (self._values, self._lengths, self._weights)
-        values, lengths, weights = (
+        tensors = (self._values, self._weights)
+        values, weights = (
             t if t is None else t.to(device, non_blocking=non_blocking) for t in tensors
         )
+        with torch.inference_mode(False):  # Or a change of the copy would go unseen.
+            lengths = self._lengths.to(device, non_blocking=non_blocking)
         counts = None
         if self._lengths.is_cpu and torch.device(device).type != "cpu":
             with contextlib.suppress(InvalidArgumentError):  # A collection will say so.
@@ -158,7 +160,7 @@ class Layout:
             values = [given.get(name) for name in self.names]
             if {tuple, list}.isdisjoint(map(type, values)):
                 return Stamp.of(None, values)
-            lists = [each if type(each) in (tuple, list) else [each] for each in values]
+            lists: list[Any] = [each if type(each) in (tuple, list) else [each] for each in values]
             return Stamp.of([len(each) for each in lists], [t for each in lists for t in each])
         if not _is_jagged(given):
             return None

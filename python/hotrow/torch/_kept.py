@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -17,6 +18,7 @@ class KeptGradients:
     """A gradient that nobody else has is kept as it is, and most others are copied.
 
     A GPU tensor that the program itself holds is borrowed, once the program has earned `trust`.
+    Until then it is copied, and watched.
 
     Attributes:
         arrays: By the index of their result.
@@ -25,33 +27,29 @@ class KeptGradients:
     def __init__(
         self, gradients: Sequence[torch.Tensor | None], holders: list[Holder], trust: Trust
     ) -> None:
-        self.arrays: dict[int, torch.Tensor] = {}
+        self.arrays = {index: each for index, each in enumerate(gradients) if each is not None}
         self._trust = trust
-        self._has_passed = False
-        self._borrowed: list[torch.Tensor] = []
-        self._watched: list[tuple[torch.Tensor, int, torch.Tensor]] = []  # With version and copy.
-        copied: dict[int, torch.Tensor] = {}
-        watched = []
-        makes_graph, is_on_gpu = torch.is_grad_enabled(), _tensors.is_on_gpu
-        for index, (gradient, holder) in enumerate(zip(gradients, holders, strict=True)):
-            if gradient is None:
-                continue
-            if holder is Holder.UNKNOWN or makes_graph or not _is_readable(gradient):
-                copied[index] = gradient
-            elif holder is Holder.NOBODY:
-                self.arrays[index] = gradient
-            elif not is_on_gpu(gradient) or trust.is_lost or gradient.is_inference():
-                copied[index] = gradient
-            elif trust.is_earned:
-                self.arrays[index] = gradient
-                self._borrowed.append(gradient)
-            else:
-                copied[index] = gradient
-                watched.append(index)
+        self._programs: dict[int, torch.Tensor] = {}  # Those that are borrowed or watched.
+        self._versions: list[int] = []
+        self._borrows = trust.is_earned
+        self._has_passed = self._was_reused = False
+        if torch.is_grad_enabled():  # They may have a graph.
+            copied = list(self.arrays)
+        else:
+            if Holder.PROGRAM in holders and not trust.is_lost:
+                self._note_programs(holders)
+            nobody, borrowed = Holder.NOBODY, self._programs if self._borrows else ()
+            copied = [i for i in self.arrays if i not in borrowed and holders[i] is not nobody]
         if copied:
-            self.arrays.update(zip(copied, copies_of(list(copied.values())), strict=True))
-            self._watched = [(copied[i], copied[i]._version, self.arrays[i]) for i in watched]
-        self._versions = [gradient._version for gradient in self._borrowed]
+            copies = copies_of([self.arrays[index] for index in copied])
+            self.arrays.update(zip(copied, copies, strict=True))
+
+    def follow(self, earlier: Iterable[object]) -> None:
+        """Memory that brings two gradients for one step has been refilled, seen by torch or not."""
+        for other in earlier if self._programs else ():
+            if isinstance(other, KeptGradients) and self._addresses() & other._addresses():
+                other._was_reused = True
+                self._trust.lose()
 
     def after_filling(self, arrays: Iterable[torch.Tensor]) -> KeptGradients:
         """For `binding.add_gradients`, which may have added earlier ones to the `arrays`."""
@@ -61,30 +59,39 @@ class KeptGradients:
 
     def __call__(self) -> None:
         """Before each use of the arrays."""
-        if self._produced.use_on_current_stream() and (self._borrowed or self._watched):
-            self._trust.lose()  # The program could change its tensors while this stream reads them.
-        if self._watched and not self._trust.is_lost:
-            if not all(t._version == n and _has_bits_of(t, copy) for t, n, copy in self._watched):
-                self._trust.lose()
-            elif not self._has_passed:
-                self._has_passed = True
-                self._trust.note_unchanged()
-        if [gradient._version for gradient in self._borrowed] != self._versions:
+        is_elsewhere = self._produced.use_on_current_stream()
+        if not self._programs:
+            return
+        versions = [each._version for each in self._programs.values()]
+        has_changed = self._was_reused or versions != self._versions
+        # The program could change its tensors while another stream reads them.
+        if has_changed or is_elsewhere:
             self._trust.lose()
+        if self._borrows and has_changed:
             raise FailedPreconditionError(
-                "a gradient of a hotrow module's results was changed in place between backward and "
-                "the step that reads it: change it only after the step, or give backward a clone"
+                "the gradient of a hotrow module's result was changed or used again between "
+                "backward and the step, which reads it where it lies: leave it alone until after "
+                "the step, or give backward a clone"
             )
+        if not self._borrows and not self._trust.is_lost:
+            self._compare()
 
+    def _note_programs(self, holders: list[Holder]) -> None:
+        program = Holder.PROGRAM
+        if _tensors.is_on_gpu(self.arrays[holders.index(program)]):
+            own = {index: each for index, each in self.arrays.items() if holders[index] is program}
+            with contextlib.suppress(RuntimeError):  # A tensor from inference mode has no version.
+                self._programs, self._versions = own, [each._version for each in own.values()]
 
-def _is_readable(gradient: torch.Tensor) -> bool:
-    """Whether its values lie in its memory as the library wants them."""
-    return (
-        type(gradient) is torch.Tensor
-        and gradient.layout is torch.strided
-        and gradient.is_contiguous()
-        and not gradient._is_zerotensor()
-    )
+    def _addresses(self) -> set[int]:
+        return {each.data_ptr() for each in self._programs.values() if each.numel()}
+
+    def _compare(self) -> None:
+        if not all(_has_bits_of(own, self.arrays[index]) for index, own in self._programs.items()):
+            self._trust.lose()
+        elif not self._has_passed:
+            self._has_passed = True
+            self._trust.note_unchanged()
 
 
 def _has_bits_of(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -226,8 +226,7 @@ class Lookups:
         place = Place(cache.device)
         where = _memory_for(cache.device, result)
         rows = chosen.new_rows(chosen.of(features.row_counts()), where)
-        targets = place.addresses(rows) or [place.output(tensor) for tensor in rows]
-        inputs = features.native(chosen.tables, place, where)
+        inputs, targets = features.native(chosen.tables, place, where), place.outputs(rows)
         cache._native.lookup(inputs, targets, [], "initial", "fetch", self._timeout, place.stream)
         return rows if where == result else [tensor.to(result) for tensor in rows]
 

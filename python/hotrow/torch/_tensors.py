@@ -54,7 +54,7 @@ def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
 
 def refuse_capture(device: torch.device) -> None:
     """Fails in a CUDA graph's capture, which a wait for an earlier copy would ruin."""
-    on_gpu = device.type == "cuda" and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    on_gpu = torch.cuda.is_initialized() and device.type == "cuda"  # type: ignore[no-untyped-call]
     if on_gpu and torch.cuda.is_current_stream_capturing():
         raise InvalidArgumentError(
             "a hotrow module needs the host at every call, so a CUDA graph cannot capture it: "
