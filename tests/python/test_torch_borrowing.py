@@ -49,6 +49,7 @@ def note_addresses(rows):
     return addresses
 
 
+@pytest.mark.skipif(not hasattr(torch._C, "_storage_Use_Count"), reason="torch cannot tell")
 @pytest.mark.parametrize(
     "used",
     [

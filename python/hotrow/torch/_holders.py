@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 _cpp_references: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
+# Older releases have it only in their builds for CUDA.
+_storage_references: Callable[[int], int] | None = getattr(torch._C, "_storage_Use_Count", None)
 
 
 class Holder(enum.Enum):
@@ -95,8 +97,10 @@ def _is_only_memory_of(tensor: torch.Tensor, tensors: int) -> bool:
     # The graphs of torch.compile write to memory that they hold no reference to.
     if tensor.is_cuda and "torch._inductor.cudagraph_trees" in sys.modules:
         return False
+    if _storage_references is None:
+        return False
     storage = tensor.untyped_storage()
-    return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == tensors + 1
+    return storage.resizable() and _storage_references(storage._cdata) == tensors + 1
 
 
 class _Probe(torch.autograd.Function):
