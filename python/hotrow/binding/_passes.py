@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ Rates: TypeAlias = float | Mapping[str, float] | None
 _LEAST_FACTOR, _GREATEST_FACTOR = 2.0**-60, 2.0**60
 # What a trainer holds during a call, should that fail part-way.
 _UNKNOWN: list[tuple[object, float]] = [(None, 0.0)]
+_number_of_forward = operator.attrgetter("forward.number")
 
 
 class Passes:
@@ -41,8 +43,9 @@ class Passes:
     def note_change(self) -> None:
         """Of the rows."""
         self.version += 1
+        changes = self._marks.changes
         for table in self._tables:
-            self._marks.changes[table] += 1
+            changes[table] += 1
 
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """As `Trainer.gradient_norms`, of these gradients."""
@@ -65,7 +68,7 @@ class Passes:
             native.renorm(batch, *renorm, None, place.stream)
             self.note_change()
         call = native.forward if train else native.evaluate
-        call(batch, [place.output(array) for array in rows], None, place.stream)
+        call(batch, place.outputs(rows), None, place.stream)
         if self.lease is None and (train or renorm is not None):
             self.lease = object()
 
@@ -83,26 +86,30 @@ class Passes:
 
     def send(self, gradients: Sequence[Gradient], timeout: float | None = None) -> float:
         """Gives the trainer just these gradients, and returns the factor that they still need."""
-        ordered = sorted(gradients, key=lambda gradient: gradient.forward.number)
+        ordered = sorted(gradients, key=_number_of_forward)
         common = ordered[0].factor if ordered else 1.0
-        if not _LEAST_FACTOR < common < _GREATEST_FACTOR or any(
-            g.factor != common for g in ordered
+        if common != 1 and (
+            not _LEAST_FACTOR < common < _GREATEST_FACTOR
+            or any(g.factor != common for g in ordered)
         ):
             common = 1.0
         wanted = [(each.arrays, each.factor / common) for each in ordered]
         if len(wanted) == len(self._sent) and all(
             a is b and x == y for (a, x), (b, y) in zip(wanted, self._sent, strict=True)
         ):
+            for gradient in ordered:  # The trainer has only borrowed them.
+                gradient.await_arrays()
             return common
         self._norms = {}
-        if self._sent:
-            self._trainer.step(skip=True, timeout=timeout)
-        self._sent = _UNKNOWN
+        had_others, self._sent = bool(self._sent), _UNKNOWN
+        if had_others:
+            self._trainer.queue_step(skip=True, timeout=timeout)
         with Place(self._trainer.device) as place:
             for gradient, (_, factor) in zip(ordered, wanted, strict=True):
                 batch = self._batch_under_lease(gradient.forward)
-                arrays = [place.floats(array, "gradients") for array in gradient.dense(factor)]
-                self._trainer._native.backward(batch, arrays, timeout, place.stream)
+                arrays = gradient.dense(factor)
+                spans = place.inputs(arrays, "gradients")
+                self._trainer._lend(batch, spans, (arrays, spans), timeout, place)
         self._sent = list(wanted)
         return common
 
@@ -112,15 +119,20 @@ class Passes:
         lr: Rates,
         loss_scale: float | None,
         skip: bool,
+        needs_outcome: bool,
         timeout: float | None = None,
     ) -> bool:
-        """As `Trainer.step`, with these gradients."""
+        """As `Trainer.step`, with these gradients.
+
+        It waits for a GPU only if the caller `needs_outcome` and a scale may have it skip the step.
+        """
         if loss_scale is not None and any(gradient.is_unscaled for gradient in gradients):
             loss_scale = 1.0
         factor = self.send(gradients, timeout)
         if factor != 1:
             loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
         self._sent = _UNKNOWN
-        applied = self._trainer.step(lr, loss_scale=loss_scale, skip=skip, timeout=timeout)
+        waits = self._trainer.device == "cpu" or (needs_outcome and loss_scale is not None)
+        applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
         self._sent = []
         return applied
