@@ -22,7 +22,8 @@ namespace {
 
 constexpr uint32_t kTrainedTables = 10;
 constexpr uint32_t kTrainedDim = 128;
-constexpr uint64_t kCachedRowBytes = kTrainedDim * sizeof(float) + 32;
+constexpr uint64_t kIndexBytes = 32;
+constexpr uint64_t kCachedRowBytes = kTrainedDim * sizeof(float) + kIndexBytes;
 constexpr size_t kPrefetched = 2;
 constexpr int kPasses = 2;  // Over the batches. The last is timed.
 
@@ -78,7 +79,7 @@ class TrainingLoop {
         rows_(batch_keys_ * kTrainedDim, stream_.get()),
         gradients_(ScaledColumns(batch_keys_, GradientOfPosition), stream_.get()),
         store_(OpenStore(workload.keys_in_use)),
-        trainer_(MakeTrainer(static_cast<uint64_t>(cached_share * workload.keys_in_use))) {
+        trainer_(MakeTrainer(workload.keys_in_use, cached_share)) {
     const size_t floats = size_t{scale.keys_per_table} * kTrainedDim;
     for (size_t table = 0; table < kTrainedTables; ++table) {
       row_spans_.push_back(rows_.span().subspan(table * floats, floats));
@@ -97,8 +98,9 @@ class TrainingLoop {
         coming.push_back(Prefetch(step + coming.size()));
       }
       ThrowIfError(trainer_.Forward(coming.front(), row_spans_, {.stream = stream_.get()}));
-      ThrowIfError(trainer_.Backward(coming.front(), gradient_spans_, {.stream = stream_.get()}));
-      ThrowIfError(trainer_.Step({.stream = stream_.get()}).status());
+      ThrowIfError(
+          trainer_.BackwardInPlace(coming.front(), gradient_spans_, {.stream = stream_.get()}));
+      ThrowIfError(trainer_.QueueStep({.stream = stream_.get()}));
     }
     test::ThrowIfFailed(cudaStreamSynchronize(stream_.get()));
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
@@ -120,18 +122,23 @@ class TrainingLoop {
          .durability = Durability::kNone}));
   }
 
-  Trainer MakeTrainer(uint64_t cached_rows) {
+  // The host's tier has room for the rest of the rows, and the GPU's budget pays for their index.
+  Trainer MakeTrainer(uint64_t rows, double cached_share) {
+    const auto cached_rows = static_cast<uint64_t>(cached_share * rows);
+    const uint64_t host_rows = cached_share < 1 ? rows / 2 : 0;
     for (uint32_t table = 0; table < kTrainedTables; ++table) {
       const TableSpec spec = {
           .dim = kTrainedDim, .init = Init::kZeros, .optimizer = Optimizer::kSgd, .lr = kRate};
       ThrowIfError(
           store_.CreateTable(names_.emplace_back(fmt::format("t{}", table)), spec).status());
     }
-    return ValueOf(store_.CreateTrainer(names_, {.cache_bytes = cached_rows * kCachedRowBytes,
-                                                 .device = "cuda",
-                                                 .publish_interval = std::nullopt,
-                                                 .rank = 0,
-                                                 .world_size = 1}));
+    return ValueOf(store_.CreateTrainer(
+        names_, {.cache_bytes = cached_rows * kCachedRowBytes + host_rows * kIndexBytes,
+                 .device = "cuda",
+                 .publish_interval = std::nullopt,
+                 .rank = 0,
+                 .world_size = 1,
+                 .host_cache_bytes = host_rows * kCachedRowBytes}));
   }
 
   Batch Prefetch(size_t batch) const {
@@ -171,7 +178,7 @@ Figure TimeTraining(const TrainingScale& scale, const TrainingCase& work) {
   const double seconds = loop.Pass();
   const TrainerStats after = loop.stats();
 
-  const uint64_t misses = after.misses - before.misses;
+  const uint64_t misses = after.misses + after.host_hits - before.misses - before.host_hits;
   if ((misses == 0) != (work.cached_share > 1)) {
     throw std::runtime_error(fmt::format("{} rows missed with {}", misses, work.name));
   }

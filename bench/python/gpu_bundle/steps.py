@@ -79,7 +79,8 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
     card = bench("card", 15, "card", "limits").command
     # Under a sanitizer the others take too long, or too much memory.
     short_cache = "CacheDeviceTest.* GpuCacheTest.* *ServingTest.* RowMath*"
-    too_much = "*HitsNearly* *4GiB* *CannotOpen* *TheCard* *AllOtherMemory* *TooLate*"
+    short_trainer = "GpuTrainerTest.* HostTierTest.* QueuedStepTest.* RandomCallsTest.*"
+    too_much = "*HitsNearly* *4GiB* *CannotOpen* *TheCard* *AllOtherMemory* *TooLate* *ForNothing*"
     racy = "*EveryWidth* *MergesRepeats* *NoEarlierCopy* *EveryDtype*"
     short_python = "not same_loss and not fit and not another_library"
     return [
@@ -94,6 +95,7 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         bench("bench-lookup", 18, "lookup", default=True),
         pytest("clicks", 45, "test_devices.py", "same_loss", default=True),
         pytest("test-python", 35, "test_devices.py", "not same_loss", default=True),
+        pytest("test-borrowing", 15, "test_torch_borrowing.py", "", default=True),
         pytest("test-ddp", 40, "test_torch_ranks.py", "", default=True),
         workload("bench-pooled", 25, "pooled"),
         workload("bench-adam", 40, "adam"),
@@ -108,7 +110,7 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         gtest("test-ranks", 130, "train_test", "RankProcesses*"),
         sanitized("memcheck", gtest("kernels", 60, "train_device_test")),
         sanitized("memcheck", gtest("cache", 120, "cache_test", short_cache, too_much)),
-        sanitized("memcheck", gtest("trainer", 60, "train_test", "GpuTrainerTest.*", too_much)),
+        sanitized("memcheck", gtest("trainer", 60, "train_test", short_trainer, too_much)),
         sanitized("memcheck", pytest("python", 90, "test_devices.py", short_python)),
         sanitized("racecheck", gtest("kernels", 60, "train_device_test", "*RandomBatches*")),
         sanitized("racecheck", gtest("cache", 30, "cache_test", racy)),
