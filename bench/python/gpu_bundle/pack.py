@@ -70,11 +70,12 @@ def add_libraries(binaries: list[Path], files: Path) -> None:
 
 def add_kernel_sources(build: Path, target: Path) -> list[str]:
     """Adds the .cu files, and the headers that nvcc does not bring. Returns the former."""
-    read = {
-        (depfile.parent / word).resolve()
-        for depfile in (build / "client/cuda").glob("*.cu.o.d")
-        for word in depfile.read_text().split(":", 1)[1].replace("\\\n", " ").split()
-    }
+    read: set[Path] = set()
+    for depfile in (build / "client/cuda").glob("*.cu.o.d"):
+        words = depfile.read_text().split(":", 1)[1].replace("\\\n", " ").split()
+        paths = [(depfile.parent / word).resolve() for word in words]
+        if paths[0].exists():  # An old build keeps the lists of sources that are gone.
+            read.update(paths)
     ours = [path.relative_to(ROOT) for path in read if path.is_relative_to(ROOT)]
     for path in ours:
         copy(ROOT / path, target / path)
