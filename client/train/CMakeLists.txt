@@ -21,6 +21,7 @@ add_library(hotrow_train STATIC
   rank_group.cc
   row_directory.cc
   row_pipeline.cc
+  row_reader.cc
   row_writer.cc
   step_outcomes.cc
   stream_point.cc

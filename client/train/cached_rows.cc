@@ -42,18 +42,15 @@ absl::StatusOr<std::unique_ptr<CachedRows>> CachedRows::Create(Session& session,
                                                                std::span<const TableInfo> tables,
                                                                uint64_t budget_bytes) {
   std::unique_ptr<CachedRows> rows(new CachedRows(session, cache, tables, budget_bytes));
-  HOTROW_ASSIGN_OR_RETURN(rows->staging_,
-                          cache.device().Allocate(Memory::kStaging, RowList::kBufferFloats));
-  HOTROW_ASSIGN_OR_RETURN(rows->side_end_, cache.device().NewMarker());
+  HOTROW_ASSIGN_OR_RETURN(rows->filled_, cache.device().NewMarker());
   return rows;
 }
 
 CachedRows::CachedRows(Session& session, RowCache& cache, std::span<const TableInfo> tables,
                        uint64_t budget_bytes)
-    : session_(session),
-      cache_(cache),
+    : cache_(cache),
       tables_(tables),
-      listed_(tables),
+      reader_(session, cache, tables),
       writer_(session, cache, tables,
               std::clamp<uint64_t>(budget_bytes / 64 / kRequestBytes, 12, 256)) {}
 
@@ -100,37 +97,22 @@ absl::Status CachedRows::AddSpares(std::span<const uint64_t> counts, Deadline de
 absl::Status CachedRows::Fill(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end) {
   std::vector<RowId> unacknowledged;
   std::vector<RowRun> from_writer;
-  listed_.Clear();
+  std::vector<RowRef> from_store;
+  from_store.reserve(rows.size());
   for (const RowRef& row : rows) {
     if (float* const copy = writer_.Find(row.table, row.key)) {
       unacknowledged.push_back(row.id);
       from_writer.push_back({{}, FullRowFloats(tables_[row.table].spec), copy});
-      continue;
+    } else {
+      from_store.push_back(row);
     }
-    while (!listed_.Add(row)) HOTROW_RETURN_IF_ERROR(ReadListed(deadline, reads_end));
   }
-  if (!listed_.empty()) HOTROW_RETURN_IF_ERROR(ReadListed(deadline, reads_end));
+  HOTROW_RETURN_IF_ERROR(reader_.Read(from_store, deadline, reads_end));
   HOTROW_ASSIGN_OR_RETURN(const auto addresses, cache_.Locate(unacknowledged, false));
   for (size_t i = 0; i < from_writer.size(); ++i) from_writer[i].rows = addresses.subspan(i, 1);
   HOTROW_RETURN_IF_ERROR(device_.Scatter(from_writer, device_.side_stream()));
-  HOTROW_RETURN_IF_ERROR(side_end_->Set(device_.side_stream()));
-  return side_end_->Wait(deadline);
-}
-
-absl::Status CachedRows::ReadListed(Deadline deadline, Deadline reads_end) {
-  // The last scatter must have left the staging buffer.
-  HOTROW_RETURN_IF_ERROR(side_end_->Wait(deadline));
-  listed_.Arrange(staging_->data());
-  std::vector<ReadPart> parts;
-  for (const RowList::Section& section : listed_.sections()) {
-    parts.push_back({&tables_[section.table], Columns::kFullRow, section.keys, section.packed});
-  }
-  HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
-  HOTROW_RETURN_IF_ERROR(call.backend().Read(parts, call.Within(reads_end.remaining()).deadline()));
-  HOTROW_ASSIGN_OR_RETURN(const auto addresses, cache_.Locate(listed_.ids(), false));
-  HOTROW_RETURN_IF_ERROR(device_.Scatter(listed_.Runs(addresses), device_.side_stream()));
-  listed_.Clear();
-  return side_end_->Set(device_.side_stream());
+  HOTROW_RETURN_IF_ERROR(filled_->Set(device_.side_stream()));
+  return filled_->Wait(deadline);
 }
 
 absl::Status CachedRows::Read(Claims claims, Deadline deadline) {

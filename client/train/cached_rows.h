@@ -8,6 +8,7 @@
 
 #include "client/session.h"
 #include "client/train/row_cache.h"
+#include "client/train/row_reader.h"
 #include "client/train/row_writer.h"
 
 namespace hotrow::internal {
@@ -51,20 +52,17 @@ class CachedRows {
   CachedRows(Session& session, RowCache& cache, std::span<const TableInfo> tables,
              uint64_t budget_bytes);
 
-  // Each request has the store's time-out, and ends by `reads_end` at the latest.
+  // With the deadlines of RowReader::Read.
   absl::Status Fill(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end);
-  absl::Status ReadListed(Deadline deadline, Deadline reads_end);
   absl::StatusOr<std::optional<RowId>> ShipDirty(RowId from, Deadline deadline);
 
-  Session& session_;
   RowCache& cache_;
   TrainDevice& device_ = cache_.device();
   const std::span<const TableInfo> tables_;
   uint64_t lease_ = 0;
 
-  RowList listed_;
-  std::unique_ptr<Buffer> staging_;
-  std::unique_ptr<Marker> side_end_;  // After the last work that used `staging_`.
+  RowReader reader_;
+  std::unique_ptr<Marker> filled_;
 
   std::atomic<uint64_t> hits_{0};
   std::atomic<uint64_t> misses_{0};

@@ -18,8 +18,8 @@ namespace hotrow::internal {
 // ends.
 using StreamHandle = void*;
 
-// What a rank sends to one other and receives from it, in the memory of its TrainDevice. Each
-// count is the one that the other has for the opposite direction, and may be 0.
+// What a rank sends to one other and receives from it, in host memory for Gloo and on the GPU
+// for NCCL. Each count is the one that the other has for the opposite direction, and may be 0.
 struct Transfer {
   const void* send = nullptr;
   size_t send_bytes = 0;
@@ -27,7 +27,7 @@ struct Transfer {
   size_t receive_bytes = 0;
 };
 
-// The link between a job's ranks: NCCL on GPUs, and Gloo on CPUs. One thread at a time.
+// A link between a job's ranks: NCCL between GPUs, and Gloo between hosts. One thread at a time.
 class Communicator {
  public:
   // Waits for no other rank. Those that wait for this one get an error.

@@ -5,7 +5,6 @@
 #include "client/train/cpu_batch.h"
 
 #include "client/train/cpu_row_cache.h"
-#include "client/train/gloo_communicator.h"
 #include "client/train/train_device.h"
 #include "common/mapped_memory.h"
 #include "common/prefetch.h"
@@ -75,11 +74,6 @@ class CpuTrainDevice final : public TrainDevice {
 
   absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) override {
     return NewCpuRowCache(*this, context_.tables, options.bytes);
-  }
-
-  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
-                                                        Deadline deadline) override {
-    return ConnectGloo(rendezvous, deadline);
   }
 
   absl::Status Gather(std::span<const RowRun> runs, StreamHandle /*stream*/) override {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cache/choose_device.h"
 #include "client/train/agreement.h"
+#include "client/train/gloo_communicator.h"
 #include "client/train/gloo_network.h"
 #include "client/train/messages.h"
 #include "common/cgroup.h"
@@ -122,7 +123,7 @@ class DeviceOpener {
     return choice.on_gpu ? absl::OkStatus() : UseCpu();
   }
 
-  // NCCL and Gloo cannot talk to each other, so if any rank is on the CPU, all must be.
+  // Rows go over either NCCL or Gloo, so if any rank is on the CPU, all must be.
   absl::Status AgreeOnOneKind(const Rendezvous& place) {
     constexpr std::string_view kCpu = "cpu", kGpu = "gpu", kEither = "either";
     std::string_view mine = options_.device == "auto" ? kEither : kGpu;
@@ -274,7 +275,7 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
   if (status.ok()) status = device.Open();
   if (status.ok()) job.lease = TermsOfJob(name, options);
 
-  std::unique_ptr<Communicator> communicator;
+  RankLinks links;
   Deadline deadline = call.deadline();
   if (place.world_size > 1) {
     // A launcher gives each job an address of its own, which tells unnamed ones apart.
@@ -295,11 +296,12 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
     HOTROW_RETURN_IF_ERROR(status);
     HOTROW_RETURN_IF_ERROR(AgreeOnNetwork(call.backend().UsesTls(), options.insecure, place));
     HOTROW_RETURN_IF_ERROR(device.AgreeOnOneKind(place));
-    HOTROW_ASSIGN_OR_RETURN(communicator, job.device->Connect(place, deadline));
+    HOTROW_ASSIGN_OR_RETURN(links.device, job.device->Connect(place, deadline));
+    HOTROW_ASSIGN_OR_RETURN(links.host, ConnectGloo(place, deadline));
   }
   HOTROW_RETURN_IF_ERROR(status);
-  job.group = std::make_unique<RankGroup>(*job.device, place.rank, place.world_size,
-                                          std::move(communicator));
+  job.group =
+      std::make_unique<RankGroup>(*job.device, place.rank, place.world_size, std::move(links));
   HOTROW_ASSIGN_OR_RETURN(const auto settings,
                           job.group->Exchange(std::vector(place.world_size, Settings(job, options)),
                                               {job.device->side_stream(), deadline}));

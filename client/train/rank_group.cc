@@ -16,8 +16,8 @@ constexpr uint64_t kLongestMessage = 32 * kGiB;
 }  // namespace
 
 absl::Status RankGroup::BreakOn(const absl::Status& status) {
-  if (status.ok() || communicator_ == nullptr) return status;
-  communicator_.reset();
+  if (status.ok() || links_.host == nullptr) return status;
+  links_ = {};
   broken_ = Annotate(status, "this job cannot go on");
   return broken_;
 }
@@ -28,10 +28,15 @@ absl::Status RankGroup::AllToAll(std::span<const Transfer> by_rank, const Turn& 
   HOTROW_RETURN_IF_ERROR(
       BreakOn(device_.Copy(own.receive, own.send, own.send_bytes, turn.stream, turn.deadline)));
   if (size_ == 1) return absl::OkStatus();
-  for (const Transfer& transfer : by_rank) {
-    if (&transfer != &own) sent_bytes_ += transfer.send_bytes;
+  return Send(links_.device != nullptr ? *links_.device : *links_.host, by_rank, turn);
+}
+
+absl::Status RankGroup::Send(Communicator& link, std::span<const Transfer> by_rank,
+                             const Turn& turn) {
+  for (uint32_t rank = 0; rank < size_; ++rank) {
+    if (rank != rank_) sent_bytes_ += by_rank[rank].send_bytes;
   }
-  return BreakOn(communicator_->AllToAll(by_rank, turn.stream, turn.deadline));
+  return BreakOn(link.AllToAll(by_rank, turn.stream, turn.deadline));
 }
 
 absl::StatusOr<std::vector<std::string>> RankGroup::Exchange(std::vector<std::string> by_rank,
@@ -47,7 +52,7 @@ absl::StatusOr<std::vector<std::string>> RankGroup::Exchange(std::vector<std::st
   }
   std::vector<size_t> sizes(size_, kCellBytes);
   std::string in;
-  HOTROW_RETURN_IF_ERROR(BreakOn(ExchangeBytes(out, sizes, in, turn)));
+  HOTROW_RETURN_IF_ERROR(ExchangeBytes(out, sizes, in, turn));
 
   std::vector<std::string> messages(size_);
   bool any_rest = false;
@@ -62,7 +67,7 @@ absl::StatusOr<std::vector<std::string>> RankGroup::Exchange(std::vector<std::st
     any_rest = any_rest || sizes[rank] != 0 || !out[rank].empty();
   }
   if (!any_rest) return messages;
-  HOTROW_RETURN_IF_ERROR(BreakOn(ExchangeBytes(out, sizes, in, turn)));
+  HOTROW_RETURN_IF_ERROR(ExchangeBytes(out, sizes, in, turn));
   for (size_t rank = 0, at = 0; rank < size_; at += sizes[rank++]) {
     messages[rank].append(in, at, sizes[rank]);
   }
@@ -72,22 +77,14 @@ absl::StatusOr<std::vector<std::string>> RankGroup::Exchange(std::vector<std::st
 absl::Status RankGroup::ExchangeBytes(std::span<const std::string_view> out,
                                       std::span<const size_t> in_sizes, std::string& in,
                                       const Turn& turn) {
-  std::string joined;
-  for (const std::string_view bytes : out) joined += bytes;
+  HOTROW_RETURN_IF_ERROR(broken_);
   in.resize(std::accumulate(in_sizes.begin(), in_sizes.end(), size_t{0}));
-  HOTROW_ASSIGN_OR_RETURN(float* const send, outgoing_.Reserve(joined.size() / sizeof(float) + 1));
-  HOTROW_ASSIGN_OR_RETURN(float* const receive, incoming_.Reserve(in.size() / sizeof(float) + 1));
-  HOTROW_RETURN_IF_ERROR(
-      device_.Copy(send, joined.data(), joined.size(), turn.stream, turn.deadline));
   std::vector<Transfer> transfers(size_);
-  for (size_t rank = 0, sent = 0, received = 0; rank < size_; ++rank) {
-    transfers[rank] = {reinterpret_cast<char*>(send) + sent, out[rank].size(),
-                       reinterpret_cast<char*>(receive) + received, in_sizes[rank]};
-    sent += out[rank].size();
-    received += in_sizes[rank];
+  for (size_t rank = 0, received = 0; rank < size_; received += in_sizes[rank++]) {
+    transfers[rank] = {out[rank].data(), out[rank].size(), in.data() + received, in_sizes[rank]};
+    if (rank == rank_) out[rank].copy(in.data() + received, in_sizes[rank]);
   }
-  HOTROW_RETURN_IF_ERROR(AllToAll(transfers, turn));
-  return device_.Copy(in.data(), receive, in.size(), turn.stream, turn.deadline);
+  return Send(*links_.host, transfers, turn);
 }
 
 absl::Status RankGroup::Settle(const absl::Status& mine, const Turn& turn) {

@@ -18,13 +18,18 @@ struct Turn {
   Deadline deadline;
 };
 
-// A job's collective operations, all made of the communicator's one. A group of one rank has no
-// communicator. Once an operation has failed, all later ones fail too. One thread at a time.
+// The links between a job's ranks. One rank alone has neither.
+struct RankLinks {
+  std::unique_ptr<Communicator> host;    // For messages, and on the CPU for arrays too.
+  std::unique_ptr<Communicator> device;  // For arrays on a GPU.
+};
+
+// A job's collective operations, all made of the communicators' one. Once an operation has failed,
+// all later ones fail too. One thread at a time.
 class RankGroup {
  public:
-  RankGroup(TrainDevice& device, uint32_t rank, uint32_t size,
-            std::unique_ptr<Communicator> communicator)
-      : device_(device), rank_(rank), size_(size), communicator_(std::move(communicator)) {}
+  RankGroup(TrainDevice& device, uint32_t rank, uint32_t size, RankLinks links)
+      : device_(device), rank_(rank), size_(size), links_(std::move(links)) {}
 
   uint32_t rank() const { return rank_; }
   uint32_t size() const { return size_; }
@@ -38,7 +43,7 @@ class RankGroup {
   // As Communicator::AllToAll, but this rank's own entry is carried out too.
   absl::Status AllToAll(std::span<const Transfer> by_rank, const Turn& turn);
 
-  // Sends each rank its message, and returns theirs.
+  // Sends each rank its message, and returns theirs. No GPU takes part.
   absl::StatusOr<std::vector<std::string>> Exchange(std::vector<std::string> by_rank,
                                                     const Turn& turn);
   // Returns on every rank the error of the first that has one.
@@ -49,6 +54,7 @@ class RankGroup {
   absl::Status Broadcast(std::span<float> values, uint32_t root, const Turn& turn);
 
  private:
+  absl::Status Send(Communicator& link, std::span<const Transfer> by_rank, const Turn& turn);
   absl::Status ExchangeBytes(std::span<const std::string_view> out,
                              std::span<const size_t> in_sizes, std::string& in, const Turn& turn);
   absl::Status Reduce(float* values, size_t count, float divisor, const Turn& turn);
@@ -59,7 +65,7 @@ class RankGroup {
   const uint32_t size_;
   ScratchBuffer outgoing_{device_};
   ScratchBuffer incoming_{device_};
-  std::unique_ptr<Communicator> communicator_;
+  RankLinks links_;
   absl::Status broken_;
   std::atomic<uint64_t> sent_bytes_{0};
 };

@@ -179,8 +179,11 @@ class TrainDevice {
   virtual absl::StatusOr<std::unique_ptr<Marker>> NewMarker() = 0;
   virtual absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() = 0;
   virtual absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) = 0;
-  virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
-                                                                Deadline deadline) = 0;
+  // For arrays in its memory. Null if that is the host's.
+  virtual absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& /*rendezvous*/,
+                                                                Deadline /*deadline*/) {
+    return nullptr;
+  }
 
   // From scattered to packed, and back. There may be no runs, and runs without rows.
   virtual absl::Status Gather(std::span<const RowRun> runs, StreamHandle stream) = 0;

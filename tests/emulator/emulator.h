@@ -43,6 +43,8 @@ struct Usage {
 };
 Usage CurrentUsage();
 
+uint64_t NcclGroups();  // That all ranks have ever started.
+
 // What kernels and copies have moved. A kernel is taken to move each sector of 32 bytes once,
 // however often it uses it, as if the GPU's L2 held all of that and nothing of earlier kernels.
 struct Traffic {

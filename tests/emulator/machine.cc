@@ -85,6 +85,8 @@ Usage CurrentUsage() {
           call->memory.BytesOf(cudaMemoryTypeHost)};
 }
 
+uint64_t NcclGroups() { return Call()->nccl_groups; }
+
 Traffic MeasureTraffic(const std::function<void()>& work) {
   static Traffic traffic;  // It outlives a `work` that throws.
   Call()->memory.CountTrafficIn(&(traffic = {}));

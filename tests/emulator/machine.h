@@ -47,6 +47,7 @@ struct Machine {
   uint64_t allocations = 0;
   uint64_t launches = 0;
   Random random;
+  uint64_t nccl_groups = 0;
   AddressSpace memory;
   Scheduler scheduler{random};
   std::map<int, std::shared_ptr<Queue>> default_queues;  // By GPU.

@@ -185,6 +185,7 @@ Nccl::Result GroupEnd() {
   const OpenGroup ended = std::exchange(open_group, {});
   if (ended.comm == nullptr) return Nccl::kSuccess;
   ended.comm->unqueued = ended.group;
+  ++call->nccl_groups;
   return Nccl::kInProgress;
 }
 

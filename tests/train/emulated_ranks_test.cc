@@ -59,6 +59,18 @@ TEST_P(EmulatedRanksTest, AllHearOfACacheThatDoesNotFitOrAMissingNccl) {
   });
 }
 
+TEST_P(EmulatedRanksTest, AStepIsTwoNcclGroupsAndNothingElseNeedsAny) {
+  constexpr int kSteps = 3;
+  const uint64_t before = emulator::NcclGroups();
+  OnEachRank(2, [&](uint32_t rank) {
+    const Trainer trainer = Must(Join(rank, "cuda"));
+    for (Key step = 0; step < kSteps; ++step) CountUp(trainer, table_, Sequence(100 * step, 100));
+    ASSERT_OK(trainer.Close());
+  });
+  EXPECT_EQ(emulator::NcclGroups() - before, 2 * kSteps * 2);
+  ExpectOneStepOf(Sequence(0, 100 * kSteps));
+}
+
 TEST_P(EmulatedRanksTest, ArraysOnAnotherGpuAreAnErrorOnAllAndTheJobGoesOn) {
   ThrowIfFailed(cudaSetDevice(1));
   const GpuArray<float> far(4, nullptr);

@@ -13,7 +13,14 @@ using absl::StatusCode;
 
 class QueuedStepTest : public TrainTest {
  protected:
-  // The gradient is that of each of the keys' two values.
+  void SetUp() override {
+    TrainTest::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    own_stream_ = std::make_unique<GpuStream>();
+    stream_ = own_stream_->get();
+    on_stream_.stream = step_.stream = stream_;
+  }
+
   void Pass(const Trainer& trainer, const Keys& keys, const Floats& gradients) {
     const Batch batch = trainer.Prefetch({{"", keys}}, on_stream_);
     Check(trainer.Forward(batch, {Keep(Floats(gradients.size()))}, on_stream_));
@@ -21,12 +28,13 @@ class QueuedStepTest : public TrainTest {
   }
 
   std::span<float> Keep(const Floats& values) {
-    return arrays_.emplace_back(std::make_unique<GpuArray<float>>(values, stream_.get()))->span();
+    return arrays_.emplace_back(std::make_unique<GpuArray<float>>(values, stream_))->span();
   }
 
-  const GpuStream stream_;
-  const TrainCallOptions on_stream_ = {.stream = stream_.get()};
-  const StepOptions step_ = {.stream = stream_.get()};
+  std::unique_ptr<GpuStream> own_stream_;
+  cudaStream_t stream_ = nullptr;
+  TrainCallOptions on_stream_;
+  StepOptions step_;
   std::vector<std::unique_ptr<GpuArray<float>>> arrays_;
 };
 HOTROW_TEST_ON(QueuedStepTest, GpuDevices());
@@ -52,7 +60,7 @@ TEST_P(QueuedStepTest, StepsOnRowsFromEitherTierWaitForNothing) {
   ASSERT_OK(trainer.Flush());  // It follows their admission.
   EXPECT_GT(trainer.stats().host_hits, 0);
   {
-    const StalledStream stall(stream_.get());
+    const StalledStream stall(stream_);
     for (const Batch& batch : batches) step(batch);
   }
   ASSERT_OK(trainer.Close());
@@ -94,13 +102,13 @@ TEST_P(QueuedStepTest, TheLastStepsOverflowIsReportedByClose) {
 
 TEST_P(QueuedStepTest, ANanInAnyPassSkipsAScaledStepAndSparesTheNext) {
   const Trainer trainer = NewTrainer();
-  const StepOptions scaled = {.loss_scale = 2, .stream = stream_.get()};
+  const StepOptions scaled = {.loss_scale = 2, .stream = stream_};
   Pass(trainer, {1}, {INFINITY, 0});
   Pass(trainer, {2}, {-2, -2});
   ASSERT_OK(trainer.QueueStep(scaled));
   Pass(trainer, {1}, {INFINITY, 0});
   EXPECT_EQ(Must(trainer.GradientNorms(2, on_stream_)), std::vector<double>{INFINITY});
-  ASSERT_OK(trainer.QueueStep({.skip = true, .stream = stream_.get()}));
+  ASSERT_OK(trainer.QueueStep({.skip = true, .stream = stream_}));
   Pass(trainer, {3}, {-2, -2});
   Pass(trainer, {3, 4}, {-4, -4, -2, -2});
   EXPECT_EQ(Must(trainer.Step(scaled)), StepOutcome::kApplied);
