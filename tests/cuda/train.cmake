@@ -22,6 +22,20 @@ hotrow_mutant(EarlyUploadReuse FILE train/stream_call.cc SUITES emulated_train_d
   TEST "TrainDeviceTest.RandomBatchesOfManyFeatures*"
   SYMPTOM "wrong (keys|sums|rows|results)|emulated GPU fault")
 
+set(trainer_suites emulated_trainer_suite hotrow_train)
+hotrow_mutant(NanCommitted FILE train/cache/slot_kernels.cu SUITES ${trainer_suites}
+  FROM "Load(&args.faults->non_finite_table) != 0" TO "args.faults == nullptr"
+  TEST "QueuedStepTest.ANanChangesNoRow*"
+  SYMPTOM "Expected equality")
+hotrow_mutant(PinnedRowEvicted FILE train/cache/index_kernels.cu SUITES ${trainer_suites}
+  FROM "state.stamp != args.stamp" TO "args.stamp != 0"
+  TEST "HostTierTest.TablesOfSeveralSizes*"
+  SYMPTOM "Failure|emulated GPU fault")
+hotrow_mutant(PromotionNotAwaited FILE train/cache/row_mover.cc SUITES ${trainer_suites}
+  FROM "turn_.Precede(side_.get())" TO "absl::OkStatus()"
+  TEST "HostTierTest.RowsThatFitInBothTiers*"
+  SYMPTOM "Expected equality")
+
 hotrow_test(nccl_library_test
   SOURCES nccl_library_test.cc ${PROJECT_SOURCE_DIR}/client/cuda/train/nccl_library.cc
   LIBRARIES hotrow_common ${CMAKE_DL_LIBS})

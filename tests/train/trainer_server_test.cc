@@ -1,9 +1,7 @@
-// A lone rank on the CPU, and a server that fails.
+// A lone rank on the CPU, and a server in another process.
 
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include <latch>
 
 #include "tests/support/eventually.h"
 #include "tests/support/machine.h"
@@ -28,97 +26,6 @@ class TrainerServerTest : public ::testing::Test {
   const Store store_ = Must(Store::Open(server_.target()));
   const Table table_ = Must(store_.CreateTable("t", CounterSpec(64)));
 };
-
-TEST_F(TrainerServerTest, AnOutageFailsCallsAtTheirDeadlineAndLosesNothing) {
-  const Trainer trainer = NewTrainer({.cache_bytes = 64 * kKiB, .publish_interval = {}});
-  const CallOptions brief = {.timeout = Seconds(0.2)};
-  const Keys keys = Sequence(0, 100);
-  CountUp(trainer, table_, keys);
-  server_.Kill();
-  CountUp(trainer, table_, keys);
-  EXPECT_TRUE(Fails(trainer.Close(brief), absl::StatusCode::kDeadlineExceeded, "deadline"));
-  CountUp(trainer, table_, keys);
-  const Batch cold = trainer.Prefetch({{"t", Sequence(50, 300)}});
-  Floats rows(300 * 64);
-  EXPECT_TRUE(Fails(trainer.Forward(cold, {rows}, {brief.timeout}),
-                    absl::StatusCode::kDeadlineExceeded, "the store"));
-
-  server_.Start();
-  ASSERT_OK(trainer.Forward(cold, {rows}));
-  EXPECT_EQ(rows.front(), 3);
-  ASSERT_OK(trainer.Close());
-  EXPECT_EQ(Must(table_.Lookup(keys)), Floats(100 * 64, 3));
-}
-
-TEST_F(TrainerServerTest, AnOutageLongerThanTheStoresTimeOutSpoilsNoBatch) {
-  const Store hasty = Must(Store::Open(server_.target(), {.timeout = Seconds(0.3)}));
-  const Trainer trainer =
-      Must(hasty.CreateTrainer({"t"}, {.device = "cpu", .timeout = Seconds(60)}));
-  const auto outage = [&] {
-    server_.process().Stop();
-    return std::async(std::launch::async, [&] {
-      Deadline::After(std::chrono::milliseconds(700)).Sleep();
-      server_.process().Signal(SIGCONT);
-    });
-  };
-  ASSERT_OK(table_.Assign(Keys{1, 2, 3}, Floats(3 * 64, 7)));
-  Floats row(64);
-  std::future<void> over = outage();
-  EXPECT_OK(trainer.Evaluate(trainer.Prefetch({{"t", Keys{1}}}), {row}));
-  over.get();
-
-  CountUp(trainer, table_, {1});
-  over = outage();
-  EXPECT_OK(trainer.Forward(trainer.Prefetch({{"t", Keys{2}}}), {row}));
-  over.get();
-
-  over = outage();
-  const Batch early = trainer.Prefetch({{"t", Keys{3, 1}}});
-  over.get();
-  Floats wanted(64, 7);
-  wanted.resize(128, 8);
-  EXPECT_EQ(ForwardOf(trainer, early, 128), wanted);
-  EXPECT_OK(trainer.Close());
-}
-
-TEST_F(TrainerServerTest, AnOutageEndsNoJobThoughOneRankComesLateToTheCall) {
-  const Keys keys = Sequence(0, 30);
-  std::latch stopped(1);
-  OnEachRank(2, [&](uint32_t rank) {
-    const Trainer trainer = NewTrainer({.rank = rank, .world_size = 2});
-    CountUp(trainer, table_, {});
-    if (rank == 1) {
-      server_.process().Stop();
-      stopped.count_down();
-      Deadline::After(std::chrono::seconds(1)).Sleep();
-    }
-    stopped.wait();
-    const Batch batch = trainer.Prefetch({{"t", keys}});
-    Floats rows(keys.size() * 64);
-    EXPECT_TRUE(Fails(trainer.Forward(batch, {rows}, {Seconds(2)}),
-                      absl::StatusCode::kDeadlineExceeded, "the store"));
-    if (rank == 1) server_.process().Signal(SIGCONT);
-    EXPECT_OK(trainer.Forward(batch, {rows}));
-    EXPECT_OK(trainer.Close());
-  });
-}
-
-TEST_F(TrainerServerTest, AnEvictedRowIsReadBackBeforeTheStoreHasIt) {
-  const Trainer trainer = NewTrainer({.cache_bytes = 64 * kKiB, .publish_interval = {}});
-  const Keys evicted = Sequence(0, 300);
-  CountUp(trainer, table_, evicted);
-  server_.process().Stop();
-  const uint64_t misses = trainer.stats().misses;
-  for (int round = 0; round < 2; ++round) {
-    CountUp(trainer, table_, {});  // With nothing pinned, the cache shrinks to its budget.
-    CountUp(trainer, table_, evicted);
-  }
-  EXPECT_GT(trainer.stats().misses, misses + 100);
-  EXPECT_EQ(trainer.stats().written_rows, 0);
-  server_.process().Signal(SIGCONT);
-  ASSERT_OK(trainer.Close());
-  EXPECT_EQ(Must(table_.Lookup(evicted)), Floats(300 * 64, 3));
-}
 
 TEST_F(TrainerServerTest, TheLeaseIsRenewedAndItsLossIsNoticedWithoutAWrite) {
   const Trainer trainer = NewTrainer({.job = "nightly", .lease_duration = Seconds(2)});

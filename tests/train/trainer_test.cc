@@ -136,6 +136,25 @@ TEST_P(TrainerTest, ABatchLargerThanTheCacheTrainsAndItsMemoryComesBack) {
   EXPECT_EQ(Must(wide.Count()), 3000);
 }
 
+// More requests than can be in flight at once.
+TEST_P(TrainerTest, RowsThatTakeManyRequestsReachTheirKeys) {
+  constexpr size_t kDim = 4096;
+  constexpr size_t kKeys = 700;
+  const Table wide = Must(store_.CreateTable("wide", CounterSpec(kDim)));
+  const Trainer trainer = NewTrainer({}, {"wide"});
+  const Offsets one_bag = {0};
+  Floats weights(kKeys);
+  for (Key key = 0; key < kKeys; ++key) {
+    ASSERT_OK(wide.Assign(Keys{key}, Floats(kDim, key)));
+    weights[key] = key % 7;
+  }
+  float wanted = 0;
+  for (Key key = 0; key < kKeys; ++key) wanted += weights[key] * key;
+  const Batch batch =
+      trainer.Prefetch({{"wide", Sequence(0, kKeys), Pooling::kSum, one_bag, weights}});
+  EXPECT_EQ(ForwardOf(trainer, batch, kDim), Floats(kDim, wanted));
+}
+
 TEST_P(TrainerTest, TheBudgetGoesToTheTableInUse) {
   constexpr uint64_t kBudget = 256 * kKiB;
   const Table wide = Must(store_.CreateTable("wide", CounterSpec(250)));

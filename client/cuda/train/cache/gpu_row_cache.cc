@@ -339,8 +339,8 @@ class GpuRowCache final : public internal::RowCache {
   Context& context_;
   OnGpu<Resources> gpu_;
   std::vector<std::unique_ptr<Claim::Rows>> unused_;
-  uint32_t stamp_ = 1;
-  bool stamps_are_stale_ = false;  // Whether rows that are no longer pinned may have `stamp_`.
+  uint32_t stamp_ = kLastStamp - 4;  // So that even short runs see it go round.
+  bool stamps_are_stale_ = false;    // Whether rows that are no longer pinned may have `stamp_`.
   uint64_t host_hits_ = 0;
 };
 
