@@ -16,6 +16,14 @@ struct alignas(16) Addend {
 
 inline constexpr uint32_t kStagedPerBlock = kBlockThreads * kStagedPerThread;
 
+// What some addends have in common.
+struct AddendKind {
+  Dtype dtype = Dtype::kFp32;
+  bool aligned = false;    // Their rows are whole quads at multiples of 16 bytes.
+  bool divided = false;    // By their divisors, before they are weighed.
+  bool read_once = false;  // So they need not stay in the caches.
+};
+
 // A thread's share of a sum, from +0.
 class RunningSum {
  public:
@@ -24,19 +32,18 @@ class RunningSum {
   __device__ const Quad& sum() const { return sum_; }
   __device__ float taint() const { return taint_; }  // NaN once a value has not been finite.
 
-  // Adds some of `count` addends, at most kInFlight, and returns how many. Their values are first
-  // divided if `divides`. The common case needs so few registers that it can have more in flight.
+  // Adds some of `count` addends, at most kInFlight, and returns how many. The common kind needs so
+  // few registers that it can have more in flight.
   template <uint32_t kInFlight, Caching kCaching>
-  __device__ __forceinline__ uint32_t Add(const Addend* addends, uint32_t count, Dtype dtype,
-                                          bool divides, bool aligned) {
-    if (dtype != Dtype::kFp32 || divides || !aligned) {
+  __device__ __forceinline__ uint32_t Add(const Addend* addends, uint32_t count, AddendKind kind) {
+    if (kind.dtype != Dtype::kFp32 || kind.divided || !kind.aligned) {
       return AddAny<(kInFlight < kAnyInFlight ? kInFlight : kAnyInFlight), kCaching>(
-          addends, count, dtype, divides);
+          addends, count, kind.dtype, kind.divided);
     }
     if (width_ == 0) return count;
-    if (kInFlight > kAnyInFlight && count >= kInFlight)
-      return AddAligned<kInFlight, kCaching>(addends, kInFlight);
-    return AddAligned<kInFlight, kCaching>(addends, Least(count, kInFlight));
+    if (count < kInFlight) return AddAligned<kInFlight, kCaching>(addends, count);
+    return kind.read_once ? AddAligned<kInFlight, Caching::kStreaming>(addends, kInFlight)
+                          : AddAligned<kInFlight, kCaching>(addends, kInFlight);
   }
 
  private:

@@ -313,7 +313,8 @@ class CudaBatch final : public internal::DeviceBatch {
             .dim = part.dim,
             .dtype = spec.dtype,
             .optimizer = lrs.empty() ? Optimizer::kNone : spec.optimizer,
-            .aligned = part.dim % kQuad == 0};
+            .aligned = part.dim % kQuad == 0,
+            .read_once = true};
   }
 
   // `lrs` is empty unless rows are to be stepped, and then `args` has what only a step needs.
@@ -338,6 +339,7 @@ class CudaBatch final : public internal::DeviceBatch {
                          .divided = borrowed && parts_[i].pooling == Pooling::kMean});
         job.aligned &=
             reinterpret_cast<uintptr_t>(parts.back().rows) % (kQuad * sizeof(float)) == 0;
+        job.read_once &= part.offsets == 0;
         job.divides |= parts.back().divided;
       }
     }

@@ -85,7 +85,7 @@ __device__ __forceinline__ void PoolBags(const PartResult& part, uint32_t block,
           },
           [&](const Addend* addends, uint32_t count) {
             return total.Add<kAddendsInFlight, Caching::kNormal>(
-                addends, count, dtype, false, window.aligned() && part.dim % kQuad == 0);
+                addends, count, {dtype, window.aligned() && part.dim % kQuad == 0});
           });
       if (bag >= part.bags) continue;
       const float divisor = part.mean && begin < end ? static_cast<float>(end - begin) : 1;

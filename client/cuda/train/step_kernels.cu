@@ -10,13 +10,13 @@ namespace hotrow::gpu::train {
 namespace {
 
 static_assert(kLightTerms == kStagedPerThread && kMaxDim <= UINT16_MAX);
+static_assert(26 * (sizeof(TableStep) + sizeof(PartGradient) + 2 * sizeof(BlockRange)) <=
+                  sizeof(Parcel::held),
+              "a model of Criteo's data should need no upload");
 
 constexpr uint32_t kTermsInFlight = 8;
 constexpr uint32_t kMostKeysInTurn = 8;
 constexpr uint32_t kMostPiecesInTurn = 8;
-
-// A table's pieces start with the light keys of this many tables earlier, as they take longer.
-constexpr size_t kPiecesLead = 1;
 
 // Slots are written by other blocks of the same launch.
 constexpr Caching kTermCaching = Caching::kPastL1;
@@ -187,9 +187,10 @@ class BlockStep {
         RunningSum total(column, width);
         const Addend* const addends = shared_.staged + key * kLightTerms;
         if (terms == 1 && aligned && !divides) {
-          total.Add<1, kTermCaching>(addends, 1, Dtype::kFp32, false, true);
+          total.Add<1, kTermCaching>(addends, 1, {.aligned = true, .read_once = table_.read_once});
         } else {
-          total.Add<kLightTerms, kTermCaching>(addends, terms, Dtype::kFp32, divides, aligned);
+          total.Add<kLightTerms, kTermCaching>(addends, terms,
+                                               {.aligned = aligned, .divided = divides});
         }
         Check(total.taint());
         return total.sum();
@@ -210,8 +211,9 @@ class BlockStep {
                            : AddendOf(source);
             },
             [&](const Addend* addends, uint32_t count) {
-              return total.Add<kTermsInFlight, kTermCaching>(addends, count, Dtype::kFp32,
-                                                             table_.divides, table_.aligned);
+              return total.Add<kTermsInFlight, kTermCaching>(
+                  addends, count,
+                  {Dtype::kFp32, table_.aligned, table_.divides, table_.read_once && !slots});
             });
     if (!slots) Check(total.taint());
     return total.sum();
@@ -355,15 +357,18 @@ BlockPlan PlanStep(Optimizer optimizer, std::span<TableStep> tables, uint32_t mu
   }
   const uint32_t light_turns = TurnsFor(light_threads, multiprocessors, kMostKeysInTurn);
   const uint32_t piece_turns = TurnsFor(piece_threads, multiprocessors, kMostPiecesInTurn);
+  // Pieces take longer, so they start some tables ahead of the light keys. Not all at once, as both
+  // read the same gradients if there are bags.
+  const size_t lead = chosen.size() / 10 + 1;
   BlockPlan plan;
-  for (size_t i = 0; i < chosen.size() + kPiecesLead; ++i) {
+  for (size_t i = 0; i < chosen.size() + lead; ++i) {
     if (i < chosen.size()) {
       TableStep& table = tables[chosen[i]];
       table.piece_blocks = BlocksFor(MostPieceThreads(table), kBlockThreads * piece_turns);
       plan.Add(2 * chosen[i], table.piece_blocks);
     }
-    if (i < kPiecesLead) continue;
-    const uint32_t index = chosen[i - kPiecesLead];
+    if (i < lead) continue;
+    const uint32_t index = chosen[i - lead];
     TableStep& table = tables[index];
     table.turns = std::min(light_turns, 1U << table.team_bits);  // A thread stages one key.
     plan.Add(2 * index + 1,

@@ -42,6 +42,7 @@ struct TableStep {
   Optimizer optimizer;  // kNone: the sums are all that is wanted.
   bool divides;         // Whether any of its parts is divided.
   bool aligned;         // Whether all its gradients are whole quads at multiples of 16 bytes.
+  bool read_once;       // Whether none of its parts is pooled.
 
   // PlanStep sets these.
   uint8_t team_bits;
