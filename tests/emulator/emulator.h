@@ -42,6 +42,9 @@ struct Usage {
 };
 Usage CurrentUsage();
 
+// How often the runtime has been asked about an address.
+uint64_t PointerQueries();
+
 // The last that the calling thread has made, for a test that must pause one of hotrow's own.
 cudaStream_t NewestStream();
 

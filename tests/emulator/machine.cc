@@ -85,6 +85,8 @@ Usage CurrentUsage() {
           call->memory.BytesOf(cudaMemoryTypeHost)};
 }
 
+uint64_t PointerQueries() { return Call()->pointer_queries; }
+
 void Pause(cudaStream_t stream) { Call().QueueOf(stream)->paused = true; }
 
 void Resume(cudaStream_t stream) { Call().QueueOf(stream)->paused = false; }

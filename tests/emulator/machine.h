@@ -46,6 +46,7 @@ struct Machine {
   Hardware hardware;
   uint64_t allocations = 0;
   uint64_t launches = 0;
+  uint64_t pointer_queries = 0;
   Random random;
   AddressSpace memory;
   Scheduler scheduler{random};

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "tests/emulator/fault.h"
@@ -29,6 +30,17 @@ cudaError_t FreeAllocation(void* pointer) {
   if (const cudaError_t error = call.CheckUnsafeCall()) return error;
   if (pointer != nullptr) call->memory.Free(pointer);
   return cudaSuccess;
+}
+
+int AddressRangeOf(uintptr_t* first, size_t* bytes, uintptr_t address) {
+  const Call call;
+  ++call->pointer_queries;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes addresses as numbers.
+  const auto* const allocation = call->memory.Find(reinterpret_cast<const void*>(address));
+  if (allocation == nullptr) return 1;
+  *first = allocation->address;
+  *bytes = allocation->bytes;
+  return 0;
 }
 
 // Work that calls `move(offset, bytes)` for one part of a range at each turn.
@@ -66,9 +78,18 @@ cudaError_t cudaFreeHost(void* pointer) { return emu::FreeAllocation(pointer); }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   const emu::Call call;
+  ++call->pointer_queries;
   const auto* const allocation = call->memory.Find(pointer);
   *attributes = allocation != nullptr ? cudaPointerAttributes{allocation->type, allocation->device}
                                       : cudaPointerAttributes{cudaMemoryTypeUnregistered, -1};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             void* /*result*/) {
+  const bool is_known = std::string_view(name) == "cuMemGetAddressRange";
+  *function = is_known ? reinterpret_cast<void*>(emu::AddressRangeOf) : nullptr;
   return cudaSuccess;
 }
 
