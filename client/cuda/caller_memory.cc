@@ -1,10 +1,32 @@
 #include "client/cuda/caller_memory.h"
 
+#include <algorithm>
+
 #include "client/cache/bag_checks.h"
 #include "client/cuda/runtime.h"
 #include "common/status.h"
 
 namespace hotrow::gpu {
+namespace {
+
+// The driver's cuMemGetAddressRange, for which the runtime has no call. It returns 0 on success.
+using GetAddressRange = int (*)(uintptr_t* first, size_t* bytes, uintptr_t address);
+
+// Null if the driver lacks it.
+GetAddressRange FindGetAddressRange() {
+  constexpr char kName[] = "cuMemGetAddressRange";
+  void* function = nullptr;
+#if CUDART_VERSION >= 12050
+  const cudaError_t error =
+      cudaGetDriverEntryPointByVersion(kName, &function, 12000, cudaEnableDefault, nullptr);
+#else
+  const cudaError_t error = cudaGetDriverEntryPoint(kName, &function, cudaEnableDefault);
+#endif
+  return CudaStatus(error, "ask the driver").ok() ? reinterpret_cast<GetAddressRange>(function)
+                                                  : nullptr;
+}
+
+}  // namespace
 
 absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
                              std::string_view what) {
@@ -26,13 +48,34 @@ absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
   return Place::kDevice;
 }
 
-absl::StatusOr<Places> LocateArrays(const TableLookup& lookup, int ordinal) {
+template <typename T>
+absl::Status Locator::Find(std::span<T> array, std::string_view what, Place& place) {
+  if (array.empty()) return absl::OkStatus();
+  const auto address = reinterpret_cast<uintptr_t>(array.data());
+  const auto holds_it = [&](const Allocation& known) {
+    return address - known.first < known.bytes;
+  };
+  if (address % sizeof(T) == 0 && std::ranges::any_of(on_device_, holds_it)) {
+    place = Place::kDevice;
+    return absl::OkStatus();
+  }
+  HOTROW_ASSIGN_OR_RETURN(place, Locate(array, ordinal_, what));
+  if (!has_many_ || place != Place::kDevice || asked_ == on_device_.size()) return absl::OkStatus();
+  static const GetAddressRange kGetAddressRange = FindGetAddressRange();
+  Allocation found = {};
+  const bool is_known =
+      kGetAddressRange != nullptr && kGetAddressRange(&found.first, &found.bytes, address) == 0;
+  on_device_[asked_++] = is_known ? found : Allocation{};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Places> Locator::LocateArrays(const TableLookup& lookup) {
   Places places = {};
-  HOTROW_ASSIGN_OR_RETURN(places.keys, Locate(lookup.keys, ordinal, "keys"));
-  HOTROW_ASSIGN_OR_RETURN(places.rows, Locate(lookup.rows, ordinal, "rows"));
-  HOTROW_ASSIGN_OR_RETURN(places.found, Locate(lookup.found, ordinal, "found flags"));
-  HOTROW_ASSIGN_OR_RETURN(places.offsets, Locate(lookup.offsets, ordinal, "offsets"));
-  HOTROW_ASSIGN_OR_RETURN(places.weights, Locate(lookup.weights, ordinal, "weights"));
+  HOTROW_RETURN_IF_ERROR(Find(lookup.keys, "keys", places.keys));
+  HOTROW_RETURN_IF_ERROR(Find(lookup.rows, "rows", places.rows));
+  HOTROW_RETURN_IF_ERROR(Find(lookup.found, "found flags", places.found));
+  HOTROW_RETURN_IF_ERROR(Find(lookup.offsets, "offsets", places.offsets));
+  HOTROW_RETURN_IF_ERROR(Find(lookup.weights, "weights", places.weights));
   if (places.offsets == Place::kHost) {
     HOTROW_RETURN_IF_ERROR(internal::CheckOffsets(lookup));
   } else if (places.offsets != Place::kNowhere && places.rows == Place::kHost) {

@@ -1,6 +1,7 @@
 #ifndef HOTROW_CLIENT_CUDA_CALLER_MEMORY_H_
 #define HOTROW_CLIENT_CUDA_CALLER_MEMORY_H_
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -34,8 +35,29 @@ struct Places {
   bool host_reads_results() const { return HostReads(rows) || HostReads(found); }
 };
 
-// Fails if GPU `ordinal` cannot use the arrays, or if offsets in host memory are wrong.
-absl::StatusOr<Places> LocateArrays(const TableLookup& lookup, int ordinal);
+// Locates the arrays of one call. With many tables they are mostly parts of a few allocations, so
+// it asks CUDA about each of those once. It must not outlive any of the arrays.
+class Locator {
+ public:
+  Locator(int ordinal, size_t tables) : ordinal_(ordinal), has_many_(tables > 2) {}
+
+  // Fails if the GPU cannot use the arrays, or if offsets in host memory are wrong.
+  absl::StatusOr<Places> LocateArrays(const TableLookup& lookup);
+
+ private:
+  struct Allocation {
+    uintptr_t first;
+    size_t bytes;
+  };
+
+  template <typename T>
+  absl::Status Find(std::span<T> array, std::string_view what, Place& place);
+
+  const int ordinal_;
+  const bool has_many_;
+  std::array<Allocation, 6> on_device_ = {};
+  size_t asked_ = 0;
+};
 
 }  // namespace hotrow::gpu
 

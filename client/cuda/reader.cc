@@ -197,9 +197,10 @@ absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, con
                                       WorkspacePool& pool, const Query& query, Fetch fetch) {
   internal::PerPart<Places> places(query.parts.size());
   internal::PerPart<internal::PartNeeds> needs(query.parts.size());
+  Locator locator(ordinal, query.parts.size());
   for (size_t i = 0; i < query.parts.size(); ++i) {
     const internal::CacheDevice::Part& part = query.parts[i];
-    HOTROW_ASSIGN_OR_RETURN(places[i], LocateArrays(part, ordinal));
+    HOTROW_ASSIGN_OR_RETURN(places[i], locator.LocateArrays(part));
     needs[i] =
         NeedsOf(part, places[i], geometry.tables.at(part.index).format, query.listener != nullptr);
   }

@@ -152,6 +152,33 @@ TEST(EmulatedGpuTest, LaunchesDoNotDependOnTheNumberOfTables) {
   }
 }
 
+TEST(EmulatedGpuTest, ArraysThatShareAnAllocationAreLocatedOnceAndStillChecked) {
+  DeviceDriver cache = OpenEmulated({1}, kMiB);
+  const std::vector<Key> keys = KeyRange(0, 26);
+  cache.Admit(0, keys, 1);
+  const GpuArray device_keys(keys, nullptr);
+  const GpuArray<float> rows(keys.size(), nullptr);
+  std::vector<internal::CacheDevice::Part> parts(keys.size());
+  for (size_t i = 0; i < parts.size(); ++i)
+    parts[i] = {{"t", device_keys.span().subspan(i, 1), rows.span().subspan(i, 1)}};
+  const auto look_up = [&] {
+    return cache.device().Lookup(
+        {.parts = parts, .deadline = Deadline::After(std::chrono::seconds(60))},
+        [](auto) { return absl::InternalError("a miss"); });
+  };
+  const uint64_t queries = emulator::PointerQueries();
+  ASSERT_OK(look_up());
+  EXPECT_EQ(emulator::PointerQueries() - queries, 4);
+  EXPECT_EQ(rows.Read(), cache.rows_of(0).Make(keys, 1));
+
+  float on_host = 0;
+  parts.back().rows = {&on_host, 1};
+  ASSERT_OK(look_up());
+  EXPECT_EQ(on_host, rows.Read().back());
+  parts.back().keys = {reinterpret_cast<const Key*>(rows.data() + 1), 1};
+  EXPECT_TRUE(Fails(look_up(), absl::StatusCode::kInvalidArgument, "must be aligned"));
+}
+
 // A slot must outlast the call too, if that returns as soon as all keys have hit.
 TEST(EmulatedGpuTest, ALookupThatHitsReturnsBeforeItsRowsAreMovedAndKeepsItsSlots) {
   constexpr uint32_t kDim = 2048;
