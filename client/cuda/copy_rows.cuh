@@ -36,6 +36,8 @@ template <typename Source>
 __device__ __forceinline__ void CopyPieces(const RowMoves& moves, const CopyShape shape,
                                            const RowFormat format) {
   using Piece = typename Source::Piece;
+  // Each load here also holds its target in two registers.
+  constexpr uint32_t kLoadsInFlight = Source::kLoadsInFlight / (sizeof(Piece) == 4 ? 2 : 1);
   const uint32_t row_step = kBlockThreads / shape.pieces_per_row;
   const uint32_t piece_step = kBlockThreads % shape.pieces_per_row;
   uint32_t row = threadIdx.x / shape.pieces_per_row;

@@ -58,6 +58,10 @@ struct alignas(16) LookupJob {
     const uint64_t most = shape.rows_per_block;
     const uint64_t keys = has_first_bag && has_last_bag ? part_keys : count;
     shape.rows_per_block = std::max<uint64_t>(keys <= bags ? most : most * bags / keys, 1);
+    // A few long bags leave threads idle. With a thread for each value, more loads are in flight.
+    if (keys >= 16 * bags && shape.rows_per_block * format.dim <= kMostBlockRows) {
+      shape = {format.dim, shape.rows_per_block, false};
+    }
   }
   void SetFloor(const StampFloor& floor) {
     limits = floor.all;

@@ -134,36 +134,66 @@ class BlockBags {
     bool resumes;  // Whether it has earlier ones, whose sum is in its result.
   };
 
-  // Loads run ahead of the sums across the ends of bags, so short bags keep as many in flight.
+  template <typename Source, typename Piece>
+  __device__ __forceinline__ static Piece Add(Piece sum, float weight, const Source& source,
+                                              const RowFormat& format) {
+    return Zip(sum, source.Unpack(format),
+               [&](float total, float value) { return total + weight * value; });
+  }
+
+  // For terms that are all inside one bag, so that there is nothing to decide.
+  template <typename Source, typename Piece>
+  __device__ __forceinline__ Piece AddRun(Piece sum, const RowFormat& format, uint32_t first,
+                                          uint32_t piece) const {
+    Source values[Source::kLoadsInFlight];
+#pragma unroll
+    for (uint32_t i = 0; i < Source::kLoadsInFlight; ++i) {
+      values[i].Read(format, terms_[first + i].row, piece);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < Source::kLoadsInFlight; ++i) {
+      sum = Add(sum, terms_[first + i].weight, values[i], format);
+    }
+    return sum;
+  }
+
+  // Loads run ahead of the sums across the ends of bags, so short bags keep several in flight.
   template <typename Source>
-  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t from, uint32_t to,
+  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t first, uint32_t to,
                                            uint32_t piece) const {
     using Piece = typename Source::Piece;
+    constexpr uint32_t kAhead = 4;
     const RowFormat format = job.format;
     const uint32_t pieces = job.shape.pieces_per_row;
     const bool mean = job.mean;
     Piece* const results = reinterpret_cast<Piece*>(result_) + piece;
     Piece sum = {};
-    for (uint32_t first = from; first < to; first += kLoadsInFlight) {
-      Source values[kLoadsInFlight];
+    while (first < to) {
+      if (const Term term = terms_[first];
+          term.from < first && first + Source::kLoadsInFlight < term.to && term.row != nullptr) {
+        sum = AddRun<Source>(sum, format, first, piece);
+        first += Source::kLoadsInFlight;
+        continue;
+      }
+      Source values[kAhead];
 #pragma unroll
-      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      for (uint32_t i = 0; i < kAhead; ++i) {
         const float* const row = first + i < to ? terms_[first + i].row : nullptr;
         if (row != nullptr) values[i].Read(format, row, piece);
       }
 #pragma unroll
-      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      for (uint32_t i = 0; i < kAhead; ++i) {
         if (first + i >= to) break;
         const Term term = terms_[first + i];
         if (term.row == nullptr) continue;
         Piece* const result = results + term.bag * pieces;
         if (first + i == term.from) sum = term.resumes ? Load(result) : Piece{};
-        sum = Zip(sum, values[i].Unpack(format),
-                  [&](float total, float value) { return total + term.weight * value; });
+        sum = Add(sum, term.weight, values[i], format);
         if (first + i + 1 != term.to) continue;
         if (mean) sum = Zip(sum, sum, [&](float all, float) { return all / divisors_[term.bag]; });
         Store(result, sum);
       }
+      first += kAhead;
     }
   }
 

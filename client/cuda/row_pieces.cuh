@@ -9,8 +9,6 @@
 
 namespace hotrow::gpu {
 
-inline constexpr uint32_t kLoadsInFlight = 4;  // Of one thread.
-
 // A piece is the values that a thread writes with one access: a float4, or else a float. These two
 // classes read it from a packed row in two steps, so that a thread can have several loads in flight
 // before it uses the first. Rows are read past L1.
@@ -20,6 +18,7 @@ template <typename P>
 class PlainPiece {
  public:
   using Piece = P;
+  static constexpr uint32_t kLoadsInFlight = 64 / sizeof(Piece);
 
   __device__ void Read(const RowFormat& /*format*/, const float* row, uint32_t piece) {
     value_ = LoadPastL1(reinterpret_cast<const Piece*>(row) + piece);
@@ -35,6 +34,7 @@ template <typename P>
 class PackedPiece {
  public:
   using Piece = P;
+  static constexpr uint32_t kLoadsInFlight = sizeof(Piece) == sizeof(float4) ? 4 : 8;
 
   __device__ void Read(const RowFormat& format, const float* row, uint32_t piece) {
     if (format.dtype == Dtype::kInt8) {

@@ -53,7 +53,7 @@ TEST_P(GpuServingTest, EachArrayOfAPooledLookupMayBeInHostOrDeviceMemory) {
 TEST_P(GpuServingTest, ManyPartsOfMixedShapesGiveTheStoresBitsWithFewMissesOrNone) {
   const Table tables[] = {FilledTable("a", 4), FilledTable("b", 7, Dtype::kFp16),
                           FilledTable("c", 12, Dtype::kInt8), FilledTable("d", 3),
-                          FilledTable("e", 8, Dtype::kBf16)};
+                          FilledTable("e", 136, Dtype::kBf16)};
   const Cache cache = CacheOf({"a", "b", "c", "d", "e"});
   for (const Table& table : tables) MissesOf(cache, table, KeyRange(0, 50));
 
