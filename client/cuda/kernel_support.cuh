@@ -65,6 +65,23 @@ __device__ __forceinline__ T LoadPastL1(const T* from) {
   return __ldcg(from);
 }
 
+// As Load and Store, for memory that will not be used again soon, and so leaves the caches first.
+
+template <typename T>
+__device__ __forceinline__ T LoadStreaming(const T* from) {
+  return __ldcs(from);
+}
+
+template <typename T>
+__device__ __forceinline__ void StoreStreaming(T* to, T value) {
+  __stcs(to, value);
+}
+
+// A hint that the memory will soon be read.
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // Relaxed accesses are atomic across the GPU, each element of a vector for itself.
 
 __device__ __forceinline__ uint16_t LoadRelaxed(const uint16_t* from) {

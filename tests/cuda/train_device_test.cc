@@ -81,7 +81,10 @@ TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
     }
     Open(tables);
     for (const bool aligned : {true, false}) {
-      Trial trial = {.aligned_rows = aligned, .divisor = aligned ? 1.0F : 3.0F};
+      Trial trial = {.aligned_rows = aligned,
+                     .lists_on_device = aligned,
+                     .borrow = aligned == (dim % 3 != 0),
+                     .divisor = aligned ? 1.0F : 3.0F};
       for (uint32_t table = 0; table < tables.size(); ++table) {
         trial.parts.push_back(AnyPart(table, 10 + 100 / dim, 50));
       }
@@ -117,7 +120,7 @@ TEST_P(TrainDeviceTest, HotKeysAreSummedInPiecesWhereverTheyStart) {
                                              2 * kSumPiece + 1,
                                              7 * kSumPiece + 99};
   for (int round = 0; round < Rounds(8); ++round) {
-    Trial trial = {.steps = 1};
+    Trial trial = {.borrow = round % 2 == 0, .steps = 1};
     for (uint32_t table = 0; table < (round == 0 ? 3 : 2); ++table) {
       std::vector<Key> keys;
       for (Key key = 0; key < 6; ++key)
@@ -132,6 +135,57 @@ TEST_P(TrainDeviceTest, HotKeysAreSummedInPiecesWhereverTheyStart) {
     }
     Compare(trial);
   }
+}
+
+TEST_P(TrainDeviceTest, KeysOfEveryCountAreSummedInTablesWhoseNumbersShareTheirLowBits) {
+  for (const uint32_t dim : {4, 24, 128}) {
+    Open({Trained(dim), Trained(dim, Optimizer::kRowwiseAdagrad), Trained(dim, Optimizer::kAdam)});
+    Trial trial = {.borrow = true, .steps = 1};
+    for (uint32_t table = 0; table < 3; ++table) {
+      std::vector<Key> keys;
+      // Sixteen keys, so the sort looks at four bits.
+      for (const size_t count : {5, 1, 2, 3, 4, 6, 7, 8, 9, 12, 13, 16, 17, 33, 129, 5}) {
+        keys.insert(keys.end(), count, keys.size());
+      }
+      trial.parts.push_back(Part(table, keys.size(), 1, kPoolings[table]));
+      trial.parts.back().keys = keys;
+    }
+    Compare(trial);
+  }
+}
+
+// The emulated GPU is so small that its teams then take several rows or bags in turn.
+TEST_P(TrainDeviceTest, BatchesThatFillTheGpuGiveTheBitsOfTheCpu) {
+  for (const uint32_t dim : {4, 10, 32, 128, 132}) {
+    SCOPED_TRACE(dim);
+    Open({Trained(dim), Trained(dim, Optimizer::kRowwiseAdagrad),
+          Trained(dim, Optimizer::kSgd, Dtype::kFp16)});
+    const size_t keys = size_t{300} * Rounds(10) * Rounds(10) / (dim + 4);
+    Compare({.parts = {Part(0, keys, 100 * keys), Part(1, keys, keys, Pooling::kSum, true),
+                       Part(1, keys / 2, keys, Pooling::kMean), Part(2, keys / 2, 100 * keys)},
+             .lists_on_device = true,
+             .borrow = dim != 32,
+             .sum = dim == 32,
+             .steps = 1});
+  }
+}
+
+TEST_P(TrainDeviceTest, LongBagsAmongShortOnesAreAddedInOrder) {
+  Open({Trained(3), Trained(16, Optimizer::kSgd, Dtype::kBf16), Trained(136)});
+  Trial trial = {.borrow = true, .sum = false, .steps = 1};
+  for (uint32_t table = 0; table < 3; ++table) {
+    TestPart& part = trial.parts.emplace_back(Part(table, 700, 500, Pooling::kSum, table != 1));
+    part.offsets = {0, 1, 1, 130, 133, 690, 700};
+    part.gradient.resize(part.offsets.size() * tables_[table].dim);
+  }
+  Compare(trial);
+}
+
+TEST_P(TrainDeviceTest, MorePartsThanAKernelsParametersHoldGiveTheBitsOfTheCpu) {
+  Open(std::vector(60, Trained(4)));
+  Trial trial = {.borrow = true, .steps = 1};
+  for (uint32_t part = 0; part < 120; ++part) trial.parts.push_back(AnyPart(part / 2, 9, 5));
+  Compare(trial);
 }
 
 TEST_P(TrainDeviceTest, ALargeBatchGivesTheBitsOfTheCpu) {
@@ -149,7 +203,10 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
   Open(tables);
   for (int round = 0; round < Rounds(25); ++round) {
     SCOPED_TRACE(round);
-    Trial trial = {.where = static_cast<Where>(round % 5), .aligned_rows = random_() % 2 == 0};
+    Trial trial = {.where = static_cast<Where>(round % 5),
+                   .aligned_rows = random_() % 2 == 0,
+                   .lists_on_device = round % 4 == 1,
+                   .borrow = round % 3 != 0};
     for (uint32_t table = 0; table < tables.size(); ++table) {
       while (random_() % 2 == 0) {
         const size_t keys = random_() % 4 == 0 ? 0 : random_() % (2 << random_() % 8);
@@ -160,7 +217,10 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
     if (round % 3 == 0) {
       ASSERT_OK(gpu_->Load({.parts = {AnyPart(3, 500, 100)}}));
     }
-    Compare(trial);
+    const bool borrowed = Compare(trial).borrowed;
+    if (trial.where != Where::kEachElsewhere) {
+      EXPECT_EQ(borrowed, trial.borrow && trial.where >= Where::kDevice);
+    }
   }
 }
 
@@ -205,6 +265,35 @@ TEST_P(TrainDeviceTest, AGradientOrWeightThatIsNotFiniteIsReportedOnce) {
       EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, table);
       EXPECT_FALSE(Compare(good).faults.non_finite_table);
     }
+  }
+}
+
+TEST_P(TrainDeviceTest, BorrowedGradientsAreCheckedByASumAndByAStep) {
+  Open({Trained(4), Trained(7, Optimizer::kFtrl), Trained(132)});
+  Trial good = {.parts = {Part(0, 300, 1), Part(1, 33, 5, Pooling::kSum, true),
+                          Part(2, 9, 5, Pooling::kMean), Part(2, 0, 5, Pooling::kSum)},
+                .borrow = true,
+                .lr = 0};
+  good.parts[2].offsets = {0, 4, 4, 9};  // The second and the last bag are empty.
+  for (const bool sum : {true, false}) {
+    good.sum = sum;
+    good.steps = sum ? 0 : 1;
+    const auto expect_found = [&](size_t part, std::vector<float> TestPart::*array, size_t at) {
+      Trial trial = good;
+      (trial.parts[part].*array)[at] = at % 2 == 0 ? NAN : INFINITY;
+      const Outcome outcome = Must(gpu_->Run(trial));
+      EXPECT_TRUE(outcome.borrowed);
+      EXPECT_EQ(outcome.faults.non_finite_table, trial.parts[part].table) << part << " " << at;
+    };
+    expect_found(0, &TestPart::gradient, 1199);
+    expect_found(1, &TestPart::weights, 32);
+    for (const size_t at : {0, 133, 395, 527}) expect_found(2, &TestPart::gradient, at);
+    expect_found(3, &TestPart::gradient, 263);
+
+    // A sum that overflows has only finite terms.
+    Trial large = good;
+    std::ranges::fill(large.parts[0].gradient, 3e38F);
+    EXPECT_FALSE(Compare(large).faults.non_finite_table);
   }
 }
 
@@ -266,14 +355,15 @@ TEST_P(TrainDeviceTest, RowsOfAnyWidthAndAlignmentAreGatheredAndScattered) {
           }
         }
         at += count * words;
-        gathered.push_back({from, words, run});
-        scattered.push_back({to, words, run});
+        const bool on_device = memory == Memory::kDevice && (shift == 0 || words % 4 != 0);
+        gathered.push_back({on_device ? gpu_->UploadList(from) : from, words, run});
+        scattered.push_back({on_device ? gpu_->UploadList(to) : to, words, run});
       }
       void* const stream = shift == 0 ? device.side_stream() : nullptr;
       ASSERT_OK(device.Gather(gathered, stream));
       ASSERT_OK(device.Scatter(scattered, stream));
       lists.clear();
-      ASSERT_OK(device.TakeFaults(stream, Patiently()));
+      ASSERT_OK(Must(device.TakeFaults(stream))->Wait(Patiently()));
       EXPECT_EQ(gpu_->Download(packed->data(), expected_packed.size()), expected_packed);
       EXPECT_EQ(gpu_->Download(target, values.size()), expected_target);
     }

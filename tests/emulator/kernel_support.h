@@ -118,6 +118,18 @@ T LoadPastL1(const T* from) {
 }
 
 template <typename T>
+T LoadStreaming(const T* from) {
+  return Load(from);
+}
+
+template <typename T>
+void StoreStreaming(T* to, T value) {
+  Store(to, value);
+}
+
+inline void PrefetchToL2(const void* address) { emulator::Access(address, 1, 1); }
+
+template <typename T>
 T LoadRelaxed(const T* from) {
   return Load(from);
 }

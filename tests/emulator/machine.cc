@@ -87,6 +87,14 @@ Usage CurrentUsage() {
 
 uint64_t PointerQueries() { return Call()->pointer_queries; }
 
+Traffic MeasureTraffic(const std::function<void()>& work) {
+  static Traffic traffic;  // It outlives a `work` that throws.
+  Call()->memory.CountTrafficIn(&(traffic = {}));
+  work();
+  Call()->memory.CountTrafficIn(nullptr);
+  return traffic;
+}
+
 void Pause(cudaStream_t stream) { Call().QueueOf(stream)->paused = true; }
 
 void Resume(cudaStream_t stream) { Call().QueueOf(stream)->paused = false; }

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "client/cuda/runtime.h"
 #include "client/cuda/train/jobs.h"
+#include "client/cuda/train/parcel.h"
 #include "common/mutex.h"
 #include "common/status_macros.h"
 
@@ -71,6 +72,16 @@ class Conveyor {
   std::map<Kind, std::vector<Block*>> returned_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
 };
 
+// A list of addresses, which a call must upload unless it is in device memory.
+struct AddressList {
+  static absl::StatusOr<AddressList> Of(std::span<float* const> addresses, int ordinal);
+
+  size_t upload_bytes() const;
+
+  std::span<float* const> addresses;
+  bool on_device;
+};
+
 // One call that queues work. While it lasts its GPU is current, and what it uploads stays in place
 // until that work is done.
 class StreamCall {
@@ -82,6 +93,10 @@ class StreamCall {
   template <typename T>
   static size_t Room(size_t count) {
     return DivideUp(count * sizeof(T), 16) * 16;
+  }
+
+  static size_t Room(const ParcelPacker& packer) {
+    return packer.fits() ? 0 : Room<char>(packer.bytes().size());
   }
 
   // Comes before the calls below.
@@ -96,6 +111,16 @@ class StreamCall {
     std::ranges::copy(items, reinterpret_cast<T*>(static_cast<char*>(upload_->pinned.data()) + at));
     const RawBuffer& read = upload_->device.bytes() != 0 ? upload_->device : upload_->pinned;
     return reinterpret_cast<const T*>(static_cast<char*>(read.data()) + at);
+  }
+
+  float* const* Add(const AddressList& list) {
+    return list.on_device ? list.addresses.data() : Add(list.addresses);
+  }
+
+  void Fill(Parcel& parcel, const ParcelPacker& packer) {
+    parcel.uploaded =
+        packer.fits() ? nullptr : reinterpret_cast<const uint32_t*>(Add(packer.bytes()));
+    if (packer.fits()) std::ranges::copy(packer.bytes(), reinterpret_cast<char*>(parcel.held));
   }
 
   // Gives each job its threads, and adds the list.
