@@ -3,7 +3,7 @@
 
 if(HOTROW_NVCC)
   add_executable(gpu_bench harness.cc hits.cc limits.cc main.cc read_through.cc serving.cc
-                           training_step.cc)
+                           shapes.cc training_step.cc)
   hotrow_add_kernels(gpu_bench gather_kernel.cu)
   target_link_libraries(gpu_bench PRIVATE hotrow hotrow_cuda_runtime hotrow_service)
 

@@ -33,7 +33,7 @@ add_dependencies(emulated_cache_test hotrow_cli)
 set(bench ${PROJECT_SOURCE_DIR}/bench/gpu)
 hotrow_test_objects(emulated_benchmarks
   SOURCES ${bench}/harness.cc ${bench}/hits.cc ${bench}/limits.cc ${bench}/read_through.cc
-          ${bench}/serving.cc ${bench}/training_step.cc
+          ${bench}/serving.cc ${bench}/shapes.cc ${bench}/training_step.cc
   LIBRARIES hotrow_train hotrow_service hotrow_cuda_emulated)
 hotrow_add_emulated_sources(emulated_benchmarks ${bench}/gather_kernel.cu)
 hotrow_test(gpu_bench_test SOURCES gpu_bench_test.cc LIBRARIES emulated_benchmarks)

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "bench/gpu/harness.h"
+#include "bench/gpu/shapes.h"
 
 namespace hotrow::bench {
 namespace {
@@ -13,6 +14,13 @@ TEST(GpuBenchTest, EveryCaseRunsAndGetsTheRightRows) {
   constexpr Scale kTiny = {.rows = 2000, .large_batch = 1024, .small_batch = 33, .repeats = 1};
   EXPECT_EQ(MeasureHits(kTiny).size(), 12);
   EXPECT_EQ(MeasureReadThrough(kTiny).size(), 2);
+}
+
+TEST(GpuBenchTest, EveryShapeOfLookupHitsAndGetsTheBitsOfTheCpu) {
+  const std::vector<Figure> figures =
+      MeasureShapes({.rows = 400, .large_batch = 1024, .small_batch = 33, .repeats = 1});
+  EXPECT_EQ(figures.size(), 17);
+  for (const Figure& figure : figures) EXPECT_THAT(figure.note, ::testing::HasSubstr("; 0 of"));
 }
 
 TEST(GpuBenchTest, TheLimitsAndTheServingWorkloadsGiveTheirFigures) {
