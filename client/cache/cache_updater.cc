@@ -262,7 +262,13 @@ void CacheUpdater::ForgetTable(uint32_t table) {
 }
 
 void CacheUpdater::CatchUp() {
-  if (!handed_over_.empty()) Change([&] { RunRound({}); });
+  if (!handed_over_.empty()) Drain();
+}
+
+void CacheUpdater::Drain() {
+  Change([&] {
+    if (!handed_over_.empty()) RunRound({});
+  });
 }
 
 absl::StatusOr<std::vector<size_t>> CacheUpdater::Held(uint32_t table, std::span<const Key> keys) {

@@ -78,6 +78,8 @@ class CacheUpdater {
 
   // Stores what has been handed over, if anything has.
   void CatchUp();
+  // The same, but it also waits for what another thread has begun to store.
+  void Drain();
 
   // The positions of the keys that have a row.
   absl::StatusOr<std::vector<size_t>> Held(uint32_t table, std::span<const Key> keys);

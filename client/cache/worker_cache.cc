@@ -220,6 +220,7 @@ void WorkerCache::SetFloors(std::span<CacheDevice::Part> parts) {
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {
   HOTROW_RETURN_IF_ERROR(CheckProcess());
+  updater_.Drain();
   return SaveKeysOf(*device_, names_, path);
 }
 
@@ -238,7 +239,7 @@ absl::StatusOr<uint64_t> WorkerCache::Preload(const std::string& path, const Cal
 
 absl::Status WorkerCache::WarmFrom(WorkerCache& other, Seconds timeout,
                                    absl::FunctionRef<bool()> go_on) {
-  other.updater_.CatchUp();
+  other.updater_.Drain();
   return Warmer(names_, keeper_, *session_, timeout)
       .FromDevice(*other.device_, other.names_, go_on)
       .status();

@@ -213,6 +213,7 @@ TEST_P(StoppedUpdateTest, ARowThatALookupGaveUpOnIsHiddenAndFewOthersAre) {
   Open();
   const std::vector<Key> keys = KeyRange(0, 100);
   Rows(keys);
+  cache_->stats();
   StopAWrite();
   version_ = 2;
   device_.gives_up = true;
@@ -250,6 +251,7 @@ TEST_P(StoppedUpdateTest, RowsThatWereHandedOverOrHiddenAreServedInAnOutage) {
   feed_fails_ = true;
   Key uncached = 100;
   AwaitTrue("the outage", [&] { return Rows({uncached++}, Misses::kFetchOrMask)[0] == 0; });
+  cache_->stats();
   // The last fetches that are answered. A lookup does not store what is handed over behind it.
   StopAt(device_.before_admit, [&] { LookUp({8}); });
   version_ = 2;
