@@ -41,7 +41,7 @@ struct KeySpan {
 class BlockBags {
  public:
   // Reads the offsets, and returns whether they are right. If not, all the bags get NaNs. If so,
-  // the empty ones get zeros.
+  // the empty ones in the slice get zeros.
   __device__ __forceinline__ bool Open(const LookupJob& job, uint32_t block) {
     const uint64_t first = uint64_t{block} * job.shape.rows_per_block;
     const auto count = static_cast<uint32_t>(
@@ -55,7 +55,7 @@ class BlockBags {
           job.has_last_bag && bag + 1 == job.bags ? job.part_keys : Load(job.offsets + bag + 1);
       is_wrong = begin < 0 || begin > end || end > job.part_keys ||
                  (job.has_first_bag && bag == 0 && begin != 0);
-      is_empty = begin == end;
+      is_empty = IsEmptyInSlice(job, begin, end);
       bounds_[threadIdx.x] = begin;
       if (threadIdx.x + 1 == count) {
         bounds_[count] = end;
@@ -67,7 +67,7 @@ class BlockBags {
     const bool any_wrong = __syncthreads_or(is_wrong) != 0;
     const uint32_t dim = job.format.dim;
     for (uint32_t i = threadIdx.x; i < count * dim; i += kBlockThreads) {
-      if (any_wrong || bounds_[i / dim] == bounds_[i / dim + 1]) {
+      if (any_wrong || IsEmptyInSlice(job, bounds_[i / dim], bounds_[i / dim + 1])) {
         Store(result_ + i, any_wrong ? NAN : 0.0F);
       }
     }
@@ -133,6 +133,10 @@ class BlockBags {
     uint8_t to;
     bool resumes;  // Whether it has earlier ones, whose sum is in its result.
   };
+
+  __device__ static bool IsEmptyInSlice(const LookupJob& job, int64_t begin, int64_t end) {
+    return begin == end && job.first_key <= begin && begin <= job.first_key + job.count;
+  }
 
   template <typename Source, typename Piece>
   __device__ __forceinline__ static Piece Add(Piece sum, float weight, const Source& source,

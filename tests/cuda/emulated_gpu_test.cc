@@ -2,6 +2,7 @@
 // moment, and the cache's use of the runtime.
 
 #include <future>
+#include <numeric>
 #include <thread>
 
 #include "hotrow/hotrow.h"
@@ -149,6 +150,37 @@ TEST(EmulatedGpuTest, LaunchesDoNotDependOnTheNumberOfTables) {
     EXPECT_EQ(launches_of(look_up), 1);
     EXPECT_EQ(missed.size(), 0);
     rows.Read();
+  }
+}
+
+// The least is each key, its row and its result. The cache is nearly full, and no key repeats.
+TEST(EmulatedGpuTest, HitsMoveLittleMoreThanTheLeastAndNextToNothingOverTheBus) {
+  for (const auto& [dim, pooling] : {std::pair{64U, Pooling::kNone}, {128U, Pooling::kSum}}) {
+    DeviceDriver cache = OpenEmulated({dim}, 1100 * (dim * sizeof(float) + 32));
+    const std::vector<Key> offered = KeyRange(0, 1000);
+    cache.Admit(0, offered, 1);
+    std::vector<Key> keys;
+    const std::vector<size_t> held = Must(cache.device().Holds(0, offered));
+    for (size_t i = 0; i < held.size(); i += 8) keys.push_back(held[i]);
+    std::vector<int64_t> one_each(pooling == Pooling::kNone ? 0 : keys.size());
+    std::iota(one_each.begin(), one_each.end(), 0);
+    const GpuArray device_keys(keys, nullptr);
+    const GpuArray offsets(one_each, nullptr);
+    const GpuArray<float> rows(keys.size() * dim, nullptr);
+    const internal::CacheDevice::Part part = {
+        {"t", device_keys.span(), rows.span(), {}, pooling, offsets.span()}};
+    const auto look_up = [&] {
+      EXPECT_OK(cache.device().Lookup(
+          {.parts = {&part, 1}, .deadline = Deadline::After(std::chrono::seconds(60))},
+          [](auto) { return absl::InternalError("a miss"); }));
+      ThrowIfFailed(cudaStreamSynchronize(nullptr));
+    };
+    look_up();  // It clears its scratch memory.
+    const emulator::Traffic moved = emulator::MeasureTraffic(look_up);
+    const uint64_t least = keys.size() * (sizeof(Key) + 2 * sizeof(float) * dim);
+    EXPECT_GE(moved.device_bytes, least);
+    EXPECT_LE(moved.device_bytes, 1.25 * least);
+    EXPECT_EQ(moved.pinned_bytes, 32);
   }
 }
 

@@ -35,7 +35,6 @@ cudaError_t FreeAllocation(void* pointer) {
 int AddressRangeOf(uintptr_t* first, size_t* bytes, uintptr_t address) {
   const Call call;
   ++call->pointer_queries;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes addresses as numbers.
   const auto* const allocation = call->memory.Find(reinterpret_cast<const void*>(address));
   if (allocation == nullptr) return 1;
   *first = allocation->address;
