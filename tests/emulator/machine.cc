@@ -87,6 +87,8 @@ Usage CurrentUsage() {
 
 uint64_t NcclGroups() { return Call()->nccl_groups; }
 
+uint64_t PointerQueries() { return Call()->pointer_queries; }
+
 Traffic MeasureTraffic(const std::function<void()>& work) {
   static Traffic traffic;  // It outlives a `work` that throws.
   Call()->memory.CountTrafficIn(&(traffic = {}));
