@@ -102,6 +102,41 @@ def test_arrays_that_the_caller_drops_live_until_their_stream_has_read_them(stor
     assert (table.lookup(5) == -1).all()
 
 
+def test_borrowed_gradients_live_until_a_queued_step_has_read_them(store, stream):
+    table = store.create_table("t", dim=1024, init="zeros", optimizer="sgd", lr=1)
+    with store.trainer([table], "1MiB", host_cache_size="1MiB", device="cuda") as trainer:
+        batch = trainer.prefetch({"t": [5]}, stream=stream)
+        trainer.forward(batch, stream=stream)
+        gradients = GpuArray(np.ones(1024, np.float32), stream)
+        trainer.backward_in_place(batch, [gradients], stream=stream)
+        emulator.synchronize(stream)
+        eventually(lambda: not hotrow._keep_alive._kept)
+        held = emulator.device_bytes()
+        del gradients
+        assert emulator.device_bytes() == held
+        trainer.queue_step(stream=stream)
+    assert (table.lookup(5) == -1).all()
+
+
+@pytest.mark.parametrize("ending", ["release", "close"])
+def test_the_error_of_a_last_step_is_raised_and_the_job_still_ends(store, counters, ending):
+    rows = hotrow.torch.Embedding(counters, device="cuda:0", cache_size="1MiB")
+    (-rows([1]).sum()).backward()
+    rows.step()
+    (rows([1]).sum() * float("nan")).backward()
+    errors = []
+    for call in (rows.step, getattr(rows, ending), getattr(rows, ending)):
+        try:
+            call()
+        except hotrow.InvalidArgumentError as error:
+            errors.append("NaN" in str(error))
+    assert (errors, store.leases(), counters.lookup(1)[0]) == ([True], [], 1)
+    (-rows([1]).sum()).backward()
+    rows.step()
+    rows.close()
+    assert counters.lookup(1)[0] == 2
+
+
 def test_a_module_with_tensors_on_the_host_leaves_the_gpu_alone(counters):
     bag = hotrow.torch.EmbeddingBag(counters, cache_size="1MiB")
     for training in (False, True):

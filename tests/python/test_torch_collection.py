@@ -81,6 +81,18 @@ def test_a_dict_may_have_single_keys_matrices_and_unpooled_features(counters):
     }
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+def test_inputs_of_the_same_shapes_give_their_own_rows_however_they_lie(counters, dtype):
+    counters.assign(range(8), [[key, key] for key in range(8)])
+    bags = EmbeddingBagCollection({"a": counters, "b": counters}, {"a": "none", "b": "sum"})
+    keys = torch.arange(8, dtype=dtype).view(2, 2, 2)
+    apart = [torch.from_numpy(each) for each in keys.numpy()]  # Neighbours, of two storages.
+    for a, b in (keys, keys, keys.flip(0), [*keys][::-1], keys.mT, apart, keys[:, :1], keys):
+        rows = bags({"a": a, "b": b})
+        assert rows["a"][:, 0].tolist() == a.flatten().tolist()
+        assert rows["b"][:, 0].tolist() == b.sum(1).tolist()
+
+
 @pytest.mark.parametrize(
     ("features", "words"),
     [
@@ -90,6 +102,7 @@ def test_a_dict_may_have_single_keys_matrices_and_unpooled_features(counters):
         (KeyedJagged(["a", "b"], [1, 2, 3], [1, 1, 1]), "same number of bags"),
         (KeyedJagged(["a", "b"], [1, 2, 3], [1, 1]), "add up to 2"),
         (KeyedJagged(["a", "b"], [1, 2], [3, -1]), "negative"),
+        (KeyedJagged(["a", "b"], [1, 2], [1, 1], length_per_key=[2]), "length_per_key has 1"),
         (KeyedJagged(["a", "b"], [1, 2], [-1, 2, 0, 1]), "fall"),
         (KeyedJagged(["a", "b"], [1, 2], [1, 1], [1.0]), "2 keys, but 1 weight$"),
         ({"a": [1], "b": [1.5]}, "feature 'b': keys must be integers"),

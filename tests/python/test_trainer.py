@@ -73,3 +73,22 @@ def test_ranks_in_threads_reduce_and_join(store, counters):
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(work, range(2))) == [[2.5] * 3] * 2
     assert counters.lookup([7]).tolist() == [[3, 3]]
+
+
+def test_borrowed_gradients_and_a_queued_step_train_alike(store, counters):
+    with store.trainer([counters], device="cpu", host_cache_size="1MiB") as trainer:
+        for options in ({"lr": 0.5}, {"skip": True}, {"loss_scale": 4}):
+            batch = trainer.prefetch({"counters": [1, 1]})
+            trainer.forward(batch)
+            trainer.backward_in_place(batch, {"counters": [[-1, -2], [-3, -4]]})
+            trainer.queue_step(**options)
+        stats = trainer.stats()
+    assert [stats[n] for n in ("steps", "host_hits", "host_rows", "host_memory_bytes")] == [
+        2,
+        0,
+        0,
+        0,
+    ]
+    assert counters.lookup(1).tolist() == [3, 4.5]
+    with pytest.raises(hotrow.InvalidArgumentError, match="host_cache_size"):
+        store.trainer([counters], host_cache_size=-1)

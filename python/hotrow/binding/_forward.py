@@ -85,9 +85,9 @@ class Gradient:
     def dense(self, factor: float) -> list[ArrayLike]:
         """An array for every result, times `factor`."""
         self.await_arrays()
-        own = self.arrays
-        arrays = [
-            own[index] if index in own else np.zeros(shape, np.float32)
-            for index, shape in enumerate(self.forward.shapes)
-        ]
+        own, shapes = self.arrays, self.forward.shapes
+        if len(own) == len(shapes):
+            arrays = list(map(own.__getitem__, range(len(shapes))))
+        else:
+            arrays = [own[i] if i in own else np.zeros(s, np.float32) for i, s in enumerate(shapes)]
         return arrays if factor == 1 else [array * factor for array in arrays]

@@ -22,7 +22,7 @@ def add_gradients(
     layer: Layer,
     forward: Forward,
     arrays: Mapping[int, ArrayLike],
-    after_filling: Callable[[Iterable[ArrayLike]], Callable[[], None]],
+    after_filling: Callable[[Iterable[ArrayLike]], Callable[[], None]] | None = None,
 ) -> None:
     """Keeps the gradients of a forward's results, by index. It is not collective.
 
@@ -32,6 +32,7 @@ def add_gradients(
         arrays: The step reads them where they lie, so nothing may write to them until then.
         after_filling: Gets the arrays that are kept, and returns a function that has the current
             stream wait for them. That is called before each use, and may raise if they changed.
+            Arrays in host memory need none.
     """
     if forward.batch is None or (layer.job is None and not callable(forward.batch)):
         raise FailedPreconditionError(
@@ -43,7 +44,9 @@ def add_gradients(
         earlier.await_arrays()
         for index, array in earlier.arrays.items():
             sums[index] = array * earlier.factor + sums.get(index, 0)
-    layer.gradients[forward.number] = Gradient(forward, sums, after_filling(sums.values()))
+    layer.gradients[forward.number] = gradient = Gradient(forward, sums)
+    if after_filling is not None:
+        gradient.await_arrays = after_filling(sums.values())
     if len(layer.gradients) == _PASSES_THAT_LOOK_FORGOTTEN:
         warnings.warn(
             f"{len(layer.gradients)} backward passes have added up, and hold their memory: give "
@@ -58,8 +61,8 @@ def clear_gradients(layer: Layer, until_own_step: bool = False) -> None:
     With `until_own_step`, a `step` before the next backward still applies those that no optimizer
     has applied.
     """
-    kept = layer.gradients.items() if until_own_step else ()
-    layer.set_aside = {number: each for number, each in kept if not each.is_applied}
+    kept = layer.gradients.items()
+    layer.set_aside = {n: each for n, each in kept if not each.is_applied} if until_own_step else {}
     layer.gradients, layer.has_dropped_gradients = {}, False
 
 
@@ -122,8 +125,9 @@ def step_with_optimizer(
 def step(layer: Layer, job: Job, lr: Rates, loss_scale: float | None, skip: bool) -> bool:
     """Applies the gradients of all the job's layers, and clears them even if it skips or fails."""
     layers = layer.layers_of_job()
-    gradients = _gradients_of(layers) + [g for each in layers for g in each.set_aside.values()]
+    gradients = _gradients_of(layers)
     for each in layers:
+        gradients += each.set_aside.values()
         clear_gradients(each)
     return job.step(gradients, lr, loss_scale, skip)
 

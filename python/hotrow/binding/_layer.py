@@ -201,7 +201,9 @@ class Layer:
     def layers_of_job(self) -> list[Layer]:
         """This layer, and those that share its job."""
         job = self.job
-        return [self] if job is None else [each for each in self.peers() if each.job is job]
+        if job is None or len(self._peers) == 1:
+            return [self]
+        return [each for each in self.peers() if each._job is job]
 
     def close(self) -> None:
         """Ends the job, for the layers that share it too, and frees the memory."""

@@ -93,7 +93,9 @@ class Passes:
             or any(g.factor != common for g in ordered)
         ):
             common = 1.0
-        wanted = [(each.arrays, each.factor / common) for each in ordered]
+        wanted: list[tuple[object, float]] = [
+            (each.arrays, each.factor / common) for each in ordered
+        ]
         if len(wanted) == len(self._sent) and all(
             a is b and x == y for (a, x), (b, y) in zip(wanted, self._sent, strict=True)
         ):
@@ -105,12 +107,12 @@ class Passes:
         if had_others:
             self._trainer.queue_step(skip=True, timeout=timeout)
         with Place(self._trainer.device) as place:
-            for gradient, (_, factor) in zip(ordered, wanted, strict=True):
+            for gradient in ordered:
                 batch = self._batch_under_lease(gradient.forward)
-                arrays = gradient.dense(factor)
+                arrays = gradient.dense(gradient.factor / common)
                 spans = place.inputs(arrays, "gradients")
                 self._trainer._lend(batch, spans, (arrays, spans), timeout, place)
-        self._sent = list(wanted)
+        self._sent = wanted
         return common
 
     def step(

@@ -10,8 +10,8 @@ import torch
 
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError
-from hotrow.torch._holders import holders_of, python_references
-from hotrow.torch._kept import KeptGradients
+from hotrow.torch._holders import python_references
+from hotrow.torch._kept import keep
 from hotrow.torch._trust import Trust
 
 
@@ -23,12 +23,6 @@ def _refuse_to_return_gradient(ctx: Any) -> None:
             "torch.autograd.grad cannot return the gradient of a hotrow module's rows: leave the "
             "module's parameter `rows` out of its inputs, or call backward()"
         ) from None
-
-
-def _add_zeros(arrays: dict[int, torch.Tensor], shapes: list[tuple[int, ...]]) -> None:
-    """For results that the loss has left out. The binding's own zeros would cross the bus."""
-    if (some := next(iter(arrays.values()))).is_cuda:
-        arrays.update({i: some.new_zeros(s) for i, s in enumerate(shapes) if i not in arrays})
 
 
 class _Track(torch.autograd.Function):
@@ -47,14 +41,9 @@ class _Track(torch.autograd.Function):
         if (layer := layer_if_alive()) is None:
             raise FailedPreconditionError("the module of these rows is gone")
         if parameter.requires_grad:
-            kept = KeptGradients(gradients, holders_of(gradients, references), trust)
-            if layer.gradients:
-                kept.follow(each.await_arrays for each in layer.gradients.values())
-            if 0 < len(kept.arrays) < len(gradients):
-                _add_zeros(kept.arrays, forward.shapes)
             _refuse_to_return_gradient(ctx)
             parameter.note_backward(layer)
-            binding.add_gradients(layer, forward, kept.arrays, kept.after_filling)
+            keep(layer, forward, gradients, references, trust)
         return None, None, None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -127,6 +128,25 @@ class _Named(NamedTuple):
     known: tuple[str, ...]
 
 
+class _Shaped:
+    """What follows from the shapes of a dict's tensors, if each is only keys."""
+
+    def __init__(self, form: object, features: Features, values: list[torch.Tensor]) -> None:
+        self.form = form
+        self.features = features.of_tensors(_NO_KEYS, features.offsets)
+        self._keys = len(features.keys)
+        self._are_flat = all(each.dim() == 1 for each in values)
+        self._starts = list(itertools.accumulate((t.nbytes for t in values[:-1]), initial=0))
+
+    def joined(self, values: list[torch.Tensor]) -> torch.Tensor:
+        """Their keys, end to end. If they lie so already, as the rows of a matrix do, no copy."""
+        with contextlib.suppress(RuntimeError):  # Neighbours may be of different allocations.
+            first = values[0].data_ptr()
+            if [t.data_ptr() - first for t in values if t.is_contiguous()] == self._starts:
+                return values[0].as_strided((self._keys,), (1,))
+        return torch.cat(values if self._are_flat else [each.reshape(-1) for each in values])
+
+
 class Layout:
     """A collection's features: the table and the pooling of each, by name."""
 
@@ -139,7 +159,7 @@ class Layout:
         self._is_weighted = is_weighted
         # A loop's inputs are mostly like the last.
         self._named: _Named | None = None
-        self._shaped: tuple[object, Features, bool] | None = None
+        self._shaped: _Shaped | None = None
 
     def read(self, given: Jagged | Mapping[str, Any]) -> Features:
         """The input as `Features`."""
@@ -238,15 +258,14 @@ class Layout:
             return self._read_each(values)
         # Another stream could use the offsets before they are filled, or after they are freed.
         form = (shapes, stream_of(values[0]), torch.is_inference_mode_enabled())
-        if (shaped := self._shaped) is not None and shaped[0] == form:
-            keys = torch.cat(values if shaped[2] else [each.reshape(-1) for each in values])
-            return shaped[1].of_tensors(integer_tensor(keys, "keys"), shaped[1].offsets)
+        if (shaped := self._shaped) is not None and shaped.form == form:
+            keys = integer_tensor(shaped.joined(values), "keys")
+            return shaped.features.of_tensors(keys, shaped.features.offsets)
         refuse_capture(values[0].device)
         features = self._read_each(values)
         kinds = {(dtype, device) for _, dtype, device in shapes}
         if len(kinds) == 1 and values[0].dtype in _KEY_TYPES and type(features.keys) is plain:
-            are_flat = all(len(shape) == 1 for shape, _, _ in shapes)
-            self._shaped = (form, features.of_tensors(_NO_KEYS, features.offsets), are_flat)
+            self._shaped = _Shaped(form, features, values)
         return features
 
     def _read_each(self, values: list[Any]) -> Features:

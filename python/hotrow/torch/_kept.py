@@ -7,14 +7,40 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
+from hotrow import binding
 from hotrow._errors import FailedPreconditionError
 from hotrow.torch import _tensors
-from hotrow.torch._holders import Holder
-from hotrow.torch._tensors import Produced, copies_of, equal
+from hotrow.torch._holders import Holder, holders_of
+from hotrow.torch._tensors import Produced, copies_of, copy_of, equal
 from hotrow.torch._trust import Trust
 
+# In host memory, so many values are copied faster than it is found out who else has them.
+_FEW_VALUES = 4096
 
-class KeptGradients:
+
+def keep(
+    layer: binding.Layer,
+    forward: binding.Forward,
+    gradients: Sequence[torch.Tensor | None],
+    references: list[int],
+    trust: Trust,
+) -> None:
+    """Gives the layer the `gradients` of a backward, which had so many `python_references`."""
+    only = gradients[0] if len(gradients) == 1 else None
+    if only is not None and not _tensors.is_on_gpu(only) and only.numel() <= _FEW_VALUES:
+        binding.add_gradients(layer, forward, {0: copy_of(only)})
+        return
+    kept = _Kept(gradients, holders_of(gradients, references), trust)
+    if layer.gradients:
+        kept.follow(each.await_arrays for each in layer.gradients.values())
+    arrays = kept.arrays
+    # For results that the loss has left out, the binding's own zeros would cross the bus.
+    if 0 < len(arrays) < len(gradients) and (some := next(iter(arrays.values()))).is_cuda:
+        arrays |= {i: some.new_zeros(s) for i, s in enumerate(forward.shapes) if i not in arrays}
+    binding.add_gradients(layer, forward, arrays, kept.after_filling)
+
+
+class _Kept:
     """A gradient that nobody else has is kept as it is, and most others are copied.
 
     A GPU tensor that the program itself holds is borrowed, once the program has earned `trust`.
@@ -47,11 +73,11 @@ class KeptGradients:
     def follow(self, earlier: Iterable[object]) -> None:
         """Memory that brings two gradients for one step has been refilled, seen by torch or not."""
         for other in earlier if self._programs else ():
-            if isinstance(other, KeptGradients) and self._addresses() & other._addresses():
+            if isinstance(other, _Kept) and self._addresses() & other._addresses():
                 other._was_reused = True
                 self._trust.lose()
 
-    def after_filling(self, arrays: Iterable[torch.Tensor]) -> KeptGradients:
+    def after_filling(self, arrays: Iterable[torch.Tensor]) -> _Kept:
         """For `binding.add_gradients`, which may have added earlier ones to the `arrays`."""
         # Backward runs on the forward's stream, which need not be the step's.
         self._produced = Produced(list(arrays))

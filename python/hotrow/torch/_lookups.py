@@ -87,17 +87,18 @@ class Lookups:
     def _start_afresh(self) -> None:
         self._handle = _operator.register(self)
         self._ahead: weakref.WeakKeyDictionary[binding.Job, Lookahead] = weakref.WeakKeyDictionary()
+        self._has_prefetched = False
         self._batch: _native.Batch | None = None  # Of the lookup for training that is under way.
         self._in_operator: Features | None = None  # Its arguments cannot carry their stamp.
         self._gradient_trust = Trust()
 
     def start_job(self) -> binding.Job:
         """Returns the module's job, which it first joins or starts if need be."""
-        return self.layer.start_job(self._device_for(self.result_device))
+        return self.layer.job or self.layer.start_job(self._device_for(self.result_device))
 
     def ahead(self) -> Lookahead | None:
         """The batches that have been prefetched for a coming `lookup`, if any ever were."""
-        job = self._job(train=False) if self._ahead else None
+        job = self._job(train=False) if self._has_prefetched else None
         return None if job is None else self._ahead.get(job)
 
     def prefetch(self, features: Features, keys_only: bool, train: bool) -> None:
@@ -207,13 +208,14 @@ class Lookups:
         train: bool,
         result: torch.device,
     ) -> list[torch.Tensor]:
-        if (ahead := self._ahead.get(job)) is not None:
+        if self._has_prefetched and (ahead := self._ahead.get(job)) is not None:
             batch = ahead.take(features, self._starter(job.trainer))
         else:
             batch = _start(self._trainable, result, features, job.trainer)
         where = _memory_for(job.trainer.device, result)
         rows = chosen.new_rows(chosen.of(features.row_counts()), where)
-        job.read(batch, rows, train, None if self._renorms_results(job, train) else self.renorm)
+        renorms_rows = self.renorm is not None and not self._renorms_results(job, train)
+        job.read(batch, rows, train, self.renorm if renorms_rows else None)
         if train:
             self._batch = batch
             job.readers.add(self.layer)
@@ -233,6 +235,7 @@ class Lookups:
     def _ahead_in(self, job: binding.Job) -> Lookahead:
         if (ahead := self._ahead.get(job)) is None:
             ahead = self._ahead[job] = Lookahead()
+            self._has_prefetched = True
         return ahead
 
     def _starter(self, trainer: Trainer) -> Callable[[Features], _native.Batch]:

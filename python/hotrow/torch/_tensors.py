@@ -15,6 +15,7 @@ import torch
 from hotrow._errors import InvalidArgumentError
 
 _NUMPY_TYPES = (torch.float32, torch.int32, torch.int64)
+_MOST_FOR_ONE_THREAD = 4096  # Well below the values from which torch shares out a copy.
 
 #: Whether to look at a tensor's values is to wait for a GPU.
 is_on_gpu: Callable[[torch.Tensor], bool] = operator.attrgetter("is_cuda")
@@ -27,9 +28,10 @@ def _suits_numpy(tensor: torch.Tensor) -> bool:
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous copy, without a gradient."""
-    if _suits_numpy(tensor):
+    if tensor.numel() > _MOST_FOR_ONE_THREAD and _suits_numpy(tensor):
         return torch.from_numpy(tensor.numpy(force=True).copy())
-    return tensor.detach().clone(memory_format=torch.contiguous_format)
+    plain = tensor.detach() if tensor.requires_grad else tensor
+    return plain.clone(memory_format=torch.contiguous_format)
 
 
 def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
