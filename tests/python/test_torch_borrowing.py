@@ -4,13 +4,14 @@ On the CPU these run with the rules for a GPU.
 """
 
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import hotrow
 import hotrow.torch
-from hotrow.torch import EmbeddingBagCollection, KeyedJagged, _features, _tensors
+from hotrow.torch import EmbeddingBagCollection, KeyedJagged, _features, _lookups, _tensors
 
 STEPS = 8  # Enough to earn trust.
 
@@ -172,6 +173,18 @@ def test_results_may_be_changed_in_place_and_left_out(bags, keys, counters):
     assert counts_of(bags, counters) == [0, 0, 2, 2]
 
 
+@pytest.mark.parametrize("mode", ["none", "max"])
+def test_results_of_16_bits_get_their_gradients(counters, keys, device, mode):
+    bags = EmbeddingBagCollection({"a": counters, "b": counters}, mode).to(device, torch.bfloat16)
+    gradient = torch.full((2, 2, 2), -1.0, device=device, dtype=torch.bfloat16)
+    for step in range(STEPS):
+        rows = bags(keys).values()
+        assert (rows.dtype, rows.tolist()) == (torch.bfloat16, [[step] * 4] * 2)
+        backward_with(gradient, bags, keys)
+        bags.step()
+    assert counts_of(bags, counters) == [STEPS] * 4
+
+
 @pytest.fixture
 def numbered(counters, device):
     counters.assign(range(100), [[key, key] for key in range(100)])
@@ -194,13 +207,13 @@ def test_prefetched_tensors_are_known_without_their_values(numbered, device, for
     monkeypatch.setattr(_features, "equal", None)
     monkeypatch.setattr(_features, "copy_of", None)
     for changes in (False, True):
-        before = numbered.stats()
+        start = mock.Mock(wraps=_lookups._start)
+        monkeypatch.setattr(_lookups, "_start", start)
         numbered.prefetch(FORMS[form](keys.fill_(1), ones))
         if changes:
             keys += 1
         assert numbered(FORMS[form](keys, ones))["a"][0, 0] == 1 + changes
-        after = numbered.stats()
-        assert sum(after[n] - before[n] for n in ("hits", "misses")) == 1 + changes
+        assert start.call_count == 1 + changes
 
 
 def test_a_program_that_refills_its_keys_unseen_gets_their_rows(numbered, device):

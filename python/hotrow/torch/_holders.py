@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +48,8 @@ def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) 
     One that would have to be copied anyway counts as unknown.
     """
     usual, count = _usual(), len(gradients)
+    if usual is None:
+        return [Holder.UNKNOWN] * count
     repeats = Counter(map(id, gradients)) if len(set(map(id, gradients))) < count else None
     holders, program = [Holder.UNKNOWN] * count, Holder.PROGRAM
     views: dict[int, dict[int, torch.Tensor]] = {}  # By the identity of their base, and by index.
@@ -80,6 +83,7 @@ def _is_readable(gradient: torch.Tensor) -> bool:
     """Whether its values lie in its memory as the library wants them."""
     return (
         type(gradient) is torch.Tensor
+        and gradient.dtype is torch.float32
         and gradient.layout is torch.strided
         and gradient.is_contiguous()
         and not gradient._is_zerotensor()
@@ -119,15 +123,17 @@ class _Probe(torch.autograd.Function):
         return None, None
 
 
-def _probe() -> _Usual:
-    found: list[_Usual] = []
+def _probe(found: list[_Usual]) -> None:
     alone, first, second, viewed = _Probe.apply(torch.zeros(1, requires_grad=True), found)
     (2 * alone + 3 * (first + second) + 4 * viewed.view(1, 1)).backward()
-    return found[0]
 
 
 @functools.cache
-def _usual() -> _Usual:
+def _usual() -> _Usual | None:
     """They depend on the releases of Python and torch. A new thread is in none of torch's modes."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_probe).result()
+    found: list[_Usual] = []
+    with contextlib.suppress(RuntimeError):  # An interpreter that is ending starts no thread.
+        thread = threading.Thread(target=_probe, args=(found,), name="hotrow probe")
+        thread.start()
+        thread.join()
+    return found[0] if found else None

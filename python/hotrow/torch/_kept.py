@@ -11,7 +11,7 @@ from hotrow import binding
 from hotrow._errors import FailedPreconditionError
 from hotrow.torch import _tensors
 from hotrow.torch._holders import Holder, holders_of
-from hotrow.torch._tensors import Produced, copies_of, copy_of, equal
+from hotrow.torch._tensors import Produced, equal, floats_of
 from hotrow.torch._trust import Trust
 
 # In host memory, so many values are copied faster than it is found out who else has them.
@@ -28,7 +28,7 @@ def keep(
     """Gives the layer the `gradients` of a backward, which had so many `python_references`."""
     only = gradients[0] if len(gradients) == 1 else None
     if only is not None and not _tensors.is_on_gpu(only) and only.numel() <= _FEW_VALUES:
-        binding.add_gradients(layer, forward, {0: copy_of(only)})
+        binding.add_gradients(layer, forward, {0: floats_of([only])[0]})
         return
     kept = _Kept(gradients, holders_of(gradients, references), trust)
     if layer.gradients:
@@ -67,7 +67,7 @@ class _Kept:
             nobody, borrowed = Holder.NOBODY, self._programs if self._borrows else ()
             copied = [i for i in self.arrays if i not in borrowed and holders[i] is not nobody]
         if copied:
-            copies = copies_of([self.arrays[index] for index in copied])
+            copies = floats_of([self.arrays[index] for index in copied])
             self.arrays.update(zip(copied, copies, strict=True))
 
     def follow(self, earlier: Iterable[object]) -> None:

@@ -109,7 +109,7 @@ class Lookups:
             self._ahead_in(job).add(plain, keys_only, self._starter(job.trainer), features)
 
     def lookup(
-        self, features: Features, parameter: torch.Tensor | None, train: bool
+        self, features: Features, parameter: torch.Tensor | None, train: bool, dtype: torch.dtype
     ) -> Sequence[torch.Tensor]:
         """The rows of each feature that has a table, on `result_device`.
 
@@ -131,12 +131,16 @@ class Lookups:
             rows = self._read(job, plain, train, result)
         if renorms_results and self.renorm is not None:
             rows = [renormed(tensor, *self.renorm) for tensor in rows]
+        if dtype is not torch.float32 and plain is features and rows:
+            floats, rows = rows, chosen.new_rows(chosen.of(plain.row_counts()), result, dtype)
+            torch._foreach_copy_(rows, floats)
         tracked: Sequence[torch.Tensor] = rows
         if parameter is not None:
             tracked = self._tracked(job if train else None, plain, chosen, rows, parameter)
         if plain is features:
             return tracked
-        return list(features.pool(dict(zip(chosen.indices, tracked, strict=True))).values())
+        pooled = features.pool(dict(zip(chosen.indices, tracked, strict=True)))
+        return [tensor.to(dtype) for tensor in pooled.values()]
 
     def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]:
         """The operator's work."""

@@ -347,9 +347,7 @@ class TableModule(torch.nn.Module):
                 "follow the rows, make the module with live_rows=True"
             )
         self._heed_loaded_state(train)
-        rows = self._lookups.lookup(features, parameter, train)
-        dtype = self._result_dtype()
-        return rows if dtype is torch.float32 else [tensor.to(dtype) for tensor in rows]
+        return self._lookups.lookup(features, parameter, train, self._result_dtype())
 
     def _result_dtype(self) -> torch.dtype:
         if "_is_fsdp_managed_module" not in self.__dict__:

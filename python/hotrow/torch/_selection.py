@@ -35,13 +35,15 @@ class Selection:
         """Its own of `items`, which has one for each feature."""
         return items if len(items) == len(self.indices) else [items[i] for i in self.indices]
 
-    def new_rows(self, counts: list[int], device: torch.device) -> list[torch.Tensor]:
-        """A float32 matrix for each, with so many rows. Those of one dim are one allocation."""
+    def new_rows(
+        self, counts: list[int], device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> list[torch.Tensor]:
+        """A matrix for each, with so many rows. Those of one dim are one allocation."""
         if len(self._by_dim) == 1:
-            return _matrices(counts, self.dims[0], device)
+            return _matrices(counts, self.dims[0], device, dtype)
         rows: dict[int, torch.Tensor] = {}
         for dim, positions in self._by_dim.items():
-            own = _matrices([counts[position] for position in positions], dim, device)
+            own = _matrices([counts[position] for position in positions], dim, device, dtype)
             rows.update(zip(positions, own, strict=True))
         return [rows[position] for position in range(len(counts))]
 
@@ -49,7 +51,9 @@ class Selection:
 select = functools.lru_cache(maxsize=1024)(Selection)
 
 
-def _matrices(counts: list[int], dim: int, device: torch.device) -> list[torch.Tensor]:
-    whole = torch.empty(sum(counts), dim, dtype=torch.float32, device=device)
+def _matrices(
+    counts: list[int], dim: int, device: torch.device, dtype: torch.dtype
+) -> list[torch.Tensor]:
+    whole = torch.empty(sum(counts), dim, dtype=dtype, device=device)
     # Autograd would not let views be changed in place.
     return [whole] if len(counts) == 1 else list(whole.unsafe_split_with_sizes(counts))

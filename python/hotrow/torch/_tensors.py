@@ -34,13 +34,14 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     return plain.clone(memory_format=torch.contiguous_format)
 
 
-def copies_of(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """`copy_of` each of some matrices. On a GPU that is one kernel, if they are equally wide."""
-    if len(tensors) > 1 and is_on_gpu(tensors[0]) and not torch.is_grad_enabled():
-        kinds = {(type(each), each.layout, each.shape[1]) for each in tensors}
-        if kinds == {(torch.Tensor, torch.strided, tensors[0].shape[1])}:
-            return list(torch.cat(tensors).unsafe_split_with_sizes([t.shape[0] for t in tensors]))
-    return [copy_of(each) for each in tensors]
+def floats_of(matrices: list[torch.Tensor]) -> list[torch.Tensor]:
+    """A float32 `copy_of` each. On a GPU they are copied together, if they are equally wide."""
+    if len(matrices) > 1 and is_on_gpu(matrices[0]) and not torch.is_grad_enabled():
+        kinds = {(type(each), each.layout, each.shape[1]) for each in matrices}
+        if kinds == {(torch.Tensor, torch.strided, matrices[0].shape[1])}:
+            counts = [each.shape[0] for each in matrices]
+            return list(torch.cat(matrices).float().unsafe_split_with_sizes(counts))
+    return [copy_of(each).float() for each in matrices]
 
 
 def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
