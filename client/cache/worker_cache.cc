@@ -103,17 +103,22 @@ WorkerCache::WorkerCache(std::shared_ptr<Session> session, std::vector<TableInfo
       device_(std::move(chosen.device)),
       freshness_(session_->clock(), 1000 * options.max_staleness.count(),
                  1000 * options.outage_staleness.value_or(options.max_staleness).count()),
-      updater_(tables_.size(), *device_, freshness_, options.size_bytes),
+      updater_(tables_.size(), *device_, freshness_, options.size_bytes,
+               device_->updates_wait() ? [this] { admitter_->Wake(); } : std::function<void()>()),
       current_(tables_, updater_),
       keeper_(current_, updater_, freshness_),
       miss_queue_(std::make_unique<MissQueue>(*session_, tables_.size(), *device_, keeper_,
-                                              freshness_, tally_)) {}
+                                              freshness_, tally_)),
+      admitter_(std::make_unique<BackgroundThread>([this] {
+        updater_.CatchUp();
+        return false;
+      })) {}
 
 WorkerCache::~WorkerCache() {
   if (fork_depth_ == ForkDepth()) return;
   // The device's locks, its CUDA context and the threads are the parent's.
   [[maybe_unused]] const void* const leaked[] = {device_.release(), miss_queue_.release(),
-                                                 subscription_.release()};
+                                                 admitter_.release(), subscription_.release()};
 }
 
 void WorkerCache::Subscribe() {
@@ -178,6 +183,7 @@ absl::StatusOr<LookupCounts> WorkerCache::LookUpOnce(std::span<const TableLookup
       .parts = parts,
       .unknown = options.unknown,
       .listener = options.misses == Misses::kAsync ? miss_queue_.get() : nullptr,
+      .floors = this,
       .stream = options.stream,
       .deadline =
           may_mask ? Deadline::After(call.deadline().remaining() + kTimeToMask) : call.deadline()};
@@ -196,6 +202,20 @@ absl::StatusOr<CacheDevice::Part> WorkerCache::PartFor(const TableLookup& lookup
   HOTROW_RETURN_IF_ERROR(CheckLookup(info, part));
   part.floor.Raise(updater_.expired_below(table));
   return part;
+}
+
+// A replay cannot fail, so a table that is lost has all of its keys masked.
+void WorkerCache::SetFloors(std::span<CacheDevice::Part> parts) {
+  uint64_t switches = 0;
+  do {
+    switches = current_.switches();
+    const StampFloor floor = updater_.Judge().floor;
+    for (CacheDevice::Part& part : parts) {
+      part.floor = floor;
+      part.floor.Raise(current_.is_lost(part.index) ? UINT64_MAX
+                                                    : updater_.expired_below(part.index));
+    }
+  } while (current_.switches() != switches);
 }
 
 absl::StatusOr<uint64_t> WorkerCache::SaveHotKeys(const std::string& path) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cache/background_thread.h"
 #include "client/cache/choose_device.h"
 #include "client/cache/miss_queue.h"
 #include "client/cache/row_keeper.h"
@@ -22,7 +23,7 @@ inline constexpr uint64_t kSmallestCacheBytes = 64 * kKiB;
 // What a worker cache does on any device: it checks lookups, says which rows are too old for them,
 // and joins the device to the keeper, the change feed and its session's writes.
 // Thread-safe, and no lookup waits for an update.
-class WorkerCache final : public WriteListener {
+class WorkerCache final : public WriteListener, public FloorSource {
  public:
   using OpenDevice =
       absl::FunctionRef<absl::StatusOr<ChosenDevice>(std::string_view, const CacheDeviceOptions&)>;
@@ -44,6 +45,7 @@ class WorkerCache final : public WriteListener {
   CacheStats stats() const;
   uint64_t changes() const { return changes_; }
 
+  void SetFloors(std::span<CacheDevice::Part> parts) override;
   void OnWrite(uint64_t generation, std::span<const Key> keys) override;
   void OnDrop(uint64_t generation) override;
 
@@ -78,8 +80,9 @@ class WorkerCache final : public WriteListener {
   Tally tally_;
   std::atomic<uint64_t> changes_{0};
 
-  // Last, since their threads use the rest, and the feed's may report to the queue.
+  // Last, since their threads use the rest, and the others' may report to the queue.
   std::unique_ptr<MissQueue> miss_queue_;
+  std::unique_ptr<BackgroundThread> admitter_;  // Stores the rows that lookups leave to it.
   std::unique_ptr<Subscription> subscription_;
 };
 

@@ -6,13 +6,18 @@ option(HOTROW_SHARED_KERNELS "Put the kernels in a library that can be replaced"
 mark_as_advanced(HOTROW_SHARED_KERNELS)
 
 set(host_sources
-  caller_memory.cc choose_gpu.cc cuda_device.cc geometry.cc gpu_pass.cc reader.cc runtime.cc
-  slot_allocator.cc updater.cc workspace_pool.cc
+  caller_memory.cc captured_lookup.cc choose_gpu.cc cuda_device.cc geometry.cc gpu_pass.cc
+  reader.cc runtime.cc slot_allocator.cc updater.cc workspace_pool.cc
   train/batch_memory.cc train/cuda_batch.cc train/cuda_train_device.cc train/nccl_communicator.cc
   train/stream_call.cc)
 set(kernel_sources
-  counters.cu lookup_kernels.cu pool_kernels.cu update_kernels.cu
+  counters.cu fill_kernel.cu lookup_kernels.cu update_kernels.cu
   train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
+
+list(APPEND host_sources
+  train/cache/gpu_row_cache.cc train/cache/row_index.cc train/cache/row_mover.cc
+  train/cache/row_tiers.cc train/cache/side_stream.cc)
+list(APPEND kernel_sources train/cache/index_kernels.cu train/cache/slot_kernels.cu)
 
 # The emulator in tests/ builds the same files. It has its own CUB and NCCL.
 set(all_sources ${host_sources} ${kernel_sources})

@@ -10,9 +10,9 @@
 #include "client/cache/raise_to.h"
 #include "client/cuda/choose_gpu.h"
 #include "client/cuda/counters.h"
+#include "client/cuda/fill_kernel.h"
 #include "client/cuda/geometry.h"
 #include "client/cuda/lookup_kernels.h"
-#include "client/cuda/pool_kernels.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/runtime.h"
 #include "client/cuda/update_kernels.h"
@@ -53,14 +53,18 @@ class CudaDevice final : public internal::CacheDevice {
     return pool_->Recover();
   }
 
-  absl::Status Admit(uint64_t number, const internal::RowBatch& batch, Stamp stamp,
+  absl::Status Admit(uint64_t number, std::span<const internal::RowBatch> batches, Stamp stamp,
                      Demand demand) override {
-    HOTROW_CHECK(batch.rows.size() ==
-                 batch.keys.size() * geometry_.tables.at(batch.table).format.words);
-    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(batch, stamp, demand); }));
+    for (const internal::RowBatch& batch : batches) {
+      HOTROW_CHECK(batch.rows.size() ==
+                   batch.keys.size() * geometry_.tables.at(batch.table).format.words);
+    }
+    HOTROW_RETURN_IF_ERROR(Update([&] { return updater_->Admit(batches, stamp, demand); }));
     queued_ = number;
     return absl::OkStatus();
   }
+
+  bool updates_wait() const override { return true; }
 
   uint64_t published() override {
     const uint64_t queued = queued_;
@@ -145,9 +149,9 @@ class CudaDevice final : public internal::CacheDevice {
 };
 
 absl::Status LoadKernels(int ordinal) {
-  cudaError_t error = PreloadCounterKernel();
+  cudaError_t error = PreloadCounterKernels();
   if (error == cudaSuccess) error = PreloadLookupKernels();
-  if (error == cudaSuccess) error = PreloadPoolKernels();
+  if (error == cudaSuccess) error = PreloadFillKernel();
   if (error == cudaSuccess) error = PreloadUpdateKernels();
   return PreloadStatus(error, ordinal);
 }

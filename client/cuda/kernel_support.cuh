@@ -65,6 +65,23 @@ __device__ __forceinline__ T LoadPastL1(const T* from) {
   return __ldcg(from);
 }
 
+// As Load and Store, for memory that will not be used again soon, and so leaves the caches first.
+
+template <typename T>
+__device__ __forceinline__ T LoadStreaming(const T* from) {
+  return __ldcs(from);
+}
+
+template <typename T>
+__device__ __forceinline__ void StoreStreaming(T* to, T value) {
+  __stcs(to, value);
+}
+
+// A hint that the memory will soon be read.
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 // Relaxed accesses are atomic across the GPU, each element of a vector for itself.
 
 __device__ __forceinline__ uint16_t LoadRelaxed(const uint16_t* from) {
@@ -111,6 +128,16 @@ __device__ __forceinline__ void StoreRelaxed(uint32_t* to, uint32_t value) {
   asm volatile("st.relaxed.gpu.u32 [%0], %1;" : : "l"(to), "r"(value) : "memory");
 }
 
+// For a word in pinned memory that the host is watching. It orders nothing.
+__device__ __forceinline__ void StoreForHost(uint32_t* to, uint32_t value) {
+  asm volatile("st.relaxed.sys.u32 [%0], %1;" : : "l"(to), "r"(value) : "memory");
+}
+
+// Makes this thread's next relaxed write a release, and its last relaxed read an acquire.
+__device__ __forceinline__ void FenceGpu() { asm volatile("fence.acq_rel.gpu;" : : : "memory"); }
+// The same, with the host among those who see it.
+__device__ __forceinline__ void FenceSystem() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
+
 __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
   uint64_t value;
   asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
@@ -121,6 +148,10 @@ __device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* from) {
 
 __device__ __forceinline__ uint32_t AddRelaxed(uint32_t* to, uint32_t value) {
   return atomicAdd(to, value);
+}
+
+__device__ __forceinline__ uint64_t AddRelaxed(uint64_t* to, uint64_t value) {
+  return atomicAdd(reinterpret_cast<unsigned long long*>(to), value);
 }
 
 __device__ __forceinline__ uint32_t MinRelaxed(uint32_t* to, uint32_t value) {

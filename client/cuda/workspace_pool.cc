@@ -35,13 +35,26 @@ bool WorkspacePool::Recover() {
   for (size_t i = 0; i < kWorkspaces; ++i) {
     if (Take(i, State::kLeft)) Return(&workspaces_[i]);
   }
-  return reports_due_ != 0;
+  bool any_due = reports_due_ != 0;
+  const MutexLock lock(captured_mutex_);
+  for (CapturedLookup& captured : captured_) any_due |= captured.Collect();
+  return any_due;
+}
+
+CapturedLookup& WorkspacePool::ClaimForGraph() {
+  const MutexLock lock(captured_mutex_);
+  for (size_t i = 0;; ++i) {
+    if (i == captured_.size()) captured_.emplace_back(epoch_);
+    if (captured_[i].Claim()) return captured_[i];
+  }
 }
 
 uint64_t WorkspacePool::OldestEpoch() {
   Recover();
   uint64_t oldest = kUnregistered;
   for (const Loan& loan : loans_) oldest = std::min(oldest, loan.epoch.load());
+  const MutexLock lock(captured_mutex_);
+  for (const CapturedLookup& captured : captured_) oldest = std::min(oldest, captured.epoch());
   return oldest;
 }
 
@@ -50,11 +63,12 @@ bool WorkspacePool::Take(size_t index, State expected) {
   if (loan.state != expected || !loan.state.compare_exchange_strong(expected, State::kLent))
     return false;
   if (expected == State::kIdle) return true;
-  const Workspace& workspace = workspaces_[index];
+  Workspace& workspace = workspaces_[index];
   if (!workspace.last_use.reached()) {
     loan.state = State::kLeft;
     return false;
   }
+  workspace.is_idle = true;
   loan.epoch = kUnregistered;
   if (loan.listener != nullptr) {
     workspace.ReportTo(*loan.listener);

@@ -4,7 +4,7 @@
 
 #include "client/train/cpu_batch.h"
 
-#include "client/train/gloo_communicator.h"
+#include "client/train/cpu_row_cache.h"
 #include "client/train/train_device.h"
 #include "common/mapped_memory.h"
 #include "common/prefetch.h"
@@ -41,6 +41,16 @@ class PassedMarker final : public Marker {
   absl::Status Wait(Deadline /*deadline*/) override { return absl::OkStatus(); }
 };
 
+class ArrivedFaults final : public QueuedFaults {
+ public:
+  explicit ArrivedFaults(const Faults& faults) : faults_(faults) {}
+  bool ready() const override { return true; }
+  absl::StatusOr<Faults> Wait(Deadline /*deadline*/) override { return faults_; }
+
+ private:
+  const Faults faults_;
+};
+
 class CpuTrainDevice final : public TrainDevice {
  public:
   explicit CpuTrainDevice(const TrainDeviceOptions& options) : context_(options) {}
@@ -62,9 +72,8 @@ class CpuTrainDevice final : public TrainDevice {
 
   absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() override { return NewCpuBatch(context_); }
 
-  absl::StatusOr<std::unique_ptr<Communicator>> Connect(const Rendezvous& rendezvous,
-                                                        Deadline deadline) override {
-    return ConnectGloo(rendezvous, deadline);
+  absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) override {
+    return NewCpuRowCache(*this, context_.tables, options.bytes);
   }
 
   absl::Status Gather(std::span<const RowRun> runs, StreamHandle /*stream*/) override {
@@ -98,9 +107,9 @@ class CpuTrainDevice final : public TrainDevice {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Faults> TakeFaults(StreamHandle /*stream*/, Deadline /*deadline*/) override {
+  absl::StatusOr<std::unique_ptr<QueuedFaults>> TakeFaults(StreamHandle /*stream*/) override {
     const MutexLock lock(context_.mutex);
-    return std::exchange(context_.faults, {});
+    return std::make_unique<ArrivedFaults>(std::exchange(context_.faults, {}));
   }
 
  private:

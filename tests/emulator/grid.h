@@ -32,6 +32,7 @@ class Grid {
   Bytes Access(const void* address, size_t bytes, size_t alignment);
   void* SharedMemory(size_t bytes);
   void BlockBarrier();
+  bool BlockVote(bool vote);
   const uint32_t* WarpExchange(uint32_t lanes, uint32_t value);
 
  private:
@@ -44,6 +45,7 @@ class Grid {
   const int device_;
   const AddressSpace& memory_;
   Random& random_;
+  AddressSpace::Sectors used_;
 
   std::vector<uint32_t> unstarted_blocks_;
   std::vector<std::unique_ptr<Block>> resident_;
