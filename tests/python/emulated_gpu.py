@@ -89,15 +89,16 @@ def test_arrays_that_the_caller_drops_live_until_their_stream_has_read_them(stor
             (lambda keys: trainer.prefetch({"t": keys}, stream=stream), [5]),
             (lambda g: trainer.backward(batch, [g], stream=stream), np.ones(1024, np.float32)),
         ):
+            eventually(lambda: not hotrow._keep_alive._kept)
             array = GpuArray(values, stream)
             emulator.pause(stream)
             call(array)
-            held = emulator.device_bytes()
+            held = emulator.live_arrays()
             del array
-            assert emulator.device_bytes() == held
+            assert emulator.live_arrays() == held
             emulator.resume(stream)
             emulator.synchronize(stream)
-            eventually(lambda: emulator.device_bytes() < held)  # noqa: B023
+            eventually(lambda: emulator.live_arrays() < held)  # noqa: B023
         trainer.step(stream=stream)
     assert (table.lookup(5) == -1).all()
 
@@ -111,9 +112,9 @@ def test_borrowed_gradients_live_until_a_queued_step_has_read_them(store, stream
         trainer.backward_in_place(batch, [gradients], stream=stream)
         emulator.synchronize(stream)
         eventually(lambda: not hotrow._keep_alive._kept)
-        held = emulator.device_bytes()
+        held = emulator.live_arrays()
         del gradients
-        assert emulator.device_bytes() == held
+        assert emulator.live_arrays() == held
         trainer.queue_step(stream=stream)
     assert (table.lookup(5) == -1).all()
 

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <atomic>
 #include <stdexcept>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace hotrow::python {
 namespace {
 
 namespace nb = nanobind;
+
+std::atomic<int> live_arrays = 0;
 
 void CheckCuda(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
@@ -25,7 +28,11 @@ nb::object Allocate(const nb::ndarray<nb::ro>& like) {
   void* data = nullptr;
   CheckCuda(cudaMalloc(&data, std::max<size_t>(like.nbytes(), 1)));
   const std::vector<size_t> shape(like.shape_ptr(), like.shape_ptr() + like.ndim());
-  const nb::capsule owner(data, [](void* memory) noexcept { cudaFree(memory); });
+  ++live_arrays;
+  const nb::capsule owner(data, [](void* memory) noexcept {
+    cudaFree(memory);
+    --live_arrays;
+  });
   return nb::cast(nb::ndarray<nb::array_api>(data, shape.size(), shape.data(), owner, nullptr,
                                              like.dtype(), nb::device::cuda::value));
 }
@@ -55,6 +62,6 @@ NB_MODULE(_emulator, module) {
   module.def("pause", [](uintptr_t stream) { hotrow::emulator::Pause(python::StreamAt(stream)); });
   module.def("resume",
              [](uintptr_t stream) { hotrow::emulator::Resume(python::StreamAt(stream)); });
-  module.def("device_bytes", [] { return hotrow::emulator::CurrentUsage().device_bytes; });
+  module.def("live_arrays", [] { return python::live_arrays.load(); });
   module.def("synchronize", python::Synchronize);
 }
