@@ -87,17 +87,18 @@ class Lookups:
     def _start_afresh(self) -> None:
         self._handle = _operator.register(self)
         self._ahead: weakref.WeakKeyDictionary[binding.Job, Lookahead] = weakref.WeakKeyDictionary()
+        self._has_prefetched = False
         self._batch: _native.Batch | None = None  # Of the lookup for training that is under way.
         self._in_operator: Features | None = None  # Its arguments cannot carry their stamp.
         self._gradient_trust = Trust()
 
     def start_job(self) -> binding.Job:
         """Returns the module's job, which it first joins or starts if need be."""
-        return self.layer.start_job(self._device_for(self.result_device))
+        return self.layer.job or self.layer.start_job(self._device_for(self.result_device))
 
     def ahead(self) -> Lookahead | None:
         """The batches that have been prefetched for a coming `lookup`, if any ever were."""
-        job = self._job(train=False) if self._ahead else None
+        job = self._job(train=False) if self._has_prefetched else None
         return None if job is None else self._ahead.get(job)
 
     def prefetch(self, features: Features, keys_only: bool, train: bool) -> None:
@@ -108,7 +109,7 @@ class Lookups:
             self._ahead_in(job).add(plain, keys_only, self._starter(job.trainer), features)
 
     def lookup(
-        self, features: Features, parameter: torch.Tensor | None, train: bool
+        self, features: Features, parameter: torch.Tensor | None, train: bool, dtype: torch.dtype
     ) -> Sequence[torch.Tensor]:
         """The rows of each feature that has a table, on `result_device`.
 
@@ -130,12 +131,16 @@ class Lookups:
             rows = self._read(job, plain, train, result)
         if renorms_results and self.renorm is not None:
             rows = [renormed(tensor, *self.renorm) for tensor in rows]
+        if dtype is not torch.float32 and plain is features and rows:
+            floats, rows = rows, chosen.new_rows(chosen.of(plain.row_counts()), result, dtype)
+            torch._foreach_copy_(rows, floats)
         tracked: Sequence[torch.Tensor] = rows
         if parameter is not None:
             tracked = self._tracked(job if train else None, plain, chosen, rows, parameter)
         if plain is features:
             return tracked
-        return list(features.pool(dict(zip(chosen.indices, tracked, strict=True))).values())
+        pooled = features.pool(dict(zip(chosen.indices, tracked, strict=True)))
+        return [tensor.to(dtype) for tensor in pooled.values()]
 
     def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]:
         """The operator's work."""
@@ -207,13 +212,14 @@ class Lookups:
         train: bool,
         result: torch.device,
     ) -> list[torch.Tensor]:
-        if (ahead := self._ahead.get(job)) is not None:
+        if self._has_prefetched and (ahead := self._ahead.get(job)) is not None:
             batch = ahead.take(features, self._starter(job.trainer))
         else:
             batch = _start(self._trainable, result, features, job.trainer)
         where = _memory_for(job.trainer.device, result)
         rows = chosen.new_rows(chosen.of(features.row_counts()), where)
-        job.read(batch, rows, train, None if self._renorms_results(job, train) else self.renorm)
+        renorms_rows = self.renorm is not None and not self._renorms_results(job, train)
+        job.read(batch, rows, train, self.renorm if renorms_rows else None)
         if train:
             self._batch = batch
             job.readers.add(self.layer)
@@ -233,6 +239,7 @@ class Lookups:
     def _ahead_in(self, job: binding.Job) -> Lookahead:
         if (ahead := self._ahead.get(job)) is None:
             ahead = self._ahead[job] = Lookahead()
+            self._has_prefetched = True
         return ahead
 
     def _starter(self, trainer: Trainer) -> Callable[[Features], _native.Batch]:
