@@ -15,7 +15,7 @@ set(kernel_sources
   train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
 
 list(APPEND host_sources
-  train/cache/gpu_row_cache.cc train/cache/row_index.cc train/cache/row_mover.cc
+  train/buffers.cc train/cache/gpu_row_cache.cc train/cache/row_index.cc train/cache/row_mover.cc
   train/cache/row_tiers.cc train/cache/side_stream.cc)
 list(APPEND kernel_sources train/cache/index_kernels.cu train/cache/slot_kernels.cu)
 

@@ -225,6 +225,7 @@ absl::Status JobRank::Forward(const Agreed& agreed, const TrainRequest& request,
   const bool train = agreed.intent.call != TrainCall::kEvaluate;
   const absl::StatusOr<CallBatches> named = batches_.Named(agreed.notes, group_.rank());
   if (!named.ok()) return group_.BreakOn(named.status());
+  if (request.note.intent == agreed.intent) job_.device->FreeRetired();
   HOTROW_RETURN_IF_ERROR(group_.Settle(AwaitRows(*named, train, OwnShareOf(turn.deadline)), turn));
   if (train && !reads_under_lease_) HOTROW_RETURN_IF_ERROR(TakeLease(turn));
   if (agreed.intent.call == TrainCall::kRenorm) {

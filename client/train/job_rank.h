@@ -54,6 +54,7 @@ class JobRank {
 
   const RankGroup& group() const { return *job_.group; }
   std::span<const TableInfo> tables() const { return job_.tables; }
+  StreamHandle side_stream() const { return job_.device->side_stream(); }
   LiveBatches& batches() { return batches_; }
   TrainerStats stats() const;
   // The ranks number their rounds of agreement alike, from 1.

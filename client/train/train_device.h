@@ -176,6 +176,9 @@ class TrainDevice {
   }
 
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
+  // Freeing waits for all work on a GPU. In a rank that serves another's call, that may be a kernel
+  // of the application's that waits for the other rank. So once connected, only this frees memory.
+  virtual void FreeRetired() {}
   virtual absl::StatusOr<std::unique_ptr<Marker>> NewMarker() = 0;
   virtual absl::StatusOr<std::unique_ptr<DeviceBatch>> NewBatch() = 0;
   virtual absl::StatusOr<std::unique_ptr<RowCache>> NewRowCache(const RowCacheOptions& options) = 0;

@@ -122,7 +122,9 @@ absl::StatusOr<bool> TrainerCore::Serve(uint64_t call) {
   const MutexLock lock(turn_mutex_);
   if (job_ == nullptr || job_->next_round() != call) return false;
   const auto prepare = [](JobRank& /*job*/, TrainRequest& /*request*/) { return absl::OkStatus(); };
-  HOTROW_RETURN_IF_ERROR(RunInTurn(TrainCall::kServe, {}, prepare).status());
+  // The application's streams may be held up by the barrier at which it waits.
+  const TrainCallOptions aside = {.stream = job_->side_stream()};
+  HOTROW_RETURN_IF_ERROR(RunInTurn(TrainCall::kServe, aside, prepare).status());
   return true;
 }
 

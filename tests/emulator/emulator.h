@@ -21,6 +21,8 @@ struct Hardware {
   uint64_t memory_bytes = uint64_t{16} << 30;  // Of all the GPUs together.
   bool launches_fail = false;
   bool has_nccl = true;
+  // A real GPU frees memory only when all its work is done, which a paused stream's never is.
+  bool frees_hang = false;
 };
 
 // Changes the machine until it goes out of scope.

@@ -28,6 +28,7 @@ cudaError_t AllocateAs(cudaMemoryType type, void** pointer, size_t bytes) {
 cudaError_t FreeAllocation(void* pointer) {
   const Call call;
   if (const cudaError_t error = call.CheckUnsafeCall()) return error;
+  if (call->hardware.frees_hang) Fault("memory was freed while the GPU waits for another rank");
   if (pointer != nullptr) call->memory.Free(pointer);
   return cudaSuccess;
 }

@@ -5,6 +5,7 @@
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/gpu_scenes.h"
 #include "tests/emulator/emulator.h"
+#include "tests/support/eventually.h"
 #include "tests/support/stall_free_clock.h"
 #include "tests/train/trained_tables.h"
 
@@ -69,6 +70,30 @@ TEST_P(EmulatedRanksTest, AStepIsTwoNcclGroupsAndNothingElseNeedsAny) {
   });
   EXPECT_EQ(emulator::NcclGroups() - before, 2 * kSteps * 2);
   ExpectOneStepOf(Sequence(0, 100 * kSteps));
+}
+
+// A barrier over NCCL is a kernel that holds the stream until the other ranks come.
+TEST_P(EmulatedRanksTest, ARankAtABarrierServesALoneCallThatNeedsMoreMemory) {
+  auto joining = std::async(std::launch::async, [&] { return Must(Join(1, "cuda", 64 * kKiB)); });
+  const Trainer alone = Must(Join(0, "cuda", 64 * kKiB));
+  const Trainer waiting = joining.get();
+  OnEachRank(2, [&](uint32_t rank) { CountUp(rank == 0 ? alone : waiting, table_, {9}); });
+  const GpuStream own;
+  const TrainCallOptions on_own = {.stream = own.get()};
+  ThrowIfFailed(cudaStreamSynchronize(nullptr));
+  {
+    const Batch batch = alone.Prefetch({{"t", Sequence(0, 10000)}}, on_own);
+    const StalledStream barrier(nullptr);
+    const emulator::ScopedHardware busy({.frees_hang = true});
+    Floats rows(20000);
+    auto evaluated =
+        std::async(std::launch::async, [&] { return alone.Evaluate(batch, {rows}, on_own); });
+    ASSERT_TRUE(Eventually([&] { return alone.awaited_call() != 0; }));
+    EXPECT_TRUE(Must(waiting.Serve(alone.awaited_call())));
+    EXPECT_OK(evaluated.get());
+    EXPECT_EQ(rows[19], 1);
+  }
+  OnEachRank(2, [&](uint32_t rank) { ASSERT_OK((rank == 0 ? alone : waiting).Close()); });
 }
 
 TEST_P(EmulatedRanksTest, ArraysOnAnotherGpuAreAnErrorOnAllAndTheJobGoesOn) {

@@ -1,11 +1,11 @@
 // Training's device in GPU memory: its memory, its copies and its faults.
 
 #include <cstring>
-#include <map>
 #include <memory>
 
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/choose_gpu.h"
+#include "client/cuda/train/buffers.h"
 #include "client/cuda/train/cache/gpu_row_cache.h"
 #include "client/cuda/train/copy_kernels.h"
 #include "client/cuda/train/cuda_batch.h"
@@ -26,57 +26,6 @@ absl::Status CheckStreamOf(int ordinal, StreamHandle stream) {
   return CheckNotCapturing(static_cast<cudaStream_t>(stream),
                            "training needs the host at every step");
 }
-
-// Tells staging memory from the user's pinned memory, which CUDA cannot. Thread-safe.
-class StagingRanges {
- public:
-  void Add(const void* begin, size_t bytes) {
-    const MutexLock lock(mutex_);
-    bytes_[reinterpret_cast<uintptr_t>(begin)] = bytes;
-  }
-
-  void Remove(const void* begin) {
-    const MutexLock lock(mutex_);
-    bytes_.erase(reinterpret_cast<uintptr_t>(begin));
-  }
-
-  bool Contain(const void* pointer) {
-    const auto address = reinterpret_cast<uintptr_t>(pointer);
-    const MutexLock lock(mutex_);
-    const auto range = bytes_.lower_bound(address);
-    return range != bytes_.end() && address - range->first < range->second;
-  }
-
- private:
-  Mutex mutex_;
-  std::map<uintptr_t, size_t, std::greater<>> bytes_ ABSL_GUARDED_BY(mutex_);
-};
-
-class CudaBuffer final : public internal::Buffer {
- public:
-  CudaBuffer(Context& context, StagingRanges& staging, Memory memory)
-      : context_(context), staging_(staging), memory_(memory), raw_(context.ordinal, memory) {}
-
-  ~CudaBuffer() override {
-    const ScopedDevice device(context_.ordinal);
-    context_.conveyor.Drain();
-    if (memory_ == Memory::kPinned) staging_.Remove(data());
-  }
-
-  absl::Status Open(size_t bytes) {
-    HOTROW_RETURN_IF_ERROR(raw_->Reserve(bytes));
-    if (memory_ == Memory::kPinned) staging_.Add(data(), bytes);
-    return absl::OkStatus();
-  }
-
-  float* data() const override { return static_cast<float*>(raw_->data()); }
-
- private:
-  Context& context_;
-  StagingRanges& staging_;
-  const Memory memory_;
-  OnGpu<RawBuffer> raw_;
-};
 
 class CudaMarker final : public internal::Marker {
  public:
@@ -178,14 +127,10 @@ class CudaTrainDevice final : public internal::TrainDevice {
 
   absl::StatusOr<std::unique_ptr<internal::Buffer>> Allocate(internal::Memory memory,
                                                              size_t floats) override {
-    const ScopedDevice device(ordinal_);
-    HOTROW_RETURN_IF_ERROR(device.status());
-    auto buffer = std::make_unique<CudaBuffer>(
-        *context_, staging_,
-        memory == internal::Memory::kDevice ? Memory::kDevice : Memory::kPinned);
-    HOTROW_RETURN_IF_ERROR(buffer->Open(std::max<size_t>(floats, 1) * sizeof(float)));
-    return buffer;
+    return buffers_.Allocate(memory, floats);
   }
+
+  void FreeRetired() override { buffers_.FreeRetired(); }
 
   absl::StatusOr<std::unique_ptr<internal::Marker>> NewMarker() override {
     auto marker = std::make_unique<CudaMarker>(ordinal_);
@@ -204,6 +149,7 @@ class CudaTrainDevice final : public internal::TrainDevice {
 
   absl::StatusOr<std::unique_ptr<internal::Communicator>> Connect(
       const internal::Rendezvous& rendezvous, Deadline deadline) override {
+    buffers_.PutOffFrees();
     return ConnectNccl(ordinal_, rendezvous, deadline);
   }
 
@@ -273,7 +219,7 @@ class CudaTrainDevice final : public internal::TrainDevice {
 
   absl::StatusOr<Side> SideOf(const void* address) {
     if (address == nullptr) return Side::kHost;
-    if (staging_.Contain(address)) return Side::kStaging;
+    if (buffers_.IsStaging(address)) return Side::kStaging;
     HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(address, 1, ordinal_, "values"));
     if (place == Place::kHost) return Side::kHost;
     return place == Place::kManaged ? Side::kManaged : Side::kDevice;
@@ -317,7 +263,7 @@ class CudaTrainDevice final : public internal::TrainDevice {
   const int ordinal_;
   OnGpu<Context> context_;
   OnGpu<Stream> side_;
-  StagingRanges staging_;
+  Buffers buffers_{*context_};
 };
 
 }  // namespace

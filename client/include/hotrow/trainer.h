@@ -259,6 +259,7 @@ class Trainer {
   // alone. Another thread of that rank gets the call's number from `awaited_call`, which is 0
   // unless the rank is waiting, and sends it to the others. A thread of each then passes it to
   // Serve. That returns false at once if the call is over, or if the rank is in a call of its own.
+  // It uses none of the application's streams.
   uint64_t awaited_call() const;
   absl::StatusOr<bool> Serve(uint64_t call) const;
 

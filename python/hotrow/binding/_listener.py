@@ -26,6 +26,9 @@ class Doorbell(Protocol):
     def get(self, key: str) -> str | None:
         """The last that any rank has set."""
 
+    def aside(self, device: str) -> contextlib.AbstractContextManager[object]:
+        """Gives this thread a stream on the device that the program's barriers do not hold up."""
+
 
 class Listener:
     """A thread that rings when its rank waits in a lone call, and serves those of other ranks."""
@@ -63,7 +66,8 @@ class Listener:
             return True
         with contextlib.suppress(Error):  # The rank that asked gets the same error.
             if job.has_step_due() and (version := self._doorbell.get(self._step_key)):
-                job.settle_if_at(version)
+                with self._doorbell.aside(job.trainer.device):
+                    job.settle_if_at(version)
             if call := self._doorbell.get(self._call_key):
                 return native.serve(int(call))
         return False

@@ -44,6 +44,11 @@ class _Doorbell:
                 return self._store.get(f"hotrow/{key}").decode()
         return None
 
+    def aside(self, device: str) -> contextlib.AbstractContextManager[object]:
+        if device == "cpu" or not torch.cuda.is_initialized():
+            return contextlib.nullcontext()
+        return torch.cuda.stream(torch.cuda.Stream(device))
+
 
 class _Torch:
     def trainer_defaults(self) -> dict[str, Any]:
