@@ -121,7 +121,8 @@ absl::Status CachedRows::Read(Claims claims, Deadline deadline) {
     HOTROW_RETURN_IF_ERROR(cache_.ListRows(*claim, rows));
   }
   std::ranges::sort(rows, {}, &RowRef::id);
-  rows.erase(std::ranges::unique(rows, {}, &RowRef::id).begin(), rows.end());
+  const auto same = [](const RowRef& a, const RowRef& b) { return a.id == b.id; };
+  rows.erase(std::unique(rows.begin(), rows.end(), same), rows.end());
   writer_.IndexUnacknowledged();
   HOTROW_RETURN_IF_ERROR(cache_.AwaitUses());
   return Fill(rows, deadline, deadline);
