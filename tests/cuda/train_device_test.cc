@@ -73,7 +73,7 @@ class TrainDeviceTest : public DeviceTest {
 };
 
 TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
-  for (const uint32_t dim : {1, 2, 3, 4, 7, 8, 13, 32, 33, 64, 100, 128, 129, 260, 515}) {
+  for (const uint32_t dim : {1, 2, 3, 4, 7, 8, 13, 32, 33, 64, 100, 128, 129, 200, 260, 512, 515}) {
     SCOPED_TRACE(dim);
     std::vector<TableSpec> tables;
     for (const Optimizer optimizer : kOptimizers) {
@@ -92,6 +92,25 @@ TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
       EXPECT_NE(outcome.rows, outcome.rows_before);
       EXPECT_FALSE(outcome.faults.non_finite_table || outcome.faults.unstorable);
     }
+  }
+}
+
+TEST_P(TrainDeviceTest, AlignedRowsWithARowwiseRateGiveTheBitsOfTheCpu) {
+  for (const uint32_t dim : {4, 12, 32, 36, 64, 100, 128, 132, 256, 260, 512, 516}) {
+    SCOPED_TRACE(dim);
+    TableSpec spec = Trained(dim, Optimizer::kRowwiseAdagrad);
+    spec.weight_decay = 0.01;
+    Open({spec});
+    Trial trial = {.parts = {Part(0, 90, 300, Pooling::kSum, true)},
+                   .borrow = true,
+                   .divisor = 3,
+                   .sum = false};
+    Compare(trial);
+    trial.parts = {Part(0, 5, 5)};
+    trial.parts[0].keys = {10, 11, 12, 13, 14};
+    trial.parts[0].gradient.back() = NAN;
+    trial.steps = 1;
+    EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, 0);
   }
 }
 

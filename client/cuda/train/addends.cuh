@@ -24,6 +24,16 @@ struct AddendKind {
   bool read_once = false;  // So they need not stay in the caches.
 };
 
+// `taint` becomes NaN if a value is not finite.
+__device__ __forceinline__ void AddWeighed(float weight, const Quad& values, Quad& sum,
+                                           float& taint) {
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    sum.v[i] += weight * values.v[i];
+    taint = fmaf(values.v[i], 0, taint);
+  }
+}
+
 // A thread's share of a sum, from +0.
 class RunningSum {
  public:
@@ -59,7 +69,8 @@ class RunningSum {
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (i >= count) break;
-      Accumulate(addends[i].weight, {{values[i].x, values[i].y, values[i].z, values[i].w}});
+      AddWeighed(addends[i].weight, {{values[i].x, values[i].y, values[i].z, values[i].w}}, sum_,
+                 taint_);
     }
     return count;
   }
@@ -78,17 +89,10 @@ class RunningSum {
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (i >= count) break;
       const Quad values = Unpacked(dtype, words[i]);
-      Accumulate(addends[i].weight, divides ? Divided(values, addends[i].divisor) : values);
+      AddWeighed(addends[i].weight, divides ? Divided(values, addends[i].divisor) : values, sum_,
+                 taint_);
     }
     return Least(count, kInFlight);
-  }
-
-  __device__ __forceinline__ void Accumulate(float weight, const Quad& values) {
-#pragma unroll
-    for (uint32_t i = 0; i < kQuad; ++i) {
-      sum_.v[i] += weight * values.v[i];
-      taint_ = fmaf(values.v[i], 0, taint_);
-    }
   }
 
   const uint32_t column_;

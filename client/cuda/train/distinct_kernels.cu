@@ -59,7 +59,7 @@ HOTROW_KERNEL LoadKernel(const LoadArgs args) {
   Store(args.distinct.tiles + blockIdx.x, tile);
   if (place.block != 0) return;
   Store(batch.parts + place.job, part);
-  Store(batch.piece_counts + place.job, PieceCounts{});
+  Store(&batch.piece_counts[place.job].counts, PieceCounts{});
   if (blockIdx.x != 0) return;
   Store(args.distinct.findings, Findings{});
   Store(args.distinct.spans_done, 0U);
@@ -311,7 +311,7 @@ __device__ __forceinline__ void ListPieces(const Views& views, uint32_t number, 
       batch.parts + LastAtMost(batch.part_count, position,
                                [&](uint32_t i) { return Load(&batch.parts[i].first_position); });
   const uint32_t table_begin = Load(&part->table_begin);
-  PieceCounts* const counts = batch.piece_counts + Load(&part->table_part);
+  PieceCounts* const counts = &batch.piece_counts[Load(&part->table_part)].counts;
   if (end - begin <= kPieceTerms) {
     Store(batch.warm_pieces + table_begin / kTermsPerWarmPiece + AddRelaxed(&counts->warm, 1),
           Piece{number, begin, end, 0});

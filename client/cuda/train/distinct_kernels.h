@@ -81,6 +81,11 @@ struct alignas(8) PieceCounts {
   uint32_t warm;
 };
 
+// Atomic operations on one cache line take turns, so each table's counts have their own.
+struct alignas(256) SpacedPieceCounts {
+  PieceCounts counts;
+};
+
 struct Findings {
   uint32_t wrong_offsets;
   uint32_t empty_bags;
@@ -103,7 +108,7 @@ struct BatchView {
   Segment* segments;         // By number.
   Piece* hot_pieces;
   Piece* warm_pieces;
-  PieceCounts* piece_counts;  // At each table's first part.
+  SpacedPieceCounts* piece_counts;  // At each table's first part.
   uint32_t* arrivals;  // At each hot key's first piece, how many have been added. 0 between calls.
 };
 

@@ -3,12 +3,18 @@
 #ifndef HOTROW_CLIENT_CUDA_TRAIN_ROW_STEP_CUH_
 #define HOTROW_CLIENT_CUDA_TRAIN_ROW_STEP_CUH_
 
-#include "client/cuda/train/quads.cuh"
+#include "client/cuda/train/addends.cuh"
 #include "client/cuda/train/step_kernels.h"
 
 namespace hotrow::gpu::train {
 
-inline constexpr Caching kRowCaching = Caching::kStreaming;
+inline constexpr Caching kRowCaching = Caching::kNormal;
+
+// Whether an optimizer's plain rows go to StepHeldRow, whose threads hold kHeldQuads each.
+HOTROW_HOST_DEVICE constexpr bool HoldsRows(Optimizer optimizer) {
+  return optimizer == Optimizer::kRowwiseAdagrad;
+}
+inline constexpr uint32_t kHeldQuads = 4;
 
 // An optimizer's state is kArrays arrays of dim floats, and then perhaps one float for the row.
 template <Optimizer kOptimizer>
@@ -112,7 +118,8 @@ __device__ __forceinline__ bool StepRow(const TableStep& table, const Team& team
                                         float* to, const uint64_t* key, float divisor,
                                         SumAt sum_at) {
   using R = Rule<kOptimizer>;
-  const uint32_t last_chunk = kPlain ? 0 : (table.dim - 1U) / kQuad >> table.team_bits;
+  const uint32_t last_chunk =
+      kPlain ? 0 : (table.dim - 1U) / kQuad >> (__ffs(static_cast<int>(team.size)) - 1);
   const uint32_t first_write = R::kRowwise ? last_chunk : 0;
   SumOfSquares squares;
   float rate = 0;
@@ -179,6 +186,68 @@ __device__ __forceinline__ bool StepRow(const TableStep& table, const Team& team
       storable &= IsFinite(state[i], values_held);
       StoreQuad<kRowCaching, kPlain>(to + array_at(i) + column, width, state[i]);
     }
+  }
+  return storable;
+}
+
+// The same for a plain row of up to kHeldQuads chunks, which are all held at once. A team can then
+// be smaller, so that a warp sums the squares and finds the rates of several rows together.
+template <Optimizer kOptimizer, Caching kTermCaching>
+__device__ __forceinline__ bool StepHeldRow(const TableStep& table, const Team& team,
+                                            const float* from, float* to, const Addend* addends,
+                                            uint32_t terms, float divisor, float& taint) {
+  using R = Rule<kOptimizer>;
+  static_assert(R::kArrays == 0);
+  const uint32_t end = to != nullptr ? table.dim : 0;
+  const auto column = [&](uint32_t i) { return (i * team.size + team.lane) * kQuad; };
+  const auto width = [&](uint32_t i) { return column(i) < end ? kQuad : 0; };
+  Quad values[kHeldQuads];
+#pragma unroll
+  for (uint32_t i = 0; i < kHeldQuads; ++i) {
+    values[i] = LoadQuad<kRowCaching, true>(from + column(i), width(i));
+  }
+  float row_state = R::kHasRowState && end != 0 ? Load(from + end) : 0;
+
+  Quad gradients[kHeldQuads] = {};
+#pragma unroll 1
+  for (uint32_t term = 0; term < terms; ++term) {
+    const Addend addend = addends[term];
+    Quad read[kHeldQuads];
+#pragma unroll
+    for (uint32_t i = 0; i < kHeldQuads; ++i) {
+      read[i] = LoadQuad<kTermCaching, true>(addend.row + column(i), width(i));
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kHeldQuads; ++i)
+      AddWeighed(addend.weight, read[i], gradients[i], taint);
+  }
+
+  const row_math::StepConstants& c = table.constants;
+  SumOfSquares squares;
+#pragma unroll
+  for (uint32_t i = 0; i < kHeldQuads; ++i) {
+    gradients[i] = Divided(gradients[i], divisor);
+#pragma unroll
+    for (uint32_t j = 0; j < kQuad; ++j) {
+      float& gradient = gradients[i].v[j];
+      gradient = width(i) != 0 ? row_math::Decayed(c, gradient, values[i].v[j]) : 0;
+    }
+    if (R::kRowwise) squares.Add(team, gradients[i]);
+  }
+  const float sum_of_squares = R::kRowwise ? squares.Total(team) : 0;
+  if (end == 0) return true;
+  const float rate = R::Rate(c, sum_of_squares, end, row_state);
+  if (R::kHasRowState && team.lane == 0) Store(to + end, row_state);
+  bool storable = IsFinite(row_state);
+#pragma unroll
+  for (uint32_t i = 0; i < kHeldQuads; ++i) {
+    if (width(i) == 0) continue;
+    float none = 0;
+#pragma unroll
+    for (uint32_t j = 0; j < kQuad; ++j)
+      R::Step(c, rate, gradients[i].v[j], values[i].v[j], none, none);
+    storable &= IsFinite(values[i], kQuad);
+    StoreQuad<kRowCaching, true>(to + column(i), kQuad, values[i]);
   }
   return storable;
 }

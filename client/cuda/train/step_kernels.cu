@@ -21,14 +21,25 @@ constexpr uint32_t kMostPiecesInTurn = 8;
 // Slots are written by other blocks of the same launch.
 constexpr Caching kTermCaching = Caching::kPastL1;
 
-// Threads that a short row leaves idle still help to stage a piece.
-HOTROW_HOST_DEVICE uint32_t PieceTeamBits(const TableStep& table) {
-  return table.team_bits < 2 ? 2 : table.team_bits;
+// Whether its light keys take the short way, if their rows are aligned too.
+HOTROW_HOST_DEVICE bool IsPlain(const TableStep& table) {
+  const uint32_t most_dim = kWarpThreads * kQuad * (HoldsRows(table.optimizer) ? kHeldQuads : 1);
+  return table.aligned && !table.divides && table.dtype == Dtype::kFp32 && table.dim <= most_dim;
+}
+
+void ChooseTeams(TableStep& table) {
+  const uint32_t quads = DivideUp(table.dim, kQuad);
+  table.team_bits = TeamBits(quads);
+  // Threads that a short row leaves idle still help to stage a piece.
+  table.piece_team_bits = TeamBits(std::max(quads, 4U));
+  if (!IsPlain(table) || !HoldsRows(table.optimizer)) return;
+  const uint32_t least = std::min(quads, row_math::kSumLanes / kQuad);
+  table.team_bits = TeamBits(std::max<uint32_t>(DivideUp(quads, kHeldQuads), least));
 }
 
 // Only the GPU knows how many pieces there are, but each takes kLightTerms repeats or more.
 uint64_t MostPieceThreads(const TableStep& table) {
-  return uint64_t{(table.terms - table.count) / kLightTerms} << PieceTeamBits(table);
+  return uint64_t{(table.terms - table.count) / kLightTerms} << table.piece_team_bits;
 }
 
 struct RowPlaces {
@@ -53,10 +64,11 @@ class BlockStep {
     const uint32_t most = (kBlockThreads >> table_.team_bits) * table_.turns;
     const uint32_t count = Least(most, table_.count - block * most);
     const uint32_t first = table_.first_number + block * most;
-    const bool plain = StageLightKey(first, count) && table_.aligned && !table_.divides &&
-                       table_.dtype == Dtype::kFp32 && table_.dim <= kWarpThreads * kQuad;
+    const bool plain = StageLightKey(first, count) && IsPlain(table_);
     if (__syncthreads_or(!plain) != 0) {
       FinishLightKeys<false>(first, count);
+    } else if constexpr (HoldsRows(kOptimizer)) {
+      FinishHeldKeys(first, count);
     } else {
       FinishLightKeys<true>(first, count);
     }
@@ -64,9 +76,9 @@ class BlockStep {
 
   // The hot pieces come first, as they take longest.
   __device__ __forceinline__ void TakePieces(uint32_t block) const {
-    const uint32_t bits = PieceTeamBits(table_);
+    const uint32_t bits = table_.piece_team_bits;
     const Team team(block * kBlockThreads + threadIdx.x, bits);
-    const PieceCounts counts = Load(batch_.piece_counts + table_.first_part);
+    const PieceCounts counts = Load(&batch_.piece_counts[table_.first_part].counts);
 #pragma unroll 1
     for (uint32_t index = team.index; __any_sync(kWholeWarp, index < counts.hot + counts.warm);
          index += table_.piece_blocks * (kBlockThreads >> bits)) {
@@ -198,6 +210,23 @@ class BlockStep {
     }
   }
 
+  __device__ __forceinline__ void FinishHeldKeys(uint32_t first, uint32_t count) const {
+    const Team team(threadIdx.x, table_.team_bits);
+#pragma unroll 1
+    for (uint32_t taken = 0; taken < count; taken += kBlockThreads >> table_.team_bits) {
+      const uint32_t key = taken + team.index;
+      const uint32_t terms = key < count ? shared_.term_counts[key] : 0;
+      const RowPlaces row = terms != 0 ? shared_.keys[key] : RowPlaces{};
+      float taint = 0;
+      if (!StepHeldRow<kOptimizer, kTermCaching>(table_, team, row.from, row.to,
+                                                 shared_.staged + key * kLightTerms, terms,
+                                                 args_.divisor, taint)) {
+        ReportUnstorable(first + key);
+      }
+      Check(taint);
+    }
+  }
+
   // Of the sorted terms from `begin` to `end`, or else of those slots.
   __device__ __forceinline__ Quad AddUp(const Team& team, uint32_t begin, uint32_t end, bool slots,
                                         uint32_t column, uint32_t width) const {
@@ -264,12 +293,16 @@ class BlockStep {
     } else if (!StepRow<kOptimizer, kSumFirst, kPlain>(table_, team, row.from, row.to,
                                                        batch_.distinct_keys + number, args_.divisor,
                                                        sum_at)) {
-      Store(args_.stepped + number, static_cast<float*>(nullptr));
-      FaultRecord* const faults = args_.faults;
-      const uint64_t table = uint64_t{table_.table} + 1;
-      if (CompareSwapRelaxed(&faults->unstorable_table, uint64_t{0}, table) == 0) {
-        Store(&faults->unstorable_key, Load(batch_.distinct_keys + number));
-      }
+      ReportUnstorable(number);
+    }
+  }
+
+  __device__ __forceinline__ void ReportUnstorable(uint32_t number) const {
+    Store(args_.stepped + number, static_cast<float*>(nullptr));
+    FaultRecord* const faults = args_.faults;
+    const uint64_t table = uint64_t{table_.table} + 1;
+    if (CompareSwapRelaxed(&faults->unstorable_table, uint64_t{0}, table) == 0) {
+      Store(&faults->unstorable_key, Load(batch_.distinct_keys + number));
     }
   }
 
@@ -351,7 +384,7 @@ BlockPlan PlanStep(Optimizer optimizer, std::span<TableStep> tables, uint32_t mu
     TableStep& table = tables[i];
     if (table.optimizer != optimizer) continue;
     chosen.push_back(i);
-    table.team_bits = TeamBits(DivideUp(table.dim, kQuad));
+    ChooseTeams(table);
     light_threads += uint64_t{table.count} << table.team_bits;
     piece_threads += MostPieceThreads(table);
   }

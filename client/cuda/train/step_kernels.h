@@ -45,7 +45,8 @@ struct TableStep {
   bool read_once;       // Whether none of its parts is pooled.
 
   // PlanStep sets these.
-  uint8_t team_bits;
+  uint8_t team_bits;  // For light keys.
+  uint8_t piece_team_bits;
   uint8_t turns;  // The light keys of a team.
   uint32_t piece_blocks;
 };
