@@ -191,13 +191,33 @@ TEST_P(TrainDeviceTest, BatchesThatFillTheGpuGiveTheBitsOfTheCpu) {
 
 TEST_P(TrainDeviceTest, LongBagsAmongShortOnesAreAddedInOrder) {
   Open({Trained(3), Trained(16, Optimizer::kSgd, Dtype::kBf16), Trained(136)});
-  Trial trial = {.borrow = true, .sum = false, .steps = 1};
+  Trial trial = {.parts = {Part(0, 600, 9)}, .borrow = true, .sum = false, .steps = 1};
   for (uint32_t table = 0; table < 3; ++table) {
     TestPart& part = trial.parts.emplace_back(Part(table, 700, 500, Pooling::kSum, table != 1));
     part.offsets = {0, 1, 1, 130, 133, 690, 700};
     part.gradient.resize(part.offsets.size() * tables_[table].dim);
   }
   Compare(trial);
+}
+
+// So few that they would leave even the emulated GPU idle.
+TEST_P(TrainDeviceTest, AFewLongBagsAreAddedInOrder) {
+  Open({Trained(3), Trained(37, Optimizer::kSgd, Dtype::kFp16), Trained(68)});
+  for (const bool aligned : {true, false}) {
+    for (uint32_t table = 0; table < 3; ++table) {
+      TestPart part = Part(table, 700, 500, aligned ? Pooling::kMean : Pooling::kSum, !aligned);
+      part.offsets = {0, 1, 1, 129, 400};
+      part.gradient.resize(part.offsets.size() * tables_[table].dim);
+      Trial trial = {.parts = {part, Part(table, 2, 2)},
+                     .aligned_rows = aligned,
+                     .borrow = true,
+                     .sum = false,
+                     .steps = 1};
+      Compare(trial);
+      trial.parts[0].gradient.back() = INFINITY;
+      EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, table);
+    }
+  }
 }
 
 TEST_P(TrainDeviceTest, MorePartsThanAKernelsParametersHoldGiveTheBitsOfTheCpu) {

@@ -143,8 +143,7 @@ class CudaBatch final : public internal::DeviceBatch {
 
     ForwardArgs args = {};
     ParcelPacker packer;
-    args.blocks = packer.Add(PlanForward(jobs, multiprocessors_));
-    args.parts = packer.Add(jobs);
+    PlanForward(jobs, multiprocessors_, packer, args);
     HOTROW_ASSIGN_OR_RETURN(args.rows, Send(call, stream, rows, packer, args.parcel));
     HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] {
       return CudaStatus(LaunchForward(args, call.stream()), "pool rows");
@@ -163,20 +162,12 @@ class CudaBatch final : public internal::DeviceBatch {
     ArrayCopies copies(context_.ordinal);
     for (size_t i = 0; i < parts_.size(); ++i) {
       const PartLayout& part = gpu_->memory.parts()[i];
-      const uint32_t checked_table = parts_[i].index + 1;
-      const bool mean = parts_[i].pooling == Pooling::kMean;
       HOTROW_RETURN_IF_ERROR(
-          copies.Add(gradients[i], "gradients",
-                     {.to = kept + parts_[i].gradient_at,
-                      .checked_table = checked_table,
-                      .dim = part.dim,
-                      .offsets = mean ? view().offsets + part.first_offset : nullptr,
-                      .bags = part.offsets,
-                      .keys = part.keys}));
+          copies.Add(gradients[i], "gradients", GradientCopy(i, kept + parts_[i].gradient_at)));
       if (!part.weighted) continue;
       copies.Add({.from = view().weights + part.first_position,
                   .words = part.keys,
-                  .checked_table = checked_table});
+                  .checked_table = part.table + 1});
     }
     HOTROW_RETURN_IF_ERROR(call.Begin(stream, copies.upload_bytes()));
     return WithFaults(call.stream(), [&] { return copies.Queue(call, context_.faults.data()); });
@@ -212,6 +203,46 @@ class CudaBatch final : public internal::DeviceBatch {
 
   absl::Status WithFaults(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
     return InTurn(stream, [&] { return context_.faults_used.Chain(stream, queue); });
+  }
+
+  // It lacks only its source.
+  ArrayCopy GradientCopy(size_t i, float* to) const {
+    const PartLayout& part = gpu_->memory.parts()[i];
+    const bool mean = parts_[i].pooling == Pooling::kMean;
+    return {.to = to,
+            .checked_table = part.table + 1,
+            .dim = part.dim,
+            .offsets = mean ? view().offsets + part.first_offset : nullptr,
+            .bags = part.offsets,
+            .keys = part.keys};
+  }
+
+  // A mean's gradient is divided each time that it is read. If its bags have several keys, it is
+  // quicker to divide it once into a copy, where there is room for one.
+  absl::Status DivideMeansOnce(std::span<const std::span<const float>> borrowed,
+                               std::span<PartGradient> parts, StreamHandle stream) {
+    constexpr uint64_t kLeastKeysPerBag = 4;
+    std::vector<std::pair<size_t, size_t>> chosen;  // A part, and its place in the copy.
+    size_t bytes = 0;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const PartLayout& part = gpu_->memory.parts()[i];
+      if (!parts[i].divided || part.keys < kLeastKeysPerBag * part.offsets) continue;
+      chosen.emplace_back(i, bytes / sizeof(float));
+      bytes += StreamCall::Room<float>(borrowed[i].size());
+    }
+    if (bytes == 0) return absl::OkStatus();
+    StreamCall call(context_.ordinal, context_.conveyor);
+    RawBuffer& divided = context_.divided;
+    if (bytes > divided.bytes() && !divided.Reserve(bytes * 3 / 2).ok()) return absl::OkStatus();
+    ArrayCopies copies(context_.ordinal);
+    for (const auto& [i, at] : chosen) {
+      float* const copy = static_cast<float*>(divided.data()) + at;
+      HOTROW_RETURN_IF_ERROR(copies.Add(borrowed[i], "gradients", GradientCopy(i, copy)));
+      parts[i].rows = copy;
+      parts[i].divided = false;
+    }
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, copies.upload_bytes()));
+    return WithFaults(call.stream(), [&] { return copies.Queue(call, context_.faults.data()); });
   }
 
   // Begins the call, and uploads what it must. Returns where the addresses are on the device.
@@ -325,22 +356,24 @@ class CudaBatch final : public internal::DeviceBatch {
     HOTROW_CHECK(deduplicated_ && addresses.size() == distinct());
     HOTROW_CHECK(!borrowed || gradients.borrowed.size() == parts_.size());
     std::vector<PartGradient> parts;
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      const PartLayout& part = gpu_->memory.parts()[i];
+      parts.push_back(
+          {.rows = borrowed ? gradients.borrowed[i].data() : gradients.kept + parts_[i].gradient_at,
+           .first_source = part.first_source,
+           .weighted = part.weighted,
+           .divided = borrowed && parts_[i].pooling == Pooling::kMean});
+    }
+    HOTROW_RETURN_IF_ERROR(DivideMeansOnce(gradients.borrowed, parts, stream));
     std::vector<TableStep> tables;
     std::map<Optimizer, BlockMap> launches;
     for (const BatchMemory::Table& table : gpu_->memory.tables()) {
       TableStep& job = tables.emplace_back(TableJob(table, lrs));
       launches[job.optimizer] = {};
       for (uint32_t i = table.first_part; i < table.first_part + table.parts; ++i) {
-        const PartLayout& part = gpu_->memory.parts()[i];
-        parts.push_back({.rows = borrowed ? gradients.borrowed[i].data()
-                                          : gradients.kept + parts_[i].gradient_at,
-                         .first_source = part.first_source,
-                         .weighted = part.weighted,
-                         .divided = borrowed && parts_[i].pooling == Pooling::kMean});
-        job.aligned &=
-            reinterpret_cast<uintptr_t>(parts.back().rows) % (kQuad * sizeof(float)) == 0;
-        job.read_once &= part.offsets == 0;
-        job.divides |= parts.back().divided;
+        job.aligned &= reinterpret_cast<uintptr_t>(parts[i].rows) % (kQuad * sizeof(float)) == 0;
+        job.read_once &= parts_[i].pooling == Pooling::kNone;
+        job.divides |= parts[i].divided;
       }
     }
     ParcelPacker packer;

@@ -19,7 +19,8 @@ struct Context {
   const int ordinal;
   const std::vector<TableSpec> tables;
   DeviceBuffer<FaultRecord> faults;
-  Event faults_used;  // Orders the uses of `faults`, whatever their streams.
+  RawBuffer divided{Memory::kDevice};  // For the borrowed gradients of means.
+  Event faults_used;                   // Orders the uses of both, whatever their streams.
   Conveyor conveyor;
 };
 

@@ -57,6 +57,11 @@ __device__ __forceinline__ void UnpackRows(const PartResult& part, uint32_t bloc
   }
 }
 
+__device__ __forceinline__ Addend AddendOf(const PartResult& part, float* const* rows, uint32_t key,
+                                           uint32_t number) {
+  return {Load(rows + number), part.weights != nullptr ? Load(part.weights + key) : 1, 1};
+}
+
 // A team takes neighbouring bags, so it can stage the keys of several at once.
 __device__ __forceinline__ void PoolBags(const PartResult& part, uint32_t block, Dtype dtype,
                                          float* const* rows, Addend (&staged)[kStagedPerBlock]) {
@@ -79,10 +84,7 @@ __device__ __forceinline__ void PoolBags(const PartResult& part, uint32_t block,
       RunningSum total(column, width);
       window.Visit(
           begin, end, limit, [&](uint32_t key) { return Load(part.numbers + key); },
-          [&](uint32_t key, uint32_t number) {
-            return Addend{Load(rows + number),
-                          part.weights != nullptr ? Load(part.weights + key) : 1, 1};
-          },
+          [&](uint32_t key, uint32_t number) { return AddendOf(part, rows, key, number); },
           [&](const Addend* addends, uint32_t count) {
             return total.Add<kAddendsInFlight, Caching::kNormal>(
                 addends, count, {dtype, window.aligned() && part.dim % kQuad == 0});
@@ -120,11 +122,70 @@ HOTROW_KERNEL ForwardKernel(const ForwardArgs args) {
   }
 }
 
+constexpr uint32_t kSliceTeamBits = 3;
+constexpr uint32_t kSliceColumns = kQuad << kSliceTeamBits;
+
+struct LongBagShared {
+  Addend staged[kBlockThreads];
+  alignas(16) Quad products[kBlockThreads][kSliceColumns / kQuad];
+};
+
+// For a few long bags, whose sums would otherwise wait for a few rows at a time. A block takes a
+// slice of a bag's columns. All its threads read rows, and then a thread adds up each column.
+HOTROW_LARGE_KERNEL(4) LongBagsKernel(const ForwardArgs args) {
+  constexpr uint32_t kEach = 1U << kSliceTeamBits;  // The rows that a team reads at once.
+  const BlockInJob place = FindBlock(args.parcel, args.long_bag_blocks);
+  const PartResult part = Unpack(args.parcel, args.parts, place.job);
+  auto& shared = Shared<LongBagShared>();
+  const uint32_t bag = place.block % part.bags;
+  const uint32_t slice = place.block / part.bags * kSliceColumns;
+  const BagKeys keys(part.offsets, part.bags, part.keys, bag);
+  const Team team(threadIdx.x, kSliceTeamBits);
+  const uint32_t column = slice + team.lane * kQuad;
+  const auto addend_at = [&](uint32_t key) {
+    return key < keys.end ? AddendOf(part, args.rows, key, Load(part.numbers + key)) : Addend{};
+  };
+  Addend next = addend_at(keys.begin + threadIdx.x);
+  float sum = 0;
+  for (uint32_t first = keys.begin; first < keys.end; first += kBlockThreads) {
+    const uint32_t count = Least(keys.end - first, kBlockThreads);
+    shared.staged[threadIdx.x] = next;
+    __syncthreads();
+    const uint32_t own = team.index * kEach;
+    const uint32_t own_count = own < count ? count - own : 0;
+    const float* from[kEach];
+#pragma unroll
+    for (uint32_t i = 0; i < kEach; ++i) {
+      from[i] = i < own_count ? shared.staged[own + i].row + WordsOf(part.dtype, column) : nullptr;
+    }
+    Quad words[kEach];
+    LoadQuads(from, own_count, WordsOf(part.dtype, WidthAt(column, part.dim)), words);
+    next = addend_at(first + kBlockThreads + threadIdx.x);
+#pragma unroll
+    for (uint32_t i = 0; i < kEach; ++i) {
+      Quad product = Unpacked(part.dtype, words[i]);
+#pragma unroll
+      for (float& value : product.v) value *= shared.staged[own + i].weight;
+      shared.products[own + i][team.lane] = product;
+    }
+    __syncthreads();
+    if (threadIdx.x >= kSliceColumns) continue;
+#pragma unroll 16
+    for (uint32_t i = 0; i < count; ++i) {
+      sum += shared.products[i][threadIdx.x / kQuad].v[threadIdx.x % kQuad];
+    }
+  }
+  if (threadIdx.x >= kSliceColumns || slice + threadIdx.x >= part.dim) return;
+  Store(part.result + uint64_t{bag} * part.dim + slice + threadIdx.x,
+        part.mean ? sum / keys.mean_divisor() : sum);
+}
+
 }  // namespace
 
-cudaError_t PreloadForwardKernel() { return Preload(ForwardKernel); }
+cudaError_t PreloadForwardKernel() { return Preload(ForwardKernel, LongBagsKernel); }
 
-BlockPlan PlanForward(std::span<PartResult> parts, uint32_t multiprocessors) {
+void PlanForward(std::vector<PartResult>& parts, uint32_t multiprocessors, ParcelPacker& packer,
+                 ForwardArgs& args) {
   uint64_t threads = 0;
   for (PartResult& part : parts) {
     const uint64_t bag_keys = part.bags != 0 ? part.keys / part.bags : 0;
@@ -133,11 +194,17 @@ BlockPlan PlanForward(std::span<PartResult> parts, uint32_t multiprocessors) {
     part.team_bits = TeamBits(std::max(DivideUp(part.dim, kQuad), stagers));
     threads += uint64_t{part.offsets != nullptr ? part.bags : part.keys} << part.team_bits;
   }
+  const bool leaves_idle = threads < ThreadsToFill(multiprocessors) / 4;
   BlockPlan plan;
+  BlockPlan long_bags;
   for (uint32_t i = 0; i < parts.size(); ++i) {
     PartResult& part = parts[i];
     const uint32_t rows = part.offsets != nullptr ? part.bags : part.keys;
     if (rows == 0) continue;
+    if (leaves_idle && part.keys / rows >= kBlockThreads / 2) {
+      long_bags.Add(i, rows * DivideUp(part.dim, kSliceColumns));
+      continue;
+    }
     const uint32_t most_keys =
         std::min<uint32_t>(kStagedPerThread << part.team_bits, kMostKeysInTurn);
     const uint64_t row_keys = std::max<uint64_t>(DivideUp(part.keys, rows), 1);
@@ -145,11 +212,14 @@ BlockPlan PlanForward(std::span<PartResult> parts, uint32_t multiprocessors) {
                           std::clamp<uint32_t>(most_keys / row_keys, 1, kMostRowsInTurn));
     plan.Add(i, DivideUp(rows, (kBlockThreads >> part.team_bits) * part.turns));
   }
-  return plan;
+  args.blocks = packer.Add(plan);
+  args.long_bag_blocks = packer.Add(long_bags);
+  args.parts = packer.Add(parts);
 }
 
 cudaError_t LaunchForward(const ForwardArgs& args, cudaStream_t stream) {
-  return Launch(ForwardKernel, args.blocks.blocks, stream, args);
+  const cudaError_t error = Launch(LongBagsKernel, args.long_bag_blocks.blocks, stream, args);
+  return error == cudaSuccess ? Launch(ForwardKernel, args.blocks.blocks, stream, args) : error;
 }
 
 }  // namespace hotrow::gpu::train

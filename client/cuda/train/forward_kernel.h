@@ -4,7 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <span>
+#include <vector>
 
 #include "client/cuda/train/parcel.h"
 #include "hotrow/dtype.h"
@@ -30,12 +30,16 @@ struct PartResult {
 struct ForwardArgs {
   float* const* rows;  // For each number.
   BlockMap blocks;
+  BlockMap long_bag_blocks;
   Packed<PartResult> parts;
   Parcel parcel;
 };
 
 cudaError_t PreloadForwardKernel();
-BlockPlan PlanForward(std::span<PartResult> parts, uint32_t multiprocessors);
+
+// Fills in the lists of `args`.
+void PlanForward(std::vector<PartResult>& parts, uint32_t multiprocessors, ParcelPacker& packer,
+                 ForwardArgs& args);
 cudaError_t LaunchForward(const ForwardArgs& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu::train

@@ -74,11 +74,12 @@ class ParcelPacker {
   std::vector<char> bytes_;
 };
 
+inline uint64_t ThreadsToFill(uint32_t multiprocessors) { return uint64_t{multiprocessors} * 2048; }
+
 // How many items in turn a team should take, of work for `threads` threads at one item each. Taking
 // several hides the wait for their addresses, but a small batch had better be spread over the GPU.
 inline uint32_t TurnsFor(uint64_t threads, uint32_t multiprocessors, uint32_t most) {
-  constexpr uint64_t kThreadsToFillOne = 2048;
-  const uint64_t turns = threads / (multiprocessors * kThreadsToFillOne) + 1;
+  const uint64_t turns = threads / ThreadsToFill(multiprocessors) + 1;
   return turns < most ? static_cast<uint32_t>(turns) : most;
 }
 
