@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "bench/gpu/harness.h"
+#include "bench/gpu/shapes.h"
 #include "client/cache/cache_device.h"
 #include "client/cuda/train/nccl_api.h"
 #include "hotrow/size.h"
@@ -25,6 +26,7 @@ constexpr char kUsage[] = R"(usage: gpu_bench WORK...
   request       times a serving request over many tables
   lookup        times a large lookup beside updates
   hits          times the lookup's kernel and its call, at several dims
+  shapes        times lookups at many dims, dtypes, numbers of tables and lengths of bags
   read-through  times lookups of which some keys miss
   sgd           times a training step with all rows on the GPU
   sgd-cached    the same, with room for 80% of them
@@ -84,6 +86,7 @@ const std::map<std::string_view, void (*)()> kWork = {
     {"request", [] { Print(MeasureRequest(kServing)); }},
     {"lookup", [] { Print(MeasureLookup(kServing)); }},
     {"hits", [] { Print(MeasureHits(kScale)); }},
+    {"shapes", [] { Print(MeasureShapes(kScale)); }},
     {"read-through", [] { Print(MeasureReadThrough(kScale)); }},
     {"sgd", [] { Print({MeasureResidentTraining(kTraining)}); }},
     {"sgd-cached", [] { Print({MeasureCachedTraining(kTraining)}); }},

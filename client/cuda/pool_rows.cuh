@@ -41,7 +41,7 @@ struct KeySpan {
 class BlockBags {
  public:
   // Reads the offsets, and returns whether they are right. If not, all the bags get NaNs. If so,
-  // the empty ones get zeros.
+  // the empty ones in the slice get zeros.
   __device__ __forceinline__ bool Open(const LookupJob& job, uint32_t block) {
     const uint64_t first = uint64_t{block} * job.shape.rows_per_block;
     const auto count = static_cast<uint32_t>(
@@ -55,7 +55,7 @@ class BlockBags {
           job.has_last_bag && bag + 1 == job.bags ? job.part_keys : Load(job.offsets + bag + 1);
       is_wrong = begin < 0 || begin > end || end > job.part_keys ||
                  (job.has_first_bag && bag == 0 && begin != 0);
-      is_empty = begin == end;
+      is_empty = IsEmptyInSlice(job, begin, end);
       bounds_[threadIdx.x] = begin;
       if (threadIdx.x + 1 == count) {
         bounds_[count] = end;
@@ -67,7 +67,7 @@ class BlockBags {
     const bool any_wrong = __syncthreads_or(is_wrong) != 0;
     const uint32_t dim = job.format.dim;
     for (uint32_t i = threadIdx.x; i < count * dim; i += kBlockThreads) {
-      if (any_wrong || bounds_[i / dim] == bounds_[i / dim + 1]) {
+      if (any_wrong || IsEmptyInSlice(job, bounds_[i / dim], bounds_[i / dim + 1])) {
         Store(result_ + i, any_wrong ? NAN : 0.0F);
       }
     }
@@ -134,36 +134,70 @@ class BlockBags {
     bool resumes;  // Whether it has earlier ones, whose sum is in its result.
   };
 
-  // Loads run ahead of the sums across the ends of bags, so short bags keep as many in flight.
+  __device__ static bool IsEmptyInSlice(const LookupJob& job, int64_t begin, int64_t end) {
+    return begin == end && job.first_key <= begin && begin <= job.first_key + job.count;
+  }
+
+  template <typename Source, typename Piece>
+  __device__ __forceinline__ static Piece Add(Piece sum, float weight, const Source& source,
+                                              const RowFormat& format) {
+    return Zip(sum, source.Unpack(format),
+               [&](float total, float value) { return total + weight * value; });
+  }
+
+  // For terms that are all inside one bag, so that there is nothing to decide.
+  template <typename Source, typename Piece>
+  __device__ __forceinline__ Piece AddRun(Piece sum, const RowFormat& format, uint32_t first,
+                                          uint32_t piece) const {
+    Source values[Source::kLoadsInFlight];
+#pragma unroll
+    for (uint32_t i = 0; i < Source::kLoadsInFlight; ++i) {
+      values[i].Read(format, terms_[first + i].row, piece);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < Source::kLoadsInFlight; ++i) {
+      sum = Add(sum, terms_[first + i].weight, values[i], format);
+    }
+    return sum;
+  }
+
+  // Loads run ahead of the sums across the ends of bags, so short bags keep several in flight.
   template <typename Source>
-  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t from, uint32_t to,
+  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t first, uint32_t to,
                                            uint32_t piece) const {
     using Piece = typename Source::Piece;
+    constexpr uint32_t kAhead = 4;
     const RowFormat format = job.format;
     const uint32_t pieces = job.shape.pieces_per_row;
     const bool mean = job.mean;
     Piece* const results = reinterpret_cast<Piece*>(result_) + piece;
     Piece sum = {};
-    for (uint32_t first = from; first < to; first += kLoadsInFlight) {
-      Source values[kLoadsInFlight];
+    while (first < to) {
+      if (const Term term = terms_[first];
+          term.from < first && first + Source::kLoadsInFlight < term.to && term.row != nullptr) {
+        sum = AddRun<Source>(sum, format, first, piece);
+        first += Source::kLoadsInFlight;
+        continue;
+      }
+      Source values[kAhead];
 #pragma unroll
-      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      for (uint32_t i = 0; i < kAhead; ++i) {
         const float* const row = first + i < to ? terms_[first + i].row : nullptr;
         if (row != nullptr) values[i].Read(format, row, piece);
       }
 #pragma unroll
-      for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      for (uint32_t i = 0; i < kAhead; ++i) {
         if (first + i >= to) break;
         const Term term = terms_[first + i];
         if (term.row == nullptr) continue;
         Piece* const result = results + term.bag * pieces;
         if (first + i == term.from) sum = term.resumes ? Load(result) : Piece{};
-        sum = Zip(sum, values[i].Unpack(format),
-                  [&](float total, float value) { return total + term.weight * value; });
+        sum = Add(sum, term.weight, values[i], format);
         if (first + i + 1 != term.to) continue;
         if (mean) sum = Zip(sum, sum, [&](float all, float) { return all / divisors_[term.bag]; });
         Store(result, sum);
       }
+      first += kAhead;
     }
   }
 

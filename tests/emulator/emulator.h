@@ -21,6 +21,8 @@ struct Hardware {
   uint64_t memory_bytes = uint64_t{16} << 30;  // Of all the GPUs together.
   bool launches_fail = false;
   bool has_nccl = true;
+  // A real GPU frees memory only when all its work is done, which a paused stream's never is.
+  bool frees_hang = false;
 };
 
 // Changes the machine until it goes out of scope.
@@ -42,6 +44,11 @@ struct Usage {
   uint64_t pinned_bytes = 0;
 };
 Usage CurrentUsage();
+
+uint64_t NcclGroups();  // That all ranks have ever started.
+
+// How often the runtime has been asked about an address.
+uint64_t PointerQueries();
 
 // What kernels and copies have moved. A kernel is taken to move each sector of 32 bytes once,
 // however often it uses it, as if the GPU's L2 held all of that and nothing of earlier kernels.

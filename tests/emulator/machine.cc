@@ -85,6 +85,10 @@ Usage CurrentUsage() {
           call->memory.BytesOf(cudaMemoryTypeHost)};
 }
 
+uint64_t NcclGroups() { return Call()->nccl_groups; }
+
+uint64_t PointerQueries() { return Call()->pointer_queries; }
+
 Traffic MeasureTraffic(const std::function<void()>& work) {
   static Traffic traffic;  // It outlives a `work` that throws.
   Call()->memory.CountTrafficIn(&(traffic = {}));
