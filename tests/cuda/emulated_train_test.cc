@@ -102,6 +102,12 @@ TEST(EmulatedTrainTest, AStepOfManyTablesTakesNoMoreLaunchesThanAStepOfOne) {
   EXPECT_EQ(launches(300), launches(1));
 }
 
+TEST(EmulatedTrainTest, OpeningSortsFewKeysAndManySoThatNoStepHasToLoadAKernel) {
+  const uint64_t before = emulator::CurrentUsage().launches;
+  const auto device = OpenEmulated();
+  EXPECT_EQ(emulator::CurrentUsage().launches - before, 2);
+}
+
 TEST(EmulatedTrainTest, StepsAreQueuedWithoutWaitingAndThenAllocateNothing) {
   const GpuStream stream;
   const auto device = OpenEmulated();

@@ -257,7 +257,9 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
       ASSERT_OK(gpu_->Load({.parts = {AnyPart(3, 500, 100)}}));
     }
     const bool borrowed = Compare(trial).borrowed;
-    if (trial.where != Where::kEachElsewhere) {
+    // Empty arrays are nowhere, and so can always be borrowed.
+    const auto has_gradient = [](const TestPart& part) { return !part.gradient.empty(); };
+    if (trial.where != Where::kEachElsewhere && std::ranges::any_of(trial.parts, has_gradient)) {
       EXPECT_EQ(borrowed, trial.borrow && trial.where >= Where::kDevice);
     }
   }

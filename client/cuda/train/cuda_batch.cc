@@ -232,7 +232,7 @@ class CudaBatch final : public internal::DeviceBatch {
     }
     if (bytes == 0) return absl::OkStatus();
     StreamCall call(context_.ordinal, context_.conveyor);
-    RawBuffer& divided = context_.divided;
+    RawBuffer& divided = context_.scratch;
     if (bytes > divided.bytes() && !divided.Reserve(bytes * 3 / 2).ok()) return absl::OkStatus();
     ArrayCopies copies(context_.ordinal);
     for (const auto& [i, at] : chosen) {
@@ -409,6 +409,25 @@ class CudaBatch final : public internal::DeviceBatch {
 };
 
 }  // namespace
+
+absl::Status PreloadSorts(Context& context, cudaStream_t stream) {
+  constexpr uint32_t kMany = 16384;  // More than one block sorts alone.
+  constexpr size_t kArrayBytes = kMany * sizeof(uint32_t);
+  PrimitiveScratch scratch = {};
+  HOTROW_RETURN_IF_ERROR(CudaStatus(PrimitiveScratchBytes(kMany, scratch.bytes), "plan a sort"));
+  HOTROW_RETURN_IF_ERROR(context.scratch.Reserve(3 * kArrayBytes + scratch.bytes));
+  auto* const zeros = static_cast<uint32_t*>(context.scratch.data());
+  const Pairs sorted = {zeros + kMany, zeros + size_t{2} * kMany};
+  scratch.data = static_cast<char*>(context.scratch.data()) + 3 * kArrayBytes;
+  return context.faults_used.Chain(stream, [&] {
+    cudaError_t error = cudaMemsetAsync(zeros, 0, kArrayBytes, stream);
+    for (const uint32_t count : {2U, kMany}) {
+      if (error == cudaSuccess)
+        error = SortPairs({zeros, zeros}, sorted, count, 16, scratch, stream);
+    }
+    return CudaStatus(error, "load the kernels that sort");
+  });
+}
 
 absl::StatusOr<std::unique_ptr<internal::DeviceBatch>> NewCudaBatch(Context& context) {
   auto batch = std::make_unique<CudaBatch>(context);

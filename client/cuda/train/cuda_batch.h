@@ -19,10 +19,14 @@ struct Context {
   const int ordinal;
   const std::vector<TableSpec> tables;
   DeviceBuffer<FaultRecord> faults;
-  RawBuffer divided{Memory::kDevice};  // For the borrowed gradients of means.
-  Event faults_used;                   // Orders the uses of both, whatever their streams.
+  RawBuffer scratch{Memory::kDevice};
+  Event faults_used;  // Orders the uses of both, whatever their streams.
   Conveyor conveyor;
 };
+
+// CUB's kernels are loaded at their first use, which may wait for all work on the GPU: for ever, if
+// that is a collective which waits for this rank. So this uses each of them, on `stream`.
+absl::Status PreloadSorts(Context& context, cudaStream_t stream);
 
 absl::StatusOr<std::unique_ptr<internal::DeviceBatch>> NewCudaBatch(Context& context);
 

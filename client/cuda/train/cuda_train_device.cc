@@ -100,6 +100,7 @@ class CudaTrainDevice final : public internal::TrainDevice {
     HOTROW_RETURN_IF_ERROR(PreloadStatus(error, ordinal_));
     HOTROW_RETURN_IF_ERROR(side_->Create());
     HOTROW_RETURN_IF_ERROR(context_->faults_used.Create());
+    HOTROW_RETURN_IF_ERROR(PreloadSorts(*context_, side_->get()));
     return context_->faults_used.Chain(
         side_->get(), [&] { return context_->faults.ReserveZeroed(1, side_->get()); });
   }
