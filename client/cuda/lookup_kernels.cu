@@ -138,13 +138,10 @@ __device__ __forceinline__ void Gather(const LookupArgs& args, LookupBlock& bloc
   }
 }
 
-__device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& block) {
+// Pools the open bags. Unless one has wrong offsets they are all of the block's, and it arrives.
+__device__ __forceinline__ void PoolOpenBags(const LookupArgs& args, LookupBlock& block,
+                                             bool arrives) {
   const LookupJob& job = block.job;
-  block.has_stopped[threadIdx.x] = false;
-  if (!block.bags.Open(job, block.block())) {
-    if (threadIdx.x == 0) AddRelaxed(&args.counters[block.index].bad_bags, 1);
-    return Arrive(args, true);
-  }
   bool counted = false;
   for (KeySpan keys = block.bags.keys(job);; keys = keys.rest()) {
     const uint32_t position = PositionInChunk(job, keys.chunk());
@@ -154,7 +151,7 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
     const uint32_t bag = block.bags.SetTerm(keys.chunk(), row, weight);
     if (has_key && row == nullptr) block.has_stopped[bag] = true;
     counted = __syncthreads_or(counted) != 0;
-    if (keys.rest().empty()) Arrive(args, counted);
+    if (arrives && keys.rest().empty()) Arrive(args, counted);
 
     if (!args.masks) {
       const bool is_deferred = has_key && block.has_stopped[bag];
@@ -164,6 +161,26 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
     }
     block.bags.AddTerms(job, keys.chunk());
     if (keys.rest().empty()) return;
+    __syncthreads();
+  }
+}
+
+// If any offsets are wrong the bags are taken one by one, so that the others are not harmed.
+__device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& block) {
+  const LookupJob& job = block.job;
+  constexpr uint32_t kAll = UINT32_MAX;
+  for (uint32_t only = kAll;; ++only) {
+    BagSpan bags = BagSpan::OfBlock(job, block.block());
+    if (only == bags.count) return Arrive(args, true);
+    if (only != kAll) bags = {bags.first + only, 1};
+    block.has_stopped[threadIdx.x] = false;
+    if (block.bags.Open(job, bags)) {
+      PoolOpenBags(args, block, only == kAll);
+      if (only == kAll) return;
+    } else if (only != kAll) {
+      block.bags.Spoil(job);
+      if (threadIdx.x == 0) AddRelaxed(&args.counters[block.index].bad_bags, 1);
+    }
     __syncthreads();
   }
 }
@@ -181,7 +198,7 @@ HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
   auto& block = Shared<LookupBlock>();
   block.Take(args.list);
   const LookupJob& job = block.job;
-  if (!block.bags.Open(job, block.block())) return;
+  if (!block.bags.Open(job, BagSpan::OfBlock(job, block.block()))) return;
   for (KeySpan keys = block.bags.keys(job); !keys.empty(); keys = keys.rest()) {
     const uint32_t position = PositionInChunk(job, keys.chunk());
     const bool is_deferred =

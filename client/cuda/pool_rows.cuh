@@ -37,19 +37,28 @@ struct KeySpan {
   int64_t end;
 };
 
+// Some consecutive bags, counted from their job's first.
+struct BagSpan {
+  __device__ static BagSpan OfBlock(const LookupJob& job, uint32_t block) {
+    const uint32_t most = job.shape.rows_per_block;
+    const uint64_t first = uint64_t{block} * most;
+    return {first, job.bags - first < most ? static_cast<uint32_t>(job.bags - first) : most};
+  }
+
+  uint64_t first;
+  uint32_t count;
+};
+
 // A block's bags, for shared memory. The whole block must call each method that is not const.
 class BlockBags {
  public:
-  // Reads the offsets, and returns whether they are right. If not, all the bags get NaNs. If so,
-  // the empty ones in the slice get zeros.
-  __device__ __forceinline__ bool Open(const LookupJob& job, uint32_t block) {
-    const uint64_t first = uint64_t{block} * job.shape.rows_per_block;
-    const auto count = static_cast<uint32_t>(
-        job.bags - first < job.shape.rows_per_block ? job.bags - first : job.shape.rows_per_block);
+  // Reads the offsets, and returns whether they are all right. If so, the empty bags in the slice
+  // get zeros.
+  __device__ __forceinline__ bool Open(const LookupJob& job, const BagSpan bags) {
     bool is_wrong = false;
     bool is_empty = false;
-    if (threadIdx.x < count) {
-      const uint64_t bag = first + threadIdx.x;
+    if (threadIdx.x < bags.count) {
+      const uint64_t bag = bags.first + threadIdx.x;
       const int64_t begin = Load(job.offsets + bag);
       const int64_t end =
           job.has_last_bag && bag + 1 == job.bags ? job.part_keys : Load(job.offsets + bag + 1);
@@ -57,21 +66,24 @@ class BlockBags {
                  (job.has_first_bag && bag == 0 && begin != 0);
       is_empty = IsEmptyInSlice(job, begin, end);
       bounds_[threadIdx.x] = begin;
-      if (threadIdx.x + 1 == count) {
-        bounds_[count] = end;
-        count_ = count;
-        result_ = job.result + first * job.format.dim;
+      if (threadIdx.x + 1 == bags.count) {
+        bounds_[bags.count] = end;
+        count_ = bags.count;
+        result_ = job.result + bags.first * job.format.dim;
       }
     }
     if (__syncthreads_or(is_wrong || is_empty) == 0) return true;
-    const bool any_wrong = __syncthreads_or(is_wrong) != 0;
+    if (__syncthreads_or(is_wrong) != 0) return false;
     const uint32_t dim = job.format.dim;
-    for (uint32_t i = threadIdx.x; i < count * dim; i += kBlockThreads) {
-      if (any_wrong || IsEmptyInSlice(job, bounds_[i / dim], bounds_[i / dim + 1])) {
-        Store(result_ + i, any_wrong ? NAN : 0.0F);
-      }
+    for (uint32_t i = threadIdx.x; i < bags.count * dim; i += kBlockThreads) {
+      if (IsEmptyInSlice(job, bounds_[i / dim], bounds_[i / dim + 1])) Store(result_ + i, 0.0F);
     }
-    return !any_wrong;
+    return true;
+  }
+
+  // Gives NaNs to the first of the bags that were last opened.
+  __device__ void Spoil(const LookupJob& job) {
+    for (uint32_t i = threadIdx.x; i < job.format.dim; i += kBlockThreads) Store(result_ + i, NAN);
   }
 
   // Those of the bags that are in the job's slice.
@@ -195,7 +207,7 @@ class BlockBags {
         sum = Add(sum, term.weight, values[i], format);
         if (first + i + 1 != term.to) continue;
         if (mean) sum = Zip(sum, sum, [&](float all, float) { return all / divisors_[term.bag]; });
-        Store(result, sum);
+        StoreStreaming(result, sum);
       }
       first += kAhead;
     }

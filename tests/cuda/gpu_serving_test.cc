@@ -137,6 +137,33 @@ TEST_P(GpuServingTest, WrongOffsetsInDeviceMemoryAreRefusedOrGiveNans) {
   }
 }
 
+TEST_P(GpuServingTest, WrongOffsetsHarmNoOtherBag) {
+  constexpr size_t kBags = 300;
+  const Table table = FilledTable("t", 4);
+  const Cache cache = CacheOf({"t"});
+  const std::vector<Key> keys = KeyRange(0, 2 * kBags);
+  std::vector<int64_t> offsets(kBags);
+  for (size_t bag = 0; bag < kBags; ++bag) offsets[bag] = 2 * bag;
+  offsets[11] = offsets[10];  // An empty bag.
+  const std::vector<float> right = Pooled(Must(table.Lookup(keys)), 4, offsets, Pooling::kSum);
+  offsets[7] = -1;
+  offsets[kBags - 1] = INT64_MAX;
+  std::vector<float> rows(4 * keys.size());
+  ASSERT_OK(cache.Lookup("t", keys, rows));
+  ASSERT_EQ(cache.stats().rows, keys.size());
+
+  const GpuArray device_offsets(offsets, nullptr);
+  const GpuArray sums(std::vector<float>(4 * kBags, 9), nullptr);
+  ASSERT_OK(cache.LookupMany({{"t", keys, sums.span(), {}, Pooling::kSum, device_offsets.span()}},
+                             {.misses = Misses::kAsync}));
+  const std::vector<float> got = sums.Read();
+  for (size_t i = 0; i < got.size(); ++i) {
+    const size_t bag = i / 4;
+    const bool is_wrong = bag == 6 || bag == 7 || bag >= kBags - 2;
+    ASSERT_TRUE(is_wrong ? std::isnan(got[i]) : got[i] == right[i]) << "bag " << bag;
+  }
+}
+
 TEST_P(GpuServingTest, AsynchronousLookupsIntoDeviceMemoryAreCountedAndFilledBehind) {
   const Table table = FilledTable("t", 4);
   const Cache cache = CacheOf({"t"});
