@@ -4,14 +4,15 @@ A line "figure NAME VALUE" is printed only once the rows behind it have been che
 """
 
 import argparse
+import cProfile
 import os
+import pstats
 import shutil
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from hotrow.torch import KeyedJagged
 LR = 0.125
 PREFETCHED = 2
 PROFILED_STEPS = 10
+PROFILED_FUNCTIONS = 38
 ROW_OVERHEAD_BYTES = 32
 HOST_ROW_INDEX_BYTES = 32  # Of the GPU's cache, for each row that the host tier can hold.
 
@@ -100,7 +102,7 @@ class Benchmark:
         self.gradient = torch.randint(-8, 9, (load.tables, load.bags, load.dim), device=device) / 16
         self.names = [f"t{number}" for number in range(load.tables)]
         self.lengths = torch.full((load.tables * load.bags,), load.keys_per_bag or 1, device=device)
-        self.host_seconds: Counter[str] = Counter()
+        self.host_seconds: dict[str, float] = {}  # By phase, of the last pass of steps.
 
     def report(self, variant: str, seconds: float, note: str = "") -> None:
         """Prints a figure in the workload's unit."""
@@ -153,6 +155,7 @@ class Benchmark:
         self.report("module", seconds, f"{module.stats()['misses'] - misses} keys missed")
         if profile:
             self._profile(lambda: [module(batch) for batch in batches[:PROFILED_STEPS]])
+            self._profile_python(lambda: [module(batch) for batch in batches], len(batches))
 
     def time_training(self, store: hotrow.Store, profile: bool, publish: float | None) -> None:
         """The module's steps, after one pass that fills the cache."""
@@ -164,7 +167,6 @@ class Benchmark:
         sample = Sample(self, store.create_table("sample", seed=1, **spec))
 
         def measure(variant: str | None, batches: torch.Tensor, prefetched: int) -> None:
-            self.host_seconds.clear()
             before = Counter(_counts(module))
             steps = len(batches)
             seconds = seconds_each(
@@ -193,6 +195,8 @@ class Benchmark:
             profiled = self.keys[some:][:PROFILED_STEPS]
             self._profile(lambda: self._train(module, profiled, PREFETCHED))
             sample.check(module, profiled)
+            self._profile_python(lambda: self._train(module, self.keys, PREFETCHED), len(self.keys))
+            sample.check(module, self.keys)
         if fresh is not None:
             measure("fresh", fresh, PREFETCHED)
         self._kept = module  # Letting go of it would write every cached row to the store.
@@ -227,25 +231,29 @@ class Benchmark:
     def _train(
         self, module: hotrow.torch.EmbeddingBagCollection, batches: torch.Tensor, prefetched: int
     ) -> None:
+        clock = time.perf_counter
+        prefetching = forward = backward = step = 0.0
+
         def prefetch(features: KeyedJagged | dict[str, torch.Tensor]) -> None:
+            nonlocal prefetching
             if prefetched:
-                with self._phase("prefetch"):
-                    module.prefetch(features)
+                start = clock()
+                module.prefetch(features)
+                prefetching += clock() - start
 
         gradients = list(self.gradient)
         for features in hotrow.torch.Prefetcher(map(self._input, batches), prefetch, prefetched):
-            with self._phase("forward"):
-                rows = list(module(features).to_dict().values())
-            with self._phase("backward"):
-                torch.autograd.backward(rows, gradients)
-            with self._phase("step"):
-                module.step()
-
-    @contextmanager
-    def _phase(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.host_seconds[name] += time.perf_counter() - start  # type: ignore[assignment]
+            start = clock()
+            rows = list(module(features).to_dict().values())
+            looked_up = clock()
+            torch.autograd.backward(rows, gradients)
+            differentiated = clock()
+            module.step()
+            step += clock() - differentiated
+            backward += differentiated - looked_up
+            forward += looked_up - start
+        spent = {"prefetch": prefetching, "forward": forward, "backward": backward, "step": step}
+        self.host_seconds = {phase: seconds for phase, seconds in spent.items() if seconds}
 
     def _time_calls(
         self, call: Callable[[Any], object], batches: Sequence[Any] | torch.Tensor
@@ -269,6 +277,23 @@ class Benchmark:
         print(f"profile of up to {PROFILED_STEPS} steps:")
         for order in ("self_device_time_total", "self_cpu_time_total"):
             print(profiler.key_averages().table(sort_by=order, row_limit=20), flush=True)
+
+    def _profile_python(self, work: Callable[[], object], steps: int) -> None:
+        """Prints the host's time by function, which includes that of its calls into hotrow's C++.
+
+        Before Python 3.12, cProfile does not see the thread on which a GPU's backward runs.
+        """
+        profiler = cProfile.Profile()
+        seconds_each(lambda: profiler.runcall(work), 1, self.device)
+        functions = pstats.Stats(profiler).stats  # type: ignore[attr-defined]
+        total = sum(entry[2] for entry in functions.values())
+        print(f"Python's profile, which slows a step to {1e6 * total / steps:.0f} us:")
+        print(" own us  with callees   calls  function")
+        slowest = sorted(functions.items(), key=lambda item: -item[1][2])[:PROFILED_FUNCTIONS]
+        for (file, line, name), (_, calls, own, whole, _) in slowest:
+            where = f"{os.path.basename(file)}:{line} " if line else ""
+            times = f"{1e6 * own / steps:7.1f} {1e6 * whole / steps:13.1f}"
+            print(f"{times} {calls / steps:7.1f}  {where}{name}", flush=True)
 
 
 class Sample:
