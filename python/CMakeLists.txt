@@ -19,6 +19,7 @@ add_library(hotrow_bindings OBJECT
   native/reports.cc
   native/store.cc
   native/table.cc
+  native/tensors.cc
   native/trainer.cc
   native/transfer.cc
 )

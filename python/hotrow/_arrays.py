@@ -5,6 +5,7 @@ torch is never imported here: whoever passes a tensor has done so.
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ import numpy.typing as npt
 
 from hotrow._errors import InvalidArgumentError
 from hotrow._keep_alive import keep_alive
-from hotrow._native import Array
+from hotrow._native import Addresses, Array, TensorReader
 from hotrow._wording import counted
 
 if TYPE_CHECKING:
@@ -26,8 +27,7 @@ ArrayLike: TypeAlias = Any
 Floats: TypeAlias = npt.NDArray[np.float32]
 Keys: TypeAlias = npt.NDArray[np.int64]
 Shape: TypeAlias = tuple[int, ...]
-#: Arrays, or the address and the size of each.
-Spans: TypeAlias = list[Array] | list[tuple[int, int]]
+Spans: TypeAlias = list[Array] | Addresses
 
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _DLPACK_DEFAULT_STREAM = 1
@@ -39,6 +39,18 @@ def is_tensor(value: object) -> bool:
     """Whether `value` is a torch tensor."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+@functools.cache
+def tensor_reader() -> TensorReader:
+    """Only once torch has been imported."""
+    torch = sys.modules["torch"]
+    return TensorReader(torch.Tensor, torch.utils.dlpack.to_dlpack)
+
+
+@functools.cache
+def _gpu_number(device: str) -> int:
+    return -1 if device == "cpu" else int(device.removeprefix("cuda:"))
 
 
 def _is_on_gpu(value: ArrayLike) -> bool:
@@ -126,7 +138,7 @@ class Place:
         self.stream = stream
         self._stream_is_torchs = False
         self._foreign: list[Array] = []
-        self._gpu = -1 if device == "cpu" else int(device.removeprefix("cuda:"))
+        self._gpu = _gpu_number(device)
         if self._gpu >= 0 and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             current = torch._C._cuda_getCurrentRawStream(self._gpu)
             self._stream_is_torchs = stream in (None, current)
@@ -187,32 +199,22 @@ class Place:
 
     def inputs(self, arrays: Sequence[ArrayLike], name: str) -> Spans:
         """Each of `arrays` as `floats` gives it, or its address. The caller keeps both alive."""
-        return self._addresses(arrays) or self._each(self.floats, arrays, name)
+        return self._addresses(arrays, True) or self._each(self.floats, arrays, name)
 
     def outputs(self, arrays: Sequence[ArrayLike]) -> Spans:
         """Each of `arrays` as `output` gives it, or its address."""
-        return self._addresses(arrays) or self._each(self.output, arrays, "out")
+        return self._addresses(arrays, False) or self._each(self.output, arrays, "out")
 
     @staticmethod
     def _each(take: Callable[[Any, str], Array], arrays: Sequence[ArrayLike], name: str) -> Spans:
         return [take(array, name) for array in arrays]
 
-    def _addresses(self, arrays: Sequence[ArrayLike]) -> Spans | None:
-        """If all are float32 tensors that need no conversion. DLPack is several times slower."""
-        if (torch := sys.modules.get("torch")) is None:
+    def _addresses(self, arrays: Sequence[ArrayLike], for_reading: bool) -> Addresses | None:
+        """If all are float32 tensors that need no conversion. An `Array` each is far slower."""
+        if sys.modules.get("torch") is None:
             return None
-        tensor, float32 = torch.Tensor, torch.float32
-        gpu = self._gpu if self._stream_is_torchs else None
-        spans = [
-            (each.data_ptr(), each.numel())
-            for each in arrays
-            if type(each) is tensor
-            and each.dtype is float32
-            and (each.get_device() == gpu if each.is_cuda else each.is_cpu)
-            and each.is_contiguous()
-            and not each.is_neg()
-        ]
-        return spans if len(spans) == len(arrays) else None
+        gpu = self._gpu if self._stream_is_torchs else -1
+        return tensor_reader().addresses(arrays, gpu, for_reading)
 
     def empty(self, shape: Shape, dtype: str, keys: ArrayLike) -> ArrayLike:
         """Room for what is looked up for `keys`. Pass it to `deliver` afterwards."""

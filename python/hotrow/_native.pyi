@@ -1,5 +1,6 @@
 """The C++ library. It checks each argument that is an `object` here, and takes no defaults."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ _Feature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
 _Joined: TypeAlias = tuple[
     tuple[str | None, ...], tuple[str, ...], Array, list[int], Array | None, list[int], Array | None
 ]
-_Spans: TypeAlias = list[Array] | list[tuple[int, int]]
+_Spans: TypeAlias = list[Array] | Addresses
 
 VERSION: str
 
@@ -21,6 +22,24 @@ class Array:
     def size(self) -> int: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+class Addresses: ...
+
+class TensorReader:
+    """It reads strided tensors of the very type `tensor`. Others give None or false."""
+
+    def __init__(self, tensor: type, to_dlpack: Callable[[Any], object], /) -> None: ...
+    def addresses(
+        self, tensors: Sequence[object], gpu: int, for_reading: bool, /
+    ) -> Addresses | None:
+        """If all are float32 that need no conversion, on the host or on that GPU."""
+    def are_contiguous_floats(self, tensors: Sequence[object], /) -> list[bool]: ...
+    def adjoin(self, tensors: Sequence[object], /) -> bool:
+        """Whether each is contiguous, and begins where the one before it ends."""
+    def forms(self, tensors: Sequence[object], /) -> bytes | None:
+        """Their devices, types and shapes."""
+    def marks(self, tensors: Sequence[object], /) -> bytes | None:
+        """Also their strides, addresses and versions, if on one device and without gradients."""
 
 class StreamPoint:
     def pending(self) -> bool: ...

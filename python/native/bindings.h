@@ -12,6 +12,7 @@
 namespace hotrow::python {
 
 void BindArrays(nb::module_& module);
+void BindTensors(nb::module_& module);
 void BindStore(nb::module_& module);
 void BindTable(nb::module_& module);
 void BindCache(nb::module_& module);

@@ -17,10 +17,10 @@ OnDevice<Cache> CreateCache(const Held<Store>& store, Argument tables, Argument 
   return OnDevice(Call([&] { return store->CreateCache(names, options); }));
 }
 
-void LookupMany(HeldCache cache, Argument features, const nb::list& rows, const nb::list& found,
+void LookupMany(HeldCache cache, Argument features, Argument rows, const nb::list& found,
                 Argument unknown, Argument misses, Argument timeout, Argument stream) {
   const Features inputs(features, cache.gpu);
-  const auto row_spans = SpansOf<float>(rows, cache.gpu);
+  const auto row_spans = FloatSpansOf<float>(rows, cache.gpu);
   const auto found_spans = SpansOf<uint8_t>(found, cache.gpu);
   std::vector<TableLookup> lookups;
   for (const Feature& in : inputs.get()) {

@@ -8,6 +8,7 @@
 #include "hotrow/trainer.h"
 #include "python/native/array.h"
 #include "python/native/reports.h"
+#include "python/native/tensors.h"
 
 namespace hotrow::python {
 
@@ -45,21 +46,24 @@ class Features {
   std::vector<Feature> features_;
 };
 
-// Each of `arrays` is an Array, or the address and the size of memory that Python has checked.
 template <typename T>
 std::vector<std::span<T>> SpansOf(const nb::list& arrays, bool gpu_allowed) {
   std::vector<std::span<T>> spans;
   spans.reserve(arrays.size());
   for (const nb::handle array : arrays) {
-    if (nb::isinstance<nb::tuple>(array)) {
-      const auto pair = nb::borrow<nb::tuple>(array);
-      spans.emplace_back(reinterpret_cast<T*>(nb::cast<uintptr_t>(pair[0])),
-                         nb::cast<size_t>(pair[1]));
-    } else {
-      spans.push_back(SpanOrEmpty<T>(nb::cast<const Array*>(array), gpu_allowed));
-    }
+    spans.push_back(SpanOrEmpty<T>(nb::cast<const Array*>(array), gpu_allowed));
   }
   return spans;
+}
+
+// `arrays` is a list of Array, or Addresses.
+template <typename Float>
+std::vector<std::span<Float>> FloatSpansOf(nb::handle arrays, bool gpu_allowed) {
+  if (nb::isinstance<nb::list>(arrays)) {
+    return SpansOf<Float>(nb::borrow<nb::list>(arrays), gpu_allowed);
+  }
+  const auto& spans = nb::cast<const Addresses&>(arrays).spans;
+  return {spans.begin(), spans.end()};
 }
 
 }  // namespace hotrow::python

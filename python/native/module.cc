@@ -11,6 +11,7 @@ NB_MODULE(_native, module) {
   module.attr("VERSION") = python::ToPython(hotrow::Version());
   python::DefineFunction(module, "give_up_at_exit", python::GiveUpAtExit);
   python::BindArrays(module);
+  python::BindTensors(module);
   python::BindStore(module);
   python::BindTable(module);
   python::BindCache(module);

@@ -40,9 +40,9 @@ Held<Batch> Prefetch(HeldTrainer trainer, Argument features, Argument stream) {
 
 // Forward, Evaluate, Backward or BackwardInPlace.
 template <typename Float, auto kMethod>
-void WithBatch(HeldTrainer trainer, const Held<Batch>& batch, const nb::list& arrays,
-               Argument timeout, Argument stream) {
-  const auto spans = SpansOf<Float>(arrays, trainer.gpu);
+void WithBatch(HeldTrainer trainer, const Held<Batch>& batch, Argument arrays, Argument timeout,
+               Argument stream) {
+  const auto spans = FloatSpansOf<Float>(arrays, trainer.gpu);
   const TrainCallOptions options = {TimeoutOf(timeout), StreamOf(stream)};
   Call([&] { return ((*trainer.held).*kMethod)(*batch, spans, options); });
 }

@@ -67,9 +67,13 @@ class Lookahead:
         tensors = given.tensors() + (kept.tensors() if copies else [])
         produced = [Produced([tensor]) for tensor in tensors if tensor.is_cuda]
         coming = _Coming(kept, given, copies, keys_only, produced)
-        if not any(earlier.keys_only and earlier.passed_over == 0 for earlier in self._coming):
+        for earlier in self._coming:
+            if earlier.keys_only and earlier.passed_over == 0:
+                break
+        else:
             coming.batch = start(features)
-        self._coming = [*self._coming[1 - _MOST_BATCHES :], coming]
+        self._coming.append(coming)
+        del self._coming[:-_MOST_BATCHES]
 
     def features_with(self, stamp: Stamp | None) -> Features | None:
         """What was read of the same arguments when they were prefetched, if they surely were."""

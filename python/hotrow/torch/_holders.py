@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from hotrow._arrays import tensor_reader
+
 _cpp_references: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
 # Older releases have it only in their builds for CUDA.
 _storage_references: Callable[[int], int] | None = getattr(torch._C, "_storage_Use_Count", None)
@@ -50,11 +52,14 @@ def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) 
     usual, count = _usual(), len(gradients)
     if usual is None:
         return [Holder.UNKNOWN] * count
+    readable = tensor_reader().are_contiguous_floats(gradients)
     repeats = Counter(map(id, gradients)) if len(set(map(id, gradients))) < count else None
-    holders, program = [Holder.UNKNOWN] * count, Holder.PROGRAM
+    if repeats is None and min(references) > usual.python and all(readable):
+        return [Holder.PROGRAM] * count
+    holders, program, nobody = [Holder.UNKNOWN] * count, Holder.PROGRAM, Holder.NOBODY
     views: dict[int, dict[int, torch.Tensor]] = {}  # By the identity of their base, and by index.
     for index, gradient in enumerate(gradients):
-        if gradient is None or not _is_readable(gradient):
+        if gradient is None or not readable[index]:
             continue
         again = 0 if repeats is None else repeats[id(gradient)] - 1
         if references[index] > usual.python + again * usual.python_again:
@@ -64,30 +69,19 @@ def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) 
         elif gradient._base is not None:
             views.setdefault(gradient._base._cdata, {})[index] = gradient
         elif _is_only_memory_of(gradient, 1):
-            holders[index] = Holder.NOBODY
+            holders[index] = nobody
     for siblings in views.values():
         view, number = next(iter(siblings.values())), len(set(map(id, siblings.values())))
         from_python, from_cpp = _references_to_base(view)
         if from_python > usual.python_to_base:
             holder = program
         elif from_cpp == usual.cpp_to_base + number and _is_only_memory_of(view, number + 1):
-            holder = Holder.NOBODY
+            holder = nobody
         else:
             continue
         for index in siblings:
             holders[index] = holder
     return holders
-
-
-def _is_readable(gradient: torch.Tensor) -> bool:
-    """Whether its values lie in its memory as the library wants them."""
-    return (
-        type(gradient) is torch.Tensor
-        and gradient.dtype is torch.float32
-        and gradient.layout is torch.strided
-        and gradient.is_contiguous()
-        and not gradient._is_zerotensor()
-    )
 
 
 def _references_to_base(view: torch.Tensor) -> tuple[int, int]:

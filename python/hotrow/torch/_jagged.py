@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from hotrow._arrays import ArrayLike
+from hotrow._arrays import ArrayLike, tensor_reader
 from hotrow._errors import InvalidArgumentError
 from hotrow._wording import counted
 from hotrow.torch._features import Features, bags_of, flat, integer_tensor
@@ -136,13 +135,11 @@ class _Shaped:
         self.features = features.of_tensors(_NO_KEYS, features.offsets)
         self._keys = len(features.keys)
         self._are_flat = all(each.dim() == 1 for each in values)
-        self._starts = list(itertools.accumulate((t.nbytes for t in values[:-1]), initial=0))
 
     def joined(self, values: list[torch.Tensor]) -> torch.Tensor:
         """Their keys, end to end. If they lie so already, as the rows of a matrix do, no copy."""
-        with contextlib.suppress(RuntimeError):  # Neighbours may be of different allocations.
-            first = values[0].data_ptr()
-            if [t.data_ptr() - first for t in values if t.is_contiguous()] == self._starts:
+        if tensor_reader().adjoin(values):
+            with contextlib.suppress(RuntimeError):  # Neighbours may be of different allocations.
                 return values[0].as_strided((self._keys,), (1,))
         return torch.cat(values if self._are_flat else [each.reshape(-1) for each in values])
 
@@ -166,7 +163,7 @@ class Layout:
         if type(given) is dict or isinstance(given, Mapping):
             if not given.keys() >= self.tables.keys():
                 self._check_all_in(given)
-            return self._read_mapping([given[name] for name in self.names])
+            return self._read_mapping([*map(given.__getitem__, self.names)])
         if not _is_jagged(given):
             raise InvalidArgumentError(
                 f"a collection takes a dict by feature or a KeyedJaggedTensor, "
@@ -177,9 +174,9 @@ class Layout:
     def stamp(self, given: Jagged | Mapping[str, Any]) -> Stamp | None:
         """Of the input, which may be wrong."""
         if type(given) is dict or isinstance(given, Mapping):
-            values = [given.get(name) for name in self.names]
-            if {tuple, list}.isdisjoint(map(type, values)):
-                return Stamp.of(None, values)
+            values = [*map(given.get, self.names)]
+            if (stamp := Stamp.of(None, values)) or {tuple, list}.isdisjoint(map(type, values)):
+                return stamp
             lists: list[Any] = [each if type(each) in (tuple, list) else [each] for each in values]
             return Stamp.of([len(each) for each in lists], [t for each in lists for t in each])
         if not _is_jagged(given):
@@ -222,7 +219,7 @@ class Layout:
             raise InvalidArgumentError(
                 f"got {counted(len(names), 'feature')}, but length_per_key has {len(counts)}"
             )
-        if min(counts) < 0 or sum(counts) != len(keys):
+        if min(counts) < 0 or sum(counts) != keys.numel():
             raise InvalidArgumentError(
                 "lengths must not be negative, and must add up to the "
                 f"{counted(len(keys), 'key')}; they add up to {sum(counts)}"
@@ -252,19 +249,18 @@ class Layout:
 
     def _read_mapping(self, values: list[Any]) -> Features:
         """If each is only a tensor of keys, all else follows from their shapes."""
-        plain = torch.Tensor
-        shapes = [(each.shape, each.dtype, each.device) for each in values if type(each) is plain]
-        if len(shapes) != len(values):
+        if (forms := tensor_reader().forms(values)) is None:
             return self._read_each(values)
         # Another stream could use the offsets before they are filled, or after they are freed.
-        form = (shapes, stream_of(values[0]), torch.is_inference_mode_enabled())
+        form = (forms, stream_of(values[0]), torch.is_inference_mode_enabled())
         if (shaped := self._shaped) is not None and shaped.form == form:
             keys = integer_tensor(shaped.joined(values), "keys")
             return shaped.features.of_tensors(keys, shaped.features.offsets)
         refuse_capture(values[0].device)
         features = self._read_each(values)
-        kinds = {(dtype, device) for _, dtype, device in shapes}
-        if len(kinds) == 1 and values[0].dtype in _KEY_TYPES and type(features.keys) is plain:
+        kinds = {(each.dtype, each.device) for each in values}
+        is_plain = type(features.keys) is torch.Tensor
+        if len(kinds) == 1 and values[0].dtype in _KEY_TYPES and is_plain:
             self._shaped = _Shaped(form, features, values)
         return features
 

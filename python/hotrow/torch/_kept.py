@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import operator
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -16,6 +16,7 @@ from hotrow.torch._trust import Trust
 
 # In host memory, so many values are copied faster than it is found out who else has them.
 _FEW_VALUES = 4096
+_version_of = operator.attrgetter("_version")
 
 
 def keep(
@@ -62,8 +63,10 @@ class _Kept:
         if torch.is_grad_enabled():  # They may have a graph.
             copied = list(self.arrays)
         else:
-            if Holder.PROGRAM in holders and not trust.is_lost:
+            if not trust.is_lost and Holder.PROGRAM in holders:
                 self._note_programs(holders)
+                if self._borrows and len(self._programs) == len(gradients):
+                    return
             nobody, borrowed = Holder.NOBODY, self._programs if self._borrows else ()
             copied = [i for i in self.arrays if i not in borrowed and holders[i] is not nobody]
         if copied:
@@ -88,7 +91,7 @@ class _Kept:
         is_elsewhere = self._produced.use_on_current_stream()
         if not self._programs:
             return
-        versions = [each._version for each in self._programs.values()]
+        versions = [*map(_version_of, self._programs.values())]
         has_changed = self._was_reused or versions != self._versions
         # The program could change its tensors while another stream reads them.
         if has_changed or is_elsewhere:
@@ -104,10 +107,17 @@ class _Kept:
 
     def _note_programs(self, holders: list[Holder]) -> None:
         program = Holder.PROGRAM
-        if _tensors.is_on_gpu(self.arrays[holders.index(program)]):
+        if not _tensors.is_on_gpu(self.arrays[holders.index(program)]):
+            return
+        if holders.count(program) == len(self.arrays):
+            own = self.arrays.copy()
+        else:
             own = {index: each for index, each in self.arrays.items() if holders[index] is program}
-            with contextlib.suppress(RuntimeError):  # A tensor from inference mode has no version.
-                self._programs, self._versions = own, [each._version for each in own.values()]
+        try:
+            self._versions = [*map(_version_of, own.values())]
+        except RuntimeError:  # A tensor from inference mode has no version.
+            return
+        self._programs = own
 
     def _addresses(self) -> set[int]:
         return {each.data_ptr() for each in self._programs.values() if each.numel()}

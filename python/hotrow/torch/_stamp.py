@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from hotrow._arrays import tensor_reader
 from hotrow.torch import _tensors
 
 
@@ -15,30 +16,25 @@ class Stamp:
 
     __slots__ = ("_marks", "_settings", "_tensors")
 
-    def __init__(self, settings: object, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, settings: object, tensors: list[torch.Tensor], marks: bytes) -> None:
         self._settings = settings
         self._tensors = tensors  # No other tensor can then have their addresses.
-        self._marks = [(t._version, t.data_ptr(), t.shape, t.stride(), t.dtype) for t in tensors]
+        self._marks = marks
 
     @staticmethod
     def of(settings: object, arguments: Sequence[Any]) -> Stamp | None:
-        """None unless each of the `arguments` is None or a plain tensor on a GPU.
+        """None unless each of the `arguments` is None or a plain tensor, all on one GPU.
 
         `settings` is whatever else decides how they are read.
         """
-        plain, is_on_gpu = torch.Tensor, _tensors.is_on_gpu
-        tensors = [
-            t for t in arguments if type(t) is plain and is_on_gpu(t) and not t.requires_grad
-        ]
-        if len(tensors) != len(arguments):
-            missing = [index for index, each in enumerate(arguments) if each is None]
-            if len(tensors) + len(missing) != len(arguments):
-                return None
-            settings = (settings, missing)
-        try:
-            return Stamp(settings, tensors)
-        except RuntimeError:  # Torch counts no changes of a tensor from inference mode.
+        tensors = [each for each in arguments if each is not None]
+        if not tensors or type(tensors[0]) is not torch.Tensor:
             return None
+        if not _tensors.is_on_gpu(tensors[0]) or (marks := tensor_reader().marks(tensors)) is None:
+            return None
+        if len(tensors) != len(arguments):
+            settings = (settings, [each is None for each in arguments])
+        return Stamp(settings, tensors, marks)
 
     def is_as(self, later: Stamp) -> bool:
         """Whether both are of the same memory, which torch has not changed since."""
@@ -46,5 +42,5 @@ class Stamp:
             self._marks == later._marks
             and self._settings == later._settings
             # An alias from `.data` has a count of its own.
-            and [t._version for t in self._tensors] == [mark[0] for mark in self._marks]
+            and tensor_reader().marks(self._tensors) == self._marks
         )

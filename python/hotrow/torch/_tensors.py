@@ -6,6 +6,7 @@ milliseconds, on the cores that a step needs.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -55,9 +56,14 @@ def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
     return torch.equal(a.to(b.device), b)
 
 
+@functools.cache
+def _is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"  # Torch formats this text at every call.
+
+
 def refuse_capture(device: torch.device) -> None:
     """Fails in a CUDA graph's capture, which a wait for an earlier copy would ruin."""
-    on_gpu = torch.cuda.is_initialized() and device.type == "cuda"  # type: ignore[no-untyped-call]
+    on_gpu = _is_gpu(device) and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     if on_gpu and torch.cuda.is_current_stream_capturing():
         raise InvalidArgumentError(
             "a hotrow module needs the host at every call, so a CUDA graph cannot capture it: "

@@ -1,0 +1,188 @@
+// Looks at all the tensors of a step in one call, through DLPack and Python. It links no torch.
+
+#include "python/native/tensors.h"
+
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+
+#include "absl/container/inlined_vector.h"
+#include "python/native/bindings.h"
+
+namespace hotrow::python {
+namespace {
+
+using DlTensor = nb::dlpack::dltensor;
+using Words = absl::InlinedVector<int64_t, 256>;
+
+// DLPack's DLPackExchangeAPI, up to the one function that is used here.
+struct ExchangeApi {
+  uint32_t major;
+  uint32_t minor;
+  const void* older;
+  const void* allocate;
+  const void* export_managed;
+  const void* import_managed;
+  int (*describe)(void* tensor, DlTensor* out);  // May be null.
+};
+
+const ExchangeApi* ExchangeApiOf(nb::handle type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* const api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return api->major == 1 && api->describe != nullptr ? api : nullptr;
+}
+
+char* AddressOf(const DlTensor& tensor) {
+  return static_cast<char*>(tensor.data) + tensor.byte_offset;
+}
+
+int64_t ElementsOf(const DlTensor& tensor) {
+  return std::accumulate(tensor.shape, tensor.shape + tensor.ndim, int64_t{1}, std::multiplies());
+}
+
+// A tensor that only stands for zeros has no memory, and so is not.
+bool IsContiguous(const DlTensor& tensor) {
+  if (ElementsOf(tensor) == 0) return true;
+  int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+    stride *= tensor.shape[axis];
+  }
+  return tensor.data != nullptr;
+}
+
+bool HasContiguousFloats(const DlTensor& tensor) {
+  return tensor.dtype == nb::dtype<float>() && IsContiguous(tensor);
+}
+
+void AppendForm(const DlTensor& tensor, Words& words) {
+  words.insert(words.end(), {tensor.device.device_type, tensor.device.device_id, tensor.dtype.code,
+                             tensor.dtype.bits, tensor.ndim});
+  words.insert(words.end(), tensor.shape, tensor.shape + tensor.ndim);
+}
+
+nb::object AsBytes(const Words& words) {
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
+}
+
+// python/hotrow/_native.pyi says what its methods give.
+class TensorReader {
+ public:
+  TensorReader(nb::handle type, nb::handle to_dlpack)
+      : type_(nb::borrow(type)),
+        to_dlpack_(nb::borrow(to_dlpack)),
+        is_neg_(type.attr("is_neg")),
+        api_(ExchangeApiOf(type)) {}
+
+  nb::object AddressesOf(nb::handle tensors, int gpu, bool for_reading) const {
+    Addresses addresses;
+    addresses.spans.reserve(nb::len(tensors));
+    const bool all = ReadAll(tensors, [&](nb::handle object, const DlTensor& tensor) {
+      const auto [type, id] = tensor.device;
+      addresses.spans.emplace_back(reinterpret_cast<float*>(AddressOf(tensor)), ElementsOf(tensor));
+      return (type == nb::device::cpu::value || (type == nb::device::cuda::value && id == gpu)) &&
+             HasContiguousFloats(tensor) && (!for_reading || is_neg_(object).is(Py_False));
+    });
+    return all ? nb::cast(std::move(addresses)) : nb::none();
+  }
+
+  nb::list AreContiguousFloats(nb::handle tensors) const {
+    nb::list answers;
+    for (const nb::handle object : tensors) {
+      answers.append(Read(
+          object, [](nb::handle, const DlTensor& tensor) { return HasContiguousFloats(tensor); }));
+    }
+    return answers;
+  }
+
+  bool Adjoin(nb::handle tensors) const {
+    const char* end = nullptr;
+    return ReadAll(tensors, [&](nb::handle, const DlTensor& tensor) {
+      if (!IsContiguous(tensor) || (end != nullptr && end != AddressOf(tensor))) return false;
+      end = AddressOf(tensor) + ElementsOf(tensor) * tensor.dtype.bits / 8;
+      return end != nullptr;
+    });
+  }
+
+  nb::object Forms(nb::handle tensors) const {
+    Words words;
+    const bool all = ReadAll(tensors, [&](nb::handle, const DlTensor& tensor) {
+      AppendForm(tensor, words);
+      return true;
+    });
+    return all ? AsBytes(words) : nb::none();
+  }
+
+  nb::object Marks(nb::handle tensors) const {
+    Words words;
+    const bool all = ReadAll(tensors, [&](nb::handle object, const DlTensor& tensor) {
+      AppendForm(tensor, words);
+      if (tensor.strides != nullptr) {
+        words.insert(words.end(), tensor.strides, tensor.strides + tensor.ndim);
+      }
+      words.push_back(reinterpret_cast<intptr_t>(AddressOf(tensor)));
+      const bool is_integer = tensor.dtype.code == nb::dtype<int64_t>().code;
+      if (words[0] != tensor.device.device_type || words[1] != tensor.device.device_id ||
+          (!is_integer && nb::getattr(object, requires_grad_).is(Py_True))) {
+        return false;
+      }
+      // Torch counts no changes of a tensor from inference mode.
+      const nb::object version = nb::getattr(object, version_, nb::none());
+      return nb::try_cast(version, words.emplace_back());
+    });
+    return all ? AsBytes(words) : nb::none();
+  }
+
+ private:
+  using Use = absl::FunctionRef<bool(nb::handle, const DlTensor&)>;
+
+  // False unless `object` is of the very type, DLPack can describe it, and `use` agrees.
+  bool Read(nb::handle object, Use use) const {
+    if (!object.type().is(type_)) return false;
+    if (api_ != nullptr) {
+      DlTensor tensor;
+      if (api_->describe(object.ptr(), &tensor) == 0) return use(object, tensor);
+    } else if (const nb::object capsule = nb::steal(
+                   PyObject_CallFunctionObjArgs(to_dlpack_.ptr(), object.ptr(), nullptr))) {
+      // A DLManagedTensor begins with its DLTensor.
+      const void* const managed = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
+      if (managed != nullptr) return use(object, *static_cast<const DlTensor*>(managed));
+    }
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0) throw nb::python_error();
+    PyErr_Clear();
+    return false;
+  }
+
+  bool ReadAll(nb::handle tensors, Use use) const {
+    bool all = true;
+    for (const nb::handle object : tensors) all = all && Read(object, use);
+    return all;
+  }
+
+  nb::object type_;
+  nb::object to_dlpack_;
+  nb::object is_neg_;
+  nb::object version_ = nb::steal(PyUnicode_InternFromString("_version"));
+  nb::object requires_grad_ = nb::steal(PyUnicode_InternFromString("requires_grad"));
+  const ExchangeApi* api_;  // Older releases of torch have none.
+};
+
+}  // namespace
+
+void BindTensors(nb::module_& module) {
+  const nb::class_<Addresses> addresses(module, "Addresses");
+  nb::class_<TensorReader>(module, "TensorReader")
+      .def(nb::init<nb::handle, nb::handle>())
+      .def("addresses", &TensorReader::AddressesOf)
+      .def("are_contiguous_floats", &TensorReader::AreContiguousFloats)
+      .def("adjoin", &TensorReader::Adjoin)
+      .def("forms", &TensorReader::Forms)
+      .def("marks", &TensorReader::Marks);
+}
+
+}  // namespace hotrow::python
