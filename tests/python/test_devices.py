@@ -1,10 +1,12 @@
 """The modules with tensors on a GPU. Most of these also run on the CPU, as a check of the tests."""
 
 import contextlib
+import copy
 import os
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -287,6 +289,86 @@ def test_a_graph_is_captured_while_rows_are_published_and_refreshed(server, devi
         assert dense.item() == 1
         eventually(lambda: cache.lookup(keys).sum().item() == 400)
         rows.close()
+
+
+def test_a_module_may_serve_zeros_until_its_misses_have_come(counters, device):
+    counters.assign([1], [[1, 10]])
+    rows = hotrow.torch.Embedding(counters, freeze=True, misses="async").to(device)
+    keys = torch.tensor([1], device=device)
+    assert rows(keys).tolist() == [[0, 0]]
+    eventually(lambda: rows(keys).tolist() == [[1, 10]])
+    with pytest.raises(hotrow.InvalidArgumentError, match="fetch_or_mask"):
+        hotrow.torch.Embedding(counters, misses="later")
+
+
+@only_on_a_gpu
+def test_a_graph_replays_a_serving_module(counters, device):
+    counters.assign(range(8), [[key, 1] for key in range(8)])
+    tables, modes = {"a": counters, "b": counters}, {"a": "none", "b": "sum"}
+    bags = EmbeddingBagCollection(tables, modes, freeze=True, misses="async").to(device)
+    a, b = torch.tensor([1, 2], device=device), torch.tensor([[1, 2], [3, 3]], device=device)
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        bags({"a": a, "b": b})
+    with torch.cuda.graph(graph, stream=stream):
+        rows = bags({"a": a, "b": b}).values()
+
+    def replayed():
+        graph.replay()
+        return rows.tolist()
+
+    eventually(lambda: replayed() == [[1, 1, 3, 2], [2, 1, 6, 2]])
+    a += 4
+    b += 4
+    eventually(lambda: replayed() == [[5, 1, 11, 2], [6, 1, 14, 2]])
+    counters.assign([7], [[100, 0]])
+    del bags
+    eventually(lambda: replayed() == [[5, 1, 11, 2], [6, 1, 200, 0]])
+
+
+@contextlib.contextmanager
+def capturing(device):
+    """On the CPU, the modules only believe so."""
+    if device.type == "cuda":
+        dense = torch.zeros(1, device=device)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            dense += 1
+            yield
+        return
+    with (
+        mock.patch("hotrow.torch._tensors._is_gpu", lambda _: True),
+        mock.patch.multiple(
+            torch.cuda, is_initialized=lambda: True, is_current_stream_capturing=lambda: True
+        ),
+    ):
+        yield
+
+
+def test_a_capture_that_would_replay_wrongly_is_refused_with_its_cure(counters, device):
+    def module(kind=hotrow.torch.EmbeddingBag, table=counters, **options):
+        defaults = {"cache_size": "1MiB", "freeze": True, "misses": "async"}
+        return kind(table, **defaults | options).to(device)
+
+    keys = torch.tensor([[1, 2]], device=device)
+    jagged = KeyedJagged(["counters"], [1, 2], [2]).to(device)
+    loaded = module()
+    loaded.load_state_dict(loaded.state_dict())
+    cases = [
+        (module(misses="fetch"), keys, 'misses="async"'),
+        (module(freeze=False).eval(), keys, "no_grad"),
+        (module(padding_idx=1), keys, "padding_idx"),
+        (module(EmbeddingBagCollection, [counters]), jagged, "give a dict"),
+        (loaded, keys, "loaded state.*live_rows"),
+        (copy.deepcopy(module()), keys, "a copy.*live_rows"),
+    ]
+    for each, given, _ in cases:
+        each(given)
+    cases.append((module(), keys, "call it once before"))
+    with capturing(device):
+        for each, given, cure in cases:
+            with pytest.raises(hotrow.InvalidArgumentError, match=cure):
+                each(given)
 
 
 @only_on_a_gpu

@@ -114,6 +114,11 @@ class Layer:
         return None if self._job is None or self._job.closed else self._job
 
     @property
+    def cache_device(self) -> str | None:
+        """That of the serving cache, if there is one."""
+        return None if self._cache is None else self._cache.device
+
+    @property
     def loaded(self) -> str | None:
         """The checkpoint that a loaded state names, until the layer has trained from its rows."""
         return self._loaded

@@ -13,7 +13,7 @@ from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import JoinedFeatures
 from hotrow._wording import counted
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._tensors import copy_of, equal
+from hotrow.torch._tensors import copy_of, equal, refuse_capture
 
 
 def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
@@ -34,6 +34,8 @@ def flat(tensor: torch.Tensor) -> torch.Tensor:
 
 def check_offsets(offsets: torch.Tensor, keys: int) -> None:
     """For offsets that torch will use, which does not check them all. It waits for their GPU."""
+    why = 'a lookup with padding_idx, mode "max" or pooling after max_norm waits for the GPU'
+    refuse_capture(offsets.device, why)
     bounds = torch.cat([offsets.cpu(), torch.tensor([keys])])
     if bounds[0] != 0 or (bounds.diff() < 0).any():
         raise InvalidArgumentError(

@@ -13,7 +13,7 @@ from hotrow._errors import InvalidArgumentError
 from hotrow._wording import counted
 from hotrow.torch._features import Features, bags_of, flat, integer_tensor
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._tensors import refuse_capture, stream_of
+from hotrow.torch._tensors import is_capturing, refuse_capture, stream_of
 
 _KEY_TYPES = (torch.int64, torch.int32)
 _NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
@@ -209,6 +209,7 @@ class Layout:
     def _read_jagged(self, given: Jagged, named: _Named) -> Features:
         names = named.given
         keys = flat(integer_tensor(given.values(), "keys"))
+        refuse_capture(keys.device, "a jagged batch is divided on the host", "give a dict")
         lengths = integer_tensor(given.lengths(), "lengths")
         _check_even(lengths, len(names), getattr(given, "variable_stride_per_key", bool)())
         bags = lengths.numel() // len(names)
@@ -249,14 +250,14 @@ class Layout:
 
     def _read_mapping(self, values: list[Any]) -> Features:
         """If each is only a tensor of keys, all else follows from their shapes."""
-        if (forms := tensor_reader().forms(values)) is None:
+        # A graph must own the offsets that it reads, and fills them only when it is replayed.
+        if (forms := tensor_reader().forms(values)) is None or is_capturing(values[0].device):
             return self._read_each(values)
         # Another stream could use the offsets before they are filled, or after they are freed.
         form = (forms, stream_of(values[0]), torch.is_inference_mode_enabled())
         if (shaped := self._shaped) is not None and shaped.form == form:
             keys = integer_tensor(shaped.joined(values), "keys")
             return shaped.features.of_tensors(keys, shaped.features.offsets)
-        refuse_capture(values[0].device)
         features = self._read_each(values)
         kinds = {(each.dtype, each.device) for each in values}
         is_plain = type(features.keys) is torch.Tensor

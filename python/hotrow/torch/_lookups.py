@@ -22,7 +22,7 @@ from hotrow.torch._autograd import track
 from hotrow.torch._features import Features, renormed
 from hotrow.torch._options import Options, for_layer
 from hotrow.torch._selection import Dims, Selection, select
-from hotrow.torch._tensors import refuse_capture
+from hotrow.torch._tensors import is_capturing, refuse_capture
 from hotrow.torch._trust import Trust
 
 _CPU = torch.device("cpu")
@@ -73,6 +73,7 @@ class Lookups:
         self.result_device = _CPU
         self.renorm: tuple[float, float] | None = None
         self._timeout = options.get("timeout")
+        self._misses = options.get("misses", "fetch")
         self._tables: Dims = frozenset((table.name, table.dim) for table in tables)
         self._trainable: Dims = frozenset(t for t in self._tables if t[0] in self.layer.trainable)
         self._frozen: Dims = self._tables - self._trainable
@@ -116,7 +117,8 @@ class Lookups:
         With the module's `parameter` they get gradients, and to `train` it takes the lease at once.
         """
         result = self.result_device
-        refuse_capture(result)
+        if is_capturing(result):
+            self._check_capture(parameter is not None)
         job = self._job(train)
         renorms_results = self._renorms_results(job, train)
         plain = features.for_library(renorms_results)
@@ -147,6 +149,22 @@ class Lookups:
         if (own := self._in_operator) is not None and own.keys is features.keys:
             features.stamp = own.stamp if own.offsets is features.offsets else None
         return self._read(self._job(train), features, train, result)
+
+    def _check_capture(self, learns: bool) -> None:
+        """A graph replays the serving cache's lookup, and nothing that Python does around it."""
+        result, layer = self.result_device, self.layer
+        if self._job(train=False) is not None:
+            refuse_capture(result)
+        if learns:
+            refuse_capture(result, "a hotrow module's rows need gradients", "use torch.no_grad()")
+        if self._misses != "async":
+            refuse_capture(result, "a hotrow module waits for misses", 'give it misses="async"')
+        if layer.loaded is not None:
+            why = "a hotrow module checks at every call that its rows are the loaded state's"
+            refuse_capture(result, why, "make it with live_rows=True")
+        if layer.cache_device != str(result):
+            why = f"a hotrow module has no cache on {result}"
+            refuse_capture(result, why, "make it for that GPU, and call it once before the capture")
 
     def _tracked(
         self,
@@ -233,7 +251,8 @@ class Lookups:
         where = _memory_for(cache.device, result)
         rows = chosen.new_rows(chosen.of(features.row_counts()), where)
         inputs, targets = features.native(chosen.tables, place, where), place.outputs(rows)
-        cache._native.lookup(inputs, targets, [], "initial", "fetch", self._timeout, place.stream)
+        misses, timeout = self._misses, self._timeout
+        cache._native.lookup(inputs, targets, [], "initial", misses, timeout, place.stream)
         return rows if where == result else [tensor.to(result) for tensor in rows]
 
     def _ahead_in(self, job: binding.Job) -> Lookahead:

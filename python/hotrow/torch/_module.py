@@ -273,6 +273,16 @@ class TableModule(torch.nn.Module):
             self._copied_at = None
         return self._copied_at is not None
 
+    def _check_copy(self) -> None:
+        if self._is_outdated_copy():
+            raise FailedPreconditionError(
+                "this module is a copy, which shares the original's tables, and their rows have "
+                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
+                "follow the rows, make the module with live_rows=True"
+            )
+        why = "a copy of a hotrow module checks at every call that its rows have not changed"
+        refuse_capture(self._lookups.result_device, why, "make it with live_rows=True")
+
     def _forget_state_if_averaged(self) -> None:
         """A weight average follows the rows of its model from its first update on."""
         layer, rows = self._lookups.layer, self.rows
@@ -340,12 +350,8 @@ class TableModule(torch.nn.Module):
         parameter, train = self._prepare(features)
         if parameter is not None:
             parameter.note_forward(self._lookups.layer)
-        if self._copied_at is not None and self._is_outdated_copy():
-            raise FailedPreconditionError(
-                "this module is a copy, which shares the original's tables, and their rows have "
-                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
-                "follow the rows, make the module with live_rows=True"
-            )
+        if self._copied_at is not None:
+            self._check_copy()
         self._heed_loaded_state(train)
         return self._lookups.lookup(features, parameter, train, self._result_dtype())
 

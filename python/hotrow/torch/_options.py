@@ -1,9 +1,10 @@
 """The settings that all modules share."""
 
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_args
 
 import torch
 
+from hotrow._cache import Misses
 from hotrow._errors import InvalidArgumentError
 
 
@@ -22,6 +23,7 @@ class Options(TypedDict, total=False):
         sparse: Makes no difference: only rows that have a gradient ever step.
         max_staleness: For a module that is not training; see `Store.cache`.
         outage_staleness: Likewise.
+        misses: For rows that are read outside a job; see `Cache.lookup`. By default "fetch".
         threads: That a step on the CPU uses. By default `torch.get_num_threads()`.
         rank: By default that of torch.distributed if it is initialized, and else RANK.
         world_size: Likewise, with WORLD_SIZE.
@@ -44,6 +46,7 @@ class Options(TypedDict, total=False):
     sparse: bool
     max_staleness: float
     outage_staleness: float | None
+    misses: Misses
     threads: int
     rank: int | None
     world_size: int | None
@@ -56,7 +59,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
 
 
-_FOR_MODULE = ("cache_size", "device", "dtype", "freeze", "live_rows", "sparse")
+_FOR_MODULE = ("cache_size", "device", "dtype", "freeze", "live_rows", "misses", "sparse")
 
 
 def for_layer(options: Options) -> dict[str, Any]:
@@ -65,4 +68,7 @@ def for_layer(options: Options) -> dict[str, Any]:
         if name not in Options.__annotations__:
             known = ", ".join(Options.__annotations__)
             raise InvalidArgumentError(f"there is no option {name!r}: the choices are {known}")
+    if (misses := options.get("misses", "fetch")) not in get_args(Misses):
+        choices = ", ".join(get_args(Misses))
+        raise InvalidArgumentError(f"misses is {misses!r}, but must be one of {choices}")
     return {name: value for name, value in options.items() if name not in _FOR_MODULE}

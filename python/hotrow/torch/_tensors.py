@@ -61,14 +61,20 @@ def _is_gpu(device: torch.device) -> bool:
     return device.type == "cuda"  # Torch formats this text at every call.
 
 
-def refuse_capture(device: torch.device) -> None:
-    """Fails in a CUDA graph's capture, which a wait for an earlier copy would ruin."""
+def is_capturing(device: torch.device) -> bool:
+    """Whether it is a GPU, and a CUDA graph is capturing the current stream."""
     on_gpu = _is_gpu(device) and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    if on_gpu and torch.cuda.is_current_stream_capturing():
-        raise InvalidArgumentError(
-            "a hotrow module needs the host at every call, so a CUDA graph cannot capture it: "
-            "capture only the dense part of the model"
-        )
+    return on_gpu and torch.cuda.is_current_stream_capturing()
+
+
+def refuse_capture(
+    device: torch.device,
+    why: str = "a hotrow module that trains needs the host at every call",
+    cure: str = "capture only the dense part of the model",
+) -> None:
+    """Fails in a CUDA graph's capture, which a wait for an earlier copy would ruin."""
+    if is_capturing(device):
+        raise InvalidArgumentError(f"{why}, so a CUDA graph cannot capture it: {cure}")
 
 
 def stream_of(tensor: torch.Tensor) -> tuple[int, int, int] | None:
