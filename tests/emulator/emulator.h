@@ -19,6 +19,7 @@ struct Hardware {
   int gpus = 2;
   int compute_capability = 90;                 // Below 75, kernels do not load.
   uint64_t memory_bytes = uint64_t{16} << 30;  // Of all the GPUs together.
+  uint64_t largest_pinned_bytes = UINT64_MAX;  // Of one allocation.
   bool launches_fail = false;
   bool has_nccl = true;
   // A real GPU frees memory only when all its work is done, which a paused stream's never is.

@@ -19,6 +19,9 @@ cudaError_t AllocateAs(cudaMemoryType type, void** pointer, size_t bytes) {
       call->memory.BytesOf(type) + bytes > call->hardware.memory_bytes) {
     return Call::Fail(cudaErrorMemoryAllocation);
   }
+  if (type == cudaMemoryTypeHost && bytes > call->hardware.largest_pinned_bytes) {
+    return Call::Fail(cudaErrorMemoryAllocation);
+  }
   ++call->allocations;
   *pointer = bytes == 0 ? nullptr : call->memory.Allocate(bytes, type, Call::device());
   return bytes != 0 && *pointer == nullptr ? Call::Fail(cudaErrorMemoryAllocation) : cudaSuccess;
