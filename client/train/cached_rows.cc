@@ -76,7 +76,7 @@ absl::Status CachedRows::Admit(Claims claims, Deadline deadline) {
   if (status.ok() && lease_ != 0 && !added.empty()) {
     evictions.IndexEarlierRows();
     // A large batch goes on while the store answers, as a failed admission must start again.
-    status = Fill(added, deadline, Deadline::After(Deadline::Clock::duration::max()));
+    status = Fill(added, Deadline::After(Deadline::Clock::duration::max()));
   }
   if (!status.ok()) {
     for (const std::shared_ptr<Claim>& claim : claims) cache_.Unpin(claim);
@@ -94,7 +94,7 @@ absl::Status CachedRows::AddSpares(std::span<const uint64_t> counts, Deadline de
   return cache_.AddSpares(counts, evictions);
 }
 
-absl::Status CachedRows::Fill(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end) {
+absl::Status CachedRows::Fill(std::span<const RowRef> rows, Deadline deadline) {
   std::vector<RowId> unacknowledged;
   std::vector<RowRun> from_writer;
   std::vector<RowRef> from_store;
@@ -107,7 +107,7 @@ absl::Status CachedRows::Fill(std::span<const RowRef> rows, Deadline deadline, D
       from_store.push_back(row);
     }
   }
-  HOTROW_RETURN_IF_ERROR(reader_.Read(from_store, deadline, reads_end));
+  HOTROW_RETURN_IF_ERROR(reader_.Read(from_store, deadline));
   HOTROW_ASSIGN_OR_RETURN(const auto addresses, cache_.Locate(unacknowledged, false));
   for (size_t i = 0; i < from_writer.size(); ++i) from_writer[i].rows = addresses.subspan(i, 1);
   HOTROW_RETURN_IF_ERROR(device_.Scatter(from_writer, device_.side_stream()));
@@ -125,7 +125,7 @@ absl::Status CachedRows::Read(Claims claims, Deadline deadline) {
   rows.erase(std::unique(rows.begin(), rows.end(), same), rows.end());
   writer_.IndexUnacknowledged();
   HOTROW_RETURN_IF_ERROR(cache_.AwaitUses());
-  return Fill(rows, deadline, deadline);
+  return Fill(rows, deadline);
 }
 
 absl::Status CachedRows::BeginLease(uint64_t lease, Deadline deadline) {

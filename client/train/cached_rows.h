@@ -52,8 +52,7 @@ class CachedRows {
   CachedRows(Session& session, RowCache& cache, std::span<const TableInfo> tables,
              uint64_t budget_bytes);
 
-  // With the deadlines of RowReader::Read.
-  absl::Status Fill(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end);
+  absl::Status Fill(std::span<const RowRef> rows, Deadline deadline);
   absl::StatusOr<std::optional<RowId>> ShipDirty(RowId from, Deadline deadline);
 
   RowCache& cache_;

@@ -321,20 +321,32 @@ absl::Status JobRank::Step(const Agreed& agreed, TrainRequest& request, const Tu
     }
     outcomes_.CountSkipped();
   } else {
-    std::vector<double> lrs = intent.lrs;
-    lrs.resize(job_.tables.size(), intent.lrs[0]);
-    const double scale = intent.loss_scale != 0 ? intent.loss_scale : 1;
-    const auto divisor = static_cast<float>(scale * (average_ ? group_.size() : 1));
-    absl::Status stepped = steps_.Step(lrs, divisor, turn);
-    if (!stepped.ok()) DiscardGradients(turn.stream).IgnoreError();
-    if (stepped.ok()) stepped = outcomes_.Expect(intent.loss_scale != 0, turn.stream);
-    HOTROW_RETURN_IF_ERROR(group_.BreakOn(stepped));
+    if (steps_.has_gradients()) HOTROW_RETURN_IF_ERROR(StepRows(intent, turn));
+    HOTROW_RETURN_IF_ERROR(group_.BreakOn(outcomes_.Expect(intent.loss_scale != 0, turn.stream)));
   }
   const bool waits = request.waits || !steps_unchecked();
   const absl::Status collected =
       outcomes_.Collect(waits ? std::optional(OwnShareOf(turn.deadline)) : std::nullopt);
   request.outcome = outcomes_.last();
   return request.outcome == StepOutcome::kSkipped ? collected : group_.Settle(collected, turn);
+}
+
+// After a time-out, or while the cache cannot get ready, the gradients stay for a repeated call.
+absl::Status JobRank::StepRows(const Intent& intent, const Turn& turn) {
+  const absl::StatusOr<TrainSteps::Merged> merged = steps_.Merge(turn);
+  if (absl::IsDeadlineExceeded(merged.status())) return group_.BreakOn(merged.status());
+  if (merged.ok() && steps_.needs_preparing()) {
+    HOTROW_RETURN_IF_ERROR(
+        group_.Settle(steps_.PrepareStep(*merged, OwnShareOf(turn.deadline)), turn));
+  }
+  std::vector<double> lrs = intent.lrs;
+  lrs.resize(job_.tables.size(), intent.lrs[0]);
+  const double scale = intent.loss_scale != 0 ? intent.loss_scale : 1;
+  const auto divisor = static_cast<float>(scale * (average_ ? group_.size() : 1));
+  const absl::Status stepped =
+      merged.ok() ? steps_.Step(*merged, lrs, divisor, turn) : merged.status();
+  if (!stepped.ok()) DiscardGradients(turn.stream).IgnoreError();
+  return group_.BreakOn(stepped);
 }
 
 absl::Status JobRank::DiscardGradients(StreamHandle stream) {

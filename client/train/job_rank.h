@@ -87,6 +87,7 @@ class JobRank {
   absl::Status AwaitRows(const CallBatches& batches, bool train, Deadline deadline);
   absl::Status GradientNorms(double norm_type, const TrainRequest& request, const Turn& turn);
   absl::Status Step(const Agreed& agreed, TrainRequest& request, const Turn& turn);
+  absl::Status StepRows(const Intent& intent, const Turn& turn);
   absl::Status DiscardGradients(StreamHandle stream);
   absl::Status WriteRows(const TrainRequest& request, bool together);
   absl::Status Flush(const TrainRequest& request);

@@ -36,7 +36,7 @@ absl::Status RowCache::Exclusively(absl::FunctionRef<absl::Status()> work) {
 
 void RowCache::Unpin(const std::shared_ptr<Claim>& claim) {
   if (claims_.erase(claim) == 0) return;
-  if (const MutexLock lock(use_mutex_); claim->last_use != 0) {
+  if (claim->last_use != 0) {
     // Its last step may still be queued. A marker that has been set again since is only later. If
     // this fails, the device has failed and runs nothing more.
     used_[claim->last_use % used_.size()]->Precede(device_.side_stream()).IgnoreError();

@@ -102,6 +102,7 @@ class RowCache {
   virtual absl::Status AddSpares(std::span<const uint64_t> /*counts*/, WriteBack& /*write_back*/) {
     return absl::OkStatus();
   }
+  // Only after the claim's last Use has returned. It waits for no other.
   void Unpin(const std::shared_ptr<Claim>& claim);
   const absl::flat_hash_set<std::shared_ptr<Claim>>& claims() const { return claims_; }
 

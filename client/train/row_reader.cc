@@ -5,16 +5,15 @@
 
 namespace hotrow::internal {
 
-absl::Status RowReader::Read(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end) {
-  absl::Status status = ReadInTurns(rows, deadline, reads_end);
+absl::Status RowReader::Read(std::span<const RowRef> rows, Deadline deadline) {
+  absl::Status status = ReadInTurns(rows, deadline);
   abandoned_ = true;
   for (Request& request : requests_) request.answer = {};  // This waits for a thread.
   abandoned_ = false;
   return status;
 }
 
-absl::Status RowReader::ReadInTurns(std::span<const RowRef> rows, Deadline deadline,
-                                    Deadline reads_end) {
+absl::Status RowReader::ReadInTurns(std::span<const RowRef> rows, Deadline deadline) {
   for (size_t turn = 0; !rows.empty(); ++turn) {
     if (turn == requests_.size() && turn < kMostInFlight) HOTROW_RETURN_IF_ERROR(AddRequest());
     Request& request = requests_[turn % kMostInFlight];
@@ -25,11 +24,11 @@ absl::Status RowReader::ReadInTurns(std::span<const RowRef> rows, Deadline deadl
     request.rows.Arrange(request.staging->data());
     if (turn == 0 && rows.empty()) {
       request.answer = std::async(std::launch::deferred, &RowReader::Ask, this,
-                                  std::cref(request.rows), reads_end);
+                                  std::cref(request.rows), deadline);
     } else {
-      request.answer = std::async(std::launch::async, [this, &request, reads_end] {
+      request.answer = std::async(std::launch::async, [this, &request, deadline] {
         const InterruptScope until_abandoned([this] { return abandoned_.load(); });
-        return Ask(request.rows, reads_end);
+        return Ask(request.rows, deadline);
       });
     }
   }
@@ -44,13 +43,13 @@ absl::Status RowReader::AddRequest() {
   return absl::OkStatus();
 }
 
-absl::Status RowReader::Ask(const RowList& rows, Deadline reads_end) {
+absl::Status RowReader::Ask(const RowList& rows, Deadline deadline) {
   std::vector<ReadPart> parts;
   for (const RowList::Section& section : rows.sections()) {
     parts.push_back({&tables_[section.table], Columns::kFullRow, section.keys, section.packed});
   }
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session_.Begin({}));
-  return call.backend().Read(parts, call.Within(reads_end.remaining()).deadline());
+  return call.backend().Read(parts, call.Within(deadline.remaining()).deadline());
 }
 
 absl::Status RowReader::Finish(Request& request) {

@@ -20,9 +20,9 @@ class RowReader {
   RowReader(Session& session, RowCache& cache, std::span<const TableInfo> tables)
       : session_(session), cache_(cache), tables_(tables) {}
 
-  // Each request has the store's time-out, and ends by `reads_end` at the latest. `deadline` is for
-  // the device. The last rows may still be on their way on the side stream.
-  absl::Status Read(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end);
+  // Each request has the store's time-out, and ends by `deadline` at the latest. The last rows may
+  // still be on their way on the side stream.
+  absl::Status Read(std::span<const RowRef> rows, Deadline deadline);
 
  private:
   static constexpr size_t kMostInFlight = 4;
@@ -34,9 +34,9 @@ class RowReader {
     std::future<absl::Status> answer;   // Valid while it is in flight.
   };
 
-  absl::Status ReadInTurns(std::span<const RowRef> rows, Deadline deadline, Deadline reads_end);
+  absl::Status ReadInTurns(std::span<const RowRef> rows, Deadline deadline);
   absl::Status AddRequest();
-  absl::Status Ask(const RowList& rows, Deadline reads_end);
+  absl::Status Ask(const RowList& rows, Deadline deadline);
   absl::Status Finish(Request& request);
 
   Session& session_;

@@ -134,6 +134,12 @@ absl::Status TrainSteps::PrepareStep(const CallBatches& batches, Deadline deadli
   return ProvideSpares(counts, deadline);
 }
 
+absl::Status TrainSteps::PrepareStep(const Merged& merged, Deadline deadline) {
+  std::vector<uint64_t> counts(tables_.size());
+  AddKeyCounts(merged.rows.distinct.table_ends, counts);
+  return ProvideSpares(counts, deadline);
+}
+
 absl::Status TrainSteps::ProvideSpares(std::span<const uint64_t> counts, Deadline deadline) {
   if (cache_.HasSpares(counts)) return absl::OkStatus();
   const auto add = [&rows = rows_, counts = std::vector(counts.begin(), counts.end())](
@@ -141,9 +147,13 @@ absl::Status TrainSteps::ProvideSpares(std::span<const uint64_t> counts, Deadlin
   return pipeline_.Await(add, deadline);
 }
 
-absl::Status TrainSteps::Step(std::span<const double> lrs, float divisor, const Turn& turn) {
-  if (passes_.empty()) return absl::OkStatus();
-  absl::Status status = MergeAndStep(lrs, divisor, turn);
+absl::Status TrainSteps::Step(const Merged& merged, std::span<const double> lrs, float divisor,
+                              const Turn& turn) {
+  const auto step = [&](std::span<float* const> rows, std::span<float*> stepped) {
+    return merged.batch->Step(merged.gradients, rows, stepped, lrs, divisor, turn.stream);
+  };
+  absl::Status status =
+      cache_.Use(turn.stream, [&] { return cache_.Step(merged.rows, turn.stream, step); });
   for (const CallBatches& pass : passes_) {
     for (const std::shared_ptr<HeldClaim>& held : pass.by_rank) {
       if (held != nullptr && !cache_.commits_steps()) pipeline_.MarkDirty(held->claim(), {});
@@ -215,20 +225,6 @@ absl::StatusOr<TrainSteps::Merged> TrainSteps::Merge(const Turn& turn) {
   Merged merged = {merged_.get(), {.kept = received}, {.distinct = distinct}};
   for (const ReceivedRun& run : runs) merged.rows.runs.push_back(run.keys);
   return merged;
-}
-
-absl::Status TrainSteps::MergeAndStep(std::span<const double> lrs, float divisor,
-                                      const Turn& turn) {
-  HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
-  if (merged.rows.claim == nullptr) {
-    std::vector<uint64_t> counts(tables_.size());
-    AddKeyCounts(merged.rows.distinct.table_ends, counts);
-    HOTROW_RETURN_IF_ERROR(ProvideSpares(counts, turn.deadline));
-  }
-  const auto step = [&](std::span<float* const> rows, std::span<float*> stepped) {
-    return merged.batch->Step(merged.gradients, rows, stepped, lrs, divisor, turn.stream);
-  };
-  return cache_.Use(turn.stream, [&] { return cache_.Step(merged.rows, turn.stream, step); });
 }
 
 }  // namespace hotrow::internal

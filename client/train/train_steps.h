@@ -17,6 +17,13 @@ namespace hotrow::internal {
 // An error is this rank's alone. One thread at a time.
 class TrainSteps {
  public:
+  // The gradients of all passes for this rank's rows, as a batch that has yet to be summed.
+  struct Merged {
+    DeviceBatch* batch;
+    Gradients gradients;
+    SteppedRows rows;
+  };
+
   TrainSteps(TrainDevice& device, RankGroup& group, CachedRows& rows, RowPipeline& pipeline,
              std::span<const TableInfo> tables);
 
@@ -39,8 +46,14 @@ class TrainSteps {
 
   bool has_gradients() const { return !passes_.empty(); }
   void DiscardGradients() { passes_.clear(); }
-  // Uses up the gradients.
-  absl::Status Step(std::span<const double> lrs, float divisor, const Turn& turn);
+
+  // A step is these in turn. There must be gradients, and only the last uses them up.
+  absl::StatusOr<Merged> Merge(const Turn& turn);
+  // Whether the cache may not be ready, as only each pass alone was prepared. All ranks say alike.
+  bool needs_preparing() const { return passes_.size() > 1 && cache_.commits_steps(); }
+  absl::Status PrepareStep(const Merged& merged, Deadline deadline);
+  absl::Status Step(const Merged& merged, std::span<const double> lrs, float divisor,
+                    const Turn& turn);
 
  private:
   // One side of an exchange: where each rank's floats lie in a buffer.
@@ -50,13 +63,6 @@ class TrainSteps {
 
     size_t total() const;
     void PlaceAt(float* buffer);
-  };
-
-  // The gradients of all passes for this rank's rows, as a batch that has yet to be summed.
-  struct Merged {
-    DeviceBatch* batch;
-    Gradients gradients;
-    SteppedRows rows;
   };
 
   struct Pass : CallBatches {
@@ -74,8 +80,6 @@ class TrainSteps {
   absl::Status Swap(const Shares& out, const Shares& in, const Turn& turn);
 
   absl::Status SendGradients(size_t pass, const Shares& in, const Turn& turn);
-  absl::StatusOr<Merged> Merge(const Turn& turn);
-  absl::Status MergeAndStep(std::span<const double> lrs, float divisor, const Turn& turn);
 
   TrainDevice& device_;
   RankGroup& group_;

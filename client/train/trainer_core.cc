@@ -149,6 +149,7 @@ absl::StatusOr<StepOutcome> TrainerCore::RunInTurn(TrainCall call, const TrainCa
     finished = std::move(job_);
     last_stats_ = finished->stats();
     last_stats_.rows = last_stats_.memory_bytes = 0;
+    last_stats_.host_rows = last_stats_.host_memory_bytes = 0;
   }
   if (!status.ok()) return status;
   return request.outcome;

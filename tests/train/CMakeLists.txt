@@ -2,8 +2,8 @@
 # the emulator.
 
 hotrow_test_objects(train_suite
-  SOURCES random_calls_test.cc ranks_test.cc recording.cc resume_test.cc trainer_outage_test.cc
-          trainer_store_test.cc trainer_test.cc
+  SOURCES random_calls_test.cc ranks_test.cc recording.cc resume_test.cc row_cache_test.cc
+          trainer_outage_test.cc trainer_store_test.cc trainer_test.cc
   LIBRARIES hotrow_train hotrow_process hotrow_service)
 
 hotrow_test(train_test

@@ -93,5 +93,23 @@ TEST_P(StepCostTest, TheGpuMovesLittleMoreThanItMust) {
   }
 }
 
+using EvictionCostTest = TrainTest;
+HOTROW_TEST_ON(EvictionCostTest, GpuDevices());
+
+TEST_P(EvictionCostTest, AHostTierThatGetsNoPageStillEvictsManyRowsAtOnce) {
+  const emulator::ScopedHardware hardware({.largest_pinned_bytes = 2 * kMiB});
+  const Table wide = Must(store_.CreateTable("wide", CounterSpec(64)));
+  const Trainer trainer = NewTrainer(
+      {.cache_bytes = 128 * kKiB, .publish_interval = {}, .host_cache_bytes = 128 * kMiB},
+      {"wide"});
+  for (Key first = 0; first < 600; first += 100) CountUp(trainer, wide, Sequence(first, 100));
+  const uint64_t launches = emulator::CurrentUsage().launches;
+  CountUp(trainer, wide, Sequence(600, 100));
+  EXPECT_LT(emulator::CurrentUsage().launches - launches, 100);
+  EXPECT_EQ(trainer.stats().host_rows, 0);
+  ASSERT_OK(trainer.Close());
+  EXPECT_EQ(Must(wide.Lookup(Sequence(0, 700))), Floats(700 * 64, 1));
+}
+
 }  // namespace
 }  // namespace hotrow::test

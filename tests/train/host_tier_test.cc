@@ -49,6 +49,7 @@ TEST_P(HostTierTest, ItKeepsToItsBudgetWhichIsByDefaultTwiceTheGpus) {
     EXPECT_LE(trainer.stats().host_memory_bytes, budget);
     EXPECT_GE(trainer.stats().host_memory_bytes, budget / 2);
     ASSERT_OK(trainer.Close());
+    EXPECT_EQ(trainer.stats().host_rows + trainer.stats().host_memory_bytes, 0);
     EXPECT_EQ(Must(wide_.Lookup(Sequence(0, 800))), Floats(800 * kDim, ++passes));
   }
 }

@@ -104,6 +104,45 @@ TEST_P(TrainerOutageTest, AnOutageEndsNoJobThoughOneRankComesLateToTheCall) {
   });
 }
 
+// On a GPU it needs more spare slots than either pass did, and so waits behind the cold batch.
+TEST_P(TrainerOutageTest, AStepOfSeveralPassesIsNotLostInAnOutage) {
+  for (uint32_t ranks = 1; ranks <= (RanksMayBeThreads(GetParam()) ? 2 : 1); ++ranks) {
+    const Key first = ranks * 1000;
+    std::latch passed(ranks);
+    OnEachRank(ranks, [&](uint32_t rank) {
+      const Trainer trainer =
+          NewTrainer({.rank = rank, .world_size = ranks, .average_gradients = false});
+      for (Key pass = 0; pass < 2; ++pass) {
+        Backpropagate(trainer, table_, Sequence(first + (2 * rank + pass) * 40, 40), -1);
+      }
+      passed.arrive_and_wait();
+      if (rank == 0) server_.process().Stop();
+      const Batch cold = trainer.Prefetch({{"t", Sequence(0, rank == 0 ? 20 : 0)}});
+      const absl::Status stepped = trainer.Step({.timeout = Seconds(ranks)}).status();
+      if (rank == 0) server_.process().Signal(SIGCONT);
+      EXPECT_EQ(stepped.code(),
+                on_cpu() ? absl::StatusCode::kOk : absl::StatusCode::kDeadlineExceeded);
+      EXPECT_OK(trainer.Step().status());
+      EXPECT_OK(trainer.Close());
+    });
+    const Keys keys = Sequence(first, size_t{80} * ranks);
+    EXPECT_TRUE(Must(table_.Lookup(keys)) == Floats(keys.size() * 64, 1)) << ranks << " ranks";
+  }
+}
+
+// Or a batch whose reads take longer than that would start again for ever.
+TEST_P(TrainerOutageTest, RowsThatComeAfterTheTrainersTimeOutAreKept) {
+  const Trainer trainer = NewTrainer({.timeout = Seconds(1)});
+  ASSERT_OK(trainer.Forward(trainer.Prefetch({}), {}, {Seconds(60)}));
+  server_.process().Stop();
+  const Batch batch = trainer.Prefetch({{"t", Sequence(0, 100)}});
+  Deadline::After(std::chrono::milliseconds(1300)).Sleep();
+  server_.process().Signal(SIGCONT);
+  ASSERT_OK(trainer.Flush({.timeout = Seconds(60)}));  // It follows the admission.
+  EXPECT_EQ(trainer.stats().misses, 100);
+  EXPECT_OK(trainer.Close({.timeout = Seconds(60)}));
+}
+
 TEST_P(TrainerOutageTest, AnEvictedRowIsReadBackBeforeTheStoreHasIt) {
   const Trainer trainer =
       NewTrainer({.cache_bytes = 64 * kKiB, .publish_interval = {}, .host_cache_bytes = 0});

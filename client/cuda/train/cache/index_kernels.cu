@@ -112,9 +112,6 @@ HOTROW_KERNEL ClearStampsKernel(const ClearStamps args) {
   if (id < args.index.end) Stamp(args.index, id, 0);
 }
 
-// A tally's ticket counts the rows that have asked a scan for room, above their bytes.
-constexpr uint32_t kTicketByteBits = 40;
-
 __device__ __forceinline__ bool HasRoom(const Scan& scan, uint64_t ticket) {
   const uint64_t rows = ticket >> kTicketByteBits;
   return rows < scan.most && (rows < scan.rows || ticket - (rows << kTicketByteBits) < scan.bytes);

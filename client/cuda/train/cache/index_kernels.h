@@ -60,7 +60,8 @@ struct ClearStamps {
   IndexView index;
 };
 
-// Takes rows from a range of ids until it has both `bytes` and `rows`, or else `most` rows.
+// Takes rows from a range of ids until it has both `bytes` and `rows`, or else `most` rows. Its
+// warps race for that room, so the rows that it leaves may be anywhere in the range.
 struct Scan {
   RowId begin;
   uint32_t count;  // At most kLongestScan.

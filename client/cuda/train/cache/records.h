@@ -96,6 +96,9 @@ struct IdRun {
   uint32_t count;
 };
 
+// A tally's ticket counts the rows that have asked a scan for room, above their bytes.
+inline constexpr uint32_t kTicketByteBits = 40;
+
 // What a kernel counts for the host.
 struct Tally {
   uint64_t ticket;

@@ -127,12 +127,15 @@ absl::Status RowMover::Evict(Tier tier, const Amount& more, WriteBack* write_bac
           side_.Run(SelectVictims{index_.view(), tiers_.view(), scan, tier, stamp, ageing,
                                   clock.victims.data(), side_.tally()}));
       HOTROW_ASSIGN_OR_RETURN(const SideStream::Counted counted, side_.Count());
+      const SlotCounts victims(counted.by_size[0].begin(), counted.by_size[0].end());
+      const auto taken = static_cast<uint32_t>(tiers_.AmountOf(victims).rows);
       clock.hand = std::min(counted.totals.resume, scan.begin + scan.count);
+      // New rows get the victims' ids, so a hand that stayed behind would take them next.
+      if (ageing <= kMostRowUses) clock.hand = std::max(clock.hand, scan.begin + taken);
       passed += clock.hand - scan.begin;
       if (counted.totals.resume == kNoRow) window *= 2;
 
-      const SlotCounts victims(counted.by_size[0].begin(), counted.by_size[0].end());
-      evicted += tiers_.AmountOf(victims).rows;
+      evicted += taken;
       HOTROW_RETURN_IF_ERROR(Dispose(tier, victims, write_back));
       excess = tiers_.Excess(tier, more);
     }
@@ -216,13 +219,28 @@ absl::StatusOr<std::optional<RowId>> RowMover::ListDirty(RowId from, size_t requ
                                                          std::vector<RowRef>& rows) {
   const RowId end = index_.view().end;
   if (from >= end) return std::nullopt;
-  const Scan scan = {from, std::min(end - from, kLongestScan), request_bytes, 0, longest_list_};
-  HOTROW_RETURN_IF_ERROR(side_.Run(ListDirtyRows{index_.view(), tiers_.view(), scan, BytesPerKey(0),
-                                                 described_.data(), side_.tally()}));
-  HOTROW_ASSIGN_OR_RETURN(const SideStream::Counted counted, side_.Count());
-  rows.insert(rows.end(), described_.data(), described_.data() + counted.totals.listed[0]);
-  const RowId next = std::min(counted.totals.resume, from + scan.count);
-  return next < end ? std::optional(next) : std::nullopt;
+  // Only a scan that has room for all its rows is taken. Going back for those that it had left
+  // would find the others changed again, and a round might never get beyond the busiest rows.
+  for (;;) {
+    const Scan scan = {from, std::min(end - from, dirty_window_), request_bytes, 0, longest_list_};
+    HOTROW_RETURN_IF_ERROR(side_.Run(ListDirtyRows{
+        index_.view(), tiers_.view(), scan, BytesPerKey(0), described_.data(), side_.tally()}));
+    HOTROW_ASSIGN_OR_RETURN(const SideStream::Counted counted, side_.Count());
+    const RowId next = from + scan.count;
+    if (counted.totals.resume < next) {
+      dirty_window_ = scan.count / 2;
+      continue;
+    }
+    const uint32_t listed = counted.totals.listed[0];
+    rows.insert(rows.end(), described_.data(), described_.data() + listed);
+    if (next == end) return std::nullopt;
+    const uint64_t bytes = counted.totals.ticket % (uint64_t{1} << kTicketByteBits);
+    const double filled = std::max({static_cast<double>(bytes) / static_cast<double>(request_bytes),
+                                    static_cast<double>(listed) / longest_list_, 1.0 / 16});
+    dirty_window_ =
+        static_cast<uint32_t>(std::clamp<double>(scan.count * 0.95 / filled, 1, kLongestScan));
+    return next;
+  }
 }
 
 }  // namespace hotrow::gpu::train

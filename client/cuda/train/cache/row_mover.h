@@ -67,6 +67,7 @@ class RowMover {
   RowTiers& tiers_;
   const std::function<absl::StatusOr<uint32_t>()> pin_;
   uint32_t longest_list_ = 0;
+  uint32_t dirty_window_ = 1024;  // The ids whose dirty rows are likely to just fit one list.
   std::array<Clock, kTiers> clocks_;
   std::array<DeviceBuffer<Move>, kTiers> moves_;  // To each tier.
   PinnedBuffer<RowRef> described_;

@@ -91,7 +91,8 @@ absl::Status RowTiers::Open() {
   most_fillers_ = kLeastFillers;
   uint64_t most_pages = 0;
   for (const Tier tier : {kDeviceTier, kHostTier}) {
-    if (budgets_[tier].bytes == 0) continue;
+    // The GPU's tier holds the live batches' rows, whatever its budget.
+    if (tier == kHostTier && budgets_[tier].bytes == 0) continue;
     most_pages = std::max(most_pages, budgets_[tier].bytes / pages_[tier].least_page_bytes());
     for (size_t size = 0; size < spares_.size(); ++size) {
       most_fillers_ = std::max(most_fillers_, pages_[tier][size].per_page);
@@ -176,7 +177,10 @@ absl::Status RowTiers::Provide(Tier tier, std::span<const uint32_t> counts) {
     while (pages_[tier][size].slots() < uint64_t{pages_[tier][size].used} + counts[size]) {
       absl::Status added = AddPage(tier, size);
       if (added.ok()) continue;
-      if (tier == kHostTier) budgets_[tier].bytes = pages_[tier].page_bytes();
+      if (tier == kHostTier) {
+        budgets_[tier].bytes = pages_[tier].page_bytes();
+        if (budgets_[tier].bytes == 0) budgets_[tier].rows = 0;
+      }
       return added;
     }
   }
