@@ -93,10 +93,10 @@ TEST_P(StepCostTest, TheGpuMovesLittleMoreThanItMust) {
   }
 }
 
-using EvictionCostTest = TrainTest;
-HOTROW_TEST_ON(EvictionCostTest, GpuDevices());
+using CacheCostTest = TrainTest;
+HOTROW_TEST_ON(CacheCostTest, GpuDevices());
 
-TEST_P(EvictionCostTest, AHostTierThatGetsNoPageStillEvictsManyRowsAtOnce) {
+TEST_P(CacheCostTest, AHostTierThatGetsNoPageStillEvictsManyRowsAtOnce) {
   const emulator::ScopedHardware hardware({.largest_pinned_bytes = 2 * kMiB});
   const Table wide = Must(store_.CreateTable("wide", CounterSpec(64)));
   const Trainer trainer = NewTrainer(
@@ -109,6 +109,16 @@ TEST_P(EvictionCostTest, AHostTierThatGetsNoPageStillEvictsManyRowsAtOnce) {
   EXPECT_EQ(trainer.stats().host_rows, 0);
   ASSERT_OK(trainer.Close());
   EXPECT_EQ(Must(wide.Lookup(Sequence(0, 700))), Floats(700 * 64, 1));
+}
+
+TEST_P(CacheCostTest, ATrainerReservesItsBudgetAndLittleMore) {
+  Must(store_.CreateTable("wide", CounterSpec(128)));
+  const uint64_t budget = TrainerOptions().cache_bytes;
+  const uint64_t before = emulator::CurrentUsage().device_bytes;
+  const Trainer trainer = NewTrainer({}, {"wide"});
+  const uint64_t reserved = emulator::CurrentUsage().device_bytes - before;
+  EXPECT_GT(reserved, budget / 16 * 15);
+  EXPECT_LT(reserved, budget + budget / 100);
 }
 
 }  // namespace

@@ -82,8 +82,10 @@ RowTiers::RowTiers(internal::RowCache& cache, SideStream& side, const RowIndex& 
 absl::Status RowTiers::Open() {
   // By the time that the cache fills, a framework's allocator may hold all that was free.
   RowPages& on_device = pages_[kDeviceTier];
-  const uint64_t page = on_device.least_page_bytes();
-  HOTROW_RETURN_IF_ERROR(on_device.Reserve(budgets_[kDeviceTier].bytes / page + on_device.sizes()));
+  const uint64_t pages = budgets_[kDeviceTier].bytes / on_device.least_page_bytes();
+  // Excess leaves room for a part-filled page of each size, but no more than half of the budget.
+  HOTROW_RETURN_IF_ERROR(
+      on_device.Reserve(std::max<uint64_t>(pages, DivideUp(pages, 2) + on_device.sizes())));
 
   constexpr uint32_t kLeastFillers = 4096;
   constexpr uint32_t kLeastSpares = 4096;
