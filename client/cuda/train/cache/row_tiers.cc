@@ -82,8 +82,10 @@ RowTiers::RowTiers(internal::RowCache& cache, SideStream& side, const RowIndex& 
 absl::Status RowTiers::Open() {
   // By the time that the cache fills, a framework's allocator may hold all that was free.
   RowPages& on_device = pages_[kDeviceTier];
-  const uint64_t page = on_device.least_page_bytes();
-  HOTROW_RETURN_IF_ERROR(on_device.Reserve(budgets_[kDeviceTier].bytes / page + on_device.sizes()));
+  const uint64_t pages = budgets_[kDeviceTier].bytes / on_device.least_page_bytes();
+  // Excess leaves room for a part-filled page of each size, but no more than half of the budget.
+  HOTROW_RETURN_IF_ERROR(
+      on_device.Reserve(std::max<uint64_t>(pages, DivideUp(pages, 2) + on_device.sizes())));
 
   constexpr uint32_t kLeastFillers = 4096;
   constexpr uint32_t kLeastSpares = 4096;
@@ -91,7 +93,8 @@ absl::Status RowTiers::Open() {
   most_fillers_ = kLeastFillers;
   uint64_t most_pages = 0;
   for (const Tier tier : {kDeviceTier, kHostTier}) {
-    if (budgets_[tier].bytes == 0) continue;
+    // The GPU's tier holds the live batches' rows, whatever its budget.
+    if (tier == kHostTier && budgets_[tier].bytes == 0) continue;
     most_pages = std::max(most_pages, budgets_[tier].bytes / pages_[tier].least_page_bytes());
     for (size_t size = 0; size < spares_.size(); ++size) {
       most_fillers_ = std::max(most_fillers_, pages_[tier][size].per_page);
@@ -176,7 +179,10 @@ absl::Status RowTiers::Provide(Tier tier, std::span<const uint32_t> counts) {
     while (pages_[tier][size].slots() < uint64_t{pages_[tier][size].used} + counts[size]) {
       absl::Status added = AddPage(tier, size);
       if (added.ok()) continue;
-      if (tier == kHostTier) budgets_[tier].bytes = pages_[tier].page_bytes();
+      if (tier == kHostTier) {
+        budgets_[tier].bytes = pages_[tier].page_bytes();
+        if (budgets_[tier].bytes == 0) budgets_[tier].rows = 0;
+      }
       return added;
     }
   }
