@@ -5,6 +5,7 @@
 
 #include "client/cuda/layout.h"
 #include "client/cuda/lookup_kernels.h"
+#include "common/mapped_memory.h"
 #include "common/status.h"
 #include "hotrow/size.h"
 #include "hotrow/table_spec.h"
@@ -21,10 +22,6 @@ constexpr uint32_t kGhostBytesPerRow = sizeof(uint16_t);
 constexpr uint64_t kMinCacheBytes = 56 * kKiB;
 constexpr uint64_t kMaxCacheBytes = uint64_t{kUnitBytes} << kSlotBits;
 constexpr uint64_t kMaxPageUnits = kMiB / kUnitBytes;
-
-uint32_t SlotUnits(uint32_t words) {
-  return 1 + (words * sizeof(float) + kUnitBytes - 1) / kUnitBytes;
-}
 
 absl::Status ValidateOptions(const internal::CacheDeviceOptions& options) {
   if (options.size_bytes < kMinCacheBytes || options.size_bytes > kMaxCacheBytes) {
@@ -53,7 +50,7 @@ absl::StatusOr<Geometry> Geometry::For(const internal::CacheDeviceOptions& optio
   uint32_t widest = 1;
   for (const auto& [dim, dtype, words] : options.tables) {
     Table& table = geometry.tables.emplace_back(Table{{dim, words, dtype}});
-    const uint32_t units = SlotUnits(words);
+    const uint32_t units = SlotSpacing::ForWords(words).units();
     if (units * kUnitBytes > budget / 4) continue;
     table.size_class = std::find(classes.begin(), classes.end(), units) - classes.begin();
     if (table.size_class == classes.size()) classes.push_back(units);
@@ -73,7 +70,9 @@ absl::StatusOr<Geometry> Geometry::For(const internal::CacheDeviceOptions& optio
   // Enough pages for each class to have several, and no waste in those of the widest.
   const uint64_t wanted_units =
       std::min(geometry.arena_units / (32 + 8 * classes.size()), kMaxPageUnits);
-  geometry.page_units = std::max<uint64_t>(wanted_units / widest, 1) * widest;
+  uint64_t page_slots = std::max<uint64_t>(wanted_units / widest, 1);
+  if (page_slots > kLineUnits) page_slots -= page_slots % kLineUnits;
+  geometry.page_units = RoundUp(page_slots * widest, kLineUnits);
 
   geometry.pass_keys =
       std::bit_floor(std::clamp<uint64_t>(budget / 512, 1 << 15, 1 << kPositionBits));

@@ -33,7 +33,7 @@ struct Geometry {
   uint32_t buckets = 0;
   uint32_t ghosts = 0;
   uint64_t arena_units = 0;
-  uint32_t page_units = 0;  // The last page may be shorter.
+  uint32_t page_units = 0;  // Whole cache lines. The last page may be shorter.
 
   uint32_t pass_keys = 0;       // The most keys that one launch looks up. A power of two.
   uint32_t staging_floats = 0;  // The most that one buffer of rows holds. A power of two.

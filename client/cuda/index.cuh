@@ -56,8 +56,10 @@ class SlotHeader {
   uint4 words_;
 };
 
-__device__ __forceinline__ float* RowOf(const CacheView& cache, Slot slot) {
-  return reinterpret_cast<float*>(cache.arena + (slot + 1) * kUnitBytes);
+// `words` is the size of the packed row.
+__device__ __forceinline__ float* RowOf(const CacheView& cache, Slot slot, uint32_t words) {
+  return reinterpret_cast<float*>(cache.arena +
+                                  SlotSpacing::ForWords(words).RowOf(slot) * kUnitBytes);
 }
 
 __device__ __forceinline__ uint64_t HashRow(uint32_t table, uint64_t key) {
@@ -147,7 +149,7 @@ struct Hit {
 
 // Finds a row for a lookup, and counts the use.
 __device__ __forceinline__ Hit UseRow(const CacheView& cache, const StampFloor& floor,
-                                      uint32_t table, uint64_t key) {
+                                      uint32_t table, uint32_t words, uint64_t key) {
   const Found found = Find(cache, table, key);
   if (!found) return {};
   const RowAge age = floor.Judge(found.header.stamp(), key,
@@ -156,7 +158,7 @@ __device__ __forceinline__ Hit UseRow(const CacheView& cache, const StampFloor& 
   if (found.header.uses() < kMaxUses) {
     found.header.WriteUses(cache, found.slot(), found.header.uses() + 1);
   }
-  return {RowOf(cache, found.slot()), found.header.stored(), age == RowAge::kStale};
+  return {RowOf(cache, found.slot(), words), found.header.stored(), age == RowAge::kStale};
 }
 
 }  // namespace hotrow::gpu

@@ -2,7 +2,7 @@
 //
 // The index is an array of buckets, each one cache line of 64-bit entries. An entry is 0, or a
 // digest of a table and key above a slot number. A slot is a header and a packed row, and its
-// number is its offset in the arena, so slots of all sizes share one index.
+// number is its header's offset in the arena, so slots of all sizes share one index.
 //
 // Invariants:
 // - At most one entry leads to a given table and key, and at most one to a given slot.
@@ -13,6 +13,7 @@
 
 #include <cstdint>
 
+#include "common/key_hash.h"
 #include "hotrow/dtype.h"
 
 namespace hotrow::gpu {
@@ -53,8 +54,50 @@ struct RowFormat {
   Dtype dtype;
 };
 
-// Slots of one size that follow each other in the arena.
+inline constexpr uint32_t kLineUnits = 128 / kUnitBytes;
+
+// Where the slots of one size lie, from the start of a page. A row follows its header, unless it is
+// whole cache lines long. Then a line of headers comes before their rows, which keeps those
+// aligned.
+class SlotSpacing {
+ public:
+  // `units` counts the header.
+  HOTROW_HOST_DEVICE explicit SlotSpacing(uint32_t units)
+      : units_(units), group_mask_(units % kLineUnits == 1 ? kLineUnits - 1 : 0) {}
+  HOTROW_HOST_DEVICE static SlotSpacing ForWords(uint32_t words) {
+    return SlotSpacing(1 + (words * 4 + kUnitBytes - 1) / kUnitBytes);
+  }
+
+  uint32_t units() const { return units_; }
+
+  HOTROW_HOST_DEVICE uint64_t OffsetOf(uint32_t index) const {
+    return uint64_t{index & ~group_mask_} * units_ + (index & group_mask_);
+  }
+  uint32_t IndexAt(uint32_t offset) const {
+    return (offset & ~group_mask_) / units_ + (offset & group_mask_);
+  }
+  // How many fit in so many units.
+  uint32_t CountIn(uint32_t room) const {
+    const uint32_t whole_groups = room / units_ & ~group_mask_;
+    const uint32_t rest = room - whole_groups * units_;
+    return whole_groups + (rest > group_mask_ ? (rest - group_mask_ - 1) / (units_ - 1) : 0);
+  }
+  // In units from the start of the arena.
+  HOTROW_HOST_DEVICE uint64_t RowOf(Slot slot) const {
+    return (slot | group_mask_) + 1 + (slot & group_mask_) * (units_ - 1);
+  }
+
+ private:
+  uint32_t units_;
+  uint32_t group_mask_;  // The slots whose headers are together, less one.
+};
+
+// Consecutive slots of one size. They begin at a multiple of kLineUnits in their page's order.
 struct SlotRun {
+  HOTROW_HOST_DEVICE Slot at(uint32_t index) const {
+    return first + SlotSpacing(units).OffsetOf(index);
+  }
+
   Slot first;
   uint32_t count;
   uint32_t units;  // Of each.

@@ -61,7 +61,7 @@ __device__ __forceinline__ const float* ProbeKey(const LookupArgs& args, const L
   const uint64_t key = has_key ? Load(job.keys + position) : 0;
   const StampFloor floor = {job.limits, job.highest_limit, block.moment.shards,
                             args.limits_by_shard};
-  const Hit hit = has_key ? UseRow(args.cache, floor, job.table, key) : Hit{};
+  const Hit hit = has_key ? UseRow(args.cache, floor, job.table, job.format.words, key) : Hit{};
   const bool missed = has_key && hit.row == nullptr;
   if (__any_sync(kWholeWarp, missed || hit.stale)) {
     counted = true;

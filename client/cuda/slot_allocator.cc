@@ -31,7 +31,8 @@ void SlotAllocator::Take(uint32_t size_class, std::span<Slot> slots) {
     Page& page = pages_[number];
     while (page.free_bits[word] == 0) ++word;
     uint64_t& bits = page.free_bits[word];
-    slot = FirstSlot(number) + (word * 64 + std::countr_zero(bits)) * owner.units;
+    slot =
+        FirstSlot(number) + SlotSpacing(owner.units).OffsetOf(word * 64 + std::countr_zero(bits));
     bits &= bits - 1;
     if (--page.free == 0) {
       owner.pages_with_free.pop_back();
@@ -44,7 +45,7 @@ void SlotAllocator::Release(Slot slot) {
   const uint32_t number = slot / page_units_;
   Page& page = pages_[number];
   SizeClass& owner = classes_[*page.owner];
-  const uint32_t index = static_cast<uint32_t>(slot - FirstSlot(number)) / owner.units;
+  const uint32_t index = SlotSpacing(owner.units).IndexAt(slot - FirstSlot(number));
   const uint64_t bit = uint64_t{1} << index % 64;
   HOTROW_CHECK((page.free_bits[index / 64] & bit) == 0);
   page.free_bits[index / 64] |= bit;
@@ -58,14 +59,15 @@ void SlotAllocator::Release(Slot slot) {
 }
 
 uint32_t SlotAllocator::NextRuns(uint32_t size_class, std::span<SlotRun> runs) {
-  constexpr uint32_t kRunSlots = 8;
+  constexpr uint32_t kRunSlots = kLineUnits;
   SizeClass& owner = classes_[size_class];
   uint32_t count = 0;
   for (uint64_t covered = 0; count < runs.size() && covered < owner.slots; ++count) {
     owner.hand_page %= owner.pages.size();
     const uint32_t number = owner.pages[owner.hand_page];
     const uint32_t length = std::min(kRunSlots, pages_[number].slots - owner.hand_slot);
-    runs[count] = {FirstSlot(number) + owner.hand_slot * owner.units, length, owner.units};
+    runs[count] = {FirstSlot(number) + SlotSpacing(owner.units).OffsetOf(owner.hand_slot), length,
+                   owner.units};
     covered += length;
     owner.hand_slot += length;
     if (owner.hand_slot == pages_[number].slots) {
@@ -103,8 +105,8 @@ void SlotAllocator::Transfer(const SlotRun& run, uint32_t heir) {
 }
 
 uint32_t SlotAllocator::SlotsThatFit(uint32_t page, uint32_t size_class) const {
-  return std::min<uint64_t>(page_units_, arena_units_ - FirstSlot(page)) /
-         classes_[size_class].units;
+  return SlotSpacing(classes_[size_class].units)
+      .CountIn(std::min<uint64_t>(page_units_, arena_units_ - FirstSlot(page)));
 }
 
 void SlotAllocator::Assign(uint32_t number, uint32_t size_class) {

@@ -121,7 +121,7 @@ __device__ __forceinline__ Found VictimInRun(const CacheView& cache, const SlotR
                                              uint32_t uses) {
   Found victim;
   for (uint32_t i = 0; i < run.count && uses > 0; ++i) {
-    const Slot slot = run.first + uint64_t{i} * run.units;
+    const Slot slot = run.at(i);
     const SlotHeader header = SlotHeader::Read(cache, slot);
     if (header.uses() >= uses) continue;
     if (const Found found = EntryOfSlot(cache, slot, header)) {
@@ -172,7 +172,7 @@ HOTROW_KERNEL StageKernel(const ShapedAdmit args) {
     Store(args.staged + i, slot);
     if (slot != kNoSlot) {
       from = args.rows + uint64_t{i} * args.words;
-      to = RowOf(args.target.cache, slot);
+      to = RowOf(args.target.cache, slot, args.words);
     }
   }
   auto& moves = Shared<RowMoves>();
@@ -265,7 +265,7 @@ HOTROW_KERNEL AgeKernel(const AgeArgs args) {
 // The entry for this thread's slot of the page.
 __device__ __forceinline__ Found EntryInPage(const ChallengeArgs& args) {
   if (ThreadInGrid() >= args.page.count) return {};
-  const Slot slot = args.page.first + ThreadInGrid() * args.page.units;
+  const Slot slot = args.page.at(static_cast<uint32_t>(ThreadInGrid()));
   return EntryOfSlot(args.target.cache, slot, SlotHeader::Read(args.target.cache, slot));
 }
 
