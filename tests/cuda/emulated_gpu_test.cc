@@ -5,6 +5,7 @@
 #include <numeric>
 #include <thread>
 
+#include "client/cuda/slot_allocator.h"
 #include "hotrow/hotrow.h"
 #include "tests/cuda/device_driver.h"
 #include "tests/cuda/gpu_memory.h"
@@ -415,6 +416,47 @@ TEST(EmulatedGpuTest, AKeyThatOneLookupFetchesTwiceDoesNotGoBackInTime) {
     ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", keys, rows}}, {}));
     ASSERT_OK(cache->Lookup(std::array{TableLookup{"t", {keys.data(), 1}, row}}, {}));
     ASSERT_GE(row.back(), rows.back()) << "round " << round;
+  }
+}
+
+TEST(EmulatedGpuTest, SlotsDoNotOverlapAndRowsOfWholeLinesAreAligned) {
+  const std::vector<uint32_t> dims = {1, 32, 33, 64, 100, 512};
+  for (const uint64_t bytes : {64 * kKiB, 300 * kKiB, 3 * kMiB}) {
+    const gpu::Geometry geometry = Must(gpu::Geometry::For({{dims.begin(), dims.end()}, bytes}));
+    for (size_t table = 0; table < dims.size(); ++table) {
+      SCOPED_TRACE(testing::Message() << bytes << " bytes, dim " << dims[table]);
+      const uint32_t size_class = *geometry.tables[table].size_class;
+      const gpu::SlotSpacing spacing(geometry.slot_units[size_class]);
+      gpu::SlotAllocator allocator(geometry);
+      std::vector<gpu::Slot> slots(allocator.Provide(size_class, UINT64_MAX));
+      ASSERT_GT(slots.size() * spacing.units(), geometry.arena_units * 3 / 4);
+      allocator.Take(size_class, slots);
+
+      std::vector<int> users(geometry.arena_units);
+      for (const gpu::Slot slot : slots) {
+        ++users.at(slot);
+        for (uint32_t i = 0; i + 1 < spacing.units(); ++i) ++users.at(spacing.RowOf(slot) + i);
+        ASSERT_TRUE(dims[table] % 32 != 0 || spacing.RowOf(slot) % gpu::kLineUnits == 0);
+      }
+      EXPECT_EQ(std::ranges::max(users), 1);
+
+      std::vector<gpu::SlotRun> runs(slots.size());
+      runs.resize(allocator.NextRuns(size_class, runs));
+      std::vector<gpu::Slot> in_runs;
+      for (const gpu::SlotRun& run : runs) {
+        for (uint32_t i = 0; i < run.count; ++i) in_runs.push_back(run.at(i));
+      }
+      std::ranges::sort(slots);
+      std::ranges::sort(in_runs);
+      EXPECT_EQ(in_runs, slots);
+
+      for (const gpu::Slot slot : slots) {
+        allocator.Release(slot);
+        gpu::Slot again = gpu::kNoSlot;
+        allocator.Take(size_class, {&again, 1});
+        ASSERT_EQ(again, slot);
+      }
+    }
   }
 }
 
