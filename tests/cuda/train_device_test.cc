@@ -73,7 +73,7 @@ class TrainDeviceTest : public DeviceTest {
 };
 
 TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
-  for (const uint32_t dim : {1, 2, 3, 4, 7, 8, 13, 32, 33, 64, 100, 128, 129, 260, 515}) {
+  for (const uint32_t dim : {1, 2, 3, 4, 7, 8, 13, 32, 33, 64, 100, 128, 129, 200, 260, 512, 515}) {
     SCOPED_TRACE(dim);
     std::vector<TableSpec> tables;
     for (const Optimizer optimizer : kOptimizers) {
@@ -92,6 +92,25 @@ TEST_P(TrainDeviceTest, EveryOptimizerDtypeAndDimGivesTheBitsOfTheCpu) {
       EXPECT_NE(outcome.rows, outcome.rows_before);
       EXPECT_FALSE(outcome.faults.non_finite_table || outcome.faults.unstorable);
     }
+  }
+}
+
+TEST_P(TrainDeviceTest, AlignedRowsWithARowwiseRateGiveTheBitsOfTheCpu) {
+  for (const uint32_t dim : {4, 12, 32, 36, 64, 100, 128, 132, 256, 260, 512, 516}) {
+    SCOPED_TRACE(dim);
+    TableSpec spec = Trained(dim, Optimizer::kRowwiseAdagrad);
+    spec.weight_decay = 0.01;
+    Open({spec});
+    Trial trial = {.parts = {Part(0, 90, 300, Pooling::kSum, true)},
+                   .borrow = true,
+                   .divisor = 3,
+                   .sum = false};
+    Compare(trial);
+    trial.parts = {Part(0, 5, 5)};
+    trial.parts[0].keys = {10, 11, 12, 13, 14};
+    trial.parts[0].gradient.back() = NAN;
+    trial.steps = 1;
+    EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, 0);
   }
 }
 
@@ -172,13 +191,33 @@ TEST_P(TrainDeviceTest, BatchesThatFillTheGpuGiveTheBitsOfTheCpu) {
 
 TEST_P(TrainDeviceTest, LongBagsAmongShortOnesAreAddedInOrder) {
   Open({Trained(3), Trained(16, Optimizer::kSgd, Dtype::kBf16), Trained(136)});
-  Trial trial = {.borrow = true, .sum = false, .steps = 1};
+  Trial trial = {.parts = {Part(0, 600, 9)}, .borrow = true, .sum = false, .steps = 1};
   for (uint32_t table = 0; table < 3; ++table) {
     TestPart& part = trial.parts.emplace_back(Part(table, 700, 500, Pooling::kSum, table != 1));
     part.offsets = {0, 1, 1, 130, 133, 690, 700};
     part.gradient.resize(part.offsets.size() * tables_[table].dim);
   }
   Compare(trial);
+}
+
+// So few that they would leave even the emulated GPU idle.
+TEST_P(TrainDeviceTest, AFewLongBagsAreAddedInOrder) {
+  Open({Trained(3), Trained(37, Optimizer::kSgd, Dtype::kFp16), Trained(68)});
+  for (const bool aligned : {true, false}) {
+    for (uint32_t table = 0; table < 3; ++table) {
+      TestPart part = Part(table, 700, 500, aligned ? Pooling::kMean : Pooling::kSum, !aligned);
+      part.offsets = {0, 1, 1, 129, 400};
+      part.gradient.resize(part.offsets.size() * tables_[table].dim);
+      Trial trial = {.parts = {part, Part(table, 2, 2)},
+                     .aligned_rows = aligned,
+                     .borrow = true,
+                     .sum = false,
+                     .steps = 1};
+      Compare(trial);
+      trial.parts[0].gradient.back() = INFINITY;
+      EXPECT_EQ(Must(gpu_->Run(trial)).faults.non_finite_table, table);
+    }
+  }
 }
 
 TEST_P(TrainDeviceTest, MorePartsThanAKernelsParametersHoldGiveTheBitsOfTheCpu) {
@@ -218,7 +257,9 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
       ASSERT_OK(gpu_->Load({.parts = {AnyPart(3, 500, 100)}}));
     }
     const bool borrowed = Compare(trial).borrowed;
-    if (trial.where != Where::kEachElsewhere) {
+    // Empty arrays are nowhere, and so can always be borrowed.
+    const auto has_gradient = [](const TestPart& part) { return !part.gradient.empty(); };
+    if (trial.where != Where::kEachElsewhere && std::ranges::any_of(trial.parts, has_gradient)) {
       EXPECT_EQ(borrowed, trial.borrow && trial.where >= Where::kDevice);
     }
   }
