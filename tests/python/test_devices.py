@@ -291,6 +291,26 @@ def test_a_graph_is_captured_while_rows_are_published_and_refreshed(server, devi
         rows.close()
 
 
+@only_on_a_gpu
+def test_with_ranks_a_gradient_is_awaited_without_the_later_work_of_its_stream(
+    counters, device, monkeypatch
+):
+    monkeypatch.setattr("hotrow.torch._kept.has_ranks", lambda: True)
+    rows = hotrow.torch.Embedding(counters, cache_size="1MiB").to(device)
+    (-rows(torch.tensor([1], device=device)).sum()).backward()
+    (gradient,) = rows._lookups.layer.gradients.values()
+    aside = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    torch.cuda._sleep(2_000_000_000)
+    with torch.cuda.stream(aside):
+        gradient.await_arrays()
+    aside.synchronize()
+    assert not torch.cuda.current_stream().query()
+    rows.step()
+    rows.close()
+    assert counters.lookup(1)[0] == 1
+
+
 def test_a_module_may_serve_zeros_until_its_misses_have_come(counters, device):
     counters.assign([1], [[1, 10]])
     rows = hotrow.torch.Embedding(counters, freeze=True, misses="async").to(device)

@@ -29,3 +29,8 @@ def dtype_under_fsdp(module: torch.nn.Module) -> torch.dtype | None:
     innermost = min(around, key=lambda pair: pair[0])[1]
     dtype: torch.dtype | None = innermost._get_fsdp_state()._mp_policy.param_dtype  # type: ignore[operator]
     return dtype
+
+
+def has_ranks() -> bool:
+    """Whether torch.distributed has connected them."""
+    return torch.distributed.is_available() and torch.distributed.is_initialized()

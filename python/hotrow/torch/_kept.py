@@ -10,6 +10,7 @@ import torch
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError
 from hotrow.torch import _tensors
+from hotrow.torch._data_parallel import has_ranks
 from hotrow.torch._holders import Holder, holders_of
 from hotrow.torch._tensors import Produced, equal, floats_of
 from hotrow.torch._trust import Trust
@@ -84,6 +85,8 @@ class _Kept:
         """For `binding.add_gradients`, which may have added earlier ones to the `arrays`."""
         # Backward runs on the forward's stream, which need not be the step's.
         self._produced = Produced(list(arrays))
+        if has_ranks():  # The listener may step while a barrier holds that stream up.
+            self._produced.mark()
         return self
 
     def __call__(self) -> None:

@@ -19,6 +19,7 @@ from hotrow._trainer import Trainer
 from hotrow.torch import _operator
 from hotrow.torch._ahead import Lookahead
 from hotrow.torch._autograd import track
+from hotrow.torch._data_parallel import has_ranks
 from hotrow.torch._features import Features, renormed
 from hotrow.torch._options import Options, for_layer
 from hotrow.torch._selection import Dims, Selection, select
@@ -53,12 +54,12 @@ class _Doorbell:
 class _Torch:
     def trainer_defaults(self) -> dict[str, Any]:
         ranks = (
-            {"rank": dist.get_rank(), "world_size": dist.get_world_size()} if _has_ranks() else {}
+            {"rank": dist.get_rank(), "world_size": dist.get_world_size()} if has_ranks() else {}
         )
         return {"threads": torch.get_num_threads(), **ranks}
 
     def doorbell(self) -> binding.Doorbell | None:
-        return _Doorbell() if _has_ranks() else None
+        return _Doorbell() if has_ranks() else None
 
 
 class Lookups:
@@ -273,10 +274,6 @@ class Lookups:
         if self.device in ("auto", "cuda") and result.type == "cuda":
             return str(result)
         return "cpu" if self.device == "auto" else self.device
-
-
-def _has_ranks() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 def _start(

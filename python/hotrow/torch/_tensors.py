@@ -85,11 +85,17 @@ def stream_of(tensor: torch.Tensor) -> tuple[int, int, int] | None:
 class Produced:
     """Tensors of one device that its current stream is to fill, and that another stream may use."""
 
-    __slots__ = ("_stream", "_tensors")
+    __slots__ = ("_filled", "_stream", "_tensors")
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._tensors = tensors
         self._stream = stream_of(tensors[0]) if tensors else None
+        self._filled: torch.cuda.Event | None = None
+
+    def mark(self) -> None:
+        """Call it at once, so that other streams will not wait for later work on theirs."""
+        if self._stream is not None:
+            self._filled = torch.cuda.current_stream(self._stream[1]).record_event()
 
     def use_on_current_stream(self) -> bool:
         """Has that stream wait for them, and torch keep their memory until it is done with them.
@@ -100,7 +106,11 @@ class Produced:
             return False
         number, gpu, kind = self._stream
         current = torch.cuda.current_stream(gpu)
-        current.wait_stream(torch.cuda.Stream(stream_id=number, device_index=gpu, device_type=kind))  # type: ignore[no-untyped-call]
+        if self._filled is not None:
+            current.wait_event(self._filled)
+        else:
+            own = torch.cuda.Stream(stream_id=number, device_index=gpu, device_type=kind)  # type: ignore[no-untyped-call]
+            current.wait_stream(own)
         for tensor in self._tensors:
             tensor.record_stream(current)
         return True
