@@ -197,16 +197,20 @@ def main():
     device = device_of(rank)
     dist.init_process_group("gloo" if device.type == "cpu" else "nccl")
     with hotrow.open(sys.argv[1], timeout=120) as store:
-        beside_ddp(store, rank, device, "sgd", torch.optim.SGD, 50)
-        beside_ddp(store, rank, device, "adagrad", torch.optim.Adagrad, 100)
-        beside_asynchronous_collectives(store, rank, device)
-        overflow_on_one_rank(store, rank, device)
-        uneven_and_wrong_input(store, rank, device)
-        one_optimizer_with_clipping(store, rank, device, "ddp", DistributedDataParallel)
-        one_optimizer_with_clipping(store, rank, device, "fsdp", fully_shard)
-        sharded_with_bf16_parameters(store, rank, device)
-        one_rank_saves_alone(store, rank, device)
-        one_rank_logs_and_validates_alone(store, rank, device)
+        for scene, *arguments in [
+            (beside_ddp, "sgd", torch.optim.SGD, 50),
+            (beside_ddp, "adagrad", torch.optim.Adagrad, 100),
+            (beside_asynchronous_collectives,),
+            (overflow_on_one_rank,),
+            (uneven_and_wrong_input,),
+            (one_optimizer_with_clipping, "ddp", DistributedDataParallel),
+            (one_optimizer_with_clipping, "fsdp", fully_shard),
+            (sharded_with_bf16_parameters,),
+            (one_rank_saves_alone,),
+            (one_rank_logs_and_validates_alone,),
+        ]:
+            print(f"rank {rank}: {scene.__name__}\n", end="", flush=True)  # Should it hang.
+            scene(store, rank, device, *arguments)
     dist.barrier()
     dist.destroy_process_group()
     print(f"rank {rank} matches\n", end="")

@@ -90,8 +90,8 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
             "demo", 30, demo, "^(Read|Generated|held-out|trainer 0|device|the same)", default=True
         ),
         Step("torch", 15, [python, "-c", versions], "^torch ", default=True, has_kernels=False),
-        workload("bench-sgd", 40, "sgd"),
-        bench("bench-request", 12, "request", default=True),
+        workload("bench-sgd", 30, "sgd"),
+        bench("bench-request", 10, "request", default=True),
         bench("bench-lookup", 18, "lookup", default=True),
         pytest("clicks", 45, "test_devices.py", "same_loss", default=True),
         pytest("test-python", 35, "test_devices.py", "not same_loss", default=True),
@@ -116,5 +116,6 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         sanitized("racecheck", gtest("cache", 30, "cache_test", racy)),
         sanitized("synccheck", gtest("cache", 30, "cache_test", racy)),
         bench("bench-hits", 60, "hits", "read-through"),
+        bench("bench-shapes", 60, "shapes"),
         bench("bench-sgd-cpp", 120, "sgd", "sgd-cached"),
     ]

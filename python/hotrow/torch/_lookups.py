@@ -46,9 +46,9 @@ class _Doorbell:
         return None
 
     def aside(self, device: str) -> contextlib.AbstractContextManager[object]:
-        if device == "cpu" or not torch.cuda.is_initialized():
+        if device == "cpu" or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             return contextlib.nullcontext()
-        return torch.cuda.stream(torch.cuda.Stream(device))
+        return torch.cuda.stream(torch.cuda.Stream(device))  # type: ignore[no-untyped-call]
 
 
 class _Torch:
