@@ -200,11 +200,14 @@ class Trainer {
   // Sums each key's gradients from all ranks' Backward calls since the last step, and takes one
   // optimizer step on its row. A skipped step, or one refused for a NaN, discards them. A row
   // that would overflow is left as it was, with an OutOfRange error, but the others are stepped.
+  // A lone rank's step that times out waiting for its GPU may still be taken, and is then not taken
+  // again.
   absl::StatusOr<StepOutcome> Step(const StepOptions& options = {}) const;
 
   // As Step, with the same effect on the rows, but a lone rank does not wait for its GPU. The error
   // for a NaN or an overflow then comes from a later QueueStep, or at the latest from the next Step
-  // or call that flushes. That call has still done its own work.
+  // or call that flushes. That call has still done its own work, and gives the first error of
+  // several.
   absl::Status QueueStep(const StepOptions& options = {}) const;
 
   // Replaces `values` with their mean over the ranks, or their sum without average_gradients. It
