@@ -1,6 +1,6 @@
 # What every cache device builds on.
-add_library(hotrow_cache_device STATIC cache/bag_checks.cc cache/passes.cc train/row_cache.cc
-                                       train/row_pages.cc)
+add_library(hotrow_cache_device STATIC cache/bag_checks.cc cache/passes.cc cache/row_arrays.cc
+                                       train/row_cache.cc train/row_pages.cc)
 target_include_directories(hotrow_cache_device PUBLIC include)
 target_link_libraries(hotrow_cache_device PUBLIC hotrow_common)
 

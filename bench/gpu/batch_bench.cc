@@ -277,9 +277,9 @@ class BatchBench {
   const GpuArray<int64_t> offsets_;
   const GpuArray<float> results_, gradients_;
   std::optional<GpuArray<float>> slots_;
-  std::vector<std::span<float>> result_spans_;
-  std::vector<std::span<const float>> gradient_spans_;
-  const std::vector<std::span<const float>> no_gradients_{features_};
+  std::vector<RowArray> result_spans_;
+  std::vector<ConstRowArray> gradient_spans_;
+  const std::vector<ConstRowArray> no_gradients_{features_};
   std::mt19937_64 random_{1};
   std::array<Round, kRounds> rounds_;
   std::array<double, 3> host_ = {};  // Spent in Load, Pool and Step.

@@ -49,7 +49,8 @@ Figure ReadThrough(uint32_t table_rows, std::span<const Key> keys, uint32_t batc
   std::vector<double> seconds;
   uint64_t misses = 0;
   for (size_t i = 0; i < batches; ++i) {
-    const internal::CacheDevice::Part part = {{"t", keys.subspan(i * batch, batch), rows.span()}};
+    const auto own = keys.subspan(i * batch, batch);
+    const internal::CacheDevice::Part part = {{"t", own, rows.span()}};
     const internal::CacheDevice::Query query = {
         .parts = {&part, 1},
         .stream = stream.get(),
@@ -60,7 +61,7 @@ Figure ReadThrough(uint32_t table_rows, std::span<const Key> keys, uint32_t batc
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     ThrowIfError(counts.status());
     if (i < batches * 3 / 4) continue;
-    if (seconds.size() % 16 == 0) CheckRows(part.keys, kDim, rows.Read());
+    if (seconds.size() % 16 == 0) CheckRows(own, kDim, rows.Read());
     seconds.push_back(took.count());
     misses += counts->misses;
   }

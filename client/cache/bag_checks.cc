@@ -6,6 +6,26 @@
 #include "common/status.h"
 
 namespace hotrow::internal {
+namespace {
+
+template <typename Offset>
+absl::Status CheckOffsetsOf(const TableLookup& lookup, std::span<const Offset> offsets) {
+  if (!offsets.empty() && offsets[0] != 0) {
+    return Invalid("the offsets for table {} start at {}, but must start at 0", Quote(lookup.table),
+                   offsets[0]);
+  }
+  if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
+    return Invalid("the offsets for table {} fall from {} to {} at bag {}", Quote(lookup.table),
+                   *(fall - 1), *fall, fall - offsets.begin());
+  }
+  if (!offsets.empty() && static_cast<size_t>(offsets.back()) > lookup.keys.size()) {
+    return Invalid("the offsets for table {} reach {}, but it is given only {}",
+                   Quote(lookup.table), offsets.back(), Counted(lookup.keys.size(), "key"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status CheckBags(const TableLookup& lookup) {
   const size_t keys = lookup.keys.size();
@@ -28,20 +48,7 @@ absl::Status CheckBags(const TableLookup& lookup) {
 }
 
 absl::Status CheckOffsets(const TableLookup& lookup) {
-  const std::span<const int64_t> offsets = lookup.offsets;
-  if (!offsets.empty() && offsets[0] != 0) {
-    return Invalid("the offsets for table {} start at {}, but must start at 0", Quote(lookup.table),
-                   offsets[0]);
-  }
-  if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
-    return Invalid("the offsets for table {} fall from {} to {} at bag {}", Quote(lookup.table),
-                   *(fall - 1), *fall, fall - offsets.begin());
-  }
-  if (!offsets.empty() && static_cast<size_t>(offsets.back()) > lookup.keys.size()) {
-    return Invalid("the offsets for table {} reach {}, but it is given only {}",
-                   Quote(lookup.table), offsets.back(), Counted(lookup.keys.size(), "key"));
-  }
-  return absl::OkStatus();
+  return lookup.offsets.Visit([&](auto offsets) { return CheckOffsetsOf(lookup, offsets); });
 }
 
 }  // namespace hotrow::internal

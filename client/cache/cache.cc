@@ -4,13 +4,12 @@
 
 namespace hotrow {
 
-absl::Status Cache::Lookup(std::string_view table, std::span<const Key> keys, std::span<float> rows,
+absl::Status Cache::Lookup(std::string_view table, KeyArray keys, RowArray rows,
                            const CacheLookupOptions& options) const {
   return LookupMany({{table, keys, rows}}, options);
 }
 
-absl::Status Cache::Lookup(std::span<const Key> keys, std::span<float> rows,
-                           const CacheLookupOptions& options) const {
+absl::Status Cache::Lookup(KeyArray keys, RowArray rows, const CacheLookupOptions& options) const {
   return Lookup("", keys, rows, options);
 }
 

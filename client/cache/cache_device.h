@@ -78,7 +78,7 @@ class CacheDevice {
   // When a row was fetched: milliseconds since the cache was made, below 2^39.
   using Stamp = uint64_t;
 
-  // Its spans have the right sizes. Its offsets are unchecked, as only the device can read them.
+  // Its arrays have the right sizes. Its offsets are unchecked, as only the device can read them.
   struct Part : TableLookup {
     uint32_t index = 0;  // Of the table.
     StampFloor floor;    // It points to host memory, the same for every part.

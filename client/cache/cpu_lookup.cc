@@ -6,6 +6,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/cache/bags.h"
 #include "client/cache/passes.h"
+#include "client/cache/row_arrays.h"
 #include "common/duplicates.h"
 #include "common/row_ops.h"
 #include "common/status_macros.h"
@@ -18,20 +19,25 @@ constexpr Scratch kCpuRoom = {
 constexpr size_t kCpuFetchWords = 4 * kMiB / sizeof(float);
 
 // Whether the cached rows are the result as they are.
-bool IsPlain(const CacheDevice::Part& part, const RowShape& shape) {
-  return shape.dtype == Dtype::kFp32 && part.pooling == Pooling::kNone;
+bool NeedsOnlyCopies(const CacheDevice::Part& part, const RowShape& shape) {
+  return shape.dtype == Dtype::kFp32 && part.pooling == Pooling::kNone &&
+         IsPlain(part.rows, shape.dim);
 }
 
-// Adds the slice's packed rows up, bag by bag.
+// Adds the slice's packed rows up, bag by bag. For a result in 16 bits the sum is made in
+// `carried`, where a bag that goes on in the next pass finds it again.
 void PoolBags(const CacheDevice::Part& part, const RowShape& shape, const Slice& slice,
-              const float* packed) {
+              const float* packed, std::vector<float>& carried) {
   const size_t dim = shape.dim;
+  const bool rounds = part.rows.dtype() != Dtype::kFp32;
+  if (rounds) carried.resize(dim);
   std::vector<float> unpacked(shape.dtype == Dtype::kFp32 ? 0 : dim);
   for (size_t bag = slice.first_bag; bag < slice.first_bag + slice.bags; ++bag) {
     const int64_t end = bag + 1 < part.offsets.size() ? part.offsets[bag + 1] : part.keys.size();
     const BagWork work(part.offsets[bag], end, slice.first_key, slice.first_key + slice.keys);
     if (!work.writes) continue;
-    float* const sum = &part.rows[bag * dim];
+    const RowArray result = SomeRows(part.rows, dim, bag, 1);
+    float* const sum = rounds ? carried.data() : static_cast<float*>(result.data());
     if (!work.resumes) std::fill_n(sum, dim, 0.0F);
     for (int64_t i = work.from; i < work.to; ++i) {
       const float* row = packed + i * shape.words;
@@ -42,8 +48,10 @@ void PoolBags(const CacheDevice::Part& part, const RowShape& shape, const Slice&
       const float weight = part.weights.empty() ? 1 : part.weights[slice.first_key + i];
       for (size_t column = 0; column < dim; ++column) sum[column] += weight * row[column];
     }
-    if (part.pooling != Pooling::kMean) continue;
-    for (size_t column = 0; column < dim; ++column) sum[column] /= work.mean_divisor;
+    if (part.pooling == Pooling::kMean) {
+      for (size_t column = 0; column < dim; ++column) sum[column] /= work.mean_divisor;
+    }
+    if (rounds) ConvertRows(carried, result, dim);
   }
 }
 
@@ -62,9 +70,14 @@ class CpuPass {
   LookupCounts Probe(RowCache& cache, const Slice& slice) {
     const CacheDevice::Part& part = query_.parts[slice.part];
     const CpuTable& table = tables_[part.index];
-    const std::span<const Key> keys = part.keys.subspan(slice.first_key, slice.keys);
-    float* const rows = IsPlain(part, table.shape) ? &part.rows[slice.first_key * table.shape.dim]
-                                                   : gathered_.get() + slice.at.gathered_words;
+    const std::span<const Key> keys =
+        part.keys.subspan(slice.first_key, slice.keys).Visit([&](auto given) {
+          return Widened(given);
+        });
+    float* const rows =
+        NeedsOnlyCopies(part, table.shape)
+            ? static_cast<float*>(part.rows.data()) + slice.first_key * table.shape.dim
+            : gathered_.get() + slice.at.gathered_words;
     uint8_t* found = found_.empty() ? nullptr : found_.data() + slice.at.keys;
     if (!part.found.empty()) found = part.found.data() + slice.first_key;
 
@@ -118,17 +131,18 @@ class CpuPass {
     });
   }
 
-  void Finish() const {
+  void Finish(std::vector<float>& carried) const {
     for (const Probed& probed : probed_) {
       const RowShape& shape = probed.shape;
       for (size_t i = 0; query_.unknown == UnknownKeys::kZeros && i < probed.slice.keys; ++i) {
         if (probed.found[i] == 0) std::fill_n(probed.row(i), shape.words, 0.0F);
       }
       if (probed.part.pooling != Pooling::kNone) {
-        PoolBags(probed.part, shape, probed.slice, probed.rows);
-      } else if (shape.dtype != Dtype::kFp32) {
-        UnpackRows(shape.dtype, shape.dim, probed.slice.keys, probed.rows,
-                   &probed.part.rows[probed.slice.first_key * shape.dim]);
+        PoolBags(probed.part, shape, probed.slice, probed.rows, carried);
+      } else if (!NeedsOnlyCopies(probed.part, shape)) {
+        const Slice& slice = probed.slice;
+        UnpackRowsTo(shape.dtype, shape.dim, probed.rows,
+                     SomeRows(probed.part.rows, shape.dim, slice.first_key, slice.keys));
       }
     }
   }
@@ -147,6 +161,13 @@ class CpuPass {
     bool gave_up;
   };
 
+  static std::span<const Key> Widened(std::span<const Key> keys) { return keys; }
+  // They last until the next call.
+  std::span<const Key> Widened(std::span<const int32_t> keys) {
+    widened_.assign(keys.begin(), keys.end());
+    return widened_;
+  }
+
   void Place(const MissRun& run, const RowBatch& batch) const {
     const Probed& probed = probed_[run.slice];
     const size_t words = probed.shape.words;
@@ -163,6 +184,7 @@ class CpuPass {
   const CacheDevice::Query& query_;
   const std::unique_ptr<float[]> gathered_;
   std::vector<uint8_t> found_;
+  std::vector<Key> widened_;
   PerPart<Probed> probed_;
 };
 
@@ -176,12 +198,12 @@ absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTab
   for (const CacheDevice::Part& part : query.parts) {
     HOTROW_RETURN_IF_ERROR(CheckOffsets(part));
     const RowShape& shape = tables[part.index].shape;
-    needs.push_back({part.keys.size(), part.offsets.size(),
-                     part.offsets.empty() ? nullptr : part.offsets.data(),
-                     IsPlain(part, shape) ? 0 : shape.words});
+    needs.push_back({part.keys.size(), part.offsets.size(), part.offsets,
+                     NeedsOnlyCopies(part, shape) ? 0 : shape.words});
   }
   LookupCounts counts;
   PerPart<Slice> slices;
+  std::vector<float> carried;
   for (Passes passes(needs, kCpuRoom); !passes.done();) {
     CpuPass pass(tables, query, passes.Next(slices));
     for (const Slice& slice : slices) counts += pass.Probe(cache, slice);
@@ -190,7 +212,7 @@ absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTab
     } else {
       HOTROW_RETURN_IF_ERROR(pass.FetchMisses(fetch));
     }
-    pass.Finish();
+    pass.Finish(carried);
   }
   return counts;
 }

@@ -36,7 +36,7 @@ bool Passes::Fit() {
   if (part.bags == 0) next_.keys = Fitting(next_.keys, staging, part.staged_words);
   if (next_.keys == 0 && next_.first_key < part.keys) return false;
   next_.bags = part.bags;
-  if (part.offsets == nullptr) return true;
+  if (part.offsets.empty()) return true;
 
   // A slice takes one offset more than it has bags, for the end of the last.
   const size_t offsets = room_.offsets - next_.at.offsets;
@@ -49,8 +49,9 @@ bool Passes::Fit() {
   next_.keys = std::min(next_.keys, their_end - next_.first_key);
   const auto end_key = static_cast<int64_t>(next_.first_key + next_.keys);
   if (next_.first_key + next_.keys < their_end) {
-    const int64_t* const first = part.offsets + next_.first_bag;
-    next_.bags = std::lower_bound(first, part.offsets + end_bag, end_key) - first;
+    next_.bags = part.offsets.subspan(next_.first_bag, next_.bags).Visit([&](auto starts) {
+      return std::ranges::lower_bound(starts, end_key) - starts.begin();
+    });
   }
   return true;
 }
@@ -63,7 +64,7 @@ bool Passes::Advance() {
       AlignedWords((part.bags == 0 ? next_.keys : next_.bags) * part.staged_words);
   next_.first_key += next_.keys;
   bool ended = next_.first_key == part.keys;
-  if (part.offsets != nullptr) {
+  if (!part.offsets.empty()) {
     next_.at.offsets += next_.bags + 1;
     next_.first_bag += next_.bags;
     const size_t last_bags_end =

@@ -31,8 +31,8 @@ struct Scratch {
 struct PartNeeds {
   size_t keys = 0;
   size_t bags = 0;  // 0 without pooling.
-  // Null if the host cannot read them. Every slice then covers all bags, and none is staged.
-  const int64_t* offsets = nullptr;
+  // Empty if the host cannot read them. Every slice then covers all bags, and none is staged.
+  OffsetArray offsets;
   size_t gathered_words = 0;  // For each key.
   size_t staged_words = 0;    // For each key, or with pooling each bag.
 };

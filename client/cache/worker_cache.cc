@@ -4,6 +4,7 @@
 
 #include "client/cache/bag_checks.h"
 #include "client/cache/passes.h"
+#include "client/cache/row_arrays.h"
 #include "client/cache/warm_start.h"
 #include "common/catalog.h"
 #include "common/counted.h"
@@ -48,6 +49,7 @@ absl::Status CheckLookup(const TableInfo& table, const TableLookup& lookup) {
         fmt::format("has {}, but a found mask of {}", Counted(keys, "key"), lookup.found.size()));
   }
   HOTROW_RETURN_IF_ERROR(CheckBags(lookup));
+  HOTROW_RETURN_IF_ERROR(CheckLayout(lookup.rows, table.spec.dim, table.name, "rows"));
   if (lookup.pooling == Pooling::kNone) {
     return CheckShape(table, "rows", table.spec.dim, keys, lookup.rows.size());
   }

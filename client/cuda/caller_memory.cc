@@ -48,14 +48,14 @@ absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
   return Place::kDevice;
 }
 
-template <typename T>
-absl::Status Locator::Find(std::span<T> array, std::string_view what, Place& place) {
+template <typename Array>
+absl::Status Locator::Find(const Array& array, std::string_view what, Place& place) {
   if (array.empty()) return absl::OkStatus();
   const auto address = reinterpret_cast<uintptr_t>(array.data());
   const auto holds_it = [&](const Allocation& known) {
     return address - known.first < known.bytes;
   };
-  if (address % sizeof(T) == 0 && std::ranges::any_of(on_device_, holds_it)) {
+  if ((address & (ItemBytes(array) - 1)) == 0 && std::ranges::any_of(on_device_, holds_it)) {
     place = Place::kDevice;
     return absl::OkStatus();
   }

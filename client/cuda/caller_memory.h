@@ -20,11 +20,21 @@ inline bool HostReads(Place place) { return place == Place::kHost || place == Pl
 absl::StatusOr<Place> Locate(const void* array, size_t alignment, int ordinal,
                              std::string_view what);
 
+// Of a span, or of one of the arrays of hotrow/arrays.h.
+template <typename Array>
+size_t ItemBytes(const Array& array) {
+  if constexpr (requires { array.item_bytes(); }) {
+    return array.item_bytes();
+  } else {
+    return sizeof(typename Array::value_type);
+  }
+}
+
 // An empty array is nowhere.
-template <typename T>
-absl::StatusOr<Place> Locate(std::span<T> array, int ordinal, std::string_view what) {
+template <typename Array>
+absl::StatusOr<Place> Locate(const Array& array, int ordinal, std::string_view what) {
   if (array.empty()) return Place::kNowhere;
-  return Locate(array.data(), sizeof(T), ordinal, what);
+  return Locate(array.data(), ItemBytes(array), ordinal, what);
 }
 
 // Those of one table's lookup.
@@ -50,8 +60,8 @@ class Locator {
     size_t bytes;
   };
 
-  template <typename T>
-  absl::Status Find(std::span<T> array, std::string_view what, Place& place);
+  template <typename Array>
+  absl::Status Find(const Array& array, std::string_view what, Place& place);
 
   const int ordinal_;
   const bool has_many_;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "client/cuda/caller_values.cuh"
 #include "client/cuda/copy_shape.h"
 #include "client/cuda/row_pieces.cuh"
 
@@ -22,19 +23,19 @@ __device__ __forceinline__ uint32_t RowOfThread(const CopyShape& shape, uint32_t
 // thread could see at its source, the threads that copy for it see too.
 struct RowMoves {
   // A null `source` moves nothing.
-  __device__ void Set(const float* source, float* target) {
+  __device__ void Set(const float* source, void* target) {
     from[threadIdx.x] = source;
     to[threadIdx.x] = target;
   }
 
   const float* from[kBlockThreads];
-  float* to[kBlockThreads];
+  void* to[kBlockThreads];
 };
 
-// Unpacks the rows. The whole block must call it.
+// Unpacks the rows, and writes them as `written`. The whole block must call it.
 template <typename Source>
 __device__ __forceinline__ void CopyPieces(const RowMoves& moves, const CopyShape shape,
-                                           const RowFormat format) {
+                                           const RowFormat format, Dtype written = Dtype::kFp32) {
   using Piece = typename Source::Piece;
   // Each load here also holds its target in two registers.
   constexpr uint32_t kLoadsInFlight = Source::kLoadsInFlight / (sizeof(Piece) == 4 ? 2 : 1);
@@ -44,12 +45,12 @@ __device__ __forceinline__ void CopyPieces(const RowMoves& moves, const CopyShap
   uint32_t piece = threadIdx.x % shape.pieces_per_row;
   while (row < shape.rows_per_block) {
     Source values[kLoadsInFlight];
-    Piece* targets[kLoadsInFlight] = {};
+    void* targets[kLoadsInFlight] = {};
 #pragma unroll
     for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
       if (row < shape.rows_per_block && moves.from[row] != nullptr) {
         values[i].Read(format, moves.from[row], piece);
-        targets[i] = reinterpret_cast<Piece*>(moves.to[row]) + piece;
+        targets[i] = ValueAt(written, moves.to[row], uint64_t{piece} * kValuesIn<Piece>);
       }
       row += row_step;
       piece += piece_step;
@@ -60,16 +61,16 @@ __device__ __forceinline__ void CopyPieces(const RowMoves& moves, const CopyShap
     }
 #pragma unroll
     for (uint32_t i = 0; i < kLoadsInFlight; ++i) {
-      if (targets[i] != nullptr) Store(targets[i], values[i].Unpack(format));
+      if (targets[i] != nullptr) StoreValues(written, targets[i], values[i].Unpack(format));
     }
   }
 }
 
 // The same for rows of any format.
 __device__ __forceinline__ void CopyRows(const RowMoves& moves, const CopyShape& shape,
-                                         const RowFormat& format) {
+                                         const RowFormat& format, Dtype written) {
   WithPieces(format.dtype, shape.wide,
-             [&](auto source) { CopyPieces<decltype(source)>(moves, shape, format); });
+             [&](auto source) { CopyPieces<decltype(source)>(moves, shape, format, written); });
 }
 
 }  // namespace hotrow::gpu

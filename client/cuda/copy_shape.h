@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "hotrow/dtype.h"
+
 namespace hotrow::gpu {
 
 // The most rows that a block takes at a time: one for each of its threads.
@@ -14,16 +16,22 @@ inline constexpr uint32_t kMostBlockRows = 128;
 struct CopyShape {
   uint32_t pieces_per_row;
   uint16_t rows_per_block;
-  bool wide;  // Whether pieces are float4.
+  bool wide;  // Whether pieces are four values.
 };
 
-// The shape for rows of `dim` floats in an array at `rows`, in a launch that moves `launch_floats`
-// in all. Their other end must be aligned as well as any such array could be.
-inline CopyShape ShapeFor(uint32_t dim, const float* rows, uint64_t launch_floats) {
+// Whether each row of an array begins where one access can move four of its values.
+inline bool RowsAreAligned(const void* rows, Dtype dtype, uint32_t stride) {
+  const uintptr_t mask = dtype == Dtype::kFp32 ? 15 : 7;
+  return stride % 4 == 0 && (reinterpret_cast<uintptr_t>(rows) & mask) == 0;
+}
+
+// The shape for rows of `dim` values, in a launch that moves `launch_floats` in all. They may be
+// `aligned` in the sense above at one end, and must at the other be aligned as well as they could.
+inline CopyShape ShapeFor(uint32_t dim, bool aligned, uint64_t launch_floats) {
   constexpr uint64_t kFewPieces = 4 * kMostBlockRows;    // One round of loads.
   constexpr uint64_t kManyPieces = 32 * kMostBlockRows;  // More would leave a long tail.
   constexpr uint64_t kBlocksToFillGpu = 1024;
-  const bool wide = dim % 4 == 0 && reinterpret_cast<uintptr_t>(rows) % (4 * sizeof(float)) == 0;
+  const bool wide = dim % 4 == 0 && aligned;
   const uint32_t pieces = wide ? dim / 4 : dim;
   const auto block_pieces = static_cast<uint32_t>(
       std::clamp(launch_floats / (wide ? 4 : 1) / kBlocksToFillGpu, kFewPieces, kManyPieces));

@@ -9,12 +9,14 @@ struct FillBlock : BlockJob<FillJob> {
   RowMoves moves;
 };
 
+template <bool kHalves>
 HOTROW_KERNEL FillKernel(const __grid_constant__ FillArgs args) {
   auto& block = Shared<FillBlock>();
   block.Take(args.list);
   const FillJob& job = block.job;
+  const Dtype written = KnownDtype<kHalves>(job.rows_dtype);
   const float* from = nullptr;
-  float* to = nullptr;
+  void* to = nullptr;
   if (const uint32_t i = RowOfThread(job.shape, block.block(), job.miss_count);
       i < job.miss_count) {
     const Miss miss = Load(job.lists.misses + i);
@@ -26,21 +28,22 @@ HOTROW_KERNEL FillKernel(const __grid_constant__ FillArgs args) {
         from = args.zeros != nullptr && found == 0
                    ? args.zeros
                    : job.fetched + uint64_t{rank} * job.format.words;
-        to = job.rows + uint64_t{miss.position} * job.format.dim;
+        to = ValueAt(written, job.rows, uint64_t{miss.position} * job.stride);
       }
     }
   }
   block.moves.Set(from, to);
   __syncthreads();
-  CopyRows(block.moves, job.shape, job.format);
+  CopyRows(block.moves, job.shape, job.format, written);
 }
 
 }  // namespace
 
-cudaError_t PreloadFillKernel() { return Preload(FillKernel); }
+cudaError_t PreloadFillKernel() { return Preload(FillKernel<false>, FillKernel<true>); }
 
 cudaError_t LaunchFill(const FillArgs& args, cudaStream_t stream) {
-  return Launch(FillKernel, args.list.blocks, stream, args);
+  return Launch(args.has_halves ? FillKernel<true> : FillKernel<false>, args.list.blocks, stream,
+                args);
 }
 
 }  // namespace hotrow::gpu

@@ -19,16 +19,19 @@ struct alignas(16) FillJob {
   const float* fetched;
   const uint8_t* fetched_found;  // Needed only for `found` and `zeros`.
   uint8_t* found;                // Either of these may be null.
-  float* rows;
+  void* rows;
+  uint32_t stride;
   uint32_t miss_count;
   uint32_t first_rank;
   uint32_t fetched_count;
   RowFormat format;
   CopyShape shape;
+  Dtype rows_dtype;
 };
 
 struct FillArgs {
   const float* zeros;  // If not null, it stands for each row that was not found.
+  bool has_halves;     // Whether any job's rows are not fp32.
   JobList<FillJob> list;
 };
 

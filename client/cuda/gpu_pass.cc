@@ -1,12 +1,13 @@
 #include "client/cuda/gpu_pass.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "client/cuda/fill_kernel.h"
 #include "common/counted.h"
 #include "common/mapped_memory.h"
-#include "common/row_ops.h"
 #include "common/status.h"
+#include "hotrow/table_spec.h"
 
 namespace hotrow::gpu {
 namespace {
@@ -25,6 +26,19 @@ template <typename T>
 T* OnGpu(std::span<T> array, Place place, size_t first, std::remove_const_t<T>* staged, size_t at) {
   if (place == Place::kNowhere) return nullptr;
   return place == Place::kHost ? staged + at : array.data() + first;
+}
+
+// The same for keys or offsets, which have 64 bits once they are staged.
+template <typename Wide>
+IntegerArray<Wide> OnGpu(const IntegerArray<Wide>& array, Place place, const Wide* staged,
+                         size_t at) {
+  if (place == Place::kNowhere) return {};
+  return place == Place::kHost ? IntegerArray<Wide>(staged + at, array.size()) : array;
+}
+
+template <typename Wide>
+void Stage(const IntegerArray<Wide>& array, Wide* staged) {
+  array.Visit([&](auto items) { std::ranges::copy(items, staged); });
 }
 
 // Makes room for any list, if `count` jobs are too many for a kernel's parameters.
@@ -56,7 +70,7 @@ absl::Status GpuPass::Reserve() {
   const size_t keys = GrowthStep(std::max<size_t>(used_.keys, 1), geometry.pass_keys);
   size_t packed_words = 0;
   struct {
-    bool keys, weights, found, host_misses, device_misses;
+    bool keys, weights, found, host_misses, device_misses, carried;
   } needs = {};
   for (size_t i = 0; i < slices_.size(); ++i) {
     const View view = ViewOf(i);
@@ -64,6 +78,8 @@ absl::Status GpuPass::Reserve() {
     needs.keys |= view.places.keys == Place::kHost;
     needs.weights |= view.places.weights == Place::kHost;
     needs.found |= view.places.found == Place::kHost;
+    needs.carried |= view.pooled() && view.part.rows.dtype() != Dtype::kFp32 &&
+                     view.slice.keys < view.part.keys.size();
     (FillersOf(view).Include(Filler::kHost) ? needs.host_misses : needs.device_misses) = true;
   }
   if (needs.keys) HOTROW_RETURN_IF_ERROR(scratch_.keys.Reserve(keys));
@@ -84,6 +100,9 @@ absl::Status GpuPass::Reserve() {
   HOTROW_RETURN_IF_ERROR(
       scratch_.host_result.Reserve(GrowthStep(used_.staged_words, geometry.staging_floats)));
   HOTROW_RETURN_IF_ERROR(ReserveJobs<LookupJob>(scratch_.lookup_jobs, slices_.size()));
+  if (needs.carried) HOTROW_RETURN_IF_ERROR(scratch_.carried.Reserve(2 * kMaxDim));
+  HOTROW_RETURN_IF_ERROR(
+      scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
   if (lookup_.query.listener != nullptr) return absl::OkStatus();
 
   // Room for every key to miss, so that a fall in the hit rate allocates nothing.
@@ -91,8 +110,6 @@ absl::Status GpuPass::Reserve() {
   if (needs.device_misses) HOTROW_RETURN_IF_ERROR(scratch_.device_misses.Reserve(keys));
   if (used_.gathered_words != 0) {
     HOTROW_RETURN_IF_ERROR(scratch_.deferred.Reserve(keys));
-    HOTROW_RETURN_IF_ERROR(
-        scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
     HOTROW_RETURN_IF_ERROR(ReserveJobs<LookupJob>(scratch_.deferred_jobs, slices_.size()));
   }
   HOTROW_RETURN_IF_ERROR(ReserveJobs<FillJob>(scratch_.fill_jobs, slices_.size()));
@@ -108,18 +125,22 @@ absl::Status GpuPass::Prepare() {
   for (size_t i = 0; i < slices_.size(); ++i) {
     const View view = ViewOf(i);
     const internal::Slice& slice = view.slice;
-    const auto stage = [&](auto array, auto* pinned) {
-      std::ranges::copy(array.subspan(slice.first_key, slice.keys), pinned + slice.at.keys);
-      return slice.at.keys + slice.keys;
-    };
-    if (view.places.keys == Place::kHost) keys = stage(view.part.keys, scratch_.keys.host.data());
-    if (view.places.weights == Place::kHost)
-      weights = stage(view.part.weights, scratch_.weights.host.data());
+    if (view.places.keys == Place::kHost) {
+      Stage(view.keys(), scratch_.keys.host.data() + slice.at.keys);
+      keys = slice.at.keys + slice.keys;
+    }
+    if (view.places.weights == Place::kHost) {
+      std::ranges::copy(view.part.weights.subspan(slice.first_key, slice.keys),
+                        scratch_.weights.host.data() + slice.at.keys);
+      weights = slice.at.keys + slice.keys;
+    }
     if (view.places.offsets != Place::kHost) continue;
-    std::ranges::copy(view.offsets(), scratch_.offsets.host.data() + slice.at.offsets);
+    Stage(view.offsets(), scratch_.offsets.host.data() + slice.at.offsets);
     const bool resumes = view.offsets()[0] < static_cast<int64_t>(slice.first_key);
-    if (resumes && view.places.rows == Place::kHost)
-      std::copy_n(view.rows().data(), view.format.dim, ResultOf(view));
+    if (resumes && view.places.rows == Place::kHost) {
+      const uint32_t dim = view.format.dim;
+      internal::ConvertRows(view.rows().subspan(0, dim), ResultOf(view).subspan(0, dim), dim);
+    }
   }
   if (keys + weights + used_.offsets == 0) return absl::OkStatus();
   HOTROW_RETURN_IF_ERROR(scratch_.CheckStream(lookup_.stream));
@@ -212,18 +233,18 @@ void GpuPass::FillOnHost(const internal::MissRun& run, const internal::RowBatch&
   const RowFormat& format = view.format;
   const Fillers fillers = FillersOf(view);
   const MissArrays missed = MissesOf(view);
-  float* const rows = ResultOf(view);
+  const RowArray rows = ResultOf(view);
   uint8_t* const found = FoundOf(view);
   for (const Miss miss : std::span(missed.misses, scratch_.CountersOf(run.slice).misses)) {
     const size_t i = missed.rank_of_leader[miss.leader] - run.first;
     if (i >= run.count) continue;
     if (fillers.found == Filler::kHost) found[miss.position] = fetched.found[i];
     if (fillers.rows != Filler::kHost) continue;
-    float* const row = rows + size_t{miss.position} * format.dim;
+    const RowArray row = internal::SomeRows(rows, format.dim, miss.position, 1);
     if (lookup_.query.unknown == UnknownKeys::kZeros && fetched.found[i] == 0) {
-      std::fill_n(row, format.dim, 0.0F);
+      std::memset(row.data(), 0, row.size() * row.item_bytes());
     } else {
-      UnpackRows(format.dtype, format.dim, 1, &fetched.rows[i * format.words], row);
+      internal::UnpackRowsTo(format.dtype, format.dim, &fetched.rows[i * format.words], row);
     }
   }
 }
@@ -258,22 +279,28 @@ absl::Status GpuPass::QueueFills(std::span<const internal::MissRun> runs) {
   for (const internal::MissRun& run : runs) {
     const View view = ViewOf(run.slice);
     const Fillers fillers = FillersOf(view);
-    float* const rows =
-        view.pooled() ? scratch_.gathered.data() + view.slice.at.gathered_words : ResultOf(view);
     const RowFormat format = view.pooled() ? RowFormat::Verbatim(view.format.words) : view.format;
+    const RowArray rows = view.pooled()
+                              ? RowArray(scratch_.gathered.data() + view.slice.at.gathered_words,
+                                         view.slice.keys * format.dim)
+                              : ResultOf(view);
+    const uint32_t stride = internal::StrideOf(rows, format.dim);
     jobs.push_back(
         {.lists = MissesOf(view),
          .fetched = scratch_.fetched.device.data() + run.word_at,
          .fetched_found = needs_found ? scratch_.fetched_found.device.data() + run.key_at : nullptr,
          .found = fillers.found == Filler::kGpu ? FoundOf(view) : nullptr,
-         .rows = fillers.rows == Filler::kGpu ? rows : nullptr,
+         .rows = fillers.rows == Filler::kGpu ? rows.data() : nullptr,
+         .stride = stride,
          .miss_count = scratch_.CountersOf(run.slice).misses,
          .first_rank = static_cast<uint32_t>(run.first),
          .fetched_count = static_cast<uint32_t>(run.count),
          .format = format,
-         .shape = ShapeFor(format.dim, rows, floats)});
+         .shape = ShapeFor(format.dim, RowsAreAligned(rows.data(), rows.dtype(), stride), floats),
+         .rows_dtype = rows.dtype()});
   }
-  FillArgs args = {.zeros = zero_unknown ? lookup_.cache.zeros : nullptr};
+  FillArgs args = {.zeros = zero_unknown ? lookup_.cache.zeros : nullptr,
+                   .has_halves = HasHalves()};
   HOTROW_RETURN_IF_ERROR(List<FillJob>(jobs, scratch_.fill_jobs, args.list));
   return CudaStatus(LaunchFill(args, lookup_.stream), "fill in the missed rows");
 }
@@ -304,15 +331,21 @@ void GpuPass::Deliver() const {
   for (size_t i = 0; i < slices_.size(); ++i) {
     const View view = ViewOf(i);
     if (view.places.rows == Place::kHost)
-      std::copy_n(ResultOf(view), view.rows().size(), view.rows().data());
+      internal::ConvertRows(ResultOf(view), view.rows(), view.format.dim);
     if (view.places.found == Place::kHost)
       std::copy_n(FoundOf(view), view.slice.keys, view.part.found.data() + view.slice.first_key);
   }
 }
 
-float* GpuPass::ResultOf(const View& view) const {
-  return OnGpu(view.rows(), view.places.rows, 0, scratch_.host_result.data(),
-               view.slice.at.staged_words);
+bool GpuPass::HasHalves() const {
+  return std::ranges::any_of(scratch_.jobs,
+                             [](const LookupJob& job) { return job.result_dtype != Dtype::kFp32; });
+}
+
+RowArray GpuPass::ResultOf(const View& view) const {
+  const RowArray rows = view.rows();
+  if (view.places.rows != Place::kHost) return rows;
+  return {rows.dtype(), scratch_.host_result.data() + view.slice.at.staged_words, rows.size()};
 }
 
 uint8_t* GpuPass::FoundOf(const View& view) const {
@@ -323,12 +356,15 @@ uint8_t* GpuPass::FoundOf(const View& view) const {
 LookupJob GpuPass::JobOf(const View& view) const {
   const internal::Slice& slice = view.slice;
   const size_t part_bags = view.part.offsets.size();
-  return {.keys = OnGpu(view.part.keys, view.places.keys, slice.first_key,
-                        scratch_.keys.device.data(), slice.at.keys),
-          .result = ResultOf(view),
+  const KeyArray keys =
+      OnGpu(view.keys(), view.places.keys, scratch_.keys.device.data(), slice.at.keys);
+  const OffsetArray offsets =
+      OnGpu(view.offsets(), view.places.offsets, scratch_.offsets.device.data(), slice.at.offsets);
+  const RowArray result = ResultOf(view);
+  return {.keys = keys.data(),
+          .result = result.data(),
           .found = FoundOf(view),
-          .offsets = OnGpu(view.offsets(), view.places.offsets, 0, scratch_.offsets.device.data(),
-                           slice.at.offsets),
+          .offsets = offsets.data(),
           .weights = OnGpu(view.part.weights, view.places.weights, slice.first_key,
                            scratch_.weights.device.data(), slice.at.keys),
           .first_key = static_cast<int64_t>(slice.first_key),
@@ -337,26 +373,36 @@ LookupJob GpuPass::JobOf(const View& view) const {
           .count = static_cast<uint32_t>(slice.keys),
           .key_at = static_cast<uint32_t>(slice.at.keys),
           .gathered_at = static_cast<uint32_t>(slice.at.gathered_words),
+          .stride = static_cast<uint32_t>(internal::StrideOf(result, view.format.dim)),
           .format = view.format,
           .table = static_cast<uint16_t>(view.part.index),
+          .result_dtype = result.dtype(),
           .mean = view.part.pooling == Pooling::kMean,
           .has_first_bag = slice.first_bag == 0,
           .has_last_bag = slice.first_bag + slice.bags == part_bags,
-          .lists_for_host = FillersOf(view).Include(Filler::kHost)};
+          .lists_for_host = FillersOf(view).Include(Filler::kHost),
+          .int32_keys = keys.is_int32(),
+          .int32_offsets = offsets.is_int32()};
 }
 
 LookupArgs GpuPass::ArgsWithoutJobs() const {
+  const auto carried_by = [rows = scratch_.carried.data()](uint64_t pass) {
+    return rows == nullptr ? nullptr : rows + pass % 2 * kMaxDim;
+  };
   return {.cache = lookup_.cache,
           .moment = {scratch_.passes, lookup_.query.parts[0].floor.shards},
           .limits_by_shard = scratch_.floors.device.data(),
           .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
           .masks = lookup_.query.listener != nullptr,
+          .has_halves = HasHalves(),
           .cells = scratch_.cells.data(),
           .device_lists = scratch_.device_misses.From(0),
           .host_lists = scratch_.host_misses.From(0),
           .distinct_keys = scratch_.keys.host.data(),
           .deferred = scratch_.deferred.data(),
           .gathered = scratch_.gathered.data(),
+          .carried_in = carried_by(scratch_.passes - 1),
+          .carried_out = carried_by(scratch_.passes),
           .arrivals = scratch_.arrivals.data(),
           .counters = scratch_.counters.data(),
           .reported = scratch_.host_counters.data(),

@@ -7,6 +7,7 @@
 
 #include "client/cache/cache_device.h"
 #include "client/cache/passes.h"
+#include "client/cache/row_arrays.h"
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/geometry.h"
 #include "client/cuda/workspace.h"
@@ -69,11 +70,12 @@ class GpuPass {
 
     bool pooled() const { return part.pooling != Pooling::kNone; }
     // In the caller's arrays.
-    std::span<float> rows() const {
-      return pooled() ? part.rows.subspan(slice.first_bag * format.dim, slice.bags * format.dim)
-                      : part.rows.subspan(slice.first_key * format.dim, slice.keys * format.dim);
+    KeyArray keys() const { return part.keys.subspan(slice.first_key, slice.keys); }
+    RowArray rows() const {
+      return pooled() ? internal::SomeRows(part.rows, format.dim, slice.first_bag, slice.bags)
+                      : internal::SomeRows(part.rows, format.dim, slice.first_key, slice.keys);
     }
-    std::span<const int64_t> offsets() const {
+    OffsetArray offsets() const {
       return part.offsets.subspan(slice.first_bag,
                                   std::min(slice.bags + 1, part.offsets.size() - slice.first_bag));
     }
@@ -95,7 +97,8 @@ class GpuPass {
   void FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const;
   absl::Status SendFetchedRows(std::span<const internal::MissRun> runs) const;
   absl::Status QueueFills(std::span<const internal::MissRun> runs);
-  float* ResultOf(const View& view) const;
+  bool HasHalves() const;  // Among the results of the pass's jobs.
+  RowArray ResultOf(const View& view) const;
   uint8_t* FoundOf(const View& view) const;
   LookupJob JobOf(const View& view) const;
   LookupArgs ArgsWithoutJobs() const;

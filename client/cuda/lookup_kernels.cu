@@ -16,6 +16,10 @@ struct LookupBlock : BlockJob<LookupJob> {
   bool has_stopped[kBlockThreads];  // By bag.
 };
 
+__device__ __forceinline__ uint64_t KeyAt(const LookupJob& job, uint32_t position) {
+  return LoadInteger(job.keys, job.int32_keys, position);
+}
+
 // The first position to have entered `key` in the set. The set is at most half full, so this ends.
 __device__ __forceinline__ uint32_t ElectLeader(const LookupArgs& args, const LookupBlock& block,
                                                 uint64_t key, uint32_t position) {
@@ -32,7 +36,7 @@ __device__ __forceinline__ uint32_t ElectLeader(const LookupArgs& args, const Lo
       if (seen == stale) return position;
     }
     const uint32_t other = static_cast<uint32_t>(seen) & ((1U << kPositionBits) - 1);
-    if (Load(job.keys + other) == key) return other;
+    if (KeyAt(job, other) == key) return other;
   }
 }
 
@@ -58,7 +62,7 @@ __device__ __forceinline__ const float* ProbeKey(const LookupArgs& args, const L
                                                  uint32_t position, bool& counted) {
   const LookupJob& job = block.job;
   const bool has_key = position < job.count;
-  const uint64_t key = has_key ? Load(job.keys + position) : 0;
+  const uint64_t key = has_key ? KeyAt(job, position) : 0;
   const StampFloor floor = {job.limits, job.highest_limit, block.moment.shards,
                             args.limits_by_shard};
   const Hit hit = has_key ? UseRow(args.cache, floor, job.table, job.format.words, key) : Hit{};
@@ -100,14 +104,15 @@ __device__ __forceinline__ void Arrive(const LookupArgs& args, bool counted) {
   }
 }
 
-__device__ __forceinline__ void LookUpRows(const LookupArgs& args, LookupBlock& block) {
+__device__ __forceinline__ void LookUpRows(const LookupArgs& args, LookupBlock& block,
+                                           Dtype written) {
   const LookupJob& job = block.job;
   const uint32_t position = RowOfThread(job.shape, block.block(), job.count);
   bool counted = false;
   const float* const row = ProbeKey(args, block, position, counted);
-  block.moves.Set(row, job.result + uint64_t{position} * job.format.dim);
+  block.moves.Set(row, ValueAt(written, job.result, uint64_t{position} * job.stride));
   Arrive(args, __syncthreads_or(counted) != 0);
-  CopyRows(block.moves, job.shape, job.format);
+  CopyRows(block.moves, job.shape, job.format, written);
 }
 
 // That of this thread's key in the job, or the job's count if it has none.
@@ -140,7 +145,7 @@ __device__ __forceinline__ void Gather(const LookupArgs& args, LookupBlock& bloc
 
 // Pools the open bags. Unless one has wrong offsets they are all of the block's, and it arrives.
 __device__ __forceinline__ void PoolOpenBags(const LookupArgs& args, LookupBlock& block,
-                                             bool arrives) {
+                                             Dtype written, bool arrives) {
   const LookupJob& job = block.job;
   bool counted = false;
   for (KeySpan keys = block.bags.keys(job);; keys = keys.rest()) {
@@ -159,14 +164,15 @@ __device__ __forceinline__ void PoolOpenBags(const LookupArgs& args, LookupBlock
       if (is_deferred) block.bags.DropTerm();
       if (counted) Gather(args, block, is_deferred ? row : nullptr, position);
     }
-    block.bags.AddTerms(job, keys.chunk());
+    block.bags.AddTerms(args, job, written, keys.chunk());
     if (keys.rest().empty()) return;
     __syncthreads();
   }
 }
 
 // If any offsets are wrong the bags are taken one by one, so that the others are not harmed.
-__device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& block) {
+__device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& block,
+                                           Dtype written) {
   const LookupJob& job = block.job;
   constexpr uint32_t kAll = UINT32_MAX;
   for (uint32_t only = kAll;; ++only) {
@@ -174,31 +180,36 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
     if (only == bags.count) return Arrive(args, true);
     if (only != kAll) bags = {bags.first + only, 1};
     block.has_stopped[threadIdx.x] = false;
-    if (block.bags.Open(job, bags)) {
-      PoolOpenBags(args, block, only == kAll);
+    if (block.bags.Open(job, written, bags)) {
+      PoolOpenBags(args, block, written, only == kAll);
       if (only == kAll) return;
     } else if (only != kAll) {
-      block.bags.Spoil(job);
+      block.bags.Spoil(job, written);
       if (threadIdx.x == 0) AddRelaxed(&args.counters[block.index].bad_bags, 1);
     }
     __syncthreads();
   }
 }
 
+template <bool kHalves>
 HOTROW_KERNEL LookupKernel(const __grid_constant__ LookupArgs args) {
   auto& block = Shared<LookupBlock>();
   if (threadIdx.x == kBlockThreads - 1) {
     block.moment = args.uploaded_moment != nullptr ? Load(args.uploaded_moment) : args.moment;
   }
   block.Take(args.list);
-  block.job.offsets == nullptr ? LookUpRows(args, block) : LookUpBags(args, block);
+  const Dtype written = KnownDtype<kHalves>(block.job.result_dtype);
+  block.job.offsets == nullptr ? LookUpRows(args, block, written)
+                               : LookUpBags(args, block, written);
 }
 
+template <bool kHalves>
 HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
   auto& block = Shared<LookupBlock>();
   block.Take(args.list);
   const LookupJob& job = block.job;
-  if (!block.bags.Open(job, BagSpan::OfBlock(job, block.block()))) return;
+  const Dtype written = KnownDtype<kHalves>(job.result_dtype);
+  if (!block.bags.Open(job, written, BagSpan::OfBlock(job, block.block()))) return;
   for (KeySpan keys = block.bags.keys(job); !keys.empty(); keys = keys.rest()) {
     const uint32_t position = PositionInChunk(job, keys.chunk());
     const bool is_deferred =
@@ -206,21 +217,26 @@ HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
     block.bags.SetTerm(keys.chunk(), is_deferred ? GatheredAt(args, job, position) : nullptr,
                        WeightAt(job, position));
     if (__syncthreads_or(is_deferred) == 0) continue;
-    block.bags.AddTerms(job, keys.chunk());
+    block.bags.AddTerms(args, job, written, keys.chunk());
     __syncthreads();
   }
 }
 
 }  // namespace
 
-cudaError_t PreloadLookupKernels() { return Preload(LookupKernel, DeferredKernel); }
+cudaError_t PreloadLookupKernels() {
+  return Preload(LookupKernel<false>, LookupKernel<true>, DeferredKernel<false>,
+                 DeferredKernel<true>);
+}
 
 cudaError_t LaunchLookup(const LookupArgs& args, cudaStream_t stream) {
-  return Launch(LookupKernel, args.list.blocks, stream, args);
+  return Launch(args.has_halves ? LookupKernel<true> : LookupKernel<false>, args.list.blocks,
+                stream, args);
 }
 
 cudaError_t LaunchDeferred(const LookupArgs& args, cudaStream_t stream) {
-  return Launch(DeferredKernel, args.list.blocks, stream, args);
+  return Launch(args.has_halves ? DeferredKernel<true> : DeferredKernel<false>, args.list.blocks,
+                stream, args);
 }
 
 }  // namespace hotrow::gpu

@@ -4,6 +4,9 @@
 // A sum's bits depend on its order, so a bag stops at a miss that is to be fetched. Its remaining
 // keys are deferred: their rows are copied aside, still packed, so that no slot is held during the
 // fetch, and a second kernel adds them once the fetched ones are among them.
+//
+// A bag that goes on in the next chunk of keys leaves its sum so far in its result. If that has
+// only 16 bits, the sum is carried in scratch memory instead.
 
 #ifndef HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
 #define HOTROW_CLIENT_CUDA_LOOKUP_KERNELS_H_
@@ -49,11 +52,18 @@ enum ProbeOutcome : uint32_t {
   kCounted,   // The counters and the lists are complete when the kernel ends.
 };
 
+// The scratch memory that each key of a pooled lookup takes: for its row, unless the lookup
+// `masks`, and for its share of a chunk's carried sum.
+HOTROW_HOST_DEVICE uint32_t GatheredWords(const RowFormat& format, bool masks, Dtype result) {
+  return (masks ? 0 : format.words) +
+         (result == Dtype::kFp32 ? 0 : (format.dim + kMostBlockRows - 1) / kMostBlockRows);
+}
+
 // One slice of a table's lookup.
 struct alignas(16) LookupJob {
   // Sets `shape`, in whose rows a block is measured. With pooling they are bags.
   void Shape(uint64_t launch_floats) {
-    shape = ShapeFor(format.dim, result, launch_floats);
+    shape = ShapeFor(format.dim, RowsAreAligned(result, result_dtype, stride), launch_floats);
     if (offsets == nullptr) {
       // On an H100 such rows are copied 4% faster by blocks of 64 than of 128.
       if (format.dim >= 64) shape.rows_per_block = std::min<uint16_t>(shape.rows_per_block, 64);
@@ -75,12 +85,12 @@ struct alignas(16) LookupJob {
     return ((offsets == nullptr ? count : bags) + shape.rows_per_block - 1) / shape.rows_per_block;
   }
 
-  const uint64_t* keys;
-  float* result;
-  uint8_t* found;          // May be null.
-  const int64_t* offsets;  // Those of the slice's bags, as the part has them. Null without pooling.
-  const float* weights;    // Null, or one for each key of the slice.
-  int64_t first_key;       // Of the slice, in its part.
+  const void* keys;
+  void* result;
+  uint8_t* found;        // May be null.
+  const void* offsets;   // Those of the slice's bags, as the part has them. Null without pooling.
+  const float* weights;  // Null, or one for each key of the slice.
+  int64_t first_key;     // Of the slice, in its part.
   int64_t part_keys;
   uint64_t bags;
   StampLimits limits;  // With the next, the table's own share of its StampFloor.
@@ -88,14 +98,19 @@ struct alignas(16) LookupJob {
   uint32_t count;        // Of keys.
   uint32_t key_at;       // Where the job's share of the launch's arrays begins, in keys,
   uint32_t gathered_at;  // and in words.
+  uint32_t stride;       // Of the result's rows.
   RowFormat format;
   CopyShape shape;
   uint16_t table;
-  bool mean;
-  bool has_first_bag;  // Of the part.
-  bool has_last_bag;   // If so, no offset follows that bag's.
-  bool lists_for_host;
+  Dtype result_dtype;
+  bool mean : 1;
+  bool has_first_bag : 1;  // Of the part.
+  bool has_last_bag : 1;   // If so, no offset follows that bag's.
+  bool lists_for_host : 1;
+  bool int32_keys : 1;
+  bool int32_offsets : 1;
 };
+static_assert(JobList<LookupJob>::kMostListed >= 29);
 
 // What differs between the replays of a graph, beside the limits themselves.
 struct alignas(16) LookupMoment {
@@ -110,6 +125,7 @@ struct LookupArgs {
   const StampLimits* limits_by_shard;
   bool zero_unknown;  // Whether a row that the store does not have gives zeros,
   bool masks;         // and whether a miss does. Else its place is left for the fill.
+  bool has_halves;    // Whether any job's result is not fp32.
 
   // For each job a hash set with two cells a key, each a pass number above a leader's position.
   // Cells of earlier passes count as empty, so the sets are never cleared.
@@ -119,7 +135,10 @@ struct LookupArgs {
   uint64_t* distinct_keys;
 
   uint8_t* deferred;  // For each pooled key, whether it is. Not needed if the launch masks.
-  float* gathered;    // Room for the packed rows of all of them.
+  float* gathered;    // Their GatheredWords.
+  // The carried sums of a bag that began in the last pass, and of one that ends in a later one.
+  float* carried_in;
+  float* carried_out;
 
   // These two must be zeros, and are left so.
   uint64_t* arrivals;

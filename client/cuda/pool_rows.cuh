@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "client/cache/bags.h"
+#include "client/cuda/caller_values.cuh"
 #include "client/cuda/lookup_kernels.h"
 #include "client/cuda/row_pieces.cuh"
 
@@ -49,19 +50,34 @@ struct BagSpan {
   uint32_t count;
 };
 
+// Where the sum is carried across the end of a chunk, which `key` follows. Such ends within a slice
+// are kBlockThreads or more from its start and from each other, even those of different blocks.
+// Their sums lie backwards from the end of the job's scratch memory.
+__device__ __forceinline__ float* CarriedAt(const LookupArgs& args, const LookupJob& job,
+                                            int64_t key) {
+  const auto position = static_cast<uint32_t>(key - job.first_key);
+  if (position == 0) return args.carried_in;
+  if (position == job.count) return args.carried_out;
+  const uint32_t words = job.count * GatheredWords(job.format, args.masks, job.result_dtype);
+  return args.gathered +
+         (job.gathered_at + (words + 3) / 4 * 4 - position / kBlockThreads * job.format.dim);
+}
+
 // A block's bags, for shared memory. The whole block must call each method that is not const.
+// `written` is the dtype of the job's result.
 class BlockBags {
  public:
   // Reads the offsets, and returns whether they are all right. If so, the empty bags in the slice
   // get zeros.
-  __device__ __forceinline__ bool Open(const LookupJob& job, const BagSpan bags) {
+  __device__ __forceinline__ bool Open(const LookupJob& job, Dtype written, const BagSpan bags) {
     bool is_wrong = false;
     bool is_empty = false;
     if (threadIdx.x < bags.count) {
       const uint64_t bag = bags.first + threadIdx.x;
-      const int64_t begin = Load(job.offsets + bag);
-      const int64_t end =
-          job.has_last_bag && bag + 1 == job.bags ? job.part_keys : Load(job.offsets + bag + 1);
+      const int64_t begin = LoadInteger(job.offsets, job.int32_offsets, bag);
+      const int64_t end = job.has_last_bag && bag + 1 == job.bags
+                              ? job.part_keys
+                              : LoadInteger(job.offsets, job.int32_offsets, bag + 1);
       is_wrong = begin < 0 || begin > end || end > job.part_keys ||
                  (job.has_first_bag && bag == 0 && begin != 0);
       is_empty = IsEmptyInSlice(job, begin, end);
@@ -69,21 +85,25 @@ class BlockBags {
       if (threadIdx.x + 1 == bags.count) {
         bounds_[bags.count] = end;
         count_ = bags.count;
-        result_ = job.result + bags.first * job.format.dim;
+        result_ = ValueAt(written, job.result, bags.first * job.stride);
       }
     }
     if (__syncthreads_or(is_wrong || is_empty) == 0) return true;
     if (__syncthreads_or(is_wrong) != 0) return false;
     const uint32_t dim = job.format.dim;
     for (uint32_t i = threadIdx.x; i < bags.count * dim; i += kBlockThreads) {
-      if (IsEmptyInSlice(job, bounds_[i / dim], bounds_[i / dim + 1])) Store(result_ + i, 0.0F);
+      const uint32_t bag = i / dim;
+      if (!IsEmptyInSlice(job, bounds_[bag], bounds_[bag + 1])) continue;
+      StoreValues(written, ValueAt(written, result_, bag * job.stride + i % dim), 0.0F);
     }
     return true;
   }
 
   // Gives NaNs to the first of the bags that were last opened.
-  __device__ void Spoil(const LookupJob& job) {
-    for (uint32_t i = threadIdx.x; i < job.format.dim; i += kBlockThreads) Store(result_ + i, NAN);
+  __device__ void Spoil(const LookupJob& job, Dtype written) {
+    for (uint32_t i = threadIdx.x; i < job.format.dim; i += kBlockThreads) {
+      StoreValues(written, ValueAt(written, result_, i), NAN);
+    }
   }
 
   // Those of the bags that are in the job's slice.
@@ -118,7 +138,8 @@ class BlockBags {
 
   // After a barrier, adds the chunk's terms to their bags. Another barrier must come before the
   // next chunk's are set.
-  __device__ __forceinline__ void AddTerms(const LookupJob& job, const KeySpan& chunk) {
+  __device__ __forceinline__ void AddTerms(const LookupArgs& args, const LookupJob& job,
+                                           Dtype written, const KeySpan& chunk) {
     if (chunk.empty()) return;
     const auto terms = static_cast<uint32_t>(chunk.end - chunk.first);
     // A team has a thread for each piece of a row, and takes an equal share of the terms as nearly
@@ -131,7 +152,7 @@ class BlockBags {
     const uint32_t to = team + 1 == teams ? terms : terms_[(team + 1) * terms / teams].from;
     WithPieces(job.format.dtype, job.shape.wide, [&](auto source) {
       for (uint32_t piece = threadIdx.x - team * pieces; piece < pieces; piece += kBlockThreads) {
-        AddPiece<decltype(source)>(job, from, to, piece);
+        AddPiece<decltype(source)>(args, job, written, chunk, from, to, piece);
       }
     });
   }
@@ -143,7 +164,7 @@ class BlockBags {
     uint8_t bag;
     uint8_t from;  // The bag's terms in this chunk.
     uint8_t to;
-    bool resumes;  // Whether it has earlier ones, whose sum is in its result.
+    bool resumes;  // Whether it has earlier ones, whose sum is in its result or carried.
   };
 
   __device__ static bool IsEmptyInSlice(const LookupJob& job, int64_t begin, int64_t end) {
@@ -175,14 +196,19 @@ class BlockBags {
 
   // Loads run ahead of the sums across the ends of bags, so short bags keep several in flight.
   template <typename Source>
-  __device__ __forceinline__ void AddPiece(const LookupJob& job, uint32_t first, uint32_t to,
-                                           uint32_t piece) const {
+  __device__ __forceinline__ void AddPiece(const LookupArgs& args, const LookupJob& job,
+                                           Dtype written, const KeySpan& chunk, uint32_t first,
+                                           uint32_t to, uint32_t piece) const {
     using Piece = typename Source::Piece;
     constexpr uint32_t kAhead = 4;
     const RowFormat format = job.format;
-    const uint32_t pieces = job.shape.pieces_per_row;
+    const uint32_t stride = job.stride;
     const bool mean = job.mean;
-    Piece* const results = reinterpret_cast<Piece*>(result_) + piece;
+    const bool carries = written != Dtype::kFp32;
+    void* const results = ValueAt(written, result_, piece * kValuesIn<Piece>);
+    const auto carried = [&](int64_t key) {
+      return reinterpret_cast<Piece*>(CarriedAt(args, job, key)) + piece;
+    };
     Piece sum = {};
     while (first < to) {
       if (const Term term = terms_[first];
@@ -202,12 +228,19 @@ class BlockBags {
         if (first + i >= to) break;
         const Term term = terms_[first + i];
         if (term.row == nullptr) continue;
-        Piece* const result = results + term.bag * pieces;
-        if (first + i == term.from) sum = term.resumes ? Load(result) : Piece{};
+        void* const result = ValueAt(written, results, term.bag * stride);
+        if (first + i == term.from) {
+          sum = term.resumes ? Load(carries ? carried(chunk.first) : static_cast<Piece*>(result))
+                             : Piece{};
+        }
         sum = Add(sum, term.weight, values[i], format);
         if (first + i + 1 != term.to) continue;
         if (mean) sum = Zip(sum, sum, [&](float all, float) { return all / divisors_[term.bag]; });
-        StoreStreaming(result, sum);
+        if (carries && bounds_[term.bag + 1] > chunk.end) {
+          Store(carried(chunk.end), sum);
+        } else {
+          StoreValues<true>(written, result, sum);
+        }
       }
       first += kAhead;
     }
@@ -216,7 +249,7 @@ class BlockBags {
   Term terms_[kBlockThreads];
   int64_t bounds_[kBlockThreads + 1];
   float divisors_[kBlockThreads];
-  float* result_;
+  void* result_;
   uint32_t count_;
 };
 

@@ -19,8 +19,9 @@ internal::PartNeeds NeedsOf(const TableLookup& part, const Places& places, const
                             bool masks) {
   return {.keys = part.keys.size(),
           .bags = part.offsets.size(),
-          .offsets = places.offsets == Place::kHost ? part.offsets.data() : nullptr,
-          .gathered_words = part.pooling != Pooling::kNone && !masks ? format.words : 0,
+          .offsets = places.offsets == Place::kHost ? part.offsets : OffsetArray(),
+          .gathered_words =
+              part.pooling != Pooling::kNone ? GatheredWords(format, masks, part.rows.dtype()) : 0,
           .staged_words = places.rows == Place::kHost ? format.dim : 0};
 }
 

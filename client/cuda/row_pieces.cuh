@@ -13,6 +13,9 @@ namespace hotrow::gpu {
 // classes read it from a packed row in two steps, so that a thread can have several loads in flight
 // before it uses the first. Rows are read past L1.
 
+template <typename Piece>
+inline constexpr uint32_t kValuesIn = sizeof(Piece) == sizeof(float4) ? 4 : 1;
+
 // For fp32 rows, and for copying packed rows as they are.
 template <typename P>
 class PlainPiece {

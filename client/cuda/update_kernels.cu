@@ -288,7 +288,8 @@ cudaError_t PreloadUpdateKernels() {
 }
 
 cudaError_t LaunchAdmit(const AdmitArgs& args, cudaStream_t stream) {
-  const CopyShape shape = ShapeFor(args.words, args.rows, uint64_t{args.count} * args.words);
+  const CopyShape shape = ShapeFor(args.words, RowsAreAligned(args.rows, Dtype::kFp32, args.words),
+                                   uint64_t{args.count} * args.words);
   const cudaError_t error = Launch(StageKernel, BlocksFor(args.count, shape.rows_per_block), stream,
                                    ShapedAdmit{args, shape});
   return error != cudaSuccess ? error : Launch(PublishKernel, BlocksFor(args.count), stream, args);

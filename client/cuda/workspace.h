@@ -104,6 +104,7 @@ struct Workspace {
   MissList<Memory::kDevice> device_misses;
   DeviceBuffer<uint8_t> deferred;
   DeviceBuffer<float> gathered;
+  DeviceBuffer<float> carried;  // Two rows, which passes write in turn.
   uint64_t passes = 0;
 
   std::vector<LookupJob> jobs;  // One for each slice of the last pass.

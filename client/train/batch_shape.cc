@@ -1,6 +1,7 @@
 #include "client/train/batch_shape.h"
 
 #include "client/cache/bag_checks.h"
+#include "client/cache/row_arrays.h"
 #include "client/train/scratch_buffer.h"
 #include "common/counted.h"
 #include "common/status.h"
@@ -47,19 +48,22 @@ absl::StatusOr<BatchShape> BatchShape::Of(std::span<const Feature> features,
   return shape;
 }
 
-absl::Status BatchShape::CheckSizes(std::span<const size_t> sizes, std::string_view what) const {
-  if (sizes.size() != kinds_.size()) {
-    return Invalid("the batch has {}, but there are {} for {}", Counted(kinds_.size(), "feature"),
-                   what, sizes.size());
+absl::Status BatchShape::CheckCount(size_t arrays, std::string_view what) const {
+  if (arrays == kinds_.size()) return absl::OkStatus();
+  return Invalid("the batch has {}, but there are {} for {}", Counted(kinds_.size(), "feature"),
+                 what, arrays);
+}
+
+absl::Status BatchShape::CheckArray(size_t feature, const ConstRowArray& array,
+                                    std::string_view what) const {
+  const TableInfo& table = tables_[kinds_[feature].table];
+  const size_t rows = result_rows_[feature];
+  if (array.size() == rows * table.spec.dim) {
+    return CheckLayout(array, table.spec.dim, table.name, what);
   }
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const TableInfo& table = tables_[kinds_[i].table];
-    if (sizes[i] == result_rows_[i] * table.spec.dim) continue;
-    return Invalid("feature {} has {} of table {}, whose dim is {}, but its {} have {}", i,
-                   Counted(result_rows_[i], kinds_[i].pooling == Pooling::kNone ? "key" : "bag"),
-                   Quote(table.name), table.spec.dim, what, Counted(sizes[i], "value"));
-  }
-  return absl::OkStatus();
+  return Invalid("feature {} has {} of table {}, whose dim is {}, but its {} have {}", feature,
+                 Counted(rows, kinds_[feature].pooling == Pooling::kNone ? "key" : "bag"),
+                 Quote(table.name), table.spec.dim, what, Counted(array.size(), "value"));
 }
 
 }  // namespace hotrow::internal

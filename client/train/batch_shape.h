@@ -8,6 +8,7 @@
 
 #include "client/train/agreement.h"
 #include "client/train/train_device.h"
+#include "common/status_macros.h"
 
 namespace hotrow::internal {
 
@@ -28,19 +29,22 @@ class BatchShape {
 
   // Checks a caller's array for each feature, which are its `what`, and puts them in the order of
   // the parts.
-  template <typename T>
-  absl::StatusOr<std::vector<std::span<T>>> InPartOrder(std::span<const std::span<T>> by_feature,
-                                                        std::string_view what) const {
-    std::vector<size_t> sizes;
-    for (const std::span<T> array : by_feature) sizes.push_back(array.size());
-    if (absl::Status checked = CheckSizes(sizes, what); !checked.ok()) return checked;
-    std::vector<std::span<T>> by_part;
+  template <typename Array>
+  absl::StatusOr<std::vector<Array>> InPartOrder(std::span<const Array> by_feature,
+                                                 std::string_view what) const {
+    HOTROW_RETURN_IF_ERROR(CheckCount(by_feature.size(), what));
+    for (size_t i = 0; i < by_feature.size(); ++i) {
+      HOTROW_RETURN_IF_ERROR(CheckArray(i, by_feature[i], what));
+    }
+    std::vector<Array> by_part;
+    by_part.reserve(by_feature.size());
     for (const size_t feature : feature_of_part_) by_part.push_back(by_feature[feature]);
     return by_part;
   }
 
  private:
-  absl::Status CheckSizes(std::span<const size_t> sizes, std::string_view what) const;
+  absl::Status CheckCount(size_t arrays, std::string_view what) const;
+  absl::Status CheckArray(size_t feature, const ConstRowArray& array, std::string_view what) const;
 
   std::span<const TableInfo> tables_;
   std::vector<FeatureKind> kinds_;

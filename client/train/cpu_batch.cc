@@ -5,6 +5,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "client/cache/bag_checks.h"
+#include "client/cache/row_arrays.h"
 #include "client/train/cpu_sums.h"
 #include "common/duplicates.h"
 #include "common/prefetch.h"
@@ -19,6 +20,8 @@ constexpr size_t kTaskFloats = 256 * 1024;
 // Gradients are summed for blocks of rows, in room that stays in the first-level cache.
 constexpr size_t kBlockFloats = 2048;
 constexpr size_t kMostBlockRows = 16;
+// Results that must be converted are first made in so many floats.
+constexpr size_t kConvertedFloats = 2 * kMaxDim;
 
 // Neighbouring result rows of a part, or distinct keys of a table.
 struct CpuTask {
@@ -81,27 +84,28 @@ class CpuBatch final : public DeviceBatch {
     return Distinct{distinct_, first_positions_, table_ends_};
   }
 
-  absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
+  absl::Status Pool(std::span<float* const> rows, std::span<const RowArray> results,
                     StreamHandle /*stream*/, Deadline /*deadline*/) override {
     const std::span<float* const> values = Unpacked(rows);
     ForEach(bag_tasks_.size(), [&](size_t i) {
       const CpuTask& task = bag_tasks_[i];
-      const Part& part = parts_[task.owner];
-      const Group& group = groups_[part.group];
-      const size_t dim = DimOf(group);
-      float* const* const table_rows = values.data() + group.first_distinct;
-      const uint32_t* const numbers = group.distinct->numbers().data() + part.first_key;
-      float* const out = results[task.owner].data() + task.begin * dim;
-      if (part.pooling == Pooling::kNone) {
-        return CopyRows(table_rows, {numbers + task.begin, numbers + task.end}, dim, out);
+      const RowArray& result = results[task.owner];
+      const size_t dim = DimOf(groups_[parts_[task.owner].group]);
+      if (IsPlain(result, dim)) {
+        return PoolTask(task, values, static_cast<float*>(result.data()) + task.begin * dim);
       }
-      AddBags(BoundsOf(task), table_rows, numbers, WeightsOf(part), dim, out);
-      if (part.pooling == Pooling::kMean) DivideByBagSizes(BoundsOf(task), dim, out);
+      const uint32_t block = std::min<size_t>(kConvertedFloats / dim, task.end - task.begin);
+      const auto floats = std::make_unique_for_overwrite<float[]>(block * dim);
+      for (uint32_t begin = task.begin; begin < task.end; begin += block) {
+        const uint32_t count = std::min(block, task.end - begin);
+        PoolTask({task.owner, begin, begin + count}, values, floats.get());
+        ConvertRows({floats.get(), count * dim}, SomeRows(result, dim, begin, count), dim);
+      }
     });
     return absl::OkStatus();
   }
 
-  absl::Status KeepGradients(std::span<const std::span<const float>> gradients, float* kept,
+  absl::Status KeepGradients(std::span<const ConstRowArray> gradients, float* kept,
                              StreamHandle /*stream*/) override {
     ForEach(bag_tasks_.size(), [&](size_t i) {
       const CpuTask& task = bag_tasks_[i];
@@ -109,13 +113,12 @@ class CpuBatch final : public DeviceBatch {
       const Group& group = groups_[part.group];
       const size_t dim = DimOf(group);
       const std::span<const uint32_t> bounds = BoundsOf(task);
-      const std::span<const float> given =
-          gradients[task.owner].subspan(task.begin * dim, (task.end - task.begin) * dim);
-      float* const out = kept + part.gradient_at + task.begin * dim;
-      std::ranges::copy(given, out);
-      if (part.pooling == Pooling::kMean) DivideByBagSizes(bounds, dim, out);
+      const size_t count = task.end - task.begin;
+      const std::span<float> out(kept + part.gradient_at + task.begin * dim, count * dim);
+      ConvertRows(SomeRows(gradients[task.owner], dim, task.begin, count), out, dim);
+      if (part.pooling == Pooling::kMean) DivideByBagSizes(bounds, dim, out.data());
       const float* const weights = WeightsOf(part);
-      if (FindNonFinite(given) ||
+      if (FindNonFinite(out) ||
           (weights != nullptr && FindNonFinite({weights + bounds[0], weights + bounds.back()}))) {
         const MutexLock lock(context_.mutex);
         context_.faults.non_finite_table = group.table;
@@ -219,12 +222,12 @@ class CpuBatch final : public DeviceBatch {
       weights_.insert(weights_.end(), part.weights.begin(), part.weights.end());
     }
     group.keys += part.keys.size();
-    keys_.insert(keys_.end(), part.keys.begin(), part.keys.end());
+    part.keys.Visit([&](auto keys) { keys_.insert(keys_.end(), keys.begin(), keys.end()); });
     if (part.pooling == Pooling::kNone) {
       bags_.resize(bags_.size() + part.keys.size());
       std::iota(bags_.end() - part.keys.size(), bags_.end(), 0);
     }
-    bags_.insert(bags_.end(), part.offsets.begin(), part.offsets.end());
+    part.offsets.Visit([&](auto bags) { bags_.insert(bags_.end(), bags.begin(), bags.end()); });
     bags_.push_back(part.keys.size());
   }
 
@@ -300,6 +303,19 @@ class CpuBatch final : public DeviceBatch {
       }
     });
     return unpacked_rows_;
+  }
+
+  void PoolTask(const CpuTask& task, std::span<float* const> values, float* out) const {
+    const Part& part = parts_[task.owner];
+    const Group& group = groups_[part.group];
+    const size_t dim = DimOf(group);
+    float* const* const table_rows = values.data() + group.first_distinct;
+    const uint32_t* const numbers = group.distinct->numbers().data() + part.first_key;
+    if (part.pooling == Pooling::kNone) {
+      return CopyRows(table_rows, {numbers + task.begin, numbers + task.end}, dim, out);
+    }
+    AddBags(BoundsOf(task), table_rows, numbers, WeightsOf(part), dim, out);
+    if (part.pooling == Pooling::kMean) DivideByBagSizes(BoundsOf(task), dim, out);
   }
 
   static void CopyRows(float* const* rows, std::span<const uint32_t> numbers, size_t dim,

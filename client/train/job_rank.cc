@@ -26,8 +26,8 @@ bool Flushes(TrainCall call) {
 
 // Found once the ranks have agreed on the call, a wrong array would end the job.
 absl::Status CheckArrays(const TrainDevice& device, const TrainRequest& request) {
-  for (const auto rows : request.results) HOTROW_RETURN_IF_ERROR(device.CheckArray(rows, "rows"));
-  for (const auto gradients : request.gradients) {
+  for (const auto& rows : request.results) HOTROW_RETURN_IF_ERROR(device.CheckArray(rows, "rows"));
+  for (const auto& gradients : request.gradients) {
     HOTROW_RETURN_IF_ERROR(device.CheckArray(gradients, "gradients"));
   }
   return device.CheckArray(request.values, "values");

@@ -26,8 +26,8 @@ struct CheckpointRequest {
 // A collective call, as one rank makes it.
 struct TrainRequest {
   RankNote note;
-  std::vector<std::span<float>> results;  // These two are in the order of the batch's parts.
-  std::vector<std::span<const float>> gradients;
+  std::vector<RowArray> results;  // These two are in the order of the batch's parts.
+  std::vector<ConstRowArray> gradients;
   bool in_place = false;  // Whether the gradients may be borrowed.
   bool waits = true;      // For the outcome of a step.
   std::span<float> values;

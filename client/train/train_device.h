@@ -80,7 +80,7 @@ struct Gradients {
   const float* kept = nullptr;  // With each part's at its `gradient_at`.
   // Or else the user's arrays, one for each part, for which CanBorrow holds. They have yet to be
   // checked, so Sum and Step put a NaN or an infinity among them or the weights into the Faults.
-  std::span<const std::span<const float>> borrowed;
+  std::span<const ConstRowArray> borrowed;
 };
 
 // A key's gradients are added in the order of its positions, in pieces of this many: each piece
@@ -108,12 +108,12 @@ class DeviceBatch {
   // Gives each part its result, from the packed values at `rows`. A bag is added up from +0 in the
   // order of its keys, each times its weight, and for a mean then divided by their number. It waits
   // only if a result is not in device memory.
-  virtual absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
+  virtual absl::Status Pool(std::span<float* const> rows, std::span<const RowArray> results,
                             StreamHandle stream, Deadline deadline) = 0;
 
-  // Copies each part's gradient to its place in `kept`, that of a mean divided by its bag's size.
-  // A NaN or an infinity among them or the weights goes into the device's Faults.
-  virtual absl::Status KeepGradients(std::span<const std::span<const float>> gradients, float* kept,
+  // Copies each part's gradient to its place in `kept`, as floats, that of a mean divided by its
+  // bag's size. A NaN or an infinity among them or the weights goes into the device's Faults.
+  virtual absl::Status KeepGradients(std::span<const ConstRowArray> gradients, float* kept,
                                      StreamHandle stream) = 0;
 
   // Writes dim floats for each key: the sum, over its positions, of the weight times the kept
@@ -165,15 +165,12 @@ class TrainDevice {
   // What the calls below take for granted of the user's streams and arrays. `what` is the array's
   // name, in the plural.
   virtual absl::Status CheckStream(StreamHandle /*stream*/) const { return absl::OkStatus(); }
-  virtual absl::Status CheckArray(std::span<const float> /*array*/,
-                                  std::string_view /*what*/) const {
+  virtual absl::Status CheckArray(const ConstRowArray& /*array*/, std::string_view /*what*/) const {
     return absl::OkStatus();
   }
 
   // Whether Sum and Step can read these gradients where they lie.
-  virtual bool CanBorrow(std::span<const std::span<const float>> /*gradients*/) const {
-    return false;
-  }
+  virtual bool CanBorrow(std::span<const ConstRowArray> /*gradients*/) const { return false; }
 
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
   // Freeing waits for all work on a GPU. In a rank that serves another's call, that may be a kernel

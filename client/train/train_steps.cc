@@ -73,8 +73,8 @@ absl::Status TrainSteps::Swap(const Shares& out, const Shares& in, const Turn& t
   return group_.AllToAll(transfers, turn);
 }
 
-absl::Status TrainSteps::Forward(const CallBatches& batches,
-                                 std::span<const std::span<float>> results, const Turn& turn) {
+absl::Status TrainSteps::Forward(const CallBatches& batches, std::span<const RowArray> results,
+                                 const Turn& turn) {
   if (group_.size() == 1) {
     return cache_.Use(turn.stream, [&]() -> absl::Status {
       HOTROW_ASSIGN_OR_RETURN(const auto rows,
@@ -103,8 +103,7 @@ absl::Status TrainSteps::Forward(const CallBatches& batches,
                                    turn.stream, turn.deadline);
 }
 
-absl::Status TrainSteps::Backward(CallBatches batches,
-                                  std::span<const std::span<const float>> gradients,
+absl::Status TrainSteps::Backward(CallBatches batches, std::span<const ConstRowArray> gradients,
                                   bool may_borrow, const Turn& turn) {
   if (kept_.size() == passes_.size()) kept_.emplace_back(device_);
   Pass pass = {std::move(batches)};
@@ -121,7 +120,7 @@ absl::Status TrainSteps::Backward(CallBatches batches,
 }
 
 Gradients TrainSteps::GradientsOf(size_t pass) const {
-  const std::vector<std::span<const float>>& borrowed = passes_[pass].borrowed;
+  const std::vector<ConstRowArray>& borrowed = passes_[pass].borrowed;
   return borrowed.empty() ? Gradients{.kept = kept_[pass].data()} : Gradients{.borrowed = borrowed};
 }
 

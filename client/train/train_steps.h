@@ -28,10 +28,10 @@ class TrainSteps {
              std::span<const TableInfo> tables);
 
   // Arrays are in the order of the batch's parts.
-  absl::Status Forward(const CallBatches& batches, std::span<const std::span<float>> results,
+  absl::Status Forward(const CallBatches& batches, std::span<const RowArray> results,
                        const Turn& turn);
   // With `may_borrow`, the gradients stay as they are until they have been used up or discarded.
-  absl::Status Backward(CallBatches batches, std::span<const std::span<const float>> gradients,
+  absl::Status Backward(CallBatches batches, std::span<const ConstRowArray> gradients,
                         bool may_borrow, const Turn& turn);
 
   // Gets the cache ready for a step on these batches alone, while a failure can still be retried.
@@ -66,7 +66,7 @@ class TrainSteps {
   };
 
   struct Pass : CallBatches {
-    std::vector<std::span<const float>> borrowed;  // Empty if the gradients were copied.
+    std::vector<ConstRowArray> borrowed;  // Empty if the gradients were copied.
   };
 
   // What this rank asks of each owner for its own batch, and what each rank asks of this one.

@@ -23,24 +23,22 @@ Batch Trainer::Prefetch(const std::vector<Feature>& features,
   return core_->Prefetch(features, options.stream);
 }
 
-absl::Status Trainer::Forward(const Batch& batch, const std::vector<std::span<float>>& rows,
+absl::Status Trainer::Forward(const Batch& batch, const ArrayList<RowArray>& rows,
                               const TrainCallOptions& options) const {
   return core_->Forward(TrainCall::kForward, batch, rows, options);
 }
 
-absl::Status Trainer::Evaluate(const Batch& batch, const std::vector<std::span<float>>& rows,
+absl::Status Trainer::Evaluate(const Batch& batch, const ArrayList<RowArray>& rows,
                                const TrainCallOptions& options) const {
   return core_->Forward(TrainCall::kEvaluate, batch, rows, options);
 }
 
-absl::Status Trainer::Backward(const Batch& batch,
-                               const std::vector<std::span<const float>>& gradients,
+absl::Status Trainer::Backward(const Batch& batch, const ArrayList<ConstRowArray>& gradients,
                                const TrainCallOptions& options) const {
   return core_->Backward(batch, gradients, /*in_place=*/false, options);
 }
 
-absl::Status Trainer::BackwardInPlace(const Batch& batch,
-                                      const std::vector<std::span<const float>>& gradients,
+absl::Status Trainer::BackwardInPlace(const Batch& batch, const ArrayList<ConstRowArray>& gradients,
                                       const TrainCallOptions& options) const {
   return core_->Backward(batch, gradients, /*in_place=*/true, options);
 }

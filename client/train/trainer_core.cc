@@ -168,8 +168,7 @@ absl::StatusOr<const OwnBatch*> TrainerCore::Name(const Batch& batch, JobRank& j
 }
 
 absl::Status TrainerCore::Forward(TrainCall call, const Batch& batch,
-                                  std::span<const std::span<float>> rows,
-                                  const TrainCallOptions& options) {
+                                  std::span<const RowArray> rows, const TrainCallOptions& options) {
   const auto prepare = [&](JobRank& job, TrainRequest& request) -> absl::Status {
     HOTROW_ASSIGN_OR_RETURN(const OwnBatch* const own, Name(batch, job, request));
     HOTROW_ASSIGN_OR_RETURN(request.results, own->shape.InPartOrder(rows, "rows"));
@@ -178,9 +177,8 @@ absl::Status TrainerCore::Forward(TrainCall call, const Batch& batch,
   return Run(call, options, prepare).status();
 }
 
-absl::Status TrainerCore::Backward(const Batch& batch,
-                                   std::span<const std::span<const float>> gradients, bool in_place,
-                                   const TrainCallOptions& options) {
+absl::Status TrainerCore::Backward(const Batch& batch, std::span<const ConstRowArray> gradients,
+                                   bool in_place, const TrainCallOptions& options) {
   const auto prepare = [&](JobRank& job, TrainRequest& request) -> absl::Status {
     HOTROW_ASSIGN_OR_RETURN(const OwnBatch* const own, Name(batch, job, request));
     HOTROW_ASSIGN_OR_RETURN(request.gradients, own->shape.InPartOrder(gradients, "gradients"));

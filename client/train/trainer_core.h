@@ -48,10 +48,10 @@ class TrainerCore : public SessionDependent {
   absl::StatusOr<bool> Serve(uint64_t call);
 
   Batch Prefetch(std::span<const Feature> features, StreamHandle stream);
-  absl::Status Forward(TrainCall call, const Batch& batch, std::span<const std::span<float>> rows,
+  absl::Status Forward(TrainCall call, const Batch& batch, std::span<const RowArray> rows,
                        const TrainCallOptions& options);
-  absl::Status Backward(const Batch& batch, std::span<const std::span<const float>> gradients,
-                        bool in_place, const TrainCallOptions& options);
+  absl::Status Backward(const Batch& batch, std::span<const ConstRowArray> gradients, bool in_place,
+                        const TrainCallOptions& options);
   absl::StatusOr<std::vector<double>> GradientNorms(double norm_type,
                                                     const TrainCallOptions& options);
   absl::Status Renorm(const Batch& batch, const RenormOptions& options);

@@ -27,7 +27,7 @@ TEST(Passes, EveryKeyReachesItsBagOnceWithinTheRoom) {
       }
       std::ranges::sort(starts);
       const bool readable = !starts.empty() && random() % 3 != 0;
-      parts.push_back({keys, starts.size(), readable ? starts.data() : nullptr, random() % 4,
+      parts.push_back({keys, starts.size(), readable ? starts : OffsetArray(), random() % 4,
                        readable || starts.empty() ? random() % 4 : 0});
     }
 
@@ -52,7 +52,7 @@ TEST(Passes, EveryKeyReachesItsBagOnceWithinTheRoom) {
           const internal::BagWork work(offsets[slice.part][bag], end_of(slice.part, bag),
                                        slice.first_key, slice.first_key + slice.keys);
           // A staged bag is copied out whether it was written or not.
-          ASSERT_TRUE(work.writes || parts[slice.part].offsets == nullptr);
+          ASSERT_TRUE(work.writes || parts[slice.part].offsets.empty());
           int64_t& sum = sums[slice.part][bag];
           if (work.writes) sum = (work.resumes ? sum : 0) + work.to - work.from;
         }

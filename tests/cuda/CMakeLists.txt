@@ -17,13 +17,14 @@ hotrow_test_objects(cache_suite
 
 hotrow_test(cache_test SOURCES devices.cc LIBRARIES cache_suite hotrow)
 if(HOTROW_NVCC)
-  target_sources(cache_test PRIVATE gpu_serving_test.cc gpu_test.cc graph_test.cc)
+  target_sources(cache_test PRIVATE gpu_serving_test.cc gpu_test.cc graph_test.cc
+                                    serving_formats_test.cc)
   hotrow_add_kernels(cache_test row_math_kernels.cu)
   target_link_libraries(cache_test PRIVATE hotrow_cuda_runtime)
 endif()
 
 hotrow_test_objects(emulated_gpu_suite SOURCES devices.cc emulated_gpu_test.cc gpu_serving_test.cc
-                                               gpu_test.cc graph_test.cc
+                                               gpu_test.cc graph_test.cc serving_formats_test.cc
                     LIBRARIES hotrow_client hotrow_emulator)
 hotrow_add_emulated_sources(emulated_gpu_suite row_math_kernels.cu)
 hotrow_test(emulated_cache_test LIBRARIES cache_suite emulated_gpu_suite hotrow_cuda_emulated)
@@ -84,7 +85,7 @@ hotrow_mutant(RemovedEventWait FILE reader.cc
   TEST "GpuCacheTest.OneThreadMayGoFromStreamToStreamWithoutWaiting/*"
   SYMPTOM "wrong rows|emulated GPU fault")
 hotrow_mutant(OutOfBoundsStore FILE fill_kernel.cu
-  FROM "{miss.position} * job.format.dim" TO "{miss.position} * job.format.dim + 1"
+  FROM "{miss.position} * job.stride" TO "{miss.position} * job.stride + 1"
   TEST "GpuCacheTest.KeysAndRowsMayEachBeInHostOrDeviceMemory/*"
   SYMPTOM "emulated GPU fault: access out of bounds")
 hotrow_mutant(EarlySlotReuse FILE updater.cc

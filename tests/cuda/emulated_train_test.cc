@@ -57,7 +57,7 @@ class Stepper {
 
   absl::Status Load() { return batch_->Load(parts_, stream_); }
   absl::Status Deduplicate(Deadline deadline) { return batch_->Deduplicate(deadline).status(); }
-  absl::Status PoolToHost(std::span<float> result) {
+  absl::Status PoolToHost(RowArray result) {
     return batch_->Pool(rows_, {&result, 1}, stream_, Briefly());
   }
 
@@ -86,8 +86,8 @@ class Stepper {
   const std::unique_ptr<internal::Buffer> memory_, stepped_;
   const std::vector<double> lrs_;
   std::vector<internal::BatchPart> parts_;
-  std::vector<std::span<const float>> gradients_;
-  std::vector<std::span<float>> results_;
+  std::vector<ConstRowArray> gradients_;
+  std::vector<RowArray> results_;
   std::vector<float*> rows_;
 };
 

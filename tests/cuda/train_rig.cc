@@ -175,12 +175,12 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   };
   outcome.rows_before = Download(rows.memory, rows.floats);
   float* const kept = Upload(std::vector<float>(gradient_floats_, NAN));
-  std::vector<std::span<float>> results;
+  std::vector<RowArray> results;
   for (const TestPart& part : trial.parts) {
-    results.push_back(Place(std::vector<float>(part.gradient.size(), NAN), trial.where));
+    results.emplace_back(Place(std::vector<float>(part.gradient.size(), NAN), trial.where));
   }
   host_arrays_.clear();
-  std::vector<std::span<const float>> gradients;
+  std::vector<ConstRowArray> gradients;
   for (const TestPart& part : trial.parts)
     gradients.emplace_back(Place(part.gradient, trial.where));
   std::vector<double> lrs;
@@ -210,8 +210,8 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
     ExpectSame("rows left behind", Download(spare.memory, spare.floats), outcome.rows_before);
   }
 
-  for (const std::span<float> result : results) {
-    const std::vector<uint32_t> bits = Download(result.data(), result.size());
+  for (const RowArray& result : results) {
+    const std::vector<uint32_t> bits = Download(static_cast<float*>(result.data()), result.size());
     outcome.results.insert(outcome.results.end(), bits.begin(), bits.end());
   }
   outcome.sums = Download(sums.memory, sums.floats);

@@ -13,13 +13,14 @@ hotrow_test(train_test
   LIBRARIES train_suite hotrow hotrow_process hotrow_service)
 add_dependencies(train_test hotrow_cli)
 if(HOTROW_NVCC)
-  target_sources(train_test PRIVATE gpu_trainer_test.cc host_tier_test.cc queued_step_test.cc)
+  target_sources(train_test PRIVATE formats_test.cc gpu_trainer_test.cc host_tier_test.cc
+                                    queued_step_test.cc)
   target_link_libraries(train_test PRIVATE hotrow_cuda_runtime)
 endif()
 
 hotrow_test_objects(emulated_trainer_suite
-  SOURCES ../cuda/devices.cc emulated_costs_test.cc emulated_ranks_test.cc gpu_trainer_test.cc
-          host_tier_test.cc queued_step_test.cc
+  SOURCES ../cuda/devices.cc emulated_costs_test.cc emulated_ranks_test.cc formats_test.cc
+          gpu_trainer_test.cc host_tier_test.cc queued_step_test.cc
   LIBRARIES hotrow_train hotrow_emulator)
 hotrow_test(emulated_train_test
   LIBRARIES train_suite emulated_trainer_suite hotrow_train hotrow_cuda_emulated)

@@ -36,24 +36,48 @@ __device__ __forceinline__ Quad DividedByBags(const ArrayCopy& job, uint64_t at,
   return quad;
 }
 
+__device__ __forceinline__ Quad LoadConverted(const ArrayCopy& job, uint64_t at, uint32_t width) {
+  const auto load = [&](uint64_t index, uint32_t count) {
+    return LoadGivenQuad(job.dtype, ValueAt(job.dtype, job.from, index), count);
+  };
+  if (job.stride == job.dim) return load(at, width);
+  const uint64_t row = at / job.dim;
+  auto column = static_cast<uint32_t>(at - row * job.dim);
+  uint64_t start = row * job.stride;
+  if (column + width <= job.dim) return load(start + column, width);
+  Quad quad;
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    quad.v[i] = load(start + column, i < width ? 1 : 0).v[0];
+    if (++column == job.dim) {
+      column = 0;
+      start += job.stride;
+    }
+  }
+  return quad;
+}
+
+template <bool kConverts>
 HOTROW_KERNEL CopyArraysKernel(const CopyArraysArgs args) {
   const uint64_t thread = ThreadInGrid();
   if (thread >= args.jobs.threads) return;
   const ArrayCopy job = Load(JobOf(args.jobs, thread));
   const uint64_t first = (thread - job.first_thread) * kQuad;
-  const uint64_t stride = ((job.words - 1) / (kQuad * kCopiesPerThread) + 1) * kQuad;
+  const uint64_t stride = ((job.values - 1) / (kQuad * kCopiesPerThread) + 1) * kQuad;
 
   Quad quads[kCopiesPerThread];
 #pragma unroll
   for (uint32_t i = 0; i < kCopiesPerThread; ++i) {
     const uint64_t at = first + i * stride;
-    quads[i] = LoadQuad(job.from + at, WidthAt(at, job.words));
+    const uint32_t width = WidthAt(at, job.values);
+    quads[i] = kConverts ? LoadConverted(job, at, width)
+                         : LoadQuad(static_cast<const float*>(job.from) + at, width);
   }
   bool finite = true;
 #pragma unroll
   for (uint32_t i = 0; i < kCopiesPerThread; ++i) {
     const uint64_t at = first + i * stride;
-    const uint32_t width = WidthAt(at, job.words);
+    const uint32_t width = WidthAt(at, job.values);
     finite &= IsFinite(quads[i], kQuad);
     if (job.offsets != nullptr) quads[i] = DividedByBags(job, at, width, quads[i]);
     if (job.to != nullptr) StoreQuad(job.to + at, width, quads[i]);
@@ -133,12 +157,14 @@ HOTROW_KERNEL MoveFaultsKernel(const MoveFaultsArgs args) {
 }  // namespace
 
 cudaError_t PreloadCopyKernels() {
-  return Preload(CopyArraysKernel, MoveRowsKernel, AddSlicesKernel, MoveFaultsKernel);
+  return Preload(CopyArraysKernel<false>, CopyArraysKernel<true>, MoveRowsKernel, AddSlicesKernel,
+                 MoveFaultsKernel);
 }
 
-cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, FaultRecord* faults,
+cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, bool converts, FaultRecord* faults,
                              cudaStream_t stream) {
-  return Launch(CopyArraysKernel, BlocksFor(jobs.threads), stream, CopyArraysArgs{jobs, faults});
+  return Launch(converts ? CopyArraysKernel<true> : CopyArraysKernel<false>,
+                BlocksFor(jobs.threads), stream, CopyArraysArgs{jobs, faults});
 }
 
 cudaError_t LaunchMoveRows(const Jobs<RowMove>& jobs, Direction direction, bool background,

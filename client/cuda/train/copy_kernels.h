@@ -6,21 +6,24 @@
 #include <cstdint>
 
 #include "client/cuda/train/jobs.h"
+#include "hotrow/dtype.h"
 
 namespace hotrow::gpu::train {
 
-// An array of 4-byte words, which need not be floats unless they are checked or divided.
+// Rows of `dim` values, which become floats end to end.
 struct ArrayCopy {
-  uint64_t threads() const { return DivideUp(words, kQuad * kCopiesPerThread); }
+  uint64_t threads() const { return DivideUp(values, kQuad * kCopiesPerThread); }
 
   uint64_t first_thread;
-  const float* from;
+  const void* from;
   float* to;  // Null: it is only checked.
-  uint64_t words;
+  uint64_t values;
   uint32_t checked_table;  // Plus one, for the fault that a NaN or an infinity makes. 0: no check.
-
-  // If there are offsets, each row of `dim` is divided by the size of its bag.
   uint32_t dim;
+  uint32_t stride;  // Of `from`.
+  Dtype dtype;
+
+  // If there are offsets, each row is divided by the size of its bag.
   const int64_t* offsets;
   uint32_t bags;
   uint32_t keys;
@@ -50,7 +53,9 @@ struct SliceSum {
 };
 
 cudaError_t PreloadCopyKernels();
-cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, FaultRecord* faults, cudaStream_t stream);
+// Unless it `converts`, all sources are fp32 and have no gaps.
+cudaError_t LaunchCopyArrays(const Jobs<ArrayCopy>& jobs, bool converts, FaultRecord* faults,
+                             cudaStream_t stream);
 // In the `background` it takes only a few multiprocessors, which is enough to fill the host's bus.
 cudaError_t LaunchMoveRows(const Jobs<RowMove>& jobs, Direction direction, bool background,
                            cudaStream_t stream);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/cache/bag_checks.h"
+#include "client/cache/row_arrays.h"
 #include "client/cuda/caller_memory.h"
 #include "client/cuda/train/batch_memory.h"
 #include "client/cuda/train/copy_kernels.h"
@@ -21,46 +22,57 @@ using internal::StreamHandle;
 
 static_assert(kPieceTerms == internal::kSumPiece);
 
+template <typename Array>
+size_t BytesOf(const Array& array) {
+  return array.size() * ItemBytes(array);
+}
+
 // The user's arrays that one kernel copies. Those in host memory are uploaded first.
 class ArrayCopies {
  public:
   explicit ArrayCopies(int ordinal) : ordinal_(ordinal) {}
 
   // `job` lacks only its source.
-  template <typename T>
-  absl::Status Add(std::span<const T> array, std::string_view what, ArrayCopy job) {
-    HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(array, ordinal_, what));
-    job.from = reinterpret_cast<const float*>(array.data());
-    job.words = array.size_bytes() / sizeof(float);
+  absl::Status AddGradients(const ConstRowArray& rows, ArrayCopy job) {
+    HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(rows, ordinal_, "gradients"));
+    if (place == Place::kNowhere) return absl::OkStatus();
+    job.from = rows.data();
+    job.values = rows.size();
+    job.stride = place == Place::kHost ? job.dim : internal::StrideOf(rows, job.dim);
+    job.dtype = rows.dtype();
+    converts_ |= job.dtype != Dtype::kFp32 || job.stride != job.dim;
     if (place == Place::kHost) {
-      from_host_.push_back(jobs_.size());
-      host_bytes_ += StreamCall::Room<T>(array.size());
+      from_host_.emplace_back(jobs_.size(), rows);
+      host_bytes_ += StreamCall::Room<char>(BytesOf(rows));
     }
-    if (place != Place::kNowhere) jobs_.push_back(job);
+    jobs_.push_back(job);
     return absl::OkStatus();
   }
 
-  // For an array that is known to be on the device.
+  // For floats that are known to be on the device.
   void Add(const ArrayCopy& job) { jobs_.push_back(job); }
 
   size_t upload_bytes() const { return host_bytes_ + StreamCall::Room<ArrayCopy>(jobs_.size()); }
 
   absl::Status Queue(StreamCall& call, FaultRecord* faults) {
-    for (const size_t i : from_host_) {
-      ArrayCopy& job = jobs_[i];
-      job.from =
-          reinterpret_cast<const float*>(call.Add(std::as_bytes(std::span(job.from, job.words))));
+    for (const std::pair<size_t, ConstRowArray>& upload : from_host_) {
+      ArrayCopy& job = jobs_[upload.first];
+      job.from = call.Add(BytesOf(upload.second), [&](void* to) {
+        internal::ConvertRows(upload.second, {job.dtype, to, job.values}, job.dim);
+      });
     }
     const Jobs<ArrayCopy> jobs = call.AddJobs(jobs_);
     HOTROW_RETURN_IF_ERROR(call.Upload());
-    return CudaStatus(LaunchCopyArrays(jobs, faults, call.stream()), "copy a batch's arrays");
+    return CudaStatus(LaunchCopyArrays(jobs, converts_, faults, call.stream()),
+                      "copy a batch's arrays");
   }
 
  private:
   const int ordinal_;
   std::vector<ArrayCopy> jobs_;
-  std::vector<size_t> from_host_;
+  std::vector<std::pair<size_t, ConstRowArray>> from_host_;  // A job, and its source.
   size_t host_bytes_ = 0;
+  bool converts_ = false;
 };
 
 // Keys are de-duplicated and sorted on the batch's own stream, beside the caller's work.
@@ -119,27 +131,31 @@ class CudaBatch final : public internal::DeviceBatch {
         {view().distinct_keys, count}, {report.first_positions, count}, table_ends_};
   }
 
-  absl::Status Pool(std::span<float* const> rows, std::span<const std::span<float>> results,
+  absl::Status Pool(std::span<float* const> rows, std::span<const RowArray> results,
                     StreamHandle stream, Deadline deadline) override {
     HOTROW_CHECK(deduplicated_ && rows.size() == distinct() && results.size() == parts_.size());
     StreamCall call(context_.ordinal, context_.conveyor);
     std::vector<PartResult> jobs;
     std::vector<std::pair<size_t, size_t>> staged;  // A part, and its place in the landing.
-    size_t staged_floats = 0;
+    size_t staged_bytes = 0;
     bool waits = false;
     for (size_t i = 0; i < parts_.size(); ++i) {
       HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(results[i], context_.ordinal, "rows"));
-      jobs.push_back(ResultJob(i, results[i].data()));
+      jobs.push_back(ResultJob(i, results[i]));
       waits |= place == Place::kHost || place == Place::kManaged;
       if (place != Place::kHost) continue;
-      staged.emplace_back(i, staged_floats);
-      staged_floats += StreamCall::Room<float>(results[i].size()) / sizeof(float);
+      staged.emplace_back(i, staged_bytes);
+      staged_bytes += StreamCall::Room<char>(BytesOf(results[i]));
     }
     void* landing = nullptr;
     if (!staged.empty()) {
-      HOTROW_ASSIGN_OR_RETURN(landing, call.Landing(staged_floats * sizeof(float)));
+      HOTROW_ASSIGN_OR_RETURN(landing, call.Landing(staged_bytes));
     }
-    for (const auto& [part, at] : staged) jobs[part].result = static_cast<float*>(landing) + at;
+    const auto landed = [&](size_t part, size_t at) {
+      return RowArray(results[part].dtype(), static_cast<char*>(landing) + at,
+                      results[part].size());
+    };
+    for (const auto& [part, at] : staged) jobs[part] = ResultJob(part, landed(part, at));
 
     ForwardArgs args = {};
     ParcelPacker packer;
@@ -150,12 +166,12 @@ class CudaBatch final : public internal::DeviceBatch {
     }));
     if (waits) HOTROW_RETURN_IF_ERROR(call.Wait(deadline));
     for (const auto& [part, at] : staged) {
-      std::copy_n(static_cast<float*>(landing) + at, results[part].size(), results[part].data());
+      internal::ConvertRows(landed(part, at), results[part], jobs[part].dim);
     }
     return absl::OkStatus();
   }
 
-  absl::Status KeepGradients(std::span<const std::span<const float>> gradients, float* kept,
+  absl::Status KeepGradients(std::span<const ConstRowArray> gradients, float* kept,
                              StreamHandle stream) override {
     HOTROW_CHECK(deduplicated_ && gradients.size() == parts_.size());
     StreamCall call(context_.ordinal, context_.conveyor);
@@ -163,10 +179,10 @@ class CudaBatch final : public internal::DeviceBatch {
     for (size_t i = 0; i < parts_.size(); ++i) {
       const PartLayout& part = gpu_->memory.parts()[i];
       HOTROW_RETURN_IF_ERROR(
-          copies.Add(gradients[i], "gradients", GradientCopy(i, kept + parts_[i].gradient_at)));
+          copies.AddGradients(gradients[i], GradientCopy(i, kept + parts_[i].gradient_at)));
       if (!part.weighted) continue;
       copies.Add({.from = view().weights + part.first_position,
-                  .words = part.keys,
+                  .values = part.keys,
                   .checked_table = part.table + 1});
     }
     HOTROW_RETURN_IF_ERROR(call.Begin(stream, copies.upload_bytes()));
@@ -219,7 +235,7 @@ class CudaBatch final : public internal::DeviceBatch {
 
   // A mean's gradient is divided each time that it is read. If its bags have several keys, it is
   // quicker to divide it once into a copy, where there is room for one.
-  absl::Status DivideMeansOnce(std::span<const std::span<const float>> borrowed,
+  absl::Status DivideMeansOnce(std::span<const ConstRowArray> borrowed,
                                std::span<PartGradient> parts, StreamHandle stream) {
     constexpr uint64_t kLeastKeysPerBag = 4;
     std::vector<std::pair<size_t, size_t>> chosen;  // A part, and its place in the copy.
@@ -237,7 +253,7 @@ class CudaBatch final : public internal::DeviceBatch {
     ArrayCopies copies(context_.ordinal);
     for (const auto& [i, at] : chosen) {
       float* const copy = static_cast<float*>(divided.data()) + at;
-      HOTROW_RETURN_IF_ERROR(copies.Add(borrowed[i], "gradients", GradientCopy(i, copy)));
+      HOTROW_RETURN_IF_ERROR(copies.AddGradients(borrowed[i], GradientCopy(i, copy)));
       parts[i].rows = copy;
       parts[i].divided = false;
     }
@@ -262,18 +278,21 @@ class CudaBatch final : public internal::DeviceBatch {
     std::vector<std::function<void()>> uploads;
     size_t upload_bytes = 0;
     bool any_on_device = false;
-    const auto locate = [&]<typename T>(std::span<const T> array, std::string_view what,
-                                        const T*& readable) -> absl::Status {
+    const auto locate = [&](const auto& array, std::string_view what,
+                            const void*& readable) -> absl::Status {
       HOTROW_ASSIGN_OR_RETURN(const Place place, Locate(array, context_.ordinal, what));
       readable = array.data();
       any_on_device |= place == Place::kDevice || place == Place::kManaged;
       if (place != Place::kHost) return absl::OkStatus();
-      upload_bytes += StreamCall::Room<T>(array.size());
-      uploads.emplace_back([&call, &readable, array] { readable = call.Add(array); });
+      const std::span bytes(static_cast<const char*>(readable), BytesOf(array));
+      upload_bytes += StreamCall::Room<char>(bytes.size());
+      uploads.emplace_back([&call, &readable, bytes] { readable = call.Add(bytes); });
       return absl::OkStatus();
     };
     for (size_t i = 0; i < parts_.size(); ++i) {
-      given[i].layout = gpu_->memory.parts()[i];
+      given[i] = {.layout = gpu_->memory.parts()[i],
+                  .int32_keys = parts_[i].keys.is_int32(),
+                  .int32_offsets = parts_[i].offsets.is_int32()};
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].keys, "keys", given[i].keys));
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].offsets, "offsets", given[i].offsets));
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].weights, "weights", given[i].weights));
@@ -313,17 +332,19 @@ class CudaBatch final : public internal::DeviceBatch {
     return absl::InternalError("the GPU refused offsets that are right");
   }
 
-  PartResult ResultJob(size_t i, float* result) const {
+  PartResult ResultJob(size_t i, const RowArray& result) const {
     const PartLayout& part = gpu_->memory.parts()[i];
     const Pooling pooling = parts_[i].pooling;
-    return {.result = result,
+    return {.result = result.data(),
             .numbers = view().numbers + part.first_position,
             .offsets = pooling != Pooling::kNone ? view().offsets + part.first_offset : nullptr,
             .weights = part.weighted ? view().weights + part.first_position : nullptr,
             .keys = part.keys,
             .bags = part.offsets,
             .dim = part.dim,
+            .stride = static_cast<uint32_t>(internal::StrideOf(result, part.dim)),
             .dtype = context_.tables[parts_[i].index].dtype,
+            .result_dtype = result.dtype(),
             .mean = pooling == Pooling::kMean};
   }
 
@@ -358,11 +379,11 @@ class CudaBatch final : public internal::DeviceBatch {
     std::vector<PartGradient> parts;
     for (size_t i = 0; i < parts_.size(); ++i) {
       const PartLayout& part = gpu_->memory.parts()[i];
-      parts.push_back(
-          {.rows = borrowed ? gradients.borrowed[i].data() : gradients.kept + parts_[i].gradient_at,
-           .first_source = part.first_source,
-           .weighted = part.weighted,
-           .divided = borrowed && parts_[i].pooling == Pooling::kMean});
+      parts.push_back({.rows = borrowed ? static_cast<const float*>(gradients.borrowed[i].data())
+                                        : gradients.kept + parts_[i].gradient_at,
+                       .first_source = part.first_source,
+                       .weighted = part.weighted,
+                       .divided = borrowed && parts_[i].pooling == Pooling::kMean});
     }
     HOTROW_RETURN_IF_ERROR(DivideMeansOnce(gradients.borrowed, parts, stream));
     std::vector<TableStep> tables;

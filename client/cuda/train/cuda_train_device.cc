@@ -113,14 +113,15 @@ class CudaTrainDevice final : public internal::TrainDevice {
     return CheckStreamOf(ordinal_, stream);
   }
 
-  absl::Status CheckArray(std::span<const float> array, std::string_view what) const override {
+  absl::Status CheckArray(const ConstRowArray& array, std::string_view what) const override {
     const ScopedDevice device(ordinal_);
     return Locate(array, ordinal_, what).status();
   }
 
-  bool CanBorrow(std::span<const std::span<const float>> gradients) const override {
+  bool CanBorrow(std::span<const ConstRowArray> gradients) const override {
     const ScopedDevice device(ordinal_);
-    return std::ranges::all_of(gradients, [&](std::span<const float> array) {
+    return std::ranges::all_of(gradients, [&](const ConstRowArray& array) {
+      if (array.dtype() != Dtype::kFp32 || array.stride() != 0) return false;
       const absl::StatusOr<Place> place = Locate(array, ordinal_, "gradients");
       return place.ok() && !HostReads(*place);
     });

@@ -27,17 +27,24 @@ __device__ __forceinline__ uint32_t PositionInSpan(uint32_t i) {
   return blockIdx.x * kSpanPositions + i * kBlockThreads + threadIdx.x;
 }
 
-template <typename T>
-__device__ __forceinline__ void CopyTile(const Tile& tile, const T* from, T* to, uint32_t count) {
-  T items[kPerTile] = {};
+template <typename From, typename To>
+__device__ __forceinline__ void CopyTile(const Tile& tile, const void* from, To* to,
+                                         uint32_t count) {
+  From items[kPerTile] = {};
 #pragma unroll
   for (uint32_t i = 0; i < kPerTile; ++i) {
-    if (ItemOf(tile, i) < count) items[i] = Load(from + ItemOf(tile, i));
+    if (ItemOf(tile, i) < count) items[i] = Load(static_cast<const From*>(from) + ItemOf(tile, i));
   }
 #pragma unroll
   for (uint32_t i = 0; i < kPerTile; ++i) {
-    if (ItemOf(tile, i) < count) Store(to + ItemOf(tile, i), items[i]);
+    if (ItemOf(tile, i) < count) Store(to + ItemOf(tile, i), static_cast<To>(items[i]));
   }
+}
+
+template <typename Wide>
+__device__ __forceinline__ void CopyIntegers(const Tile& tile, const void* from, bool is_int32,
+                                             Wide* to, uint32_t count) {
+  is_int32 ? CopyTile<int32_t>(tile, from, to, count) : CopyTile<Wide>(tile, from, to, count);
 }
 
 // Also clears all that the later kernels count on.
@@ -47,9 +54,11 @@ HOTROW_KERNEL LoadKernel(const LoadArgs args) {
   const GivenPart given = Unpack(args.parcel, args.parts, place.job);
   const PartLayout& part = given.layout;
   const Tile tile = {part, place.block * kTileItems};
-  CopyTile(tile, given.keys, batch.keys + part.first_position, part.keys);
-  CopyTile(tile, given.offsets, batch.offsets + part.first_offset, part.offsets);
-  if (part.weighted) CopyTile(tile, given.weights, batch.weights + part.first_position, part.keys);
+  CopyIntegers(tile, given.keys, given.int32_keys, batch.keys + part.first_position, part.keys);
+  CopyIntegers(tile, given.offsets, given.int32_offsets, batch.offsets + part.first_offset,
+               part.offsets);
+  if (part.weighted)
+    CopyTile<float>(tile, given.weights, batch.weights + part.first_position, part.keys);
   uint2* const places = reinterpret_cast<uint2*>(args.distinct.set) + part.first_position;
 #pragma unroll
   for (uint32_t i = 0; i < kPerTile; ++i) {

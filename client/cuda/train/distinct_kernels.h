@@ -46,10 +46,12 @@ struct PartLayout {
 
 // A part as the user gave it, in memory that the GPU can read.
 struct GivenPart {
-  const uint64_t* keys;
-  const int64_t* offsets;
-  const float* weights;
+  const void* keys;
+  const void* offsets;
+  const void* weights;
   PartLayout layout;
+  bool int32_keys;
+  bool int32_offsets;
 };
 
 struct Tile {

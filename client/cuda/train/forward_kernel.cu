@@ -16,9 +16,14 @@ constexpr uint32_t kMostStagers = 8;
 // So that the results do not push rows that repeat out of the cache.
 constexpr Caching kResultCaching = Caching::kStreaming;
 
+__device__ __forceinline__ void* ResultAt(const PartResult& part, Dtype written, uint32_t row,
+                                          uint32_t column) {
+  return ValueAt(written, part.result, uint64_t{row} * part.stride + column);
+}
+
 // Neighbouring teams write neighbouring rows.
 __device__ __forceinline__ void UnpackRows(const PartResult& part, uint32_t block, Dtype dtype,
-                                           float* const* rows, Addend* staged) {
+                                           Dtype written, float* const* rows, Addend* staged) {
   const Team team(threadIdx.x, part.team_bits);
   const uint32_t teams = kBlockThreads >> part.team_bits;
   const uint32_t first = block * teams * part.turns;
@@ -48,10 +53,10 @@ __device__ __forceinline__ void UnpackRows(const PartResult& part, uint32_t bloc
       }
       Quad words[kRowsInFlight];
       LoadQuads(from, left, WordsOf(dtype, width), words);
-      float* to = part.result + uint64_t{first + key} * part.dim + column;
+      void* to = ResultAt(part, written, first + key, column);
 #pragma unroll
-      for (uint32_t i = 0; i < kRowsInFlight; ++i, to += teams * part.dim) {
-        if (i < left) StoreQuad<kResultCaching>(to, width, Unpacked(dtype, words[i]));
+      for (uint32_t i = 0; i < kRowsInFlight; ++i, to = ValueAt(written, to, teams * part.stride)) {
+        if (i < left) StoreGivenQuad<kResultCaching>(written, to, width, Unpacked(dtype, words[i]));
       }
     }
   }
@@ -64,7 +69,8 @@ __device__ __forceinline__ Addend AddendOf(const PartResult& part, float* const*
 
 // A team takes neighbouring bags, so it can stage the keys of several at once.
 __device__ __forceinline__ void PoolBags(const PartResult& part, uint32_t block, Dtype dtype,
-                                         float* const* rows, Addend (&staged)[kStagedPerBlock]) {
+                                         Dtype written, float* const* rows,
+                                         Addend (&staged)[kStagedPerBlock]) {
   const Team team(uint64_t{block} * kBlockThreads + threadIdx.x, part.team_bits);
   const auto start_of = [&](uint32_t bag) {
     return bag < part.bags ? static_cast<uint32_t>(Load(part.offsets + bag)) : part.keys;
@@ -91,8 +97,8 @@ __device__ __forceinline__ void PoolBags(const PartResult& part, uint32_t block,
           });
       if (bag >= part.bags) continue;
       const float divisor = part.mean && begin < end ? static_cast<float>(end - begin) : 1;
-      StoreQuad<kResultCaching>(part.result + uint64_t{bag} * part.dim + column, width,
-                                Divided(total.sum(), divisor));
+      StoreGivenQuad<kResultCaching>(written, ResultAt(part, written, bag, column), width,
+                                     Divided(total.sum(), divisor));
     }
   }
 }
@@ -102,17 +108,19 @@ struct ForwardShared {
   PartResult part;
 };
 
+template <bool kHalves>
 HOTROW_KERNEL ForwardKernel(const ForwardArgs args) {
   const BlockInJob place = FindBlock(args.parcel, args.blocks);
   auto& shared = Shared<ForwardShared>();
   if (threadIdx.x == 0) shared.part = Unpack(args.parcel, args.parts, place.job);
   __syncthreads();
   const PartResult& part = shared.part;
+  const Dtype written = KnownDtype<kHalves>(part.result_dtype);
   const auto run = [&](Dtype dtype) {
     if (part.offsets != nullptr) {
-      PoolBags(part, place.block, dtype, args.rows, shared.staged);
+      PoolBags(part, place.block, dtype, written, args.rows, shared.staged);
     } else {
-      UnpackRows(part, place.block, dtype, args.rows, shared.staged);
+      UnpackRows(part, place.block, dtype, written, args.rows, shared.staged);
     }
   };
   if (part.dtype == Dtype::kFp32) {
@@ -132,7 +140,9 @@ struct LongBagShared {
 
 // For a few long bags, whose sums would otherwise wait for a few rows at a time. A block takes a
 // slice of a bag's columns. All its threads read rows, and then a thread adds up each column.
-HOTROW_LARGE_KERNEL(4) LongBagsKernel(const ForwardArgs args) {
+template <bool kHalves>
+HOTROW_LARGE_KERNEL(4)
+LongBagsKernel(const ForwardArgs args) {
   constexpr uint32_t kEach = 1U << kSliceTeamBits;  // The rows that a team reads at once.
   const BlockInJob place = FindBlock(args.parcel, args.long_bag_blocks);
   const PartResult part = Unpack(args.parcel, args.parts, place.job);
@@ -176,18 +186,23 @@ HOTROW_LARGE_KERNEL(4) LongBagsKernel(const ForwardArgs args) {
     }
   }
   if (threadIdx.x >= kSliceColumns || slice + threadIdx.x >= part.dim) return;
-  Store(part.result + uint64_t{bag} * part.dim + slice + threadIdx.x,
-        part.mean ? sum / keys.mean_divisor() : sum);
+  const Dtype written = KnownDtype<kHalves>(part.result_dtype);
+  StoreValues(written, ResultAt(part, written, bag, slice + threadIdx.x),
+              part.mean ? sum / keys.mean_divisor() : sum);
 }
 
 }  // namespace
 
-cudaError_t PreloadForwardKernel() { return Preload(ForwardKernel, LongBagsKernel); }
+cudaError_t PreloadForwardKernel() {
+  return Preload(ForwardKernel<false>, ForwardKernel<true>, LongBagsKernel<false>,
+                 LongBagsKernel<true>);
+}
 
 void PlanForward(std::vector<PartResult>& parts, uint32_t multiprocessors, ParcelPacker& packer,
                  ForwardArgs& args) {
   uint64_t threads = 0;
   for (PartResult& part : parts) {
+    args.has_halves |= part.result_dtype != Dtype::kFp32;
     const uint64_t bag_keys = part.bags != 0 ? part.keys / part.bags : 0;
     // Threads that a short row leaves idle still help to stage a long bag.
     const uint64_t stagers = std::min<uint64_t>(bag_keys / (2 * kStagedPerThread), kMostStagers);
@@ -218,8 +233,11 @@ void PlanForward(std::vector<PartResult>& parts, uint32_t multiprocessors, Parce
 }
 
 cudaError_t LaunchForward(const ForwardArgs& args, cudaStream_t stream) {
-  const cudaError_t error = Launch(LongBagsKernel, args.long_bag_blocks.blocks, stream, args);
-  return error == cudaSuccess ? Launch(ForwardKernel, args.blocks.blocks, stream, args) : error;
+  const cudaError_t error = Launch(args.has_halves ? LongBagsKernel<true> : LongBagsKernel<false>,
+                                   args.long_bag_blocks.blocks, stream, args);
+  if (error != cudaSuccess) return error;
+  return Launch(args.has_halves ? ForwardKernel<true> : ForwardKernel<false>, args.blocks.blocks,
+                stream, args);
 }
 
 }  // namespace hotrow::gpu::train

@@ -12,14 +12,16 @@
 namespace hotrow::gpu::train {
 
 struct PartResult {
-  float* result;
+  void* result;
   const uint32_t* numbers;  // Of its keys.
   const int64_t* offsets;   // Null without pooling.
   const float* weights;     // May be null.
   uint32_t keys;
   uint32_t bags;
   uint32_t dim;
+  uint32_t stride;  // Of the result's rows.
   Dtype dtype;
+  Dtype result_dtype;
   bool mean;
 
   // PlanForward sets these.
@@ -32,12 +34,13 @@ struct ForwardArgs {
   BlockMap blocks;
   BlockMap long_bag_blocks;
   Packed<PartResult> parts;
+  bool has_halves;  // Whether any result is not fp32.
   Parcel parcel;
 };
 
 cudaError_t PreloadForwardKernel();
 
-// Fills in the lists of `args`.
+// Fills in all of `args` but the rows and the parcel.
 void PlanForward(std::vector<PartResult>& parts, uint32_t multiprocessors, ParcelPacker& packer,
                  ForwardArgs& args);
 cudaError_t LaunchForward(const ForwardArgs& args, cudaStream_t stream);

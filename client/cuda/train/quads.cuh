@@ -9,6 +9,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "client/cuda/caller_values.cuh"
 #include "client/cuda/kernel_support.cuh"
 #include "client/cuda/train/jobs.h"
 #include "common/row_codec.h"
@@ -140,6 +141,40 @@ __device__ __forceinline__ void StoreQuad(float* to, uint32_t width, const Quad&
     for (uint32_t i = 0; i < kQuad; ++i) {
       if (i < width) Store(to + i, quad.v[i]);
     }
+  }
+}
+
+// The same two for a caller's array of any dtype, in which a quad may begin at any value.
+
+__device__ __forceinline__ Quad LoadGivenQuad(Dtype dtype, const void* from, uint32_t width) {
+  if (dtype == Dtype::kFp32) return LoadQuad(static_cast<const float*>(from), width);
+  uint2 pairs = {};
+  if (width == kQuad && reinterpret_cast<uintptr_t>(from) % sizeof(uint2) == 0) {
+    pairs = Load(static_cast<const uint2*>(from));
+  } else {
+#pragma unroll
+    for (uint32_t i = 0; i < kQuad; ++i) {
+      const uint32_t half = i < width ? Load(static_cast<const uint16_t*>(from) + i) : 0;
+      (i < 2 ? pairs.x : pairs.y) |= half << 16 * (i % 2);
+    }
+  }
+  Quad quad;
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) quad.v[i] = FromHalves(dtype, i < 2 ? pairs.x : pairs.y, i);
+  return quad;
+}
+
+template <Caching kCaching>
+__device__ __forceinline__ void StoreGivenQuad(Dtype dtype, void* to, uint32_t width,
+                                               const Quad& quad) {
+  if (dtype == Dtype::kFp32) return StoreQuad<kCaching>(static_cast<float*>(to), width, quad);
+  if (width == kQuad && reinterpret_cast<uintptr_t>(to) % sizeof(uint2) == 0) {
+    return StoreValues<kCaching == Caching::kStreaming>(
+        dtype, to, float4{quad.v[0], quad.v[1], quad.v[2], quad.v[3]});
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    if (i < width) StoreValues(dtype, ValueAt(dtype, to, i), quad.v[i]);
   }
 }
 

@@ -103,14 +103,21 @@ class StreamCall {
   absl::Status Begin(void* stream, size_t upload_bytes);
   cudaStream_t stream() const { return stream_; }
 
-  // Adds to the upload, and returns where the items will be on the device.
+  // Adds to the upload what `write` puts at the address that it gets, and returns where that will
+  // be on the device.
+  template <typename Write>
+  const void* Add(size_t bytes, Write write) {
+    const size_t at = std::exchange(added_, added_ + Room<char>(bytes));
+    HOTROW_CHECK(added_ <= upload_->pinned.bytes());
+    write(static_cast<void*>(static_cast<char*>(upload_->pinned.data()) + at));
+    const RawBuffer& read = upload_->device.bytes() != 0 ? upload_->device : upload_->pinned;
+    return static_cast<char*>(read.data()) + at;
+  }
+
   template <typename T>
   const T* Add(std::span<const T> items) {
-    const size_t at = std::exchange(added_, added_ + Room<T>(items.size()));
-    HOTROW_CHECK(added_ <= upload_->pinned.bytes());
-    std::ranges::copy(items, reinterpret_cast<T*>(static_cast<char*>(upload_->pinned.data()) + at));
-    const RawBuffer& read = upload_->device.bytes() != 0 ? upload_->device : upload_->pinned;
-    return reinterpret_cast<const T*>(static_cast<char*>(read.data()) + at);
+    return static_cast<const T*>(
+        Add(items.size_bytes(), [&](void* to) { std::ranges::copy(items, static_cast<T*>(to)); }));
   }
 
   float* const* Add(const AddressList& list) {

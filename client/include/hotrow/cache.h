@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "hotrow/arrays.h"
 #include "hotrow/call_options.h"
 #include "hotrow/key.h"
 #include "hotrow/size.h"
@@ -58,18 +59,18 @@ struct CacheLookupOptions {
 
 enum class Pooling : uint8_t { kNone, kSum, kMean };
 
-// One table's part of a lookup. With a CUDA cache each span may be in host or device memory, but
+// One table's part of a lookup. With a CUDA cache each array may be in host or device memory, but
 // offsets in device memory need their rows there too.
 struct TableLookup {
   std::string_view table;  // May be empty if the cache has only one.
-  std::span<const Key> keys;
-  std::span<float> rows;     // Gets dim floats for each key, or with pooling for each bag.
+  KeyArray keys;
+  RowArray rows;             // Gets dim values for each key, or with pooling for each bag.
   std::span<uint8_t> found;  // Empty, or gets for each key 1 if its row is stored, and else 0.
 
   // Bag i has the keys from offsets[i] up to offsets[i + 1], and the last bag the rest. The first
   // offset is 0. Rows are added in the order of their keys, and an empty bag gives zeros.
   Pooling pooling = Pooling::kNone;
-  std::span<const int64_t> offsets;
+  OffsetArray offsets;
   std::span<const float> weights;  // Empty, or with kSum a factor for each key.
 };
 
@@ -96,16 +97,15 @@ struct CacheStats {
 // A cheap handle: copies share one cache. Thread-safe.
 class Cache {
  public:
-  // Writes the row of each key to `rows`, which holds keys.size() * dim floats.
+  // Writes the row of each key to `rows`, which holds keys.size() * dim values.
   //
-  // With a CUDA cache either span may be in host or device memory. Host rows are complete on
+  // With a CUDA cache either array may be in host or device memory. Host rows are complete on
   // return; device rows are complete in the order of `options.stream`.
-  absl::Status Lookup(std::string_view table, std::span<const Key> keys, std::span<float> rows,
+  absl::Status Lookup(std::string_view table, KeyArray keys, RowArray rows,
                       const CacheLookupOptions& options = {}) const;
 
   // The same, for a cache of one table.
-  absl::Status Lookup(std::span<const Key> keys, std::span<float> rows,
-                      const CacheLookupOptions& options = {}) const;
+  absl::Status Lookup(KeyArray keys, RowArray rows, const CacheLookupOptions& options = {}) const;
 
   // Looks up any number of tables, or one many times, with one request to each node for the misses.
   absl::Status LookupMany(std::span<const TableLookup> lookups,

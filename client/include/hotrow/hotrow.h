@@ -3,6 +3,7 @@
 #ifndef HOTROW_HOTROW_H_
 #define HOTROW_HOTROW_H_
 
+#include "hotrow/arrays.h"
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
 #include "hotrow/checkpoint.h"

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "hotrow/arrays.h"
 #include "hotrow/cache.h"
 #include "hotrow/call_options.h"
 #include "hotrow/checkpoint.h"
@@ -70,15 +71,15 @@ struct TrainerOptions {
   std::optional<uint64_t> host_cache_bytes;
 };
 
-// One input of a batch. Any number of them may name the same table. With a CUDA trainer each span
+// One input of a batch. Any number of them may name the same table. With a CUDA trainer each array
 // may be in host or device memory.
 struct Feature {
   std::string_view table;  // May be empty if the trainer has only one.
-  std::span<const Key> keys;
+  KeyArray keys;
 
   // As in TableLookup.
   Pooling pooling = Pooling::kNone;
-  std::span<const int64_t> offsets;
+  OffsetArray offsets;
   std::span<const float> weights;
 };
 
@@ -168,25 +169,25 @@ class Trainer {
   // Forward of the current one. If the features are wrong, Forward says so, on every rank.
   Batch Prefetch(const std::vector<Feature>& features, const TrainCallOptions& options = {}) const;
 
-  // Gives each feature its `rows`: dim floats for each key, or with pooling for each bag. They
+  // Gives each feature its `rows`: dim values for each key, or with pooling for each bag. They
   // reflect every step so far, whenever the batch was prefetched. The first Forward takes the
   // tables' write lease.
-  absl::Status Forward(const Batch& batch, const std::vector<std::span<float>>& rows,
+  absl::Status Forward(const Batch& batch, const ArrayList<RowArray>& rows,
                        const TrainCallOptions& options = {}) const;
 
   // The same rows, but it takes no lease and Backward cannot follow. While the job has no lease,
   // this reads every row from the store.
-  absl::Status Evaluate(const Batch& batch, const std::vector<std::span<float>>& rows,
+  absl::Status Evaluate(const Batch& batch, const ArrayList<RowArray>& rows,
                         const TrainCallOptions& options = {}) const;
 
-  // Copies the gradients of a Forward's rows, which have their shapes, for the next step.
-  absl::Status Backward(const Batch& batch, const std::vector<std::span<const float>>& gradients,
+  // Copies the gradients of a Forward's rows, which have their shapes, for the next step. Their
+  // dtypes and strides are their own.
+  absl::Status Backward(const Batch& batch, const ArrayList<ConstRowArray>& gradients,
                         const TrainCallOptions& options = {}) const;
 
   // As Backward, but it may read the gradients where they lie instead of copying them. They must
   // stay as they are until the next step or Restore has been called and its stream has done that.
-  absl::Status BackwardInPlace(const Batch& batch,
-                               const std::vector<std::span<const float>>& gradients,
+  absl::Status BackwardInPlace(const Batch& batch, const ArrayList<ConstRowArray>& gradients,
                                const TrainCallOptions& options = {}) const;
 
   // The p-norm of the gradient that a Step would now apply, for each table in the order of their
