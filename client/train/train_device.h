@@ -116,6 +116,9 @@ class DeviceBatch {
   virtual absl::Status KeepGradients(std::span<const ConstRowArray> gradients, float* kept,
                                      StreamHandle stream) = 0;
 
+  // Whether Sum and Step can read these gradients where they lie.
+  virtual bool CanBorrow(std::span<const ConstRowArray> /*gradients*/) const { return false; }
+
   // Writes dim floats for each key: the sum, over its positions, of the weight times the kept
   // gradient of the position's bag.
   virtual absl::Status Sum(const Gradients& gradients, std::span<float* const> sums,
@@ -168,9 +171,6 @@ class TrainDevice {
   virtual absl::Status CheckArray(const ConstRowArray& /*array*/, std::string_view /*what*/) const {
     return absl::OkStatus();
   }
-
-  // Whether Sum and Step can read these gradients where they lie.
-  virtual bool CanBorrow(std::span<const ConstRowArray> /*gradients*/) const { return false; }
 
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(Memory memory, size_t floats) = 0;
   // Freeing waits for all work on a GPU. In a rank that serves another's call, that may be a kernel

@@ -19,8 +19,10 @@ class StepCostTest : public TrainTest {
     uint64_t distinct = 0;
   };
 
-  // Of a step whose rows are all on the GPU. Keys follow a power law of 1.05.
-  Cost Measure(size_t tables, size_t keys_each, uint32_t dim, Optimizer optimizer) {
+  // Of a step whose rows are all on the GPU. Keys follow a power law of 1.05. Results and gradients
+  // are of `dtype`, and have a `gap` between their rows.
+  Cost Measure(size_t tables, size_t keys_each, uint32_t dim, Optimizer optimizer,
+               Dtype dtype = Dtype::kFp32, size_t gap = 0) {
     std::vector<std::string> names;
     std::mt19937_64 random(1);
     Keys keys(tables * keys_each);
@@ -37,15 +39,17 @@ class StepCostTest : public TrainTest {
     }
     const GpuStream stream;
     const GpuArray<Key> on_gpu(keys, stream.get());
-    const GpuArray<float> rows(keys.size() * dim, stream.get());
-    const GpuArray<float> gradients(Floats(keys.size() * dim, 1), stream.get());
+    const size_t stride = dim + gap;
+    const GpuArray<float> rows(keys.size() * stride, stream.get());
+    const GpuArray<float> gradients(Floats(keys.size() * stride, 1), stream.get());
     std::vector<Feature> features;
-    std::vector<std::span<float>> results;
-    std::vector<std::span<const float>> lent;
+    std::vector<RowArray> results;
+    std::vector<ConstRowArray> lent;
     for (size_t table = 0; table < tables; ++table) {
       features.push_back({names[table], on_gpu.span().subspan(table * keys_each, keys_each)});
-      results.push_back(rows.span().subspan(table * keys_each * dim, keys_each * dim));
-      lent.emplace_back(gradients.span().subspan(table * keys_each * dim, keys_each * dim));
+      const size_t first = table * keys_each * stride;
+      results.emplace_back(dtype, rows.data() + first, keys_each * dim, stride);
+      lent.emplace_back(dtype, gradients.data() + first, keys_each * dim, stride);
     }
     const Trainer trainer = NewTrainer({.cache_bytes = 16 * kMiB, .publish_interval = {}}, names);
     const auto step = [&] {
@@ -91,6 +95,19 @@ TEST_P(StepCostTest, TheGpuMovesLittleMoreThanItMust) {
     EXPECT_GE(cost.traffic.device_bytes, least);
     EXPECT_LE(cost.traffic.device_bytes, least * 5 / 4);
   }
+}
+
+TEST_P(StepCostTest, RowsInSixteenBitsOrWithGapsAreWrittenAndReadWhereTheyLie) {
+  constexpr size_t kKeys = 300;
+  constexpr uint32_t kDim = 128;
+  const Cost plain = Measure(1, kKeys, kDim, Optimizer::kSgd);
+  const Cost apart = Measure(1, kKeys, kDim, Optimizer::kSgd, Dtype::kFp32, 32);
+  const Cost halves = Measure(1, kKeys, kDim, Optimizer::kSgd, Dtype::kBf16, 32);
+  EXPECT_EQ(apart.launches, plain.launches);
+  EXPECT_EQ(halves.launches, plain.launches);
+  EXPECT_LE(apart.traffic.device_bytes, plain.traffic.device_bytes * 1.02);
+  EXPECT_LE(halves.traffic.device_bytes + 2 * kKeys * kDim * sizeof(uint16_t),
+            plain.traffic.device_bytes * 1.02);
 }
 
 using CacheCostTest = TrainTest;

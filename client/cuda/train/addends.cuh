@@ -22,6 +22,8 @@ struct AddendKind {
   bool aligned = false;    // Their rows are whole quads at multiples of 16 bytes.
   bool divided = false;    // By their divisors, before they are weighed.
   bool read_once = false;  // So they need not stay in the caches.
+  // That of gradients. Those in 16 bits are aligned, to 8 bytes, and not divided.
+  Dtype given = Dtype::kFp32;
 };
 
 // `taint` becomes NaN if a value is not finite.
@@ -51,26 +53,27 @@ class RunningSum {
           addends, count, kind.dtype, kind.divided);
     }
     if (width_ == 0) return count;
-    if (count < kInFlight) return AddAligned<kInFlight, kCaching>(addends, count);
-    return kind.read_once ? AddAligned<kInFlight, Caching::kStreaming>(addends, kInFlight)
-                          : AddAligned<kInFlight, kCaching>(addends, kInFlight);
+    if (count < kInFlight) return AddAligned<kInFlight, kCaching>(addends, count, kind.given);
+    return kind.read_once
+               ? AddAligned<kInFlight, Caching::kStreaming>(addends, kInFlight, kind.given)
+               : AddAligned<kInFlight, kCaching>(addends, kInFlight, kind.given);
   }
 
  private:
   static constexpr uint32_t kAnyInFlight = 4;
 
   template <uint32_t kInFlight, Caching kCaching>
-  __device__ __forceinline__ uint32_t AddAligned(const Addend* addends, uint32_t count) {
-    float4 values[kInFlight] = {};
+  __device__ __forceinline__ uint32_t AddAligned(const Addend* addends, uint32_t count,
+                                                 Dtype given) {
+    Quad words[kInFlight] = {};
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
-      if (i < count) values[i] = LoadAs<kCaching, float4>(addends[i].row + column_);
+      if (i < count) words[i] = LoadWholeQuad<kCaching>(given, addends[i].row, column_);
     }
 #pragma unroll
     for (uint32_t i = 0; i < kInFlight; ++i) {
       if (i >= count) break;
-      AddWeighed(addends[i].weight, {{values[i].x, values[i].y, values[i].z, values[i].w}}, sum_,
-                 taint_);
+      AddWeighed(addends[i].weight, Widened(given, words[i]), sum_, taint_);
     }
     return count;
   }

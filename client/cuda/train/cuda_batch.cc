@@ -7,6 +7,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/cache/row_arrays.h"
 #include "client/cuda/caller_memory.h"
+#include "client/cuda/copy_shape.h"
 #include "client/cuda/train/batch_memory.h"
 #include "client/cuda/train/copy_kernels.h"
 #include "client/cuda/train/forward_kernel.h"
@@ -20,7 +21,7 @@ namespace {
 using internal::BatchPart;
 using internal::StreamHandle;
 
-static_assert(kPieceTerms == internal::kSumPiece);
+static_assert(kPieceTerms == internal::kSumPiece && kMaxRowStride < 1U << 24);
 
 template <typename Array>
 size_t BytesOf(const Array& array) {
@@ -189,6 +190,25 @@ class CudaBatch final : public internal::DeviceBatch {
     return WithFaults(call.stream(), [&] { return copies.Queue(call, context_.faults.data()); });
   }
 
+  // The step reads 16 bits only by whole quads, and only if all gradients have the same. Those of a
+  // mean are better widened by the copy that divides them, and misaligned columns aligned by one.
+  bool CanBorrow(std::span<const ConstRowArray> gradients) const override {
+    const ScopedDevice device(context_.ordinal);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      const ConstRowArray& array = gradients[i];
+      const absl::StatusOr<Place> place = Locate(array, context_.ordinal, "gradients");
+      if (!place.ok() || HostReads(*place) || array.dtype() != gradients[0].dtype()) return false;
+      const uint32_t dim = gpu_->memory.parts()[i].dim;
+      if (internal::IsPlain(array, dim)) continue;
+      const bool has_quads = dim % kQuad == 0;
+      if (has_quads && !RowsAreAligned(array.data(), array.dtype(), internal::StrideOf(array, dim)))
+        return false;
+      if (array.dtype() != Dtype::kFp32 && (!has_quads || parts_[i].pooling == Pooling::kMean))
+        return false;
+    }
+    return true;
+  }
+
   absl::Status Sum(const internal::Gradients& gradients, std::span<float* const> sums,
                    StreamHandle stream) override {
     StepArgs args = {};
@@ -255,6 +275,7 @@ class CudaBatch final : public internal::DeviceBatch {
       float* const copy = static_cast<float*>(divided.data()) + at;
       HOTROW_RETURN_IF_ERROR(copies.AddGradients(borrowed[i], GradientCopy(i, copy)));
       parts[i].rows = copy;
+      parts[i].stride = gpu_->memory.parts()[i].dim;
       parts[i].divided = false;
     }
     HOTROW_RETURN_IF_ERROR(call.Begin(stream, copies.upload_bytes()));
@@ -376,12 +397,17 @@ class CudaBatch final : public internal::DeviceBatch {
     const bool borrowed = !gradients.borrowed.empty();
     HOTROW_CHECK(deduplicated_ && addresses.size() == distinct());
     HOTROW_CHECK(!borrowed || gradients.borrowed.size() == parts_.size());
+    if (borrowed) args.gradient_dtype = gradients.borrowed[0].dtype();
+    const uint32_t values_per_word = args.gradient_dtype == Dtype::kFp32 ? 1 : 2;
     std::vector<PartGradient> parts;
     for (size_t i = 0; i < parts_.size(); ++i) {
       const PartLayout& part = gpu_->memory.parts()[i];
+      const size_t stride =
+          borrowed ? internal::StrideOf(gradients.borrowed[i], part.dim) : part.dim;
       parts.push_back({.rows = borrowed ? static_cast<const float*>(gradients.borrowed[i].data())
                                         : gradients.kept + parts_[i].gradient_at,
                        .first_source = part.first_source,
+                       .stride = static_cast<uint32_t>(stride) / values_per_word,
                        .weighted = part.weighted,
                        .divided = borrowed && parts_[i].pooling == Pooling::kMean});
     }
@@ -392,7 +418,8 @@ class CudaBatch final : public internal::DeviceBatch {
       TableStep& job = tables.emplace_back(TableJob(table, lrs));
       launches[job.optimizer] = {};
       for (uint32_t i = table.first_part; i < table.first_part + table.parts; ++i) {
-        job.aligned &= reinterpret_cast<uintptr_t>(parts[i].rows) % (kQuad * sizeof(float)) == 0;
+        job.aligned &=
+            RowsAreAligned(parts[i].rows, args.gradient_dtype, parts[i].stride * values_per_word);
         job.read_once &= parts_[i].pooling == Pooling::kNone;
         job.divides |= parts[i].divided;
       }

@@ -118,15 +118,6 @@ class CudaTrainDevice final : public internal::TrainDevice {
     return Locate(array, ordinal_, what).status();
   }
 
-  bool CanBorrow(std::span<const ConstRowArray> gradients) const override {
-    const ScopedDevice device(ordinal_);
-    return std::ranges::all_of(gradients, [&](const ConstRowArray& array) {
-      if (array.dtype() != Dtype::kFp32 || array.stride() != 0) return false;
-      const absl::StatusOr<Place> place = Locate(array, ordinal_, "gradients");
-      return place.ok() && !HostReads(*place);
-    });
-  }
-
   absl::StatusOr<std::unique_ptr<internal::Buffer>> Allocate(internal::Memory memory,
                                                              size_t floats) override {
     return buffers_.Allocate(memory, floats);

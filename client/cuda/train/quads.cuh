@@ -144,7 +144,32 @@ __device__ __forceinline__ void StoreQuad(float* to, uint32_t width, const Quad&
   }
 }
 
-// The same two for a caller's array of any dtype, in which a quad may begin at any value.
+__device__ __forceinline__ Quad WordsIn(uint2 pairs) {
+  Quad words = {};
+  memcpy(words.v, &pairs, sizeof pairs);
+  return words;
+}
+
+// The words of a whole quad of gradients, whose row is aligned for that. A `width` of 0 reads none.
+template <Caching kCaching>
+__device__ __forceinline__ Quad LoadWholeQuad(Dtype dtype, const float* row, uint32_t column,
+                                              uint32_t width = kQuad) {
+  if (dtype == Dtype::kFp32) return LoadQuad<kCaching, true>(row + column, width);
+  return WordsIn(width != 0 ? LoadAs<kCaching, uint2>(row + column / 2) : uint2{});
+}
+
+// As Unpacked, for a caller's values, which may not be finite.
+__device__ __forceinline__ Quad Widened(Dtype dtype, const Quad& words) {
+  if (dtype == Dtype::kFp32) return words;
+  Quad values;
+#pragma unroll
+  for (uint32_t i = 0; i < kQuad; ++i) {
+    values.v[i] = FromHalves(dtype, row_codec::BitsOf(words.v[i / 2]), i);
+  }
+  return values;
+}
+
+// LoadQuad and StoreQuad for a caller's array of any dtype, in which a quad may begin at any value.
 
 __device__ __forceinline__ Quad LoadGivenQuad(Dtype dtype, const void* from, uint32_t width) {
   if (dtype == Dtype::kFp32) return LoadQuad(static_cast<const float*>(from), width);
@@ -158,10 +183,7 @@ __device__ __forceinline__ Quad LoadGivenQuad(Dtype dtype, const void* from, uin
       (i < 2 ? pairs.x : pairs.y) |= half << 16 * (i % 2);
     }
   }
-  Quad quad;
-#pragma unroll
-  for (uint32_t i = 0; i < kQuad; ++i) quad.v[i] = FromHalves(dtype, i < 2 ? pairs.x : pairs.y, i);
-  return quad;
+  return Widened(dtype, WordsIn(pairs));
 }
 
 template <Caching kCaching>

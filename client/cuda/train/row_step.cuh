@@ -195,7 +195,8 @@ __device__ __forceinline__ bool StepRow(const TableStep& table, const Team& team
 template <Optimizer kOptimizer, Caching kTermCaching>
 __device__ __forceinline__ bool StepHeldRow(const TableStep& table, const Team& team,
                                             const float* from, float* to, const Addend* addends,
-                                            uint32_t terms, float divisor, float& taint) {
+                                            uint32_t terms, Dtype given, float divisor,
+                                            float& taint) {
   using R = Rule<kOptimizer>;
   static_assert(R::kArrays == 0);
   const uint32_t end = to != nullptr ? table.dim : 0;
@@ -215,11 +216,11 @@ __device__ __forceinline__ bool StepHeldRow(const TableStep& table, const Team& 
     Quad read[kHeldQuads];
 #pragma unroll
     for (uint32_t i = 0; i < kHeldQuads; ++i) {
-      read[i] = LoadQuad<kTermCaching, true>(addend.row + column(i), width(i));
+      read[i] = LoadWholeQuad<kTermCaching>(given, addend.row, column(i), width(i));
     }
 #pragma unroll
     for (uint32_t i = 0; i < kHeldQuads; ++i)
-      AddWeighed(addend.weight, read[i], gradients[i], taint);
+      AddWeighed(addend.weight, Widened(given, read[i]), gradients[i], taint);
   }
 
   const row_math::StepConstants& c = table.constants;

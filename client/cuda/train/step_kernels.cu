@@ -61,7 +61,7 @@ struct StepShared {
   TableStep table;
 };
 
-template <Optimizer kOptimizer>
+template <Optimizer kOptimizer, bool kHalves>
 class BlockStep {
  public:
   __device__ BlockStep(const StepArgs& args, StepShared& shared)
@@ -109,6 +109,8 @@ class BlockStep {
  private:
   static constexpr bool kRowwise = Rule<kOptimizer>::kRowwise;
 
+  __device__ Dtype given() const { return KnownDtype<kHalves>(args_.gradient_dtype); }
+
   __device__ __forceinline__ RowPlaces RowOf(uint32_t number) const {
     float* const address = Load(args_.addresses + number);
     if constexpr (kOptimizer == Optimizer::kNone) return {nullptr, address};
@@ -141,7 +143,7 @@ class BlockStep {
                                Load(&layout->keys), row)
                            .mean_divisor();
     }
-    addend.row = part.rows + uint64_t{row} * table_.dim;
+    addend.row = part.rows + uint64_t{row} * part.stride;
     return addend;
   }
 
@@ -149,7 +151,7 @@ class BlockStep {
   __device__ __forceinline__ void Prefetch(const Team& team, Dtype dtype, uint32_t key) const {
     const uint32_t column = team.lane * kQuad;
     if (shared_.term_counts[key] == 0 || column >= table_.dim) return;
-    PrefetchToL2(shared_.staged[key * kLightTerms].row + column);
+    PrefetchToL2(shared_.staged[key * kLightTerms].row + WordsOf(given(), column));
     if constexpr (kOptimizer != Optimizer::kNone) {
       const float* const row = shared_.keys[key].from;
       PrefetchToL2(row + WordsOf(dtype, column));
@@ -206,10 +208,11 @@ class BlockStep {
         RunningSum total(column, width);
         const Addend* const addends = shared_.staged + key * kLightTerms;
         if (terms == 1 && aligned && !divides) {
-          total.Add<1, kTermCaching>(addends, 1, {.aligned = true, .read_once = table_.read_once});
+          total.Add<1, kTermCaching>(
+              addends, 1, {.aligned = true, .read_once = table_.read_once, .given = given()});
         } else {
-          total.Add<kLightTerms, kTermCaching>(addends, terms,
-                                               {.aligned = aligned, .divided = divides});
+          total.Add<kLightTerms, kTermCaching>(
+              addends, terms, {.aligned = aligned, .divided = divides, .given = given()});
         }
         Check(total.taint());
         return total.sum();
@@ -226,7 +229,7 @@ class BlockStep {
       const RowPlaces row = terms != 0 ? shared_.keys[key] : RowPlaces{};
       float taint = 0;
       if (!StepHeldRow<kOptimizer, kTermCaching>(table_, team, row.from, row.to,
-                                                 shared_.staged + key * kLightTerms, terms,
+                                                 shared_.staged + key * kLightTerms, terms, given(),
                                                  args_.divisor, taint)) {
         ReportUnstorable(first + key);
       }
@@ -249,7 +252,8 @@ class BlockStep {
             [&](const Addend* addends, uint32_t count) {
               return total.Add<kTermsInFlight, kTermCaching>(
                   addends, count,
-                  {Dtype::kFp32, table_.aligned, table_.divides, table_.read_once && !slots});
+                  {Dtype::kFp32, table_.aligned, table_.divides, table_.read_once && !slots,
+                   slots ? Dtype::kFp32 : given()});
             });
     if (!slots) Check(total.taint());
     return total.sum();
@@ -320,14 +324,14 @@ class BlockStep {
 };
 
 // Job 2t has the pieces of table t, and job 2t + 1 its light keys.
-template <Optimizer kOptimizer>
+template <Optimizer kOptimizer, bool kHalves>
 HOTROW_LARGE_KERNEL(kOptimizer <= Optimizer::kAdagrad ? kLeanBlocks : 5)
 StepKernel(const StepArgs args) {
   const BlockInJob place = FindBlock(args.parcel, args.blocks);
   auto& shared = Shared<StepShared>();
   if (threadIdx.x == 0) shared.table = Unpack(args.parcel, args.tables, place.job / 2);
   __syncthreads();
-  const BlockStep<kOptimizer> step(args, shared);
+  const BlockStep<kOptimizer, kHalves> step(args, shared);
   if (place.job % 2 == 0) {
     step.TakePieces(place.block);
   } else {
@@ -354,12 +358,14 @@ HOTROW_KERNEL CheckEmptyBagsKernel(const StepArgs args) {
     const uint32_t lane = __ffs(static_cast<int>(lanes)) - 1;
     const uint32_t its_part = __shfl_sync(kWholeWarp, index, lane);
     const uint32_t dim = Load(&batch.parts[its_part].dim);
-    const float* const row = Unpack(args.parcel, args.parts, its_part).rows +
-                             uint64_t{__shfl_sync(kWholeWarp, bag, lane)} * dim;
+    const PartGradient part = Unpack(args.parcel, args.parts, its_part);
+    const float* const row = part.rows + uint64_t{__shfl_sync(kWholeWarp, bag, lane)} * part.stride;
     bool finite = true;
     for (uint32_t column = threadIdx.x % kWarpThreads * kQuad; column < dim;
          column += kWarpThreads * kQuad) {
-      finite &= IsFinite(LoadQuad(row + column, WidthAt(column, dim)), kQuad);
+      const Dtype dtype = args.gradient_dtype;
+      finite &=
+          IsFinite(LoadGivenQuad(dtype, row + WordsOf(dtype, column), WidthAt(column, dim)), kQuad);
     }
     if (!finite) {
       StoreRelaxed(&args.faults->non_finite_table, Load(&batch.parts[its_part].table) + 1);
@@ -368,16 +374,20 @@ HOTROW_KERNEL CheckEmptyBagsKernel(const StepArgs args) {
 }
 
 // By optimizer.
+template <bool kHalves>
 constexpr void (*kStepKernels[])(StepArgs) = {
-    StepKernel<Optimizer::kNone>,    StepKernel<Optimizer::kSgd>,
-    StepKernel<Optimizer::kAdagrad>, StepKernel<Optimizer::kRowwiseAdagrad>,
-    StepKernel<Optimizer::kAdam>,    StepKernel<Optimizer::kFtrl>};
+    StepKernel<Optimizer::kNone, kHalves>,    StepKernel<Optimizer::kSgd, kHalves>,
+    StepKernel<Optimizer::kAdagrad, kHalves>, StepKernel<Optimizer::kRowwiseAdagrad, kHalves>,
+    StepKernel<Optimizer::kAdam, kHalves>,    StepKernel<Optimizer::kFtrl, kHalves>};
 
 }  // namespace
 
 cudaError_t PreloadStepKernels() {
   cudaError_t error = Preload(CheckEmptyBagsKernel);
-  for (const auto kernel : kStepKernels) {
+  for (const auto kernel : kStepKernels<false>) {
+    if (error == cudaSuccess) error = Preload(kernel);
+  }
+  for (const auto kernel : kStepKernels<true>) {
     if (error == cudaSuccess) error = Preload(kernel);
   }
   return error;
@@ -418,7 +428,9 @@ BlockPlan PlanStep(Optimizer optimizer, std::span<TableStep> tables, uint32_t mu
 }
 
 cudaError_t LaunchStep(Optimizer optimizer, const StepArgs& args, cudaStream_t stream) {
-  return Launch(kStepKernels[static_cast<size_t>(optimizer)], args.blocks.blocks, stream, args);
+  const auto* const kernels =
+      args.gradient_dtype == Dtype::kFp32 ? kStepKernels<false> : kStepKernels<true>;
+  return Launch(kernels[static_cast<size_t>(optimizer)], args.blocks.blocks, stream, args);
 }
 
 cudaError_t LaunchCheckEmptyBags(const StepArgs& args, cudaStream_t stream) {

@@ -22,8 +22,9 @@ namespace hotrow::gpu::train {
 struct PartGradient {
   const float* rows;
   uint32_t first_source;
-  bool weighted;
-  bool divided;  // By the sizes of its bags, as it is read.
+  uint32_t stride : 24;  // In words.
+  bool weighted : 1;
+  bool divided : 1;  // By the sizes of its bags, as it is read.
 };
 
 struct TableStep {
@@ -57,7 +58,8 @@ struct StepArgs {
   float** stepped;
   FaultRecord* faults;
   float divisor;
-  bool checks;  // Whether gradients and weights may not be finite.
+  bool checks;           // Whether gradients and weights may not be finite.
+  Dtype gradient_dtype;  // Unless it is fp32, every table is aligned, to 8 bytes, and none divides.
   BlockMap blocks;
   Packed<TableStep> tables;
   Packed<PartGradient> parts;
