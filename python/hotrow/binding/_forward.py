@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hotrow._arrays import ArrayLike
+from hotrow._arrays import ArrayLike, is_tensor
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
 
@@ -32,6 +33,16 @@ class Forward:
     lease: object = None
     renorm: tuple[float, float] | None = None
     number: int = field(default_factory=_numbers.__next__)
+
+
+def product_of(array: ArrayLike, factor: float) -> ArrayLike:
+    """For a tensor it is in float32, as 16 bits would round it again, and might overflow."""
+    return (array.float() if is_tensor(array) else array) * factor
+
+
+def sum_of(array: ArrayLike) -> ArrayLike:
+    """Likewise."""
+    return array.sum(dtype=sys.modules["torch"].float32) if is_tensor(array) else array.sum()
 
 
 def _at_once() -> None:
@@ -90,4 +101,4 @@ class Gradient:
             arrays = list(map(own.__getitem__, range(len(shapes))))
         else:
             arrays = [own[i] if i in own else np.zeros(s, np.float32) for i, s in enumerate(shapes)]
-        return arrays if factor == 1 else [array * factor for array in arrays]
+        return arrays if factor == 1 else [product_of(array, factor) for array in arrays]

@@ -10,7 +10,7 @@ import numpy as np
 
 from hotrow._arrays import ArrayLike
 from hotrow._errors import FailedPreconditionError
-from hotrow.binding._forward import Forward, Gradient
+from hotrow.binding._forward import Forward, Gradient, product_of, sum_of
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
 from hotrow.binding._passes import Rates
@@ -43,7 +43,7 @@ def add_gradients(
     if (earlier := layer.gradients.get(forward.number)) is not None:
         earlier.await_arrays()
         for index, array in earlier.arrays.items():
-            sums[index] = array * earlier.factor + sums.get(index, 0)
+            sums[index] = product_of(array, earlier.factor) + sums.get(index, 0)
     layer.gradients[forward.number] = gradient = Gradient(forward, sums)
     if after_filling is not None:
         gradient.await_arrays = after_filling(sums.values())
@@ -88,7 +88,7 @@ def has_overflowed(layer: Layer, job: Job) -> bool:
     for gradient in layer.gradients.values():
         gradient.await_arrays()
         # A finite sum times 0 is 0, and one of these waits for the device only once.
-        total += float(sum(array.sum() * 0 for array in gradient.arrays.values())) * gradient.factor
+        total += float(sum(sum_of(each) * 0 for each in gradient.arrays.values())) * gradient.factor
     return job.on_any_rank(not math.isfinite(total))
 
 
