@@ -32,6 +32,8 @@ Spans: TypeAlias = list[Array] | Addresses
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _DLPACK_DEFAULT_STREAM = 1
 _FLOAT32 = np.dtype(np.float32)
+_FLOAT16 = np.dtype(np.float16)
+_INT32 = np.dtype(np.int32)
 _WORDS = (np.dtype(np.int64), np.dtype(np.uint64))
 
 
@@ -169,6 +171,28 @@ class Place:
             return self._gpu_array(value, name, writable=False)
         return Array(host_integers(value, name), name, False)
 
+    def indices(self, value: ArrayLike, name: str = "keys") -> Array:
+        """`value` as a cache or a trainer takes keys and offsets: in int32, or as `integers`."""
+        if type(value) is np.ndarray and value.dtype == _INT32 and _is_ready(value):
+            return Array(value, name, False)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor) and value.dtype in (torch.int64, torch.int32):
+            return self._tensor(value, name)
+        return self.integers(value, name)
+
+    def rows(self, value: ArrayLike, name: str, dim: int | None = None) -> Array:
+        """`value` as a trainer takes gradients: in 16 bits, or as `floats`.
+
+        A tensor whose rows have `dim` values may keep gaps between them.
+        """
+        if type(value) is np.ndarray and value.dtype == _FLOAT16 and _is_ready(value):
+            return Array(value, name, False)
+        if is_tensor(value) and value.dtype.is_floating_point and value.element_size() in (2, 4):
+            plain = value.detach()
+            keeps_gaps = plain.shape[1:] == (dim,) and tensor_reader().are_rows([plain])[0]
+            return self._tensor(plain, name, keeps_gaps)
+        return self.floats(value, name)
+
     def floats(self, value: ArrayLike, name: str) -> Array:
         """`value` as float32."""
         if is_tensor(value):
@@ -198,8 +222,8 @@ class Place:
         return Array(value, name, True)
 
     def inputs(self, arrays: Sequence[ArrayLike], name: str) -> Spans:
-        """Each of `arrays` as `floats` gives it, or its address. The caller keeps both alive."""
-        return self._addresses(arrays, True) or self._each(self.floats, arrays, name)
+        """Each of `arrays` as `rows` gives it, or its address. The caller keeps both alive."""
+        return self._addresses(arrays, True) or self._each(self.rows, arrays, name)
 
     def outputs(self, arrays: Sequence[ArrayLike]) -> Spans:
         """Each of `arrays` as `output` gives it, or its address."""
@@ -210,7 +234,7 @@ class Place:
         return [take(array, name) for array in arrays]
 
     def _addresses(self, arrays: Sequence[ArrayLike], for_reading: bool) -> Addresses | None:
-        """If all are float32 tensors that need no conversion. An `Array` each is far slower."""
+        """If all are tensors that need no conversion. An `Array` each is far slower."""
         if sys.modules.get("torch") is None:
             return None
         gpu = self._gpu if self._stream_is_torchs else -1
@@ -223,11 +247,12 @@ class Place:
             return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
         return np.empty(shape, dtype)
 
-    def _tensor(self, tensor: torch.Tensor, name: str) -> Array:
+    def _tensor(self, tensor: torch.Tensor, name: str, keeps_gaps: bool = False) -> Array:
         if not (tensor.get_device() == self._gpu if tensor.is_cuda else tensor.is_cpu):
             _refuse_meta(tensor, name)
             tensor = tensor.to(self.device)
-        if not tensor.is_contiguous() or tensor.is_neg():  # DLPack cannot say that it is negated.
+        # DLPack cannot say that it is negated.
+        if not (keeps_gaps or tensor.is_contiguous()) or tensor.is_neg():
             tensor = tensor.contiguous().resolve_neg()
         return self._export(tensor, name, writable=False)
 
@@ -269,7 +294,8 @@ def check_shape(array: Array, name: str, leading: Shape, width: int, owner: str)
     count = 1
     for size in leading:
         count *= size
-    is_flat = len(shape) <= 1 or count == 0 or (width == 1 and shape == leading)
+    lacks_last_axis = width == 1 and shape == leading and not array.has_gaps
+    is_flat = len(shape) <= 1 or count == 0 or lacks_last_axis
     if array.size == count * width and (is_flat or shape == (count, width)):
         return
     if len(shape) > 1 and shape[-1] != width:

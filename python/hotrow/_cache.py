@@ -52,7 +52,8 @@ class Cache:
 
         Args:
             keys: Keys of any shape, or `Bags`, or a dict of those by table, which gives a dict.
-            out: The array, or dict of them, to fill and return.
+            out: The array, or dict of them, to fill and return. It may be float16 or bfloat16, and
+                may be some of the columns of a matrix.
             found: Whether to return a pair: the rows, and for each key whether its row is stored.
             unknown: What a key that the store does not have gives.
             misses: What becomes of a key that is not cached. "fetch_or_mask" gives zeros if the

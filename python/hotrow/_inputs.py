@@ -48,11 +48,11 @@ class Input:
             raise InvalidArgumentError(f"{table!r} is not one of the tables {sorted(dims)[:20]}")
         self.dim = dims[table]
         self.keys = value.keys if isinstance(value, Bags) else value
-        keys = place.integers(self.keys)
+        keys = place.indices(self.keys)
         self.feature: NativeFeature = (table, "none", keys, None, None)
         self.leading: Shape = keys.shape
         if isinstance(value, Bags):
-            offsets = place.integers(value.offsets, "offsets")
+            offsets = place.indices(value.offsets, "offsets")
             if len(offsets.shape) != 1:
                 raise InvalidArgumentError(f"offsets must be 1-D, but have shape {offsets.shape}")
             weights = None if value.weights is None else place.floats(value.weights, "weights")

@@ -22,6 +22,8 @@ class Array:
     def size(self) -> int: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
+    @property
+    def has_gaps(self) -> bool: ...
 
 class Addresses: ...
 
@@ -32,8 +34,9 @@ class TensorReader:
     def addresses(
         self, tensors: Sequence[object], gpu: int, for_reading: bool, /
     ) -> Addresses | None:
-        """If all are float32 that need no conversion, on the host or on that GPU."""
-    def are_contiguous_floats(self, tensors: Sequence[object], /) -> list[bool]: ...
+        """If all `are_rows` that need no conversion, on the host or on that GPU."""
+    def are_rows(self, tensors: Sequence[object], /) -> list[bool]:
+        """Whether each has floats of 32 or 16 bits, and no gaps but between a matrix's rows."""
     def adjoin(self, tensors: Sequence[object], /) -> bool:
         """Whether each is contiguous, and begins where the one before it ends."""
     def forms(self, tensors: Sequence[object], /) -> bytes | None:

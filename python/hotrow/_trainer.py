@@ -106,7 +106,7 @@ class Trainer(Saves, Writer):
         timeout: float | None = None,
         stream: int | None = None,
     ) -> None:
-        """Copies the gradients of a `forward`'s rows, for the next step."""
+        """Copies the gradients of a `forward`'s rows, of any dtype, for the next step."""
         with Place(self.device, stream) as place:
             arrays = _gradients_for(batch, gradients, place)
             self._native.backward(batch._native, arrays, timeout, place.stream)
@@ -298,7 +298,7 @@ class Trainer(Saves, Writer):
 def _gradients_for(batch: Batch, gradients: ArrayLike, place: Place) -> list[_native.Array]:
     inputs = _checked(batch)._inputs
     return [
-        each.checked(place.floats(array, "gradients"), "gradients")
+        each.checked(place.rows(array, "gradients", each.dim), "gradients")
         for each, array in zip(inputs, in_order_of(gradients, inputs, "gradients"), strict=True)
     ]
 

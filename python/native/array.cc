@@ -7,13 +7,14 @@
 #include "hotrow/stream_point.h"
 #include "python/native/arguments.h"
 #include "python/native/bindings.h"
+#include "python/native/row_layout.h"
 
 namespace hotrow::python {
 namespace {
 
 template <typename... Constraints>
 nb::ndarray<nb::ro> Import(nb::handle source) {
-  nb::ndarray<nb::c_contig, Constraints...> array;
+  nb::ndarray<Constraints...> array;
   nb::try_cast(source, array, /*convert=*/false);
   return nb::ndarray<nb::ro>(array);
 }
@@ -61,13 +62,14 @@ Array::Array(nb::handle source, std::string name, bool writable)
     : array_(writable ? Import<>(source) : Import<nb::ro>(source)),
       name_(std::move(name)),
       writable_(writable) {
-  if (!array_.is_valid()) {
-    RaiseInvalid(
-        fmt::format("{} must be a {}C-contiguous array", name_, writable ? "writable, " : ""));
-  }
+  const std::optional<size_t> stride =
+      array_.is_valid() ? RowStrideOf({array_.shape_ptr(), array_.ndim()}, array_.stride_ptr())
+                        : std::nullopt;
+  if (!stride) Refuse(writable ? "a writable, C-contiguous array" : "a C-contiguous array");
+  row_stride_ = *stride;
   const int device = array_.device_type();
   if (!on_gpu() && device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
-    RaiseInvalid(fmt::format("{} must be in host or CUDA memory", name_));
+    Refuse("in host or CUDA memory");
   }
 }
 
@@ -77,28 +79,39 @@ nb::tuple Array::shape() const {
   return nb::tuple(sizes);
 }
 
-void Array::CheckUse(nb::dlpack::dtype dtype, bool writes, bool gpu_allowed) const {
+void Array::Refuse(std::string_view wanted) const {
+  RaiseInvalid(fmt::format("{} must be {}", name_, wanted));
+}
+
+void Array::CheckItems(nb::dlpack::dtype dtype) const {
+  if (has_gaps()) Refuse("C-contiguous");
   const bool is_flags = dtype == nb::dtype<uint8_t>() && array_.dtype() == nb::dtype<bool>();
   if (Signed(array_.dtype()) != Signed(dtype) && !is_flags) {
-    RaiseInvalid(fmt::format("{} must be {}", name_,
-                             dtype.bits == 64   ? "int64 or uint64"
-                             : dtype.bits == 32 ? "float32"
-                                                : "bool"));
+    Refuse(dtype.bits == 64 ? "int64 or uint64" : dtype.bits == 32 ? "float32" : "bool");
   }
-  if (writes && !writable_) RaiseInvalid(fmt::format("{} must be writable", name_));
+}
+
+Dtype Array::RowDtype() const {
+  if (const std::optional<Dtype> dtype = RowDtypeOf(array_.dtype())) return *dtype;
+  Refuse("float32, float16 or bfloat16");
+}
+
+void* Array::Use(bool writes, bool gpu_allowed) const {
+  if (writes && !writable_) Refuse("writable");
   if (on_gpu() && !gpu_allowed) {
-    RaiseInvalid(fmt::format(
-        "{} must be in host memory: only a cache or a trainer on a GPU takes GPU arrays", name_));
+    Refuse("in host memory: only a cache or a trainer on a GPU takes GPU arrays");
   }
   if (reinterpret_cast<uintptr_t>(array_.data()) % array_.itemsize() != 0) {
-    RaiseInvalid(fmt::format("{} must be aligned to {} bytes", name_, array_.itemsize()));
+    Refuse(fmt::format("aligned to {} bytes", array_.itemsize()));
   }
+  return const_cast<void*>(array_.data());
 }
 
 void BindArrays(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, std::string, bool>())
       .def_prop_ro("size", &Array::size)
+      .def_prop_ro("has_gaps", &Array::has_gaps)
       .def_prop_ro("shape", &Array::shape);
   nb::class_<Held<StreamPoint>>(module, "StreamPoint").def("pending", IsPending);
   DefineFunction(module, "mark_stream", MarkStream);

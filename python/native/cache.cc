@@ -20,12 +20,12 @@ OnDevice<Cache> CreateCache(const Held<Store>& store, Argument tables, Argument 
 void LookupMany(HeldCache cache, Argument features, Argument rows, const nb::list& found,
                 Argument unknown, Argument misses, Argument timeout, Argument stream) {
   const Features inputs(features, cache.gpu);
-  const auto row_spans = FloatSpansOf<float>(rows, cache.gpu);
+  const auto results = RowArraysOf<float>(rows, cache.gpu);
   const auto found_spans = SpansOf<uint8_t>(found, cache.gpu);
   std::vector<TableLookup> lookups;
   for (const Feature& in : inputs.get()) {
     const size_t i = lookups.size();
-    lookups.push_back({in.table, in.keys, row_spans.at(i),
+    lookups.push_back({in.table, in.keys, results.at(i),
                        found_spans.empty() ? std::span<uint8_t>() : found_spans.at(i), in.pooling,
                        in.offsets, in.weights});
   }

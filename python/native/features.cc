@@ -12,10 +12,10 @@ Pooling PoolingOf(Argument mode) {
 }
 
 // Takes the first `count` of `rest`.
-template <typename T>
-std::span<T> TakeFirst(std::span<T>& rest, size_t count, std::string_view name) {
+template <typename Items>
+Items TakeFirst(Items& rest, size_t count, std::string_view name) {
   if (count > rest.size()) RaiseInvalid(fmt::format("the lengths add up to too many {}", name));
-  return std::exchange(rest, rest.subspan(count)).first(count);
+  return std::exchange(rest, rest.subspan(count)).subspan(0, count);
 }
 
 }  // namespace
@@ -34,9 +34,9 @@ void Features::AddEach(const nb::list& features, bool gpu_allowed) {
     const auto array = [&](size_t index) { return nb::cast<const Array*>(feature[index]); };
     features_.push_back({
         .table = NameOf(feature[0], "the table's name"),
-        .keys = SpanOrEmpty<const Key>(array(2), gpu_allowed),
+        .keys = IntegersOrEmpty<Key>(array(2), gpu_allowed),
         .pooling = PoolingOf(feature[1]),
-        .offsets = SpanOrEmpty<const int64_t>(array(3), gpu_allowed),
+        .offsets = IntegersOrEmpty<int64_t>(array(3), gpu_allowed),
         .weights = SpanOrEmpty<const float>(array(4), gpu_allowed),
     });
   }
@@ -52,8 +52,8 @@ void Features::AddJoined(const nb::tuple& joined, bool gpu_allowed) {
   if (modes.size() != count || key_counts.size() != count || bag_counts.size() != count) {
     RaiseInvalid("each feature needs a table, a mode, and its numbers of keys and of bags");
   }
-  auto keys = SpanOrEmpty<const Key>(array(2), gpu_allowed);
-  auto offsets = SpanOrEmpty<const int64_t>(array(4), gpu_allowed);
+  auto keys = IntegersOrEmpty<Key>(array(2), gpu_allowed);
+  auto offsets = IntegersOrEmpty<int64_t>(array(4), gpu_allowed);
   auto weights = SpanOrEmpty<const float>(array(6), gpu_allowed);
   const bool has_offsets = array(4) != nullptr;
   const bool has_weights = array(6) != nullptr;

@@ -58,12 +58,14 @@ std::vector<std::span<T>> SpansOf(const nb::list& arrays, bool gpu_allowed) {
 
 // `arrays` is a list of Array, or Addresses.
 template <typename Float>
-std::vector<std::span<Float>> FloatSpansOf(nb::handle arrays, bool gpu_allowed) {
-  if (nb::isinstance<nb::list>(arrays)) {
-    return SpansOf<Float>(nb::borrow<nb::list>(arrays), gpu_allowed);
+ArrayList<BasicRowArray<Float>> RowArraysOf(nb::handle arrays, bool gpu_allowed) {
+  if (!nb::isinstance<nb::list>(arrays)) return nb::cast<const Addresses&>(arrays).arrays;
+  ArrayList<BasicRowArray<Float>> rows;
+  rows.reserve(nb::len(arrays));
+  for (const nb::handle array : arrays) {
+    rows.push_back(nb::cast<const Array&>(array).AsRows<Float>(gpu_allowed));
   }
-  const auto& spans = nb::cast<const Addresses&>(arrays).spans;
-  return {spans.begin(), spans.end()};
+  return rows;
 }
 
 }  // namespace hotrow::python

@@ -10,6 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "python/native/bindings.h"
+#include "python/native/row_layout.h"
 
 namespace hotrow::python {
 namespace {
@@ -45,19 +46,17 @@ int64_t ElementsOf(const DlTensor& tensor) {
   return std::accumulate(tensor.shape, tensor.shape + tensor.ndim, int64_t{1}, std::multiplies());
 }
 
-// A tensor that only stands for zeros has no memory, and so is not.
-bool IsContiguous(const DlTensor& tensor) {
-  if (ElementsOf(tensor) == 0) return true;
-  int64_t stride = 1;
-  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
-    stride *= tensor.shape[axis];
-  }
-  return tensor.data != nullptr;
+// A tensor that only stands for zeros has no memory, and so has none.
+std::optional<size_t> RowStrideOf(const DlTensor& tensor) {
+  if (tensor.data == nullptr && ElementsOf(tensor) != 0) return std::nullopt;
+  return python::RowStrideOf(std::span(tensor.shape, tensor.ndim), tensor.strides);
 }
 
-bool HasContiguousFloats(const DlTensor& tensor) {
-  return tensor.dtype == nb::dtype<float>() && IsContiguous(tensor);
+std::optional<RowArray> RowsOf(const DlTensor& tensor) {
+  const std::optional<Dtype> dtype = RowDtypeOf(tensor.dtype);
+  const std::optional<size_t> stride = RowStrideOf(tensor);
+  if (!dtype || !stride) return std::nullopt;
+  return RowArray(*dtype, AddressOf(tensor), ElementsOf(tensor), *stride);
 }
 
 void AppendForm(const DlTensor& tensor, Words& words) {
@@ -81,21 +80,23 @@ class TensorReader {
 
   nb::object AddressesOf(nb::handle tensors, int gpu, bool for_reading) const {
     Addresses addresses;
-    addresses.spans.reserve(nb::len(tensors));
+    addresses.arrays.reserve(nb::len(tensors));
     const bool all = ReadAll(tensors, [&](nb::handle object, const DlTensor& tensor) {
       const auto [type, id] = tensor.device;
-      addresses.spans.emplace_back(reinterpret_cast<float*>(AddressOf(tensor)), ElementsOf(tensor));
+      const std::optional<RowArray> rows = RowsOf(tensor);
+      if (!rows) return false;
+      addresses.arrays.push_back(*rows);
       return (type == nb::device::cpu::value || (type == nb::device::cuda::value && id == gpu)) &&
-             HasContiguousFloats(tensor) && (!for_reading || is_neg_(object).is(Py_False));
+             (!for_reading || is_neg_(object).is(Py_False));
     });
     return all ? nb::cast(std::move(addresses)) : nb::none();
   }
 
-  nb::list AreContiguousFloats(nb::handle tensors) const {
+  nb::list AreRows(nb::handle tensors) const {
     nb::list answers;
     for (const nb::handle object : tensors) {
       answers.append(Read(
-          object, [](nb::handle, const DlTensor& tensor) { return HasContiguousFloats(tensor); }));
+          object, [](nb::handle, const DlTensor& tensor) { return RowsOf(tensor).has_value(); }));
     }
     return answers;
   }
@@ -103,7 +104,8 @@ class TensorReader {
   bool Adjoin(nb::handle tensors) const {
     const char* end = nullptr;
     return ReadAll(tensors, [&](nb::handle, const DlTensor& tensor) {
-      if (!IsContiguous(tensor) || (end != nullptr && end != AddressOf(tensor))) return false;
+      if (RowStrideOf(tensor) != size_t{0} || (end != nullptr && end != AddressOf(tensor)))
+        return false;
       end = AddressOf(tensor) + ElementsOf(tensor) * tensor.dtype.bits / 8;
       return end != nullptr;
     });
@@ -179,7 +181,7 @@ void BindTensors(nb::module_& module) {
   nb::class_<TensorReader>(module, "TensorReader")
       .def(nb::init<nb::handle, nb::handle>())
       .def("addresses", &TensorReader::AddressesOf)
-      .def("are_contiguous_floats", &TensorReader::AreContiguousFloats)
+      .def("are_rows", &TensorReader::AreRows)
       .def("adjoin", &TensorReader::Adjoin)
       .def("forms", &TensorReader::Forms)
       .def("marks", &TensorReader::Marks);

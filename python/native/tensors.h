@@ -1,14 +1,15 @@
 #ifndef HOTROW_PYTHON_NATIVE_TENSORS_H_
 #define HOTROW_PYTHON_NATIVE_TENSORS_H_
 
-#include <span>
 #include <vector>
+
+#include "hotrow/arrays.h"
 
 namespace hotrow::python {
 
-// Where some float32 tensors lie. It keeps none of them alive.
+// Where some tensors of rows lie. It keeps none of them alive.
 struct Addresses {
-  std::vector<std::span<float>> spans;
+  std::vector<RowArray> arrays;
 };
 
 }  // namespace hotrow::python

@@ -42,9 +42,9 @@ Held<Batch> Prefetch(HeldTrainer trainer, Argument features, Argument stream) {
 template <typename Float, auto kMethod>
 void WithBatch(HeldTrainer trainer, const Held<Batch>& batch, Argument arrays, Argument timeout,
                Argument stream) {
-  const auto spans = FloatSpansOf<Float>(arrays, trainer.gpu);
+  const auto rows = RowArraysOf<Float>(arrays, trainer.gpu);
   const TrainCallOptions options = {TimeoutOf(timeout), StreamOf(stream)};
-  Call([&] { return ((*trainer.held).*kMethod)(*batch, spans, options); });
+  Call([&] { return ((*trainer.held).*kMethod)(*batch, rows, options); });
 }
 
 // AllReduce or Join.

@@ -63,6 +63,20 @@ def test_a_lookup_works_in_place_on_the_callers_stream(counters, stream):
     assert pooled.read() == [[3, 30], [0, 0]]
 
 
+def test_gpu_arrays_may_be_float16_and_int32(store, counters, stream):
+    counters.assign([-1, 2], [[1, 10], [2, 20]])
+    keys, offsets = (GpuArray(np.array(each, np.int32), stream) for each in ([2, -1, 2], [0, 2]))
+    bags, rows = hotrow.Bags(keys, offsets), GpuArray(np.ones((2, 2), np.float16), stream)
+    counters.cache("1MiB", device="cuda").lookup(bags, out=rows, stream=stream)
+    assert rows.read() == [[3, 30], [2, 20]]
+    with store.trainer([counters], "1MiB", device="cuda") as trainer:
+        batch = trainer.prefetch({"counters": bags}, stream=stream)
+        trainer.forward(batch, out=[rows], stream=stream)
+        trainer.backward_in_place(batch, [rows], stream=stream)
+        trainer.step(stream=stream)
+    assert counters.lookup([-1, 2]).tolist() == [[-2, -20], [-3, -30]]
+
+
 def test_a_step_takes_gpu_arrays(store, counters, stream):
     with store.trainer([counters], "1MiB", device="cuda") as trainer:
         keys, rows = GpuArray([4, 7, 7], stream), GpuArray(np.ones((3, 2), np.float32), stream)
@@ -146,7 +160,7 @@ def test_a_module_with_tensors_on_the_host_leaves_the_gpu_alone(counters):
 
 
 def test_gpu_arrays_are_refused_where_they_would_be_misread(counters, stream):
-    keys, narrow = GpuArray([1], stream), GpuArray(np.ones(2, np.int32), stream)
+    keys, narrow = GpuArray([1], stream), GpuArray(np.ones(2, np.int16), stream)
     for source in (counters, counters.cache("1MiB", device="cpu")):
         with pytest.raises(hotrow.InvalidArgumentError, match="host memory"):
             source.lookup(keys)

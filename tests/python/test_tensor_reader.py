@@ -16,14 +16,16 @@ def reader(request, monkeypatch):
 def test_only_floats_that_need_no_conversion_are_taken_by_address(reader, device):
     good = torch.ones(3, 2, device=device)
     gpu = good.get_device()
-    for each in (good, good[1:], good[:0], good[:1].t(), good.clone().requires_grad_()):
-        assert reader.are_contiguous_floats([each]) == [True]
+    others = (good[:, :1], good.half(), good.bfloat16()[::2], good.clone().requires_grad_())
+    for each in (good, good[1:], good[:0], good[:1].t(), *others):
+        assert reader.are_rows([each]) == [True]
         assert reader.addresses([good, each], gpu, True) is not None
     for each in (
         None,
         good.cpu().numpy(),
         good.t(),
-        good[:, :1],
+        torch.ones(3, 4, device=device)[:, ::2],
+        torch.ones(3, 2, 2, device=device)[:, :1],
         good[:1].expand(3, 2),
         good.double(),
         good.int(),
@@ -32,7 +34,7 @@ def test_only_floats_that_need_no_conversion_are_taken_by_address(reader, device
         torch.nn.Parameter(good),
         torch._efficientzerotensor((3, 2), device=device),
     ):
-        assert reader.are_contiguous_floats([good, each]) == [True, False]
+        assert reader.are_rows([good, each]) == [True, False]
         assert reader.addresses([each, good], gpu, True) is None
     assert reader.addresses([good._neg_view()], gpu, True) is None
     assert (reader.addresses([good], gpu + 1, True) is None) == good.is_cuda

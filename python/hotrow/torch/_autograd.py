@@ -12,6 +12,7 @@ from hotrow import binding
 from hotrow._errors import FailedPreconditionError
 from hotrow.torch._holders import python_references
 from hotrow.torch._kept import keep
+from hotrow.torch._results import Columns
 from hotrow.torch._trust import Trust
 
 
@@ -37,13 +38,13 @@ class _Track(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, None, None]:
         references = python_references(gradients)
-        parameter, (layer_if_alive, forward, trust) = ctx.source
+        parameter, (layer_if_alive, forward, trust, columns) = ctx.source
         if (layer := layer_if_alive()) is None:
             raise FailedPreconditionError("the module of these rows is gone")
         if parameter.requires_grad:
             _refuse_to_return_gradient(ctx)
             parameter.note_backward(layer)
-            keep(layer, forward, gradients, references, trust)
+            keep(layer, forward, gradients, references, trust, columns)
         return None, None, None
 
 
@@ -53,9 +54,13 @@ def track(
     layer: binding.Layer,
     forward: binding.Forward,
     trust: Trust,
+    columns: Columns | None = None,
 ) -> Sequence[torch.Tensor]:
-    """The `rows` of a forward, as tensors that depend on the module's `parameter`."""
+    """The `rows` of a forward, as tensors that depend on the module's `parameter`.
+
+    With `columns` they are one matrix.
+    """
     # A graph that the user keeps, as in a list of losses, must keep no job alive.
-    source = (weakref.ref(layer), forward, trust)
+    source = (weakref.ref(layer), forward, trust, columns)
     tracked: Sequence[torch.Tensor] = _Track.apply(parameter, rows, source)
     return tracked

@@ -19,14 +19,30 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+class _Habit:
+    """How a program reads a collection's results, which decides how the next are laid out."""
+
+    def __init__(self) -> None:
+        self.reads_features = self.reads_values = False
+        self._wants_one_matrix = False
+
+    def wants_one_matrix(self) -> bool:
+        """Whether only `values` was used, when results were last read. Ask once for a forward."""
+        if self.reads_features or self.reads_values:
+            self._wants_one_matrix = not self.reads_features
+            self.reads_features = self.reads_values = False
+        return self._wants_one_matrix
+
+
 class KeyedRows:
     """The rows of each feature, in the collection's order, read like TorchRec's KeyedTensor."""
 
-    def __init__(self, rows: dict[str, torch.Tensor]) -> None:
+    def __init__(self, rows: dict[str, torch.Tensor], habit: _Habit | None = None) -> None:
         self._rows = rows
+        self._habit = habit or _Habit()
 
     def __getitem__(self, feature: str) -> torch.Tensor:
-        return self._rows[feature]
+        return self._features()[feature]
 
     def keys(self) -> list[str]:
         """The features' names."""
@@ -38,11 +54,47 @@ class KeyedRows:
 
     def to_dict(self) -> dict[str, torch.Tensor]:
         """Each feature's rows, by name."""
-        return dict(self._rows)
+        return dict(self._features())
 
     def values(self) -> torch.Tensor:
-        """A copy of all features side by side, of shape (bags, the sum of the dims)."""
+        """All features side by side, of shape (bags, the sum of the dims).
+
+        It is a copy, unless the collection's last results were read in no other way.
+        """
+        self._habit.reads_values = True
         return torch.cat(list(self._rows.values()), dim=1)
+
+    def _features(self) -> dict[str, torch.Tensor]:
+        self._habit.reads_features = True
+        return self._rows
+
+
+class _SideBySide(KeyedRows):
+    """Rows that were written as one matrix. Once a feature is asked for, they are copied apart."""
+
+    def __init__(self, matrix: torch.Tensor, dims: dict[str, int], habit: _Habit) -> None:
+        super().__init__({}, habit)
+        self._matrix = matrix
+        self._dims = dims
+
+    def keys(self) -> list[str]:
+        return list(self._dims)
+
+    def length_per_key(self) -> list[int]:
+        return list(self._dims.values())
+
+    def values(self) -> torch.Tensor:
+        self._habit.reads_values = True
+        return super().values() if self._rows else self._matrix
+
+    def _features(self) -> dict[str, torch.Tensor]:
+        if not self._rows:
+            # The copies belong to the forward, whatever mode they are first asked for in.
+            with torch.inference_mode(self._matrix.is_inference()), torch.enable_grad():
+                parts = self._matrix.split_with_sizes(self.length_per_key(), 1)
+                copies = [part.clone(memory_format=torch.contiguous_format) for part in parts]
+            self._rows = dict(zip(self._dims, copies, strict=True))
+        return super()._features()
 
 
 class EmbeddingBagCollection(TableModule):
@@ -78,6 +130,8 @@ class EmbeddingBagCollection(TableModule):
         for each in modes.values():
             check_mode(each, ("sum", "mean", "max", "none"))
         self._layout = Layout({name: t.name for name, t in self.tables.items()}, modes, is_weighted)
+        self._dims = {name: table.dim for name, table in self.tables.items()}
+        self._habit = _Habit()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def prefetch(self, features: Jagged | Mapping[str, Any]) -> None:
@@ -95,10 +149,15 @@ class EmbeddingBagCollection(TableModule):
                 as such a tuple.
         """
         inputs = self._features_to_look_up(features)
-        rows = dict(zip(inputs.names, self._lookup(inputs), strict=True))
+        side_by_side = self._habit.wants_one_matrix()
+        self._lookups.side_by_side = self._layout.names if side_by_side else None
+        results = self._lookup(inputs)
+        if len(results) == 1 and (side_by_side or len(inputs.names) > 1):
+            return _SideBySide(results[0], self._dims, self._habit)
+        rows = dict(zip(inputs.names, results, strict=True))
         if inputs.names != self._layout.names:
             rows = {name: rows[name] for name in self._layout.names}
-        return KeyedRows(rows)
+        return KeyedRows(rows, self._habit)
 
     def extra_repr(self) -> str:
         """The numbers of features and tables."""

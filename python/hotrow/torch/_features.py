@@ -13,7 +13,7 @@ from hotrow._errors import InvalidArgumentError
 from hotrow._inputs import JoinedFeatures
 from hotrow._wording import counted
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._tensors import copy_of, equal, refuse_capture
+from hotrow.torch._tensors import INDEX_DTYPES, copy_of, equal, refuse_capture
 
 
 def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
@@ -25,6 +25,13 @@ def integer_tensor(value: ArrayLike, name: str) -> torch.Tensor:
         return value
     check_integer_tensor(value, name)
     return value.view(torch.int64) if value.dtype == torch.uint64 else value.long()
+
+
+def index_tensor(value: ArrayLike, name: str) -> torch.Tensor:
+    """As `integer_tensor`, but an int32 tensor stays as it is: the library reads those too."""
+    if isinstance(value, torch.Tensor) and value.dtype in INDEX_DTYPES:
+        return value
+    return integer_tensor(value, name)
 
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
@@ -55,9 +62,9 @@ class Features:
     Attributes:
         tables: Each feature's, or None for one that is passed over.
         modes: Each feature's pooling: "none", "sum", "mean" or "max".
-        keys: int64.
+        keys: int64 or int32.
         key_counts: How many of them each feature has.
-        offsets: int64, and from 0 for each feature. None if nothing is pooled.
+        offsets: Likewise, and from 0 for each feature. None if nothing is pooled.
         bag_counts: How many of them each feature has.
         weights: A factor for each key, if any. Only features that are summed use theirs.
         names: In a collection, those of the features that have a table.
@@ -114,7 +121,7 @@ class Features:
             pooled[index] = F.embedding_bag(
                 torch.arange(len(own), device=own.device),
                 own,
-                offsets[index].to(own.device),
+                offsets[index].to(own.device, torch.int64),
                 mode=self.modes[index],
                 per_sample_weights=weights[index].to(own)
                 if weights and self.modes[index] == "sum"
@@ -133,9 +140,9 @@ class Features:
         return (
             tables,
             self.modes,
-            place.integers(self.keys),
+            place.indices(self.keys),
             self.key_counts,
-            None if offsets is None else place.integers(offsets, "offsets"),
+            None if offsets is None else place.indices(offsets, "offsets"),
             self.bag_counts,
             None if self.weights is None else place.floats(self.weights, "weights"),
         )
@@ -187,7 +194,7 @@ def bags_of(
     include_last_offset: bool = False,
 ) -> Features:
     """One pooled feature, from the arguments of `torch.nn.EmbeddingBag.forward`."""
-    keys = integer_tensor(keys, "keys")
+    keys = index_tensor(keys, "keys")
     if weights is not None:
         weights = torch.as_tensor(weights)
         if mode != "sum":
@@ -204,7 +211,7 @@ def bags_of(
         )
         keys = keys.reshape(-1)
     elif keys.dim() == 1 and offsets is not None:
-        starts = integer_tensor(offsets, "offsets")
+        starts = index_tensor(offsets, "offsets")
         if starts.dim() != 1:
             raise InvalidArgumentError(f"offsets must be 1-D, but have shape {tuple(starts.shape)}")
         if include_last_offset:
@@ -225,7 +232,7 @@ def without_key(bags: Features, key: int) -> Features:
     """The one feature of `bags`, less every use of `key`."""
     assert bags.offsets is not None
     check_offsets(bags.offsets, len(bags.keys))
-    kept = bags.keys != key
+    kept = bags.keys.long() != key  # In int32, torch would compare only its low bits.
     kept_before = F.pad(kept.cumsum(0), (1, 0))
     keys = bags.keys[kept]
     weights = None if bags.weights is None else bags.weights[kept]

@@ -52,7 +52,7 @@ def holders_of(gradients: Sequence[torch.Tensor | None], references: list[int]) 
     usual, count = _usual(), len(gradients)
     if usual is None:
         return [Holder.UNKNOWN] * count
-    readable = tensor_reader().are_contiguous_floats(gradients)
+    readable = tensor_reader().are_rows(gradients)
     repeats = Counter(map(id, gradients)) if len(set(map(id, gradients))) < count else None
     if repeats is None and min(references) > usual.python and all(readable):
         return [Holder.PROGRAM] * count

@@ -11,11 +11,10 @@ import torch
 from hotrow._arrays import ArrayLike, tensor_reader
 from hotrow._errors import InvalidArgumentError
 from hotrow._wording import counted
-from hotrow.torch._features import Features, bags_of, flat, integer_tensor
+from hotrow.torch._features import Features, bags_of, flat, index_tensor
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._tensors import is_capturing, refuse_capture, stream_of
+from hotrow.torch._tensors import INDEX_DTYPES, is_capturing, refuse_capture, stream_of
 
-_KEY_TYPES = (torch.int64, torch.int32)
 _NO_KEYS = torch.empty(0, dtype=torch.int64, device="cpu")
 
 
@@ -54,8 +53,8 @@ class KeyedJagged:
         length_per_key: Sequence[int] | None = None,
     ) -> None:
         self._keys = list(keys)
-        self._values = integer_tensor(values, "keys")
-        self._lengths = integer_tensor(lengths, "lengths")
+        self._values = index_tensor(values, "keys")
+        self._lengths = index_tensor(lengths, "lengths")
         self._weights = None if weights is None else torch.as_tensor(weights)
         self._counts = None if length_per_key is None else [int(n) for n in length_per_key]
         self._counted_at = None if length_per_key is None else _version_of(self._lengths)
@@ -208,9 +207,9 @@ class Layout:
 
     def _read_jagged(self, given: Jagged, named: _Named) -> Features:
         names = named.given
-        keys = flat(integer_tensor(given.values(), "keys"))
+        keys = flat(index_tensor(given.values(), "keys"))
         refuse_capture(keys.device, "a jagged batch is divided on the host", "give a dict")
-        lengths = integer_tensor(given.lengths(), "lengths")
+        lengths = index_tensor(given.lengths(), "lengths")
         _check_even(lengths, len(names), getattr(given, "variable_stride_per_key", bool)())
         bags = lengths.numel() // len(names)
         # TorchRec keeps these on the host, which spares a wait for the GPU.
@@ -234,7 +233,7 @@ class Layout:
             weights = flat(weights)
             self._check_only_sums_are_weighted(names, weights, counts)
         lengths = lengths.reshape(len(names), bags)
-        offsets = lengths.cumsum(1).sub_(lengths).reshape(-1)
+        offsets = lengths.cumsum(1, dtype=lengths.dtype).sub_(lengths).reshape(-1)
         layout = (named.tables, named.modes, keys, counts, offsets, [bags] * len(names))
         return Features(*layout, weights, named.known)
 
@@ -256,12 +255,11 @@ class Layout:
         # Another stream could use the offsets before they are filled, or after they are freed.
         form = (forms, stream_of(values[0]), torch.is_inference_mode_enabled())
         if (shaped := self._shaped) is not None and shaped.form == form:
-            keys = integer_tensor(shaped.joined(values), "keys")
-            return shaped.features.of_tensors(keys, shaped.features.offsets)
+            return shaped.features.of_tensors(shaped.joined(values), shaped.features.offsets)
         features = self._read_each(values)
         kinds = {(each.dtype, each.device) for each in values}
         is_plain = type(features.keys) is torch.Tensor
-        if len(kinds) == 1 and values[0].dtype in _KEY_TYPES and is_plain:
+        if len(kinds) == 1 and values[0].dtype in INDEX_DTYPES and is_plain:
             self._shaped = _Shaped(form, features, values)
         return features
 
@@ -293,7 +291,7 @@ class Layout:
     def _read_one(self, name: str, value: Any) -> Features:
         try:
             keys, offsets, weights = _arguments_in(value)
-            keys = integer_tensor(keys, "keys")
+            keys = index_tensor(keys, "keys")
             if self.modes[name] == "none":
                 return Features.unpooled(self.tables[name], keys)
             if offsets is None and keys.dim() == 1:

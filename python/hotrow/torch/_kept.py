@@ -12,7 +12,8 @@ from hotrow._errors import FailedPreconditionError
 from hotrow.torch import _tensors
 from hotrow.torch._data_parallel import has_ranks
 from hotrow.torch._holders import Holder, holders_of
-from hotrow.torch._tensors import Produced, equal, floats_of
+from hotrow.torch._results import Columns
+from hotrow.torch._tensors import Produced, bits_of, copies_of, equal
 from hotrow.torch._trust import Trust
 
 # In host memory, so many values are copied faster than it is found out who else has them.
@@ -26,20 +27,27 @@ def keep(
     gradients: Sequence[torch.Tensor | None],
     references: list[int],
     trust: Trust,
+    columns: Columns | None,
 ) -> None:
     """Gives the layer the `gradients` of a backward, which had so many `python_references`."""
     only = gradients[0] if len(gradients) == 1 else None
     if only is not None and not _tensors.is_on_gpu(only) and only.numel() <= _FEW_VALUES:
-        binding.add_gradients(layer, forward, {0: floats_of([only])[0]})
+        binding.add_gradients(layer, forward, _by_feature({0: copies_of([only])[0]}, columns))
         return
     kept = _Kept(gradients, holders_of(gradients, references), trust)
     if layer.gradients:
         kept.follow(each.await_arrays for each in layer.gradients.values())
-    arrays = kept.arrays
+    arrays = _by_feature(kept.arrays, columns)
     # For results that the loss has left out, the binding's own zeros would cross the bus.
     if 0 < len(arrays) < len(gradients) and (some := next(iter(arrays.values()))).is_cuda:
         arrays |= {i: some.new_zeros(s) for i, s in enumerate(forward.shapes) if i not in arrays}
     binding.add_gradients(layer, forward, arrays, kept.after_filling)
+
+
+def _by_feature(
+    arrays: dict[int, torch.Tensor], columns: Columns | None
+) -> dict[int, torch.Tensor]:
+    return arrays if columns is None or not arrays else dict(enumerate(columns.split(arrays[0])))
 
 
 class _Kept:
@@ -71,7 +79,7 @@ class _Kept:
             nobody, borrowed = Holder.NOBODY, self._programs if self._borrows else ()
             copied = [i for i in self.arrays if i not in borrowed and holders[i] is not nobody]
         if copied:
-            copies = floats_of([self.arrays[index] for index in copied])
+            copies = copies_of([self.arrays[index] for index in copied])
             self.arrays.update(zip(copied, copies, strict=True))
 
     def follow(self, earlier: Iterable[object]) -> None:
@@ -134,4 +142,4 @@ class _Kept:
 
 
 def _has_bits_of(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return equal(a.detach().resolve_neg().view(torch.int32), b.view(torch.int32))
+    return equal(bits_of(a), bits_of(b))

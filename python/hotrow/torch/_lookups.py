@@ -22,8 +22,9 @@ from hotrow.torch._autograd import track
 from hotrow.torch._data_parallel import has_ranks
 from hotrow.torch._features import Features, renormed
 from hotrow.torch._options import Options, for_layer
+from hotrow.torch._results import Columns, ResultForm, columns_of
 from hotrow.torch._selection import Dims, Selection, select
-from hotrow.torch._tensors import is_capturing, refuse_capture
+from hotrow.torch._tensors import ROW_DTYPES, is_capturing, refuse_capture
 from hotrow.torch._trust import Trust
 
 _CPU = torch.device("cpu")
@@ -70,6 +71,7 @@ class Lookups:
         device: The option.
         result_device: That of the last lookup.
         renorm: The module's `max_norm` and `norm_type`, if it has the first.
+        side_by_side: A collection's features from left to right, if it wants them in one matrix.
     """
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
@@ -78,6 +80,7 @@ class Lookups:
         self.device = str(options.get("device", "auto"))
         self.result_device = _CPU
         self.renorm: tuple[float, float] | None = None
+        self.side_by_side: tuple[str, ...] | None = None
         self._timeout = options.get("timeout")
         self._misses = options.get("misses", "fetch")
         self._tables: Dims = frozenset((table.name, table.dim) for table in tables)
@@ -120,6 +123,7 @@ class Lookups:
     ) -> Sequence[torch.Tensor]:
         """The rows of each feature that has a table, on `result_device`.
 
+        If they are wanted `side_by_side` and can be written so, it gives that one matrix instead.
         With the module's `parameter` they get gradients, and to `train` it takes the lease at once.
         """
         result = self.result_device
@@ -129,32 +133,46 @@ class Lookups:
         renorms_results = self._renorms_results(job, train)
         plain = features.for_library(renorms_results)
         chosen = select(plain.tables, self._tables)
+        if plain is features and not renorms_results and dtype in ROW_DTYPES:
+            form = ResultForm(result, dtype, self._columns(plain, chosen))
+        else:  # Torch has more to do, and rounds only after that.
+            form = ResultForm(result)
         if _operator.is_watched(plain.keys):
             self._in_operator = plain
             try:
-                rows = _operator.lookup(self._handle, plain, chosen.dims, train, result)
+                rows = _operator.lookup(self._handle, plain, chosen.dims, train, form)
             finally:
                 self._in_operator = None
         else:
-            rows = self._read(job, plain, train, result)
+            rows = self._read(job, plain, train, form)
         if renorms_results and self.renorm is not None:
             rows = [renormed(tensor, *self.renorm) for tensor in rows]
-        if dtype is not torch.float32 and plain is features and rows:
+        if dtype is not form.dtype and plain is features and rows:
             floats, rows = rows, chosen.new_rows(chosen.of(plain.row_counts()), result, dtype)
             torch._foreach_copy_(rows, floats)
         tracked: Sequence[torch.Tensor] = rows
         if parameter is not None:
-            tracked = self._tracked(job if train else None, plain, chosen, rows, parameter)
+            tracked = self._tracked(
+                job if train else None, plain, chosen, rows, parameter, form.columns
+            )
         if plain is features:
             return tracked
         pooled = features.pool(dict(zip(chosen.indices, tracked, strict=True)))
         return [tensor.to(dtype) for tensor in pooled.values()]
 
-    def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]:
+    def read(self, features: Features, train: bool, form: ResultForm) -> list[torch.Tensor]:
         """The operator's work."""
         if (own := self._in_operator) is not None and own.keys is features.keys:
             features.stamp = own.stamp if own.offsets is features.offsets else None
-        return self._read(self._job(train), features, train, result)
+        return self._read(self._job(train), features, train, form)
+
+    def _columns(self, features: Features, chosen: Selection) -> Columns | None:
+        """They need a row for each bag of each feature, and all to come from one place."""
+        if (order := self.side_by_side) is None or (self._frozen and self._trainable):
+            return None
+        if len(set(chosen.of(features.row_counts()))) != 1:
+            return None
+        return columns_of(features.names, order, tuple(chosen.dims))
 
     def _check_capture(self, learns: bool) -> None:
         """A graph replays the serving cache's lookup, and nothing that Python does around it."""
@@ -179,6 +197,7 @@ class Lookups:
         chosen: Selection,
         rows: list[torch.Tensor],
         parameter: torch.Tensor,
+        columns: Columns | None,
     ) -> Sequence[torch.Tensor]:
         """The `rows`, with gradients for those that can train. `job` has read them to train."""
         learning = select(features.tables, self._trainable)
@@ -192,8 +211,8 @@ class Lookups:
         else:
             later = functools.partial(_start, self._trainable, self.result_device, features.copy())
             forward = binding.Forward(shapes, later, renorm=self.renorm)
-        if len(learning.indices) == len(rows):
-            return track(parameter, rows, self.layer, forward, self._gradient_trust)
+        if len(learning.indices) == len(chosen.indices):
+            return track(parameter, rows, self.layer, forward, self._gradient_trust, columns)
         by_index = dict(zip(chosen.indices, rows, strict=True))
         own = [by_index[index] for index in learning.indices]
         tracked = track(parameter, own, self.layer, forward, self._gradient_trust)
@@ -201,15 +220,15 @@ class Lookups:
         return list(by_index.values())
 
     def _read(
-        self, job: binding.Job | None, features: Features, train: bool, result: torch.device
+        self, job: binding.Job | None, features: Features, train: bool, form: ResultForm
     ) -> list[torch.Tensor]:
         if job is None:
-            return self._from_cache(features, select(features.tables, self._tables), result)
+            return self._from_cache(features, select(features.tables, self._tables), form)
         trained = select(features.tables, self._trainable)
-        rows = self._from_job(job, features, trained, train, result)
+        rows = self._from_job(job, features, trained, train, form)
         if not self._frozen or not (frozen := select(features.tables, self._frozen)).indices:
             return rows
-        rows += self._from_cache(features, frozen, result)
+        rows += self._from_cache(features, frozen, form)
         by_index = dict(zip(trained.indices + frozen.indices, rows, strict=True))
         return [by_index[index] for index in sorted(by_index)]
 
@@ -234,29 +253,31 @@ class Lookups:
         features: Features,
         chosen: Selection,
         train: bool,
-        result: torch.device,
+        form: ResultForm,
     ) -> list[torch.Tensor]:
+        result = form.device
         if self._has_prefetched and (ahead := self._ahead.get(job)) is not None:
             batch = ahead.take(features, self._starter(job.trainer))
         else:
             batch = _start(self._trainable, result, features, job.trainer)
         where = _memory_for(job.trainer.device, result)
-        rows = chosen.new_rows(chosen.of(features.row_counts()), where)
+        rows, by_feature = form.new_results(chosen, features.row_counts(), where)
         renorms_rows = self.renorm is not None and not self._renorms_results(job, train)
-        job.read(batch, rows, train, self.renorm if renorms_rows else None)
+        job.read(batch, by_feature, train, self.renorm if renorms_rows else None)
         if train:
             self._batch = batch
             job.readers.add(self.layer)
         return rows if where == result else [tensor.to(result) for tensor in rows]
 
     def _from_cache(
-        self, features: Features, chosen: Selection, result: torch.device
+        self, features: Features, chosen: Selection, form: ResultForm
     ) -> list[torch.Tensor]:
+        result = form.device
         cache = self.layer.serving_cache(self._device_for(result))
         place = Place(cache.device)
         where = _memory_for(cache.device, result)
-        rows = chosen.new_rows(chosen.of(features.row_counts()), where)
-        inputs, targets = features.native(chosen.tables, place, where), place.outputs(rows)
+        rows, by_feature = form.new_results(chosen, features.row_counts(), where)
+        inputs, targets = features.native(chosen.tables, place, where), place.outputs(by_feature)
         misses, timeout = self._misses, self._timeout
         cache._native.lookup(inputs, targets, [], "initial", misses, timeout, place.stream)
         return rows if where == result else [tensor.to(result) for tensor in rows]

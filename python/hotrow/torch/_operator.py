@@ -10,10 +10,11 @@ import torch
 
 from hotrow._errors import FailedPreconditionError
 from hotrow.torch._features import Features
+from hotrow.torch._results import Columns, ResultForm
 
 
 class _Reader(Protocol):
-    def read(self, features: Features, train: bool, result: torch.device) -> list[torch.Tensor]: ...
+    def read(self, features: Features, train: bool, form: ResultForm) -> list[torch.Tensor]: ...
 
 
 _readers: weakref.WeakValueDictionary[int, _Reader] = weakref.WeakValueDictionary()
@@ -38,9 +39,9 @@ def is_watched(keys: torch.Tensor) -> bool:
 
 
 def lookup(
-    handle: int, features: Features, dims: list[int], train: bool, device: torch.device
+    handle: int, features: Features, dims: list[int], train: bool, form: ResultForm
 ) -> list[torch.Tensor]:
-    """The rows of each feature that has a table, which have `dims` values each."""
+    """The results for the features that have a table, whose rows have `dims` values each."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
         raise FailedPreconditionError(
             "torch.jit.trace and the ONNX export that is built on it cannot record a hotrow "
@@ -57,7 +58,9 @@ def lookup(
         None if features.weights is None else features.weights.detach(),
         dims,
         train,
-        device,
+        form.device,
+        form.dtype,
+        None if form.columns is None else form.columns.places,
     )
     return rows
 
@@ -71,9 +74,11 @@ def _read(
     offsets: torch.Tensor | None,
     bag_counts: list[int],
     weights: torch.Tensor | None,
-    _dims: list[int],
+    dims: list[int],
     train: bool,
     device: torch.device,
+    dtype: torch.dtype,
+    places: list[int] | None,
 ) -> list[torch.Tensor]:
     if (reader := _readers.get(handle)) is None:
         raise FailedPreconditionError(
@@ -82,7 +87,8 @@ def _read(
         )
     named = tuple(table or None for table in tables)
     features = Features(named, tuple(modes), keys, key_counts, offsets, bag_counts, weights)
-    return reader.read(features, train, device)
+    columns = None if places is None else Columns(places, dims)
+    return reader.read(features, train, ResultForm(device, dtype, columns))
 
 
 def _shapes(
@@ -97,20 +103,20 @@ def _shapes(
     dims: list[int],
     _train: bool,
     device: torch.device,
+    dtype: torch.dtype,
+    places: list[int] | None,
 ) -> list[torch.Tensor]:
     counts = zip(tables, modes, key_counts, bag_counts, strict=True)
     rows = [own if mode == "none" else bags for table, mode, own, bags in counts if table]
-    return [
-        keys.new_empty(shape, dtype=torch.float32, device=device)
-        for shape in zip(rows, dims, strict=True)
-    ]
+    shapes = zip(rows, dims, strict=True) if places is None else [(rows[0], sum(dims))]
+    return [keys.new_empty(shape, dtype=dtype, device=device) for shape in shapes]
 
 
 _library = torch.library.Library("hotrow", "DEF")  # type: ignore[no-untyped-call]
 _library.define(  # type: ignore[no-untyped-call]
     "lookup(int handle, str[] tables, str[] modes, Tensor keys, SymInt[] key_counts, "
     "Tensor? offsets, SymInt[] bag_counts, Tensor? weights, int[] dims, bool train, "
-    "Device device) -> Tensor[]"
+    "Device device, ScalarType dtype, int[]? places) -> Tensor[]"
 )
 _library.impl("lookup", _read, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 torch.library.register_fake("hotrow::lookup", _shapes, lib=_library)

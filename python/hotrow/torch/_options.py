@@ -15,7 +15,8 @@ class Options(TypedDict, total=False):
         cache_size: For all the module's tables, on each rank. By default "256MiB".
         host_cache_size: For the rows that a GPU has no room for in training; see `Store.trainer`.
         device: Where the cache is: "cpu", "cuda", "cuda:N", or "auto" for where the results are.
-        dtype: Of the results. The rows keep their table's.
+        dtype: Of the results. The rows keep their table's. float32, bfloat16 and float16 are
+            written directly, and any other is converted from float32.
         freeze: Whether to begin with `requires_grad_(False)`. A table without an optimizer is
             always frozen.
         live_rows: Whether the module goes with the store's rows as they are. Its `state_dict()`

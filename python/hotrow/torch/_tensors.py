@@ -15,7 +15,12 @@ import torch
 
 from hotrow._errors import InvalidArgumentError
 
-_NUMPY_TYPES = (torch.float32, torch.int32, torch.int64)
+#: Those in which the library writes results and reads gradients.
+ROW_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+#: Those in which it reads keys and offsets.
+INDEX_DTYPES = (torch.int64, torch.int32)
+
+_NUMPY_TYPES = (torch.float32, torch.int16, torch.int32, torch.int64)
 _MOST_FOR_ONE_THREAD = 4096  # Well below the values from which torch shares out a copy.
 
 #: Whether to look at a tensor's values is to wait for a GPU.
@@ -35,20 +40,39 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
     return plain.clone(memory_format=torch.contiguous_format)
 
 
-def floats_of(matrices: list[torch.Tensor]) -> list[torch.Tensor]:
-    """A float32 `copy_of` each. On a GPU they are copied together, if they are equally wide."""
+def bits_of(rows: torch.Tensor) -> torch.Tensor:
+    """A view as integers, of a tensor that has one of `ROW_DTYPES`."""
+    return (
+        rows.detach().resolve_neg().view(torch.int32 if rows.element_size() == 4 else torch.int16)
+    )
+
+
+def _rows_of(matrix: torch.Tensor) -> torch.Tensor:
+    if matrix.dtype is torch.float32:
+        return copy_of(matrix)
+    if matrix.dtype in ROW_DTYPES:  # NumPy has no bfloat16.
+        return copy_of(bits_of(matrix)).view(matrix.dtype)
+    return copy_of(matrix).float()
+
+
+def copies_of(matrices: list[torch.Tensor]) -> list[torch.Tensor]:
+    """A `copy_of` each, in one of `ROW_DTYPES`. On a GPU equally wide ones are copied together."""
     if len(matrices) > 1 and is_on_gpu(matrices[0]) and not torch.is_grad_enabled():
         kinds = {(type(each), each.layout, each.shape[1]) for each in matrices}
         if kinds == {(torch.Tensor, torch.strided, matrices[0].shape[1])}:
             counts = [each.shape[0] for each in matrices]
-            return list(torch.cat(matrices).float().unsafe_split_with_sizes(counts))
-    return [copy_of(each).float() for each in matrices]
+            joined = torch.cat(matrices)
+            joined = joined if joined.dtype in ROW_DTYPES else joined.float()
+            return list(joined.unsafe_split_with_sizes(counts))
+    return [_rows_of(each) for each in matrices]
 
 
 def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
-    """Whether both are None, or have the same shape, type and values."""
+    """Whether both are None, or have the same shape, type and values. int32 counts as int64."""
     if a is None or b is None:
         return a is b
+    if a.dtype != b.dtype and {a.dtype, b.dtype} == set(INDEX_DTYPES):
+        a, b = a.long(), b.long()
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     if _suits_numpy(a) and _suits_numpy(b):
