@@ -9,7 +9,14 @@ import torch
 from hotrow._arrays import ArrayLike
 from hotrow._errors import InvalidArgumentError
 from hotrow._table import Table
-from hotrow.torch._features import Features, bags_of, integer_tensor, renormed, without_key
+from hotrow.torch._features import (
+    Features,
+    bags_of,
+    index_tensor,
+    integer_tensor,
+    renormed,
+    without_key,
+)
 from hotrow.torch._module import TableModule, check_mode
 from hotrow.torch._options import Options
 from hotrow.torch._parameter import RowsParameter
@@ -157,7 +164,7 @@ class Embedding(_OneTable):
         return Stamp.of(self.padding_idx, arguments)
 
     def _features(self, *arguments: Any) -> Features:
-        keys = integer_tensor(arguments[0], "keys")
+        keys = index_tensor(arguments[0], "keys")
         if self.padding_idx is None:
             return Features.unpooled(self.table.name, keys)
         # In bags of one key, the padding leaves an empty bag.
