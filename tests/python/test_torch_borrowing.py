@@ -118,7 +118,7 @@ def test_the_programs_own_gradient_is_borrowed_and_a_change_is_refused(bags, key
         bags.step()
     backward_with(gradient, bags, keys)
     assert kept_addresses(bags) == [each.data_ptr() for each in gradient]
-    bags.rows.grad.norm()  # The trainer has them from here on.
+    bags.weight.grad.norm()  # The trainer has them from here on.
     gradient.zero_()
     with pytest.raises(hotrow.FailedPreconditionError, match="give backward a clone"):
         bags.step()

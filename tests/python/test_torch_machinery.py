@@ -152,13 +152,13 @@ def test_clipping_rows_that_are_still_scaled_is_refused(counters):
         scaler.step(optimizer)
 
 
-def test_what_would_pass_the_rows_by_is_refused(counters):
+def test_what_would_pass_the_rows_by_is_refused(store, counters):
     bag = hotrow.torch.EmbeddingBag(counters)
     with pytest.raises(hotrow.FailedPreconditionError, match="out of its inputs"):
         torch.autograd.grad(bag(KEYS).sum(), list(bag.parameters()), allow_unused=True)
-    assert bag.rows.grad is None
-    with pytest.raises(AttributeError, match="the same table"):
-        bag.weight.sum()
+    assert bag.weight.grad is None
+    with pytest.raises(AttributeError, match=r"lookup\(\) and assign"):
+        hotrow.torch.Embedding(store.create_table("fixed", dim=2)).weight.sum()
     with pytest.raises(hotrow.InvalidArgumentError, match="the same table"):
         bag.weight = torch.nn.Parameter(torch.ones(3, 2))
 
@@ -255,9 +255,9 @@ def test_what_needs_the_gradients_single_values_names_the_cure(counters):
     bag(KEYS).sum().backward()
     for change in (
         lambda: clip_grad_value_(bag.parameters(), 0.1),
-        lambda: bag.rows.grad.add_(1),
-        lambda: torch.clamp(bag.rows.grad, 0, 1, out=bag.rows.grad),
-        lambda: setattr(bag.rows, "grad", torch.ones(1)),
+        lambda: bag.weight.grad.add_(1),
+        lambda: torch.clamp(bag.weight.grad, 0, 1, out=bag.weight.grad),
+        lambda: setattr(bag.weight, "grad", torch.ones(1)),
     ):
         with pytest.raises(hotrow.InvalidArgumentError, match="clip_grad_norm_"):
             change()
@@ -326,7 +326,7 @@ def test_an_optimizer_takes_the_state_of_one_that_had_only_the_dense_weights(mod
     before.step()
     after = torch.optim.Adam(ours.named_parameters(), lr=0.04)
     after.load_state_dict(before.state_dict())
-    assert after.param_groups[0]["param_names"] == ["bag.rows", "head.weight", "head.bias"]
+    assert after.param_groups[0]["param_names"] == ["bag.weight", "head.weight", "head.bias"]
     assert_close([after.state[p] for p in ours.head.parameters()], list(before.state.values()))
     after.step()  # At half of the rate that it was made with.
     models[1](*clicks(0)).backward()

@@ -238,6 +238,53 @@ def test_a_distributed_checkpoint_loads_in_place(counters, tmp_path):
     assert bag(KEYS)[0, 0] == 1
 
 
+def test_a_state_that_is_copied_in_through_data_is_loaded(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    add_one(bag)
+    saved = bag.state_dict()
+    add_one(bag)
+    for key, value in bag.state_dict().items():
+        value.data.copy_(saved[key])
+    assert bag(KEYS)[0, 0] == 1
+
+
+def test_a_distributed_state_dict_loads_into_a_wrapped_model(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    model = torch.compile(torch.nn.Sequential(bag, torch.nn.Linear(2, 1)), backend="eager")
+    optimizer = torch.optim.Adam(model.parameters())
+    add_one(bag)
+    states = get_state_dict(model, optimizer)
+    add_one(bag)
+    set_state_dict(model, optimizer, model_state_dict=states[0], optim_state_dict=states[1])
+    assert bag(KEYS)[0, 0] == 1
+
+
+def test_a_distributed_state_dict_has_the_mixed_rates_of_a_collection(store, tmp_path):
+    rates = {"a": 1, "b": 2, "c": 4}
+    tables = [
+        store.create_table(name, dim=1, init="zeros", optimizer="sgd", lr=rate)
+        for name, rate in rates.items()
+    ]
+    bags = hotrow.torch.EmbeddingBagCollection(tables)
+    model = torch.nn.ModuleList([bags, torch.nn.Linear(1, 1)])
+
+    def optimizers_and_states():
+        optimizers = [torch.optim.Adam(model.parameters()), hotrow.torch.Optimizer(model)]
+        for group in optimizers[1].param_groups if not (tmp_path / "saved").exists() else ():
+            group["lr"] += 10
+        names = ("model_state_dict", "optim_state_dict")
+        return optimizers, dict(zip(names, get_state_dict(model, optimizers), strict=True))
+
+    dcp.save(optimizers_and_states()[1], checkpoint_id=tmp_path / "saved")
+    optimizers, states = optimizers_and_states()
+    dcp.load(states, checkpoint_id=tmp_path / "saved")
+    set_state_dict(model, optimizers, **states)
+    keys = dict.fromkeys(rates, KEYS)
+    (-bags(keys).values().sum()).backward()
+    optimizers[1].step()
+    assert bags(keys).values().tolist() == [[11, 12, 14]]
+
+
 @pytest.mark.parametrize("own_optimizer", [False, True])
 def test_distributed_state_dicts_resume_with_the_bits_of_an_unbroken_run(
     store, tmp_path, own_optimizer

@@ -116,7 +116,7 @@ def one_optimizer_with_clipping(store, rank, device, name, wrap):
         for other in range(2):
             (theirs(*clicks(2 * step + other)) / 2).backward()
         if rank == step % 2:  # As a rank that logs it would.
-            assert_close(ours.bag.rows.grad.norm().cpu(), theirs.bag.weight.grad.norm())
+            assert_close(ours.bag.weight.grad.norm().cpu(), theirs.bag.weight.grad.norm())
         norms = [clip_grad_norm_(each.parameters(), 0.01) for each in (model, theirs)]
         assert_close(getattr(norms[0], "full_tensor", norms[0].clone)().cpu(), norms[1])
         for optimizer in optimizers:

@@ -22,6 +22,7 @@ from hotrow.binding._gradients import (
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Framework, Layer
 from hotrow.binding._listener import Doorbell
+from hotrow.binding._sharing import others_with_gradients
 from hotrow.binding._states import (
     checkpoint_name,
     holds_loaded_state,
@@ -49,6 +50,7 @@ __all__ = [
     "holds_loaded_state",
     "load_state",
     "name_for_state",
+    "others_with_gradients",
     "prepare_step",
     "refusal_of_loaded_state",
     "restore",

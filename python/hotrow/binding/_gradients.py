@@ -14,6 +14,7 @@ from hotrow.binding._forward import Forward, Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
 from hotrow.binding._passes import Rates
+from hotrow.binding._sharing import check_step, note_scaling
 
 _PASSES_THAT_LOOK_FORGOTTEN = 1024
 
@@ -64,6 +65,8 @@ def clear_gradients(layer: Layer, until_own_step: bool = False) -> None:
     kept = layer.gradients.items()
     layer.set_aside = {n: each for n, each in kept if not each.is_applied} if until_own_step else {}
     layer.gradients, layer.has_dropped_gradients = {}, False
+    if layer.shares_tables:
+        layer.scaled_without.clear()
 
 
 def drop_unwanted_gradients(layer: Layer) -> None:
@@ -74,7 +77,10 @@ def drop_unwanted_gradients(layer: Layer) -> None:
 
 def scale_gradients(layer: Layer, factor: float) -> None:
     """Multiplies them, as clipping does. It is not collective."""
-    layer.gradients = {number: each.times(factor) for number, each in layer.gradients.items()}
+    if layer.shares_tables:
+        note_scaling(layer)
+    if factor != 1:
+        layer.gradients = {number: each.times(factor) for number, each in layer.gradients.items()}
 
 
 def unscale_gradients(layer: Layer, loss_scale: float) -> None:
@@ -117,6 +123,8 @@ def step_with_optimizer(
     """Applies the layers' gradients, which stay until the framework clears them."""
     stepped = list(layers)
     for layer in stepped:
+        if layer.shares_tables:
+            check_step(layer)
         layer.gradients = {number: each.applied() for number, each in layer.gradients.items()}
     gradients = _gradients_of(stepped)
     job.step_with_optimizer([each.times(-1) for each in gradients] if maximize else gradients, lr)
@@ -125,6 +133,8 @@ def step_with_optimizer(
 def step(layer: Layer, job: Job, lr: Rates, loss_scale: float | None, skip: bool) -> bool:
     """Applies the gradients of all the job's layers, and clears them even if it skips or fails."""
     layers = layer.layers_of_job()
+    for each in layers if layer.shares_tables else ():
+        check_step(each)
     gradients = _gradients_of(layers)
     for each in layers:
         gradients += each.set_aside.values()

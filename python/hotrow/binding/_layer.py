@@ -56,6 +56,9 @@ class Layer:
         set_aside: Cleared ones that only the program's own step would still apply.
         has_dropped_gradients: Whether some were let go of, as nothing seemed to want them.
         loaded_checked_at: The `changes` when the tables were last seen to hold the `loaded` rows.
+        shares_tables: Whether another layer has ever had any of its trainable tables.
+        scaled_without: Such layers whose gradients were scaled, while its own have yet to be.
+        copied_at: For a copy that is to keep the rows that it was made with, their own `changes`.
     """
 
     def __init__(
@@ -84,6 +87,10 @@ class Layer:
         self.set_aside: dict[int, Gradient] = {}
         self.has_dropped_gradients = False
         self.loaded_checked_at: tuple[int, int] | None = None
+        self.shares_tables = False
+        self.scaled_without: weakref.WeakSet[Layer] = weakref.WeakSet()
+        self.copied_at: int | None = None
+        self._originals: list[weakref.ref[Layer]] = []
         self._loaded: str | None = None
         self._framework = framework
         self._bytes = _native.bytes_of(cache_size, "cache_size")
@@ -94,6 +101,9 @@ class Layer:
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()
         self._peers = _layers.setdefault(self.store, [])
+        for peer in self.peers():
+            if not set(self.trainable).isdisjoint(peer.trainable):
+                self.shares_tables = peer.shares_tables = True
         self._peers[:] = [weakref.ref(layer) for layer in (*self.peers(), self)]
 
     def __reduce__(self) -> NoReturn:
@@ -106,6 +116,9 @@ class Layer:
         """Another layer of the same tables."""
         twin = Layer(list(self.tables.values()), self._framework, self._bytes, self._options)
         twin.loaded = self.loaded
+        twin._originals = [each for each in (*self._originals, weakref.ref(self)) if each()]
+        if self.trainable:
+            twin.copied_at = self.changes()[0] if self.copied_at is None else self.copied_at
         return twin
 
     @property
@@ -127,10 +140,18 @@ class Layer:
     def loaded(self, name: str | None) -> None:
         self._loaded, self.loaded_checked_at = name, None
         # The job may outlive the layer, and is to leave the tables as the layer would see them.
-        if (job := self.job) is not None and self in job.readers:
+        if (job := self.job) is not None and self.trains_in(job):
             job.loaded.pop(tuple(self.trainable), None)
             if name is not None:
                 job.loaded[tuple(self.trainable)] = name
+
+    def has_original(self) -> bool:
+        """Whether it is a copy of a layer that is still there, whose rows it must not change."""
+        return any(original() is not None for original in self._originals)
+
+    def trains_in(self, job: Job) -> bool:
+        """Whether the job's rows are the layer's own, which a state that it loads may replace."""
+        return self in job.readers and not self.has_original()
 
     def changes(self) -> tuple[int, int]:
         """Counts of this process's changes of the tables, and of those that the cache has heard."""

@@ -89,7 +89,7 @@ def train_from_loaded_state(layer: Layer, job: Job) -> None:
     if _holds(job, tables, name):
         layer.loaded = None
         return
-    if layer in job.readers:
+    if layer.trains_in(job):
         if layer.marks.name_of(tables) is None:
             job.snapshot()
         job.restore(name, tables, {})

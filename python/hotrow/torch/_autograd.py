@@ -21,7 +21,7 @@ def _refuse_to_return_gradient(ctx: Any) -> None:
     except RuntimeError:
         raise FailedPreconditionError(
             "torch.autograd.grad cannot return the gradient of a hotrow module's rows: leave the "
-            "module's parameter `rows` out of its inputs, or call backward()"
+            "module's weight out of its inputs, or call backward()"
         ) from None
 
 

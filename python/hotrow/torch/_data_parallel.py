@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from types import FrameType
 
 import torch
@@ -9,9 +10,16 @@ import torch
 _PACKAGES = ("torch.nn.parallel.", "torch.distributed.fsdp.", "torch.distributed._composable.")
 
 
-def is_data_parallel(caller: FrameType) -> bool:
-    """Whether the code is theirs. Only whoever wraps the model can tell them what to ignore."""
-    return bool(caller.f_globals.get("__name__", "").startswith(_PACKAGES))
+def wants_only_dense(caller: FrameType) -> bool:
+    """Whether the code is theirs. Only whoever wraps the model can tell them what to ignore.
+
+    Or it is `set_state_dict`, which wants every parameter of a wrapped model to be in the state.
+    """
+    module: str = caller.f_globals.get("__name__", "")
+    if module == "torch.distributed.checkpoint.state_dict":
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(caller))
+        return "_load_model_state_dict" in callers
+    return module.startswith(_PACKAGES)
 
 
 def dtype_under_fsdp(module: torch.nn.Module) -> torch.dtype | None:

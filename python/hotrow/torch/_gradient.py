@@ -37,8 +37,8 @@ class RowsGradient(torch.Tensor):
     """Stands for the gradient of all of a module's rows, on all ranks.
 
     Its norms are that gradient's, and multiplying or zeroing it does the same to that gradient.
-    Read in any other way, it is one number: the 2-norm. Nothing is worked out before it is asked
-    for, so a loop that leaves gradients alone pays nothing.
+    Read in any other way, it is the 2-norm followed by zeros. Nothing is worked out before it is
+    asked for, so a loop that leaves gradients alone pays nothing.
     """
 
     _parameter: weakref.ref[RowsParameter]
@@ -46,7 +46,7 @@ class RowsGradient(torch.Tensor):
     @staticmethod
     def of(parameter: RowsParameter) -> RowsGradient:
         """A new one. Code that gets past `__torch_function__` sees a NaN, and no wrong number."""
-        nan = torch.full((1,), math.nan, dtype=torch.float32, device=parameter.device)
+        nan = torch.full_like(parameter, math.nan, dtype=torch.float32)
         gradient = nan.as_subclass(RowsGradient)
         gradient._parameter = weakref.ref(parameter)
         return gradient
@@ -108,7 +108,7 @@ class RowsGradient(torch.Tensor):
         return parameter
 
     def _scale(self, factor: float) -> None:
-        if (lookups := self._owner().lookups()) is not None and factor != 1:
+        if (lookups := self._owner().lookups()) is not None:
             binding.scale_gradients(lookups.layer, factor)
 
     def _norm(self, norm_type: float) -> torch.Tensor:
@@ -119,14 +119,14 @@ class RowsGradient(torch.Tensor):
 
     def _value(self) -> torch.Tensor:
         self._owner().note_gradient_read()
-        return self._norm(2.0).view(1)
+        return torch.nn.functional.pad(self._norm(2.0).view(1, 1), (0, self.numel() - 1))
 
 
 def refusal_of(operation: str) -> InvalidArgumentError:
     """For a change that only the gradient's single values could undergo."""
     return InvalidArgumentError(
         f"the gradient of a hotrow module's rows cannot undergo {operation}: scale it in place, as "
-        "with p.grad.mul_() or clip_grad_norm_, or leave the module's parameter `rows` out"
+        "with p.grad.mul_() or clip_grad_norm_, or leave the module's weight out"
     )
 
 

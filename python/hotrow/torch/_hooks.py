@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
 )
 
 from hotrow import binding
-from hotrow._errors import InvalidArgumentError
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._tensors import refuse_capture
 
@@ -157,7 +157,11 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
         if optimizer.state:  # torch.distributed.checkpoint wants an entry for each parameter.
             optimizer.state.setdefault(parameter, {})
         lookups = parameter.lookups()
-        if lookups is None or not lookups.layer.gradients:
+        if lookups is None:
+            continue
+        if lookups.layer.shares_tables:
+            _check_others_step_too(lookups.layer, [each for _, each in held])
+        if not lookups.layer.gradients:
             continue
         refuse_capture(lookups.result_device)
         layer, job = lookups.layer, lookups.start_job()
@@ -177,6 +181,21 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
         binding.prepare_step(job, layers)
     for (job, maximize), (layers, rates) in steps.items():
         binding.step_with_optimizer(job, layers, rates, maximize=maximize)
+
+
+def _check_others_step_too(layer: binding.Layer, held: list[RowsParameter]) -> None:
+    """Tied weights are one parameter, whose optimizer applies the gradients of all their uses."""
+    for other in binding.others_with_gradients(layer):
+        weight = RowsParameter.of_layer(other)
+        if weight is None or any(weight is each for each in held):
+            continue
+        if not weight.holders and weight.live_stepper() is None:
+            raise FailedPreconditionError(
+                f'table "{min(set(layer.trainable) & set(other.trainable))}" has gradients from '
+                "another module, whose weight is in no optimizer: give the optimizer the "
+                "parameters of all the table's modules, or freeze that one with "
+                "requires_grad_(False)"
+            )
 
 
 def _scale_of_rate(optimizer: _Optimizer, index: int, rate_of_table: float) -> float:

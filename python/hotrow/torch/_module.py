@@ -6,21 +6,21 @@ import copy
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._table import Table
-from hotrow.torch._data_parallel import dtype_under_fsdp, is_data_parallel
+from hotrow.torch._data_parallel import dtype_under_fsdp, wants_only_dense
 from hotrow.torch._features import Features
 from hotrow.torch._hooks import install_hooks
 from hotrow.torch._lookups import Lookups
 from hotrow.torch._options import Options
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._state import name_from_tensor, name_to_tensor
+from hotrow.torch._state import GivenState, name_from_tensor
 from hotrow.torch._tensors import refuse_capture
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def check_mode(mode: object, choices: tuple[str, ...]) -> None:
 class TableModule(torch.nn.Module):
     """A module whose rows are in hotrow tables.
 
-    Its one parameter, `rows`, stands for them: through it they are frozen, their gradients are
+    Its one parameter, `weight`, stands for them: through it they are frozen, their gradients are
     cleared, clipped and unscaled, and they step when an optimizer that holds it does.
 
     Its first forward in training mode with gradients enabled starts a job, with the other ranks if
@@ -50,10 +50,10 @@ class TableModule(torch.nn.Module):
     After a state is loaded, the module gives that checkpoint's rows, or an error.
 
     Attributes:
-        rows: None if no table has an optimizer.
+        weight: There is none if no table has an optimizer.
     """
 
-    rows: RowsParameter | None
+    weight: RowsParameter
 
     def __init__(self, tables: Sequence[Table], options: Options) -> None:
         super().__init__()
@@ -67,22 +67,39 @@ class TableModule(torch.nn.Module):
         )
         self._made_frozen = bool(options.get("freeze", False))
         self._live_rows = bool(options.get("live_rows", False))
-        self._last_state: torch.Tensor | None = None
+        self._last_state: GivenState | None = None
         self._loaded_no_name = False
-        self._copied_at: int | None = None
         self._fsdp_dtype: list[torch.dtype | None] = []  # Once it has been looked up.
-        self.register_parameter("rows", None)
         if lookups.layer.trainable:
             install_hooks()
-            self.rows = RowsParameter.of(lookups, self._like.new_zeros(1), not self._made_frozen)
+            self._parameters["weight"] = RowsParameter.of(
+                lookups, self._like, not self._made_frozen
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight" and self._weight is None:
+            raise AttributeError(
+                "a hotrow module whose tables have no optimizer has no weight: read and set its "
+                "rows with the table's lookup() and assign()"
+            )
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif value is not self._weight:  # As it is at the end of `module.weight -= ...`.
+            raise InvalidArgumentError(
+                "a hotrow module's weight cannot be replaced, as its rows are in a table: set them "
+                "with the table's assign(), and tie two modules by giving them the same table"
+            )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         layer = self._layer_as_loaded()
         memo.update({id(shared): shared for shared in (layer.store, *layer.tables.values())})
         twin = memo[id(self)] = type(self).__new__(type(self))
         twin.__setstate__(copy.deepcopy({**self.__dict__, "_last_state": None}, memo))  # type: ignore[no-untyped-call]
-        if twin.rows is not None and not self._live_rows:
-            twin._copied_at = layer.changes()[0]
+        if self._live_rows:
+            twin._lookups.layer.copied_at = None
         return twin
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -156,10 +173,10 @@ class TableModule(torch.nn.Module):
     @checkpoint_name.setter
     def checkpoint_name(self, name: str | None) -> None:
         binding.load_state(self._lookups.layer, name)
-        self._last_state = self._copied_at = None
+        self._last_state = self._lookups.layer.copied_at = None
         self._loaded_no_name = False
-        if self.rows is not None and name is not None:
-            self.rows.mark()
+        if (weight := self._weight) is not None and name is not None:
+            weight.is_averaged = False
 
     def get_extra_state(self) -> torch.Tensor:
         """The name of a checkpoint of the rows, as a tensor."""
@@ -169,11 +186,11 @@ class TableModule(torch.nn.Module):
             name = binding.checkpoint_name(layer)
         elif self._is_outdated_copy():
             name = "copy-whose-rows-have-changed"  # To load this is an error, but not to save it.
-        elif self.rows is not None:
+        elif layer.trainable:
             self._forget_state_if_averaged()
             name = binding.name_for_state(layer)
-        self._last_state = name_to_tensor(name)
-        return self._last_state
+        self._last_state = GivenState(name)
+        return self._last_state.tensor
 
     def set_extra_state(self, state: object) -> None:
         """Takes what `get_extra_state` gave."""
@@ -189,17 +206,17 @@ class TableModule(torch.nn.Module):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, torch.nn.Parameter]]:
-        """As torch's, but DDP and FSDP do not find `rows`: hotrow averages and shards it itself."""
+        """As torch's, but DDP and FSDP do not find `weight`: hotrow averages and shards the rows."""
         named = super().named_parameters(prefix, recurse, remove_duplicate)
-        if recurse or not is_data_parallel(sys._getframe(1)):
+        if recurse or not wants_only_dense(sys._getframe(1)):
             return named
-        return (pair for pair in named if pair[1] is not self.rows)
+        return (pair for pair in named if pair[1] is not self._weight)
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.pop(prefix + "rows", None)
+        destination.pop(prefix + "weight", None)
 
     def _load_from_state_dict(
         self,
@@ -212,10 +229,13 @@ class TableModule(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         known = len(unexpected_keys)
+        own = prefix + "weight"
+        rest = {key: value for key, value in state_dict.items() if key != own}
         super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-        missing_keys[:] = [key for key in missing_keys if key != prefix + "rows"]
+        missing_keys[:] = [key for key in missing_keys if key != own]
+        unexpected_keys += [own] if own in state_dict else []
         # Even with strict=False, since the table would silently stay as it is.
         error_msgs.extend(
             f'a hotrow module keeps its rows in a table, and cannot load "{key}": assign them '
@@ -228,30 +248,35 @@ class TableModule(torch.nn.Module):
         before, self._like = self._like, fn(self._like)
         if self._like.device != before.device and self._lookups.device == "auto":
             self._lookups.layer.drop_cache()
-        rows, self._parameters["rows"] = self.rows, None  # Torch might put another in its place.
+        if (weight := self._weight) is None:
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        weight.follow(self._like)
+        self._parameters["weight"] = None  # Torch might put another in its place.
         try:
             return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
-            self._parameters["rows"] = rows
-            if rows is not None:
-                rows.follow(self._like)
+            self._parameters["weight"] = weight
+
+    @property
+    def _weight(self) -> RowsParameter | None:
+        return cast("RowsParameter | None", self._parameters.get("weight"))
 
     def _owns_rows(self) -> bool:
         """Whether the rows are the model's to save and restore, and not only to read."""
-        if self.rows is None:
+        if (weight := self._weight) is None:
             return False
-        return not self._made_frozen or self.rows.requires_grad or self._lookups.layer.has_trained
+        return not self._made_frozen or weight.requires_grad or self._lookups.layer.has_trained
 
     def _layer_as_loaded(self) -> binding.Layer:
         """torch.distributed.checkpoint loads by writing into the tensors of a `state_dict()`."""
-        if self._last_state is not None and self._last_state._version != 0:
+        if self._last_state is not None and self._last_state.was_written():
             state, self._last_state = self._last_state, None
-            self.set_extra_state(state)
+            self.set_extra_state(state.tensor)
         return self._lookups.layer
 
     def _job_as_loaded(self) -> binding.Job | None:
         layer = self._layer_as_loaded()
-        if (job := layer.job) is not None and layer in job.readers:
+        if (job := layer.job) is not None and layer.trains_in(job):
             binding.train_from_loaded_state(layer, job)
         return job
 
@@ -267,11 +292,11 @@ class TableModule(torch.nn.Module):
     def _is_outdated_copy(self) -> bool:
         """A copy shares the tables. That will do for a weight average, but not to keep a model."""
         layer = self._lookups.layer
-        if self._copied_at is None or self._copied_at == layer.changes()[0]:
+        if layer.copied_at is None or layer.copied_at == layer.changes()[0]:
             return False
-        if layer.has_trained or (self.rows is not None and self.rows.is_averaged()):
-            self._copied_at = None
-        return self._copied_at is not None
+        if self.weight.is_averaged:
+            layer.copied_at = None
+        return layer.copied_at is not None
 
     def _check_copy(self) -> None:
         if self._is_outdated_copy():
@@ -285,8 +310,8 @@ class TableModule(torch.nn.Module):
 
     def _forget_state_if_averaged(self) -> None:
         """A weight average follows the rows of its model from its first update on."""
-        layer, rows = self._lookups.layer, self.rows
-        if layer.loaded and rows is not None and not rows.has_optimizer() and rows.is_averaged():
+        layer = self._lookups.layer
+        if layer.loaded and not self.weight.has_optimizer() and self.weight.is_averaged:
             layer.loaded = None
 
     def _heed_loaded_state(self, train: bool) -> None:
@@ -296,7 +321,7 @@ class TableModule(torch.nn.Module):
         self._job_as_loaded()
         if layer.loaded is not None and (train or not binding.holds_loaded_state(layer)):
             # A model that has an optimizer is about to train, even if it validates first.
-            if train or (self.rows is not None and self.rows.has_optimizer()):
+            if train or self.weight.has_optimizer():
                 binding.train_from_loaded_state(layer, self._lookups.start_job())
             self._forget_state_if_averaged()
             if layer.loaded is not None:
@@ -314,7 +339,7 @@ class TableModule(torch.nn.Module):
         """Returns the parameter if the rows get gradients, and whether to take the lease for it."""
         like = self._like
         self._lookups.result_device = features.keys.device if like.is_cpu else like.device
-        rows = self._parameters["rows"]  # Much faster than the attribute.
+        rows = self._parameters.get("weight")  # Much faster than the attribute.
         if rows is not None and type(rows) is not RowsParameter:
             raise FailedPreconditionError(
                 "another tensor has taken the place of a hotrow module's parameter, as under "
@@ -348,9 +373,11 @@ class TableModule(torch.nn.Module):
 
     def _lookup(self, features: Features) -> Sequence[torch.Tensor]:
         parameter, train = self._prepare(features)
-        if parameter is not None:
-            parameter.note_forward(self._lookups.layer)
-        if self._copied_at is not None:
+        if (weight := self._parameters.get("weight")) is not None:
+            weight.stepping = None  # type: ignore[attr-defined]  # A step may have failed part-way.
+            if weight.was_handled:  # type: ignore[attr-defined]
+                self.weight.check_writes()
+        if self._lookups.layer.copied_at is not None:
             self._check_copy()
         self._heed_loaded_state(train)
         return self._lookups.lookup(features, parameter, train, self._result_dtype())

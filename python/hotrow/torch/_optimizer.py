@@ -14,6 +14,19 @@ from hotrow.torch._hooks import take_from_holders, unscale_for
 from hotrow.torch._model import Model, trained_modules_in
 
 
+class _InAnotherGroup(list[torch.Tensor]):
+    """The "params" of a group whose tables' module has its one weight in another group.
+
+    It is empty but for its length, as `set_state_dict` refuses a group of length 0.
+    """
+
+    def __len__(self) -> int:
+        return 1
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class Optimizer(torch.optim.Optimizer):
     """Steps the hotrow modules of a model, for rows that are to have a schedule of their own.
 
@@ -41,13 +54,13 @@ class Optimizer(torch.optim.Optimizer):
             for rate in rates.values()
         }
         for module, layer in zip(self._modules, layers, strict=True):
-            assert module.rows is not None
-            take_from_holders(module.rows)
-            module.rows.stepper = weakref.ref(self)
-            groups[rates[layer.trainable[0]]]["params"].append(module.rows)
+            take_from_holders(module.weight)
+            module.weight.stepper = weakref.ref(self)
+            groups[rates[layer.trainable[0]]]["params"].append(module.weight)
         super().__init__(list(groups.values()), {"lr": next(iter(groups)), "momentum": 0.0})
         # torch.distributed.checkpoint wants an entry for each parameter.
-        self.state.update({module.rows: {} for module in self._modules if module.rows is not None})
+        self.state.update({module.weight: {} for module in self._modules})
+        self._give_groups_their_weights()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -79,9 +92,19 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._modules:
             module.zero_grad(set_to_none)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The learning rates, by table."""
+        state = super().state_dict()
+        groups = state["param_groups"]
+        if not all(group["params"] for group in groups):  # `set_state_dict` drops such groups.
+            groups[0]["all_groups"] = [_without("params", group) for group in groups]
+        return state
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the learning rates. The rows' optimizer state is in the tables' checkpoint."""
         saved_groups = state_dict["param_groups"]
+        if not all("tables" in group for group in saved_groups):
+            saved_groups = saved_groups[0].get("all_groups", saved_groups)
         saved = {name for group in saved_groups for name in group.get("tables", [])}
         # A table that is in no group would step at its own rate, whatever a scheduler sets.
         if odd := saved ^ {name for group in self.param_groups for name in group["tables"]}:
@@ -89,11 +112,19 @@ class Optimizer(torch.optim.Optimizer):
                 f"the loaded state and this optimizer differ in the tables {sorted(odd)[:20]}: "
                 'if they were renamed, change the "tables" of the state\'s "param_groups"'
             )
-        parameters = {module.rows: module._lookups.layer.trainable[0] for module in self._modules}
-        self.param_groups = [
-            {**group, "params": [p for p, table in parameters.items() if table in group["tables"]]}
-            for group in ({**self.defaults, **group} for group in saved_groups)
-        ]
+        self.param_groups = [self.defaults | _without("all_groups", each) for each in saved_groups]
+        self._give_groups_their_weights()
+
+    def _give_groups_their_weights(self) -> None:
+        first_tables = [module._lookups.layer.trainable[0] for module in self._modules]
+        for group in self.param_groups:
+            pairs = zip(self._modules, first_tables, strict=True)
+            weights = [module.weight for module, table in pairs if table in group["tables"]]
+            group["params"] = weights or _InAnotherGroup()
+
+
+def _without(key: str, group: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in group.items() if name != key}
 
 
 def _were_clipped_while_scaled(layers: list[binding.Layer]) -> bool:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import copy
-import itertools
+import math
+import operator
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from hotrow import binding
-from hotrow._errors import FailedPreconditionError
-from hotrow.torch._gradient import RowsGradient, refusal_of
+from hotrow._errors import FailedPreconditionError, InvalidArgumentError
+from hotrow.torch import _gradient
+from hotrow.torch._gradient import RowsGradient
+from hotrow.torch._initializers import settings_for
+from hotrow.torch._stand_in import FILLING, Meaning, Memory, StandIn, as_plain_tensors, refusal_of
 
 if TYPE_CHECKING:
     from hotrow.torch._lookups import Lookups
@@ -19,18 +25,24 @@ if TYPE_CHECKING:
 
 # A model whose optimizer has only its head leaves the other gradients to add up for ever.
 _MOST_STEPS_WITHOUT_CLEARING = 64
-# Small, and exact in 16 bits.
-_marks = itertools.cycle(number * 2.0**-20 for number in range(1, 256))
+
+_by_layer: weakref.WeakKeyDictionary[binding.Layer, weakref.ref[RowsParameter]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-class RowsParameter(torch.nn.Parameter):
-    """Stands for all the rows of a module. Its one value only shows what the program does to it.
+class RowsParameter(StandIn, torch.nn.Parameter):
+    """A module's `weight`, which stands for all its rows.
+
+    A plain training step uses nothing of it that goes through `__torch_function__`.
 
     Attributes:
         lookups: The module's. The reference is weak, as graphs keep their parameters.
         holders: The optimizers that have this in a group.
         stepper: The `hotrow.torch.Optimizer` that has taken it from the others, if there is one.
         stepping: The optimizer whose step is under way, from which the gradient is hidden.
+        is_averaged: Whether it has been given another weight's values, or an average of several.
+        was_handled: Whether the next forward must call `check_writes`.
     """
 
     optimizer_steps: ClassVar[int] = 0  # Of all the process's optimizers.
@@ -39,29 +51,66 @@ class RowsParameter(torch.nn.Parameter):
     holders: weakref.WeakSet[torch.optim.Optimizer]
     stepper: weakref.ref[torch.optim.Optimizer] | None = None
     stepping: object = None
+    is_averaged = False
+    was_handled = False
+    _identity: object
+    _learns: bool
     _gradient: RowsGradient | None = None
-    _value_when_read: float | None = None
-    _mark: float | None = None
+    _was_gradient_read = _was_written = False  # Since the last forward.
     _steps_at_backward = 0
     _steps_without_clearing = 0
 
     @staticmethod
-    def of(lookups: Lookups, value: torch.Tensor, requires_grad: bool) -> RowsParameter:
-        """A new one."""
-        parameter = RowsParameter(value, requires_grad)
+    def of(lookups: Lookups, like: torch.Tensor, requires_grad: bool) -> RowsParameter:
+        """A new one, with the device and the type of `like`."""
+        dim = lookups.layer.tables[lookups.layer.trainable[0]].dim
+        parameter = RowsParameter(like.new_full((1, dim), FILLING), requires_grad)
         parameter.lookups = weakref.ref(lookups)
         parameter.holders = weakref.WeakSet()
+        parameter._identity, parameter._learns = object(), requires_grad
+        parameter._memory = Memory(None, weakref.ref(parameter))
+        _by_layer[lookups.layer] = weakref.ref(parameter)
         return parameter
+
+    @staticmethod
+    def of_layer(layer: binding.Layer) -> RowsParameter | None:
+        """That of the module which has the layer, if it has one."""
+        return _by_layer[layer]() if layer in _by_layer else None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> RowsParameter:
         lookups = copy.deepcopy(self.lookups(), memo)
         assert lookups is not None
-        twin = RowsParameter.of(lookups, self.detach().clone(), self.requires_grad)
-        twin.mark()
-        return twin
+        return RowsParameter.of(lookups, self, self.requires_grad)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return torch.nn.Parameter(self.detach(), self.requires_grad).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+    def requires_grad_(self, mode: bool = True) -> RowsParameter:
+        """Thaws or freezes the rows."""
+        super().requires_grad_(mode)
+        self._learns = mode
+        return self
+
+    requires_grad = property(operator.attrgetter("_learns"), requires_grad_)  # type: ignore[assignment,arg-type]
+
+    def register_hook(self, hook: object) -> NoReturn:
+        """Is refused, as the rows have no gradient that a hook could read or replace."""
+        raise InvalidArgumentError(
+            "a hook cannot get the gradient of a hotrow module's weight: register it on the "
+            "module's results, or use register_post_accumulate_grad_hook, in which weight.grad "
+            "can be measured and scaled"
+        )
+
+    def register_post_accumulate_grad_hook(
+        self, hook: Callable[[torch.Tensor], object]
+    ) -> RemovableHandle:
+        """As torch's, which older releases skip for a tensor that autograd brings nothing."""
+        this = weakref.ref(self)
+
+        def call(_: object) -> None:
+            if (parameter := this()) is not None:
+                hook(parameter)
+
+        with as_plain_tensors():
+            handle: RemovableHandle = torch.Tensor.register_hook(self, call)  # type: ignore[no-untyped-call]
+        return handle
 
     @property
     def grad(self) -> torch.Tensor | None:
@@ -78,7 +127,7 @@ class RowsParameter(torch.nn.Parameter):
         if isinstance(value, RowsGradient) or (lookups := self.lookups()) is None:
             return
         if value is not None and value.any():
-            raise refusal_of("an assignment")
+            raise _gradient.refusal_of("an assignment")
         layer = lookups.layer
         if not layer.gradients:
             return
@@ -98,26 +147,62 @@ class RowsParameter(torch.nn.Parameter):
         """The `stepper`, unless it is gone."""
         return None if self.stepper is None else self.stepper()
 
-    def mark(self) -> None:
-        """Gives it a value of its own, which averaging it with another model's would change."""
-        self._mark = next(_marks)
-        self.detach().fill_(self._mark)
+    def meaning(self) -> Meaning:
+        """Of a weight that is the rows as they are now."""
+        if (lookups := self.lookups()) is None:
+            return Meaning(None, self._identity, self._identity, None)
+        layer = lookups.layer
+        tables = (layer.store.target, layer.trainable)
+        return Meaning(tables, self._identity, self._identity, layer.changes()[0])
 
-    def is_averaged(self) -> bool:
-        """Whether its value has changed since `mark`."""
-        return self._mark is not None and self._mark != float(self.detach())
+    def check_initializer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Fails unless the tables draw their rows in that way, and the module has no others."""
+        layer, settings = self._layer(), settings_for(name, args, kwargs)
+        what = f"the program initializes a weight with {name}"
+        if layer.changes()[0] or layer.loaded:
+            raise refusal_of(what, "to start afresh, make a module for a new table")
+        if settings is None:
+            raise refusal_of(what, "choose the table's init and init_scale, or assign() its rows")
+        for table in layer.tables.values():
+            info, scale = table.info, settings.get("init_scale", table.info["init_scale"])
+            if info["init"] != settings["init"] or not math.isclose(
+                info["init_scale"], scale, rel_tol=1e-6
+            ):
+                arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+                raise refusal_of(what, f'create table "{table.name}" with {arguments}')
 
-    def note_forward(self, layer: binding.Layer) -> None:
-        """Fails if the loop has updated its parameters by hand, and has not stepped the rows."""
-        self.stepping = None  # An optimizer's step may have failed part-way.
-        if self._value_when_read is None:
-            return
-        by_hand, self._value_when_read = self._is_updated_by_hand(), None
-        if by_hand and (layer.gradients or layer.set_aside) and not self.has_optimizer():
+    def note_write(self, meaning: Meaning | None) -> None:
+        """It may be half of an average, so only a forward can tell. None: of plain numbers."""
+        self.detach().fill_(FILLING)  # The caller has turned __torch_function__ off.
+        if meaning is None:
+            raise refusal_of("the program assigns values to a weight")
+        own = self.meaning()
+        if meaning.tables == own.tables and meaning.changes == own.changes:
+            self.is_averaged |= meaning.weight is not own.weight
+            self._memory.meaning = None
+        else:
+            self.is_averaged |= meaning.tables == own.tables and meaning.line is None
+            self._memory.meaning = meaning
+        self.was_handled = self._was_written = True
+
+    def check_writes(self) -> None:
+        """Fails if the program has changed the weight in a way that has not reached the rows."""
+        layer, meaning = self._layer(), self._memory.meaning
+        by_hand = self._is_updated_by_hand() and not self.has_optimizer()
+        self._memory.meaning = None
+        self.was_handled = self._was_gradient_read = self._was_written = False
+        if by_hand and (layer.gradients or layer.set_aside):
             raise FailedPreconditionError(
                 "this loop updates the model's parameters by hand, which does not reach the rows "
                 "of a hotrow module: call the module's step(lr) too, or use a torch optimizer"
             )
+        if by_hand or meaning is None:
+            return
+        if meaning.changes is not None and meaning.tables == self.meaning().tables:
+            cure = "to go back to earlier rows, load a state_dict()"
+            raise refusal_of("the program has put an earlier copy back into a weight", cure)
+        if meaning.line is not None or meaning.tables != self.meaning().tables:
+            raise refusal_of("the program has changed a weight since the last forward")
 
     def note_backward(self, layer: binding.Layer) -> None:
         """Before each that brings the rows a gradient."""
@@ -131,15 +216,21 @@ class RowsParameter(torch.nn.Parameter):
 
     def note_gradient_read(self) -> None:
         """For a read of the gradient as a number."""
-        if self._value_when_read is None:
-            self._value_when_read = float(self.detach().zero_())
+        self.was_handled = self._was_gradient_read = True
 
     def _is_updated_by_hand(self) -> bool:
         """As by `p -= lr * p.grad`."""
-        return self._value_when_read is not None and self._value_when_read != float(self.detach())
+        return self._was_gradient_read and self._was_written
+
+    def _layer(self) -> binding.Layer:
+        if (lookups := self.lookups()) is None:
+            raise FailedPreconditionError("the module of this weight is gone")
+        return lookups.layer
 
     def follow(self, like: torch.Tensor) -> None:
         """Takes the device and the type that the module has been converted to."""
         if not like.is_meta:
-            self.data = self.data.to(like)
+            with as_plain_tensors():
+                torch.Tensor.grad.__delete__(self)  # type: ignore[union-attr]
+                self.data = self.data.to(like)
             self._gradient = None

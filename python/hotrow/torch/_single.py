@@ -19,11 +19,6 @@ from hotrow.torch._stamp import Stamp
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_NO_WEIGHT = (
-    "a hotrow module has no weight, as its rows are in its table: read and set them with the "
-    "table's lookup() and assign(), and tie two modules by giving them the same table"
-)
-
 
 class _OneTable(TableModule):
     def __init__(
@@ -53,16 +48,6 @@ class _OneTable(TableModule):
         )
         self.max_norm = max_norm
         self.norm_type = norm_type
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight":
-            raise AttributeError(_NO_WEIGHT)
-        return super().__getattr__(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight":
-            raise InvalidArgumentError(_NO_WEIGHT)
-        super().__setattr__(name, value)
 
     @classmethod
     def from_pretrained(
