@@ -17,13 +17,14 @@ import numpy as np
 
 from hotrow._arrays import ArrayLike
 from hotrow._ending import Writer, watch_for_termination
-from hotrow._errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from hotrow._errors import Error, FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
 from hotrow.binding._forward import Gradient
 from hotrow.binding._listener import Doorbell, Listener
 from hotrow.binding._marks import marks_of
 from hotrow.binding._passes import Passes, Rates
+from hotrow.binding._skips import explained
 from hotrow.binding._snapshots import snapshot_outside_job
 
 
@@ -39,6 +40,9 @@ class Job(Writer):
         readers: The layers that have read rows for training through it.
         loaded: By the tables of such layers, the checkpoints that they have yet to be given.
         closed: Whether it has ended.
+        name: The same on all its ranks.
+        calls: How many forwards for training, and parts of steps, this rank has begun.
+        is_joining: Whether this rank is in `join`.
     """
 
     def __init__(self, trainer: Trainer, doorbell: Doorbell | None = None) -> None:
@@ -46,10 +50,11 @@ class Job(Writer):
         self.tables = sorted(trainer._dims)
         self.readers: weakref.WeakSet[object] = weakref.WeakSet()
         self.loaded: dict[tuple[str, ...], str] = {}
-        self.closed = False
+        self.closed = self.is_joining = False
+        self.calls = 0
         self._marks = marks_of(trainer._store)
         self._lock = threading.RLock()
-        self._id = self._draw_id()
+        self.name = self._draw_name()
         self._passes = Passes(trainer)
         self._vouched: set[str] = set()  # Tables whose marks were made under the present lease.
         self._due: tuple[list[Gradient], Rates] | None = None
@@ -57,7 +62,7 @@ class Job(Writer):
         self._program_steps = False  # Whether the program took the last.
         self._listener = None
         if doorbell is not None and trainer.world_size > 1:
-            self._listener = Listener(self, doorbell, self._id)
+            self._listener = Listener(self, doorbell, self.name)
         super().__init__(trainer._store)
         trainer._stop_watching()
         watch_for_termination()
@@ -70,7 +75,7 @@ class Job(Writer):
     @property
     def snapshot_name(self) -> str:
         """The name for a snapshot of the rows as they are now, which is the same on every rank."""
-        return f"state-{self._id}-{self._passes.version}"
+        return f"state-{self.name}-{self._passes.version}"
 
     def stats(self) -> dict[str, Any]:
         """The trainer's. It is not collective."""
@@ -86,17 +91,22 @@ class Job(Writer):
     ) -> None:
         """Fills `rows`. To `train` or `renorm` takes the lease. Otherwise a rank may be alone."""
         with self._lock:
-            if self._due is not None and train:
-                self.settle()
-            elif self._due is not None and not self._program_steps:
-                self._settle_alone()
-            self._passes.read(batch, rows, train, renorm)
+            self.calls += train
+            try:
+                if self._due is not None and train:
+                    self.settle()
+                elif self._due is not None and not self._program_steps:
+                    self._settle_alone()
+                self._passes.read(batch, rows, train, renorm)
+            except Error as error:
+                raise explained(error, self.tables) from None
 
     def step(
         self, gradients: Sequence[Gradient], lr: Rates, loss_scale: float | None, skip: bool
     ) -> bool:
         """A step that the program asks for by itself. It takes the place of one that is due."""
         with self._lock:
+            self.calls += 1
             due, self._due = self._due[0] if self._due else [], None
             if self._optimizer_steps:
                 gradients = [gradient for gradient in gradients if not gradient.is_applied]
@@ -117,8 +127,12 @@ class Job(Writer):
         Call it for all jobs before any steps, since a rank may be asking for their norms alone.
         """
         with self._lock:
-            if self._due is None:
-                self._passes.send(gradients)
+            self.calls += 1
+            try:
+                if self._due is None:
+                    self._passes.send(gradients)
+            except Error as error:
+                raise explained(error, self.tables) from None
 
     def step_with_optimizer(self, gradients: list[Gradient], lr: Rates) -> None:
         """The step of one of the framework's optimizers."""
@@ -171,17 +185,40 @@ class Job(Writer):
         """Whether any rank's `condition` holds."""
         votes = np.array([condition], np.float32)
         with self._lock:
-            self.settle()
-            self.trainer.all_reduce(votes)
+            self.calls += 1
+            try:
+                self.settle()
+                self.trainer.all_reduce(votes)
+            except Error as error:
+                raise explained(error, self.tables) from None
         return bool(votes[0] != 0)
+
+    def is_in_call(self) -> bool:
+        """Whether another thread is in one. It is not collective."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
+
+    def break_wait(self) -> None:
+        """For a rank that has skipped a call: fails it for those that wait, and here."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self.calls += 1
+                self.trainer.all_reduce(np.empty(0, np.float32))
+            finally:
+                self._lock.release()
 
     def join(self) -> None:
         """As `Trainer.join`."""
         with self._lock:
             self.settle()
-            self.trainer.join()
+            self.is_joining = True
+            try:
+                self.trainer.join()
+            finally:
+                self.is_joining = False
             # This rank does not know how many steps the others have taken meanwhile.
-            self._id, self._passes.version = self._draw_id(), 0
+            self.name, self.calls, self._passes.version = self._draw_name(), 0, 0
             self._passes.note_change()
 
     def flush(self) -> None:
@@ -273,7 +310,7 @@ class Job(Writer):
                     snapshot_outside_job(self._store, tables)
                     self._store.restore(name, tables=tables)
 
-    def _draw_id(self) -> str:
+    def _draw_name(self) -> str:
         drawn = np.frombuffer(os.urandom(16), np.uint8).astype(np.float32)
         self.trainer.all_reduce(drawn)
         return hashlib.sha256(drawn.tobytes()).hexdigest()[:12]
@@ -309,6 +346,8 @@ class Job(Writer):
         try:
             applied = self._passes.step(gradients, lr, loss_scale, skip, needs_outcome)
             return applied
+        except Error as error:
+            raise explained(error, self.tables) from None
         finally:
             if applied and gradients:
                 self._passes.note_change()

@@ -17,6 +17,7 @@ from hotrow.binding._forward import Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._listener import Doorbell
 from hotrow.binding._marks import marks_of
+from hotrow.binding._skips import starting_job, watch
 
 _LEAST_CACHE_BYTES = 64 << 10
 _FOR_CACHE = ("max_staleness", "outage_staleness")
@@ -105,6 +106,8 @@ class Layer:
             if not set(self.trainable).isdisjoint(peer.trainable):
                 self.shares_tables = peer.shares_tables = True
         self._peers[:] = [weakref.ref(layer) for layer in (*self.peers(), self)]
+        if self.trainable and options.get("world_size") is None:
+            watch(self)
 
     def __reduce__(self) -> NoReturn:
         raise FailedPreconditionError(
@@ -186,10 +189,15 @@ class Layer:
         self._cache = None
         if job is None:
             size = self._share_of_budget(len(self.trainable))
-            job = Job(self.new_trainer(self.trainable, size, device), self._framework.doorbell())
+            with starting_job(self):
+                job = Job(self.new_trainer(self.trainable, size, device), self.doorbell())
         self._job = job
         self.has_trained = True
         return job
+
+    def doorbell(self) -> Doorbell | None:
+        """The framework's."""
+        return self._framework.doorbell()
 
     def new_trainer(self, tables: list[str], size: int | str, device: str) -> Trainer:
         """A trainer with the layer's options and ranks. It is collective."""

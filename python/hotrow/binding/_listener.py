@@ -29,6 +29,12 @@ class Doorbell(Protocol):
     def aside(self, device: str) -> contextlib.AbstractContextManager[object]:
         """Gives this thread a stream on the device that the program's barriers do not hold up."""
 
+    def collectives(self) -> int:
+        """How many collectives of the framework's own this rank has begun."""
+
+    def may_be_in_collective(self) -> bool:
+        """Whether the last of those may be holding this rank up."""
+
 
 class Listener:
     """A thread that rings when its rank waits in a lone call, and serves those of other ranks."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import weakref
@@ -20,6 +19,7 @@ from hotrow.torch import _operator
 from hotrow.torch._ahead import Lookahead
 from hotrow.torch._autograd import track
 from hotrow.torch._data_parallel import has_ranks
+from hotrow.torch._doorbell import Doorbell
 from hotrow.torch._features import Features, renormed
 from hotrow.torch._options import Options, for_layer
 from hotrow.torch._selection import Dims, Selection, select
@@ -27,28 +27,6 @@ from hotrow.torch._tensors import is_capturing, refuse_capture
 from hotrow.torch._trust import Trust
 
 _CPU = torch.device("cpu")
-
-
-class _Doorbell:
-    """In the key-value store through which torch's ranks have met."""
-
-    def __init__(self) -> None:
-        self._store = dist.distributed_c10d._get_default_store()
-
-    def put(self, key: str, text: str) -> None:
-        with contextlib.suppress(RuntimeError):  # The process that held the store has gone.
-            self._store.set(f"hotrow/{key}", text)
-
-    def get(self, key: str) -> str | None:
-        with contextlib.suppress(RuntimeError):
-            if self._store.check([f"hotrow/{key}"]):
-                return self._store.get(f"hotrow/{key}").decode()
-        return None
-
-    def aside(self, device: str) -> contextlib.AbstractContextManager[object]:
-        if device == "cpu" or not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            return contextlib.nullcontext()
-        return torch.cuda.stream(torch.cuda.Stream(device))  # type: ignore[no-untyped-call]
 
 
 class _Torch:
@@ -59,7 +37,7 @@ class _Torch:
         return {"threads": torch.get_num_threads(), **ranks}
 
     def doorbell(self) -> binding.Doorbell | None:
-        return _Doorbell() if has_ranks() else None
+        return Doorbell() if has_ranks() else None
 
 
 class Lookups:
