@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import hotrow.torch
 
 ROWS, DIM = 12, 3
+CURES = r"leave that weight out|on the module's results|freeze the copy"
 ACTIONS = {
     "forward": 3,
     "backward": 3,
@@ -22,18 +23,47 @@ ACTIONS = {
     "rate": 1,
     "save": 2,
     "load": 2,
+    "hook": 1,
+    "copy": 1,
+    "put back": 1,
+    "misuse": 2,
 }
 
 
 class Model(torch.nn.Module):
-    def __init__(self, embedding):
+    def __init__(self, embeddings):
+        """Several have the same rows."""
         super().__init__()
         torch.manual_seed(0)
-        self.embedding = embedding
+        self.embeddings = torch.nn.ModuleList(embeddings)
         self.head = torch.nn.Linear(DIM, 1)
 
     def forward(self, *inputs):
-        return self.head(self.embedding(*inputs)).sin().sum()
+        rows = sum(count * each(*inputs) for count, each in enumerate(self.embeddings, 1))
+        return self.head(rows).sin().sum()
+
+
+def train_a_copy(model, inputs):
+    twin = copy.deepcopy(model).requires_grad_()
+    twin(*inputs).backward()
+    try:
+        torch.optim.SGD(twin.parameters()).step()
+    finally:
+        twin.zero_grad()
+
+
+def scale_and_call(model, inputs):
+    model.embeddings[0].weight.data.mul_(2)
+    model(*inputs)
+
+
+MISUSES = [
+    lambda model, _: [torch.nn.init.normal_(weight) for weight in model.parameters()],
+    lambda model, _: sum(weight.norm() for weight in model.parameters()).backward(),
+    lambda model, _: [weight.register_hook(print) for weight in model.parameters()],
+    scale_and_call,
+    train_a_copy,
+]
 
 
 def random_module(dice):
@@ -65,24 +95,28 @@ def run_program(model, arguments, seed):
     """Returns all that the program has seen."""
     dice = random.Random(seed)
     torch.manual_seed(seed)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    named = list(model.named_parameters())
+    ends = dice.choice([[""], [".weight", ".bias"]])
+    groups = [{"params": [p for name, p in named if name.endswith(end)]} for end in ends]
+    optimizer = torch.optim.SGD(groups, lr=0.1)
+    weight = model.embeddings[0].weight
     model(*random_inputs(dice, arguments))  # Outside a job, max_norm would change no stored row.
     seen, losses, states = [], [], []
-    for action in dice.choices(list(ACTIONS), list(ACTIONS.values()), k=60):
+    for action in dice.choices(list(ACTIONS), list(ACTIONS.values()), k=70):
         if action in ("forward", "train"):
             losses.append(model(*random_inputs(dice, arguments)))
             seen.append(losses[-1].detach())
         if action in ("backward", "train") and losses:
             losses.pop(dice.randrange(len(losses))).backward()
         elif action == "zero":
-            dice.choice([model, optimizer, model.embedding]).zero_grad(dice.random() < 0.5)
+            dice.choice([model, optimizer, model.embeddings]).zero_grad(dice.random() < 0.5)
         elif action == "clip":
             limit, norm_type = dice.uniform(0.1, 5), dice.choice([1, 2, float("inf")])
             seen.append(torch.nn.utils.clip_grad_norm_(model.parameters(), limit, norm_type))
         elif action == "step":
             optimizer.step()
         elif action == "freeze":
-            model.embedding.requires_grad_(dice.random() < 0.6)
+            model.embeddings.requires_grad_(dice.random() < 0.6)
         elif action == "mode":
             model.train(dice.random() < 0.6)
         elif action == "rate":
@@ -94,6 +128,21 @@ def run_program(model, arguments, seed):
                 part.load_state_dict(state)
             if "max_norm" in arguments:
                 model.train().requires_grad_()  # A restore gives up the lease, until this trains.
+        elif action == "hook" and weight.requires_grad and len(model.embeddings) == 1:
+            weight.register_post_accumulate_grad_hook(lambda own: seen.append(own.grad.norm()))
+        elif action == "copy":
+            model(*random_inputs(dice, arguments))  # A loaded state takes effect.
+            with torch.no_grad():
+                seen.append(copy.deepcopy(model)(*random_inputs(dice, arguments)))
+        elif action == "put back":
+            for each in model.parameters():
+                each.data.copy_(each.detach().double().clone())
+        elif action == "misuse":
+            misuse, inputs = dice.choice(MISUSES), random_inputs(dice, arguments)
+            seen.append(model(*inputs).detach())  # A loaded state takes effect.
+            if isinstance(model.embeddings[0], hotrow.torch.TableModule):
+                with torch.random.fork_rng([]), pytest.raises(hotrow.Error, match=CURES):
+                    misuse(model, inputs)
         if action in ("step", "load", "freeze") or "max_norm" in arguments:
             losses.clear()  # Torch itself refuses a backward through weights that have changed.
     return seen
@@ -104,12 +153,15 @@ def test_a_random_program_gives_torchs_results(store, seed):
     kind, arguments = random_module(random.Random(seed))
     table = store.create_table("t", dim=DIM, optimizer="sgd", lr=0.1)
     weights = torch.randn(ROWS, DIM, generator=torch.Generator().manual_seed(seed))
-    ours = Model(getattr(hotrow.torch, kind).from_pretrained(weights, table, **arguments))
-    theirs = Model(getattr(torch.nn, kind).from_pretrained(weights, freeze=False, **arguments))
+    count = 2 if seed % 3 == 0 and "max_norm" not in arguments else 1
+    own, torchs = getattr(hotrow.torch, kind), getattr(torch.nn, kind)
+    ours = Model([own.from_pretrained(weights, table, **arguments) for _ in range(count)])
+    theirs = Model([torchs.from_pretrained(weights, freeze=False, **arguments)] * count)
     seen = [run_program(model, arguments, seed) for model in (ours, theirs)]
     assert_close(*seen, rtol=1e-4, atol=1e-4)
-    ours.embedding.flush()
-    rows, expected = torch.from_numpy(table.lookup(range(ROWS))), theirs.embedding.weight.detach()
+    ours.embeddings[0].flush()
+    rows = torch.from_numpy(table.lookup(range(ROWS)))
+    expected = theirs.embeddings[0].weight.detach()
     if "max_norm" in arguments and arguments["padding_idx"] is not None:
         rows[arguments["padding_idx"]] = expected[arguments["padding_idx"]]  # Ours never changes.
     assert_close(rows, expected, rtol=1e-4, atol=1e-4)
