@@ -144,6 +144,32 @@ def test_the_weight_gives_no_wrong_number(table, read):
         READS[read](weight_of(hotrow.torch.EmbeddingBag(table)))
 
 
+def test_from_pretrained_takes_no_weight_for_rows(store, table):
+    bag, other = hotrow.torch.EmbeddingBag(table), store.create_table("other", dim=DIM)
+    with pytest.raises(hotrow.InvalidArgumentError, match="only stands for its rows"):
+        hotrow.torch.EmbeddingBag.from_pretrained(weight_of(bag), other)
+
+
+def test_a_tensor_that_is_refused_as_the_weights_data_stays_as_it_is(table):
+    bag, pretrained = hotrow.torch.EmbeddingBag(table), torch.ones(ROWS, DIM)
+    with pytest.raises(hotrow.InvalidArgumentError, match=r"assign\(\)"):
+        weight_of(bag).data = pretrained
+    assert (pretrained.sum(), weight_of(bag).numel()) == (ROWS * DIM, DIM)
+
+
+def test_an_update_by_hand_goes_with_our_optimizer_but_a_clamp_does_not(counters):
+    bag = hotrow.torch.EmbeddingBag(counters)
+    optimizer, weight = hotrow.torch.Optimizer(bag), weight_of(bag)
+    for change in (lambda: weight.data.sub_(weight.grad), lambda: weight.data.clamp_(0, 1)):
+        (-bag(KEYS).sum()).backward()
+        assert weight.grad.sum() > 0
+        change()
+        optimizer.step()
+    with pytest.raises(hotrow.InvalidArgumentError, match="has changed a weight"):
+        bag(KEYS)
+    assert bag(KEYS)[0, 0] == 2
+
+
 def test_what_the_weight_tells_is_true_of_torchs(models):
     def facts(weight):
         like = torch.ones(1, dtype=torch.float64).to(weight) + weight.new_ones(1)
@@ -261,6 +287,24 @@ def test_a_plain_step_gives_the_weight_to_no_torch_function(models, monkeypatch)
     train(models[0], optimizer)
     monkeypatch.setattr("hotrow.torch._stand_in._call", lambda name, *_: pytest.fail(name))
     train(models[0], optimizer)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compiled_code_can_clip_and_step_but_has_no_penalty(models):
+    def step(model, optimizer, batch):
+        model(*batch).to(weight_of(model).dtype).backward()
+        clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for model, run in zip(models, (torch.compile(step, backend="aot_eager"), step), strict=True):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(2):
+            run(model, optimizer, clicks(0))
+    assert_same_models(*models)
+    penalty = torch.compile(PENALTIES["squares"], backend="aot_eager")
+    with pytest.raises(hotrow.InvalidArgumentError, match="weight_decay"):
+        penalty(list(models[0].parameters())).backward()
 
 
 def test_groups_that_are_chosen_by_name_have_the_rows(models):

@@ -29,7 +29,9 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 _KEY, _FRAMEWORK = "waiting", "framework"
 # What the ranks hear when one has broken their wait with a call that cannot match.
 _BROKEN_WAIT = re.compile(r"rank (\d+)(?: called AllReduce|: a trainer needs at least one table)")
-_OTHER_CALL = re.compile(r"the ranks disagree: rank \d+ (?:called (?:Forward|Backward|Step)|has table)")
+_OTHER_CALL = re.compile(
+    r"the ranks disagree: rank \d+ (?:called (?:Forward|Backward|Step)|has table)"
+)
 _CURE = (
     "in training, every rank calls the modules in the same order and uses their results in its "
     "loss: give a module an empty batch rather than skip it, or for ranks that run out of batches "

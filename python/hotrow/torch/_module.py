@@ -206,7 +206,7 @@ class TableModule(torch.nn.Module):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, torch.nn.Parameter]]:
-        """As torch's, but DDP and FSDP do not find `weight`: hotrow averages and shards the rows."""
+        """As torch's, but DDP and FSDP do not find `weight`: hotrow does their work on it."""
         named = super().named_parameters(prefix, recurse, remove_duplicate)
         if recurse or not wants_only_dense(sys._getframe(1)):
             return named

@@ -56,7 +56,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
     _identity: object
     _learns: bool
     _gradient: RowsGradient | None = None
-    _was_gradient_read = _was_written = False  # Since the last forward.
+    _was_gradient_read = _was_updated = False  # Since the last forward.
     _steps_at_backward = 0
     _steps_without_clearing = 0
 
@@ -88,7 +88,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
         self._learns = mode
         return self
 
-    requires_grad = property(operator.attrgetter("_learns"), requires_grad_)  # type: ignore[assignment,arg-type]
+    requires_grad = property(operator.attrgetter("_learns"), requires_grad_)  # type: ignore[arg-type]
 
     def register_hook(self, hook: object) -> NoReturn:
         """Is refused, as the rows have no gradient that a hook could read or replace."""
@@ -171,7 +171,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
                 arguments = ", ".join(f"{key}={value!r}" for key, value in settings.items())
                 raise refusal_of(what, f'create table "{table.name}" with {arguments}')
 
-    def note_write(self, meaning: Meaning | None) -> None:
+    def note_write(self, meaning: Meaning | None, may_be_update: bool) -> None:
         """It may be half of an average, so only a forward can tell. None: of plain numbers."""
         self.detach().fill_(FILLING)  # The caller has turned __torch_function__ off.
         if meaning is None:
@@ -183,18 +183,20 @@ class RowsParameter(StandIn, torch.nn.Parameter):
         else:
             self.is_averaged |= meaning.tables == own.tables and meaning.line is None
             self._memory.meaning = meaning
-        self.was_handled = self._was_written = True
+        self._was_updated |= may_be_update and meaning.line is not None and meaning.changes is None
+        self.was_handled = True
 
     def check_writes(self) -> None:
         """Fails if the program has changed the weight in a way that has not reached the rows."""
         layer, meaning = self._layer(), self._memory.meaning
-        by_hand = self._is_updated_by_hand() and not self.has_optimizer()
+        by_hand = self._is_updated_by_hand()
         self._memory.meaning = None
-        self.was_handled = self._was_gradient_read = self._was_written = False
+        self.was_handled = self._was_gradient_read = self._was_updated = False
         if by_hand and (layer.gradients or layer.set_aside):
             raise FailedPreconditionError(
                 "this loop updates the model's parameters by hand, which does not reach the rows "
-                "of a hotrow module: call the module's step(lr) too, or use a torch optimizer"
+                "of a hotrow module: call the module's step(lr) too, or leave it to a torch "
+                "optimizer"
             )
         if by_hand or meaning is None:
             return
@@ -220,7 +222,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
 
     def _is_updated_by_hand(self) -> bool:
         """As by `p -= lr * p.grad`."""
-        return self._was_gradient_read and self._was_written
+        return self._was_gradient_read and self._was_updated
 
     def _layer(self) -> binding.Layer:
         if (lookups := self.lookups()) is None:
@@ -234,3 +236,8 @@ class RowsParameter(StandIn, torch.nn.Parameter):
                 torch.Tensor.grad.__delete__(self)  # type: ignore[union-attr]
                 self.data = self.data.to(like)
             self._gradient = None
+
+
+# A compiled graph would compute with their memory. Older releases trace no subclass unasked.
+_not_traced: set[type] = getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set())
+_not_traced.update((StandIn, RowsParameter))

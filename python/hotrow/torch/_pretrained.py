@@ -23,14 +23,15 @@ def assign_pretrained(
         raise InvalidArgumentError(
             f'table "{table.name}" has dim {table.dim}, but the embeddings have shape {shape}'
         )
-    keys = torch.arange(shape[0]) if keys is None else integer_tensor(keys, "keys").cpu()
+    count = len(embeddings)  # The weight of another hotrow module refuses this.
+    keys = torch.arange(count) if keys is None else integer_tensor(keys, "keys").cpu()
     if keys.shape != shape[:1]:
         raise InvalidArgumentError(
-            f"the keys have shape {tuple(keys.shape)}, for {counted(shape[0], 'embedding')}"
+            f"the keys have shape {tuple(keys.shape)}, for {counted(count, 'embedding')}"
         )
     # In pieces, so that each has its own time-out and only one is converted at a time.
     step = max(1, _VALUES_PER_CALL // table.dim)
-    pieces = [slice(first, first + step) for first in range(0, shape[0], step)]
+    pieces = [slice(first, first + step) for first in range(0, count, step)]
     if not replace:
         pieces = [piece for piece in pieces if not _has_all(table, keys[piece], embeddings[piece])]
     for piece in pieces:

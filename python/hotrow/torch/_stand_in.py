@@ -26,7 +26,10 @@ _CONVERSIONS = {"to", "cpu", "cuda", "type", "type_as", "float", "double", "half
 _TAKE_ONLY_A_FORM = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
 _TRUE_OF_ALL_ROWS = {"isnan", "isinf", "isfinite"}
 _MULTIPLICATIONS = {"mul", "multiply", "__mul__", "__rmul__"}
-_COPIES_INTO = {"copy_", "__set__"}
+_REBINDINGS = {"set_", "__set__"}
+_COPIES_INTO = {"copy_", *_REBINDINGS}
+# What an update by hand ends with.
+_UPDATES = {"add_", "sub_", "addcdiv_", "addcmul_", "__iadd__", "__isub__", *_COPIES_INTO}
 _NO_WRITES = {"requires_grad_", "detach_", "share_memory_"}
 _OTHER_WRITES = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
 _OTHER_WRITES |= {"__setitem__", "__set__"}
@@ -116,10 +119,9 @@ class StandIn(torch.Tensor):
     ) -> Any:
         if RowsGradient in types:
             return NotImplemented  # It comes back with that one's values.
-        with as_plain_tensors():
-            return _call(getattr(func, "__name__", ""), func, args, kwargs or {})
+        return _call_outside_graph(func, args, kwargs or {})
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return "<stands for the rows of a hotrow module, or for what is computed from them>"
 
     def __format__(self, specification: str) -> str:
@@ -152,9 +154,15 @@ class _Shape(tuple[int, ...]):
         return torch.Size(self).numel()
 
 
-def _call(
-    name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call_outside_graph(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
+    with as_plain_tensors():
+        return _call(getattr(func, "__name__", ""), func, args, kwargs)
+
+
+def _call(name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     operands = _tensors_in((*args, *kwargs.values()))
     weights = [each._memory.weight() for each in operands if isinstance(each, StandIn)]
     # An optimizer's step leaves the rows to their table, whatever it does with the weight.
@@ -176,6 +184,9 @@ def _call(
     if name in INITIALIZERS and (weight := weights[0]) is not None:
         weight.check_initializer(name, args[1:], kwargs)
         return operands[0]
+    if name in _REBINDINGS and weights[0] is operands[0]:  # A weight keeps its own memory.
+        _note(name, True, operands[0], operands)
+        return operands[0] if name == "set_" else None
     try:
         result = func(*args, **kwargs)
     except (RuntimeError, IndexError) as error:
@@ -224,11 +235,15 @@ def _length_of(tensor: torch.Tensor, name: str, result: Any, axes: Sequence[Any]
 def _meanings_of(operands: Sequence[torch.Tensor]) -> list[Meaning]:
     stand_ins = [each for each in operands if isinstance(each, StandIn)]
     meanings = [each._memory.read() for each in stand_ins]
-    for each in operands:
-        if not isinstance(each, StandIn) and each.dim() == 2 and each.shape == stand_ins[0].shape:
-            if torch.allclose(each.float(), each.new_tensor(FILLING).float(), rtol=0.1):
-                meanings.append(replace(meanings[0], line=None, changes=None))
+    if any(_holds_filling(each, stand_ins[0]) for each in operands):
+        meanings.append(replace(meanings[0], line=None, changes=None))
     return meanings
+
+
+def _holds_filling(tensor: torch.Tensor, like: StandIn) -> bool:
+    if isinstance(tensor, StandIn) or tensor.dim() != 2 or tensor.shape != like.shape:
+        return False
+    return bool((tensor / FILLING - 1).abs().max() < 0.1)
 
 
 def _note(name: str, writes: bool, target: torch.Tensor, operands: Sequence[torch.Tensor]) -> None:
@@ -242,9 +257,11 @@ def _note(name: str, writes: bool, target: torch.Tensor, operands: Sequence[torc
             for each in operands
         ):
             raise refusal_of("the program writes values of a weight into another tensor")
+    elif any(target is each for each in operands):
+        return
     elif type(target) is torch.Tensor:
         first = operands[0]
-        if isinstance(first, StandIn) and torch._C._is_alias_of(target, first):
+        if isinstance(first, StandIn) and torch._C._is_alias_of(target, first):  # type: ignore[attr-defined]
             memory = first._memory
         else:
             meanings = [each._memory.read() for each in operands if isinstance(each, StandIn)]
@@ -273,4 +290,4 @@ def _write(name: str, target: Any, meanings: Sequence[Meaning]) -> None:
     if weight is None:
         memory.meaning = meaning
     else:
-        weight.note_write(meaning if meanings else None)
+        weight.note_write(meaning if meanings else None, may_be_update=name in _UPDATES)
