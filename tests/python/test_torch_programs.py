@@ -39,7 +39,7 @@ class Model(torch.nn.Module):
         self.head = torch.nn.Linear(DIM, 1)
 
     def forward(self, *inputs):
-        rows = sum(count * each(*inputs) for count, each in enumerate(self.embeddings, 1))
+        rows = sum(each(*inputs) / count for count, each in enumerate(self.embeddings, 2))
         return self.head(rows).sin().sum()
 
 
