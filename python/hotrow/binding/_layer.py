@@ -17,6 +17,7 @@ from hotrow.binding._forward import Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._listener import Doorbell
 from hotrow.binding._marks import marks_of
+from hotrow.binding._skips import starting_job, watch
 
 _LEAST_CACHE_BYTES = 64 << 10
 _FOR_CACHE = ("max_staleness", "outage_staleness")
@@ -56,6 +57,9 @@ class Layer:
         set_aside: Cleared ones that only the program's own step would still apply.
         has_dropped_gradients: Whether some were let go of, as nothing seemed to want them.
         loaded_checked_at: The `changes` when the tables were last seen to hold the `loaded` rows.
+        shares_tables: Whether another layer has ever had any of its trainable tables.
+        scaled_without: Such layers whose gradients were scaled, while its own have yet to be.
+        copied_at: For a copy that is to keep the rows that it was made with, their own `changes`.
     """
 
     def __init__(
@@ -84,6 +88,10 @@ class Layer:
         self.set_aside: dict[int, Gradient] = {}
         self.has_dropped_gradients = False
         self.loaded_checked_at: tuple[int, int] | None = None
+        self.shares_tables = False
+        self.scaled_without: weakref.WeakSet[Layer] = weakref.WeakSet()
+        self.copied_at: int | None = None
+        self._originals: list[weakref.ref[Layer]] = []
         self._loaded: str | None = None
         self._framework = framework
         self._bytes = _native.bytes_of(cache_size, "cache_size")
@@ -94,7 +102,12 @@ class Layer:
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()
         self._peers = _layers.setdefault(self.store, [])
+        for peer in self.peers():
+            if not set(self.trainable).isdisjoint(peer.trainable):
+                self.shares_tables = peer.shares_tables = True
         self._peers[:] = [weakref.ref(layer) for layer in (*self.peers(), self)]
+        if self.trainable and options.get("world_size") is None:
+            watch(self)
 
     def __reduce__(self) -> NoReturn:
         raise FailedPreconditionError(
@@ -106,6 +119,9 @@ class Layer:
         """Another layer of the same tables."""
         twin = Layer(list(self.tables.values()), self._framework, self._bytes, self._options)
         twin.loaded = self.loaded
+        twin._originals = [each for each in (*self._originals, weakref.ref(self)) if each()]
+        if self.trainable:
+            twin.copied_at = self.changes()[0] if self.copied_at is None else self.copied_at
         return twin
 
     @property
@@ -127,10 +143,18 @@ class Layer:
     def loaded(self, name: str | None) -> None:
         self._loaded, self.loaded_checked_at = name, None
         # The job may outlive the layer, and is to leave the tables as the layer would see them.
-        if (job := self.job) is not None and self in job.readers:
+        if (job := self.job) is not None and self.trains_in(job):
             job.loaded.pop(tuple(self.trainable), None)
             if name is not None:
                 job.loaded[tuple(self.trainable)] = name
+
+    def has_original(self) -> bool:
+        """Whether it is a copy of a layer that is still there, whose rows it must not change."""
+        return any(original() is not None for original in self._originals)
+
+    def trains_in(self, job: Job) -> bool:
+        """Whether the job's rows are the layer's own, which a state that it loads may replace."""
+        return self in job.readers and not self.has_original()
 
     def changes(self) -> tuple[int, int]:
         """Counts of this process's changes of the tables, and of those that the cache has heard."""
@@ -165,10 +189,15 @@ class Layer:
         self._cache = None
         if job is None:
             size = self._share_of_budget(len(self.trainable))
-            job = Job(self.new_trainer(self.trainable, size, device), self._framework.doorbell())
+            with starting_job(self):
+                job = Job(self.new_trainer(self.trainable, size, device), self.doorbell())
         self._job = job
         self.has_trained = True
         return job
+
+    def doorbell(self) -> Doorbell | None:
+        """The framework's."""
+        return self._framework.doorbell()
 
     def new_trainer(self, tables: list[str], size: int | str, device: str) -> Trainer:
         """A trainer with the layer's options and ranks. It is collective."""
