@@ -59,14 +59,13 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         proof = r"^\[  (PASSED |SKIPPED) \] [1-9]" if rehearsal else r"^\[  PASSED  \] [1-9]"
         return Step(name, share, [program, f"--gtest_filter={chosen}"], proof, default)
 
-    def pytest(name: str, share: float, file: str, words: str, default: bool = False) -> Step:
+    def pytest(name: str, share: float, files: str, words: str, default: bool = False) -> Step:
         chosen = " and ".join(filter(None, [device.partition(":")[0], words, tests]))
         command = [python, "-m", "pytest", "-p", "pytest_timeout", "-v", "--tb=short", "-rs"]
         # A step that hangs is killed, so all that explains it must be printed as it happens.
         command += ["-s", "-p", "failures_at_once", "-o", "faulthandler_timeout=40"]
-        return Step(
-            name, share, [*command, f"tests/python/{file}", "-k", chosen], r"\d passed", default
-        )
+        command += [f"tests/python/{file}" for file in files.split()]
+        return Step(name, share, [*command, "-k", chosen], r"\d passed", default)
 
     def sanitized(tool: str, step: Step) -> Step:
         wrapper = [] if rehearsal else [*_SANITIZER, f"--tool={tool}"]
@@ -103,6 +102,8 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         workload("bench-lookup-torch", 13, "lookup"),
         workload("bench-sgd-cached", 45, "sgd_cached"),
         workload("bench-adam-cached", 55, "adam_cached"),
+        pytest("test-formats", 30, "test_formats.py test_tensor_reader.py", ""),
+        pytest("test-matches", 20, "test_torch_matches.py", ""),
         # The bundle has no etcd.
         gtest("test-cache", 120, "cache_test", but="*RealProcesses*"),
         gtest("test-trainer", 90, "train_test", but="RankProcesses*"),
