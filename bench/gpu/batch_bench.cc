@@ -15,6 +15,7 @@
 #include <numeric>
 #include <random>
 
+#include "client/cuda/train/cache/row_tiers.h"
 #include "client/train/train_device.h"
 #include "common/key_hash.h"
 #include "common/row_ops.h"
@@ -187,7 +188,7 @@ class BatchBench {
 
   // At random, as in a cache that has long been in use.
   void PlaceRows() {
-    const size_t stride = (FullRowFloats(spec_) + 3) / 4 * 4;
+    const size_t stride = gpu::train::GpuSlotFloats(spec_);
     size_t count = 0;
     for (const Round& round : rounds_) count += 2 * round.distinct;
     const std::span<float> memory = slots_.emplace(count * stride, stream()).span();

@@ -170,7 +170,9 @@ class Benchmark:
             before = Counter(_counts(module))
             steps = len(batches)
             seconds = seconds_each(
-                lambda: self._train(module, batches, prefetched), steps, self.device
+                lambda: self._train(module, batches, prefetched, variant == "values"),
+                steps,
+                self.device,
             )
             counts = Counter(_counts(module)) - before
             spent = ", ".join(f"{k} {1e3 * s / steps:.3f}" for k, s in self.host_seconds.items())
@@ -191,6 +193,8 @@ class Benchmark:
         measure(None, self.keys, PREFETCHED)
         measure("", self.keys, PREFETCHED)
         measure("no_prefetch", self.keys[:some], 0)
+        if self.load.keys_per_bag is not None:
+            measure("values", self.keys, PREFETCHED)
         if profile:
             profiled = self.keys[some:][:PROFILED_STEPS]
             self._profile(lambda: self._train(module, profiled, PREFETCHED))
@@ -229,7 +233,11 @@ class Benchmark:
         return KeyedJagged(self.names, keys.flatten(), self.lengths, length_per_key=counts)
 
     def _train(
-        self, module: hotrow.torch.EmbeddingBagCollection, batches: torch.Tensor, prefetched: int
+        self,
+        module: hotrow.torch.EmbeddingBagCollection,
+        batches: torch.Tensor,
+        prefetched: int,
+        one_tensor: bool = False,
     ) -> None:
         clock = time.perf_counter
         prefetching = forward = backward = step = 0.0
@@ -241,10 +249,11 @@ class Benchmark:
                 module.prefetch(features)
                 prefetching += clock() - start
 
-        gradients = list(self.gradient)
+        gradients = [self.gradient.transpose(0, 1).flatten(1)] if one_tensor else [*self.gradient]
         for features in hotrow.torch.Prefetcher(map(self._input, batches), prefetch, prefetched):
             start = clock()
-            rows = list(module(features).to_dict().values())
+            results = module(features)
+            rows = [results.values()] if one_tensor else [*results.to_dict().values()]
             looked_up = clock()
             torch.autograd.backward(rows, gradients)
             differentiated = clock()

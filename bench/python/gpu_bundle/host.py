@@ -41,6 +41,9 @@ def environment(files: Path, rehearsal: bool) -> dict[str, str]:
         "PYTHONPATH": _search_path(
             files / "site", files / "tests/python", os.environ.get("PYTHONPATH")
         ),
+        # A host's torch may come without bytecode, and then takes many seconds at each import.
+        "PYTHONPYCACHEPREFIX": str(files / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # The host's may not suit our pytest.
     }

@@ -16,13 +16,9 @@ using internal::SlotSizes;
 
 constexpr uint32_t kFreeListFloats = 1;  // For each slot.
 
-// Memory is written in sectors of 32 bytes, and one that is only part written must first be read.
 SlotSizes GpuSlotSizes(std::span<const TableSpec> tables) {
-  std::vector<uint32_t> floats;
-  for (const TableSpec& spec : tables) {
-    const uint32_t slot = internal::SlotFloats(spec);
-    floats.push_back(slot < 64 ? slot : RoundUp(slot, 8));
-  }
+  std::vector<uint32_t> floats(tables.size());
+  std::ranges::transform(tables, floats.begin(), GpuSlotFloats);
   return SlotSizes(floats);
 }
 
@@ -55,6 +51,12 @@ std::array<Amount, kTiers> SplitBudgets(const SlotSizes& sizes,
 uint64_t Beyond(uint64_t value, uint64_t limit) { return value - std::min(value, limit); }
 
 }  // namespace
+
+// Memory is written in sectors of 32 bytes, and one that is only part written must first be read.
+uint32_t GpuSlotFloats(const TableSpec& spec) {
+  const uint32_t slot = internal::SlotFloats(spec);
+  return slot < 64 ? slot : RoundUp(slot, 8);
+}
 
 RowTiers::RowTiers(internal::RowCache& cache, SideStream& side, const RowIndex& index,
                    std::span<const TableSpec> tables, const internal::RowCacheOptions& options)

@@ -11,6 +11,8 @@
 
 namespace hotrow::gpu::train {
 
+uint32_t GpuSlotFloats(const TableSpec& spec);
+
 // A number of slots of each size.
 using SlotCounts = std::vector<uint32_t>;
 
