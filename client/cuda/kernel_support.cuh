@@ -36,7 +36,14 @@ inline uint32_t BlocksFor(uint64_t count, uint32_t per_block = kBlockThreads) {
 
 // For one that needs more registers, and so leaves room for fewer blocks.
 #define HOTROW_LARGE_KERNEL(blocks) \
-  __global__ void __launch_bounds__(::hotrow::gpu::kBlockThreads, blocks)
+  __global__ void __launch_bounds__(::hotrow::gpu::kBlockThreads, (blocks)-HOTROW_FEWER_BLOCKS)
+
+// From sm_100 on, the same kernels need a few more registers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+#define HOTROW_FEWER_BLOCKS 1
+#else
+#define HOTROW_FEWER_BLOCKS 0
+#endif
 
 namespace hotrow::gpu {
 

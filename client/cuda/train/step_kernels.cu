@@ -14,13 +14,6 @@ static_assert(26 * (sizeof(TableStep) + sizeof(PartGradient) + 2 * sizeof(BlockR
                   sizeof(Parcel::held),
               "a model of Criteo's data should need no upload");
 
-// On a multiprocessor, of the kernels that need fewest registers. For sm_120 they need more.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1200
-[[maybe_unused]] constexpr int kLeanBlocks = 5;
-#else
-[[maybe_unused]] constexpr int kLeanBlocks = 6;
-#endif
-
 constexpr uint32_t kTermsInFlight = 8;
 constexpr uint32_t kMostKeysInTurn = 8;
 constexpr uint32_t kMostPiecesInTurn = 8;
@@ -325,7 +318,7 @@ class BlockStep {
 
 // Job 2t has the pieces of table t, and job 2t + 1 its light keys.
 template <Optimizer kOptimizer, bool kHalves>
-HOTROW_LARGE_KERNEL(kOptimizer <= Optimizer::kAdagrad ? kLeanBlocks : 5)
+HOTROW_LARGE_KERNEL(kOptimizer <= Optimizer::kAdagrad ? 6 : 5)
 StepKernel(const StepArgs args) {
   const BlockInJob place = FindBlock(args.parcel, args.blocks);
   auto& shared = Shared<StepShared>();
