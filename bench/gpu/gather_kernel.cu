@@ -31,6 +31,8 @@ HOTROW_KERNEL GatherKernel(const GatherArgs args) {
 }  // namespace
 
 cudaError_t LaunchGather(const GatherArgs& args, cudaStream_t stream) {
+  static const cudaError_t kLoaded = gpu::Preload(GatherKernel);
+  if (kLoaded != cudaSuccess) return kLoaded;
   return gpu::Launch(GatherKernel, gpu::BlocksFor(args.count * (args.dim / 4), kPiecesPerBlock),
                      stream, args);
 }

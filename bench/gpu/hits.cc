@@ -10,6 +10,7 @@
 
 #include "bench/gpu/gather_kernel.h"
 #include "bench/gpu/harness.h"
+#include "client/cuda/cache_kernels.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/updater.h"
 #include "common/duplicates.h"
@@ -43,6 +44,7 @@ class HitBenchmark {
         updater_(geometry_, pool_),
         table_(size_t{scale.rows} * dim, stream_.get()) {
     ThrowIfFailed(cudaGetDevice(&ordinal_));
+    ThrowIfFailed(gpu::PreloadCacheKernels());
     ThrowIfError(updater_.Open());
     std::vector<Key> keys(scale.rows);
     std::iota(keys.begin(), keys.end(), 0);

@@ -8,14 +8,11 @@
 
 #include "client/cache/cache_device.h"
 #include "client/cache/raise_to.h"
+#include "client/cuda/cache_kernels.h"
 #include "client/cuda/choose_gpu.h"
-#include "client/cuda/counters.h"
-#include "client/cuda/fill_kernel.h"
 #include "client/cuda/geometry.h"
-#include "client/cuda/lookup_kernels.h"
 #include "client/cuda/reader.h"
 #include "client/cuda/runtime.h"
-#include "client/cuda/update_kernels.h"
 #include "client/cuda/updater.h"
 #include "client/cuda/workspace_pool.h"
 #include "common/mutex.h"
@@ -148,18 +145,10 @@ class CudaDevice final : public internal::CacheDevice {
   std::atomic<uint64_t> published_ = 0;
 };
 
-absl::Status LoadKernels(int ordinal) {
-  cudaError_t error = PreloadCounterKernels();
-  if (error == cudaSuccess) error = PreloadLookupKernels();
-  if (error == cudaSuccess) error = PreloadFillKernel();
-  if (error == cudaSuccess) error = PreloadUpdateKernels();
-  return PreloadStatus(error, ordinal);
-}
-
 absl::StatusOr<std::unique_ptr<internal::CacheDevice>> OpenOn(int ordinal, Geometry geometry) {
   const ScopedDevice current(ordinal);
   HOTROW_RETURN_IF_ERROR(current.status());
-  HOTROW_RETURN_IF_ERROR(LoadKernels(ordinal));
+  HOTROW_RETURN_IF_ERROR(PreloadStatus(PreloadCacheKernels(), ordinal));
   auto device = std::make_unique<CudaDevice>(ordinal, std::move(geometry));
   HOTROW_RETURN_IF_ERROR(device->Open());
   return device;

@@ -85,14 +85,20 @@ HOTROW_KERNEL StepKernel(const StepArgs args) {
   }
 }
 
+template <typename Args>
+cudaError_t LaunchWarps(void (*kernel)(Args), const Args& args, cudaStream_t stream) {
+  if (const cudaError_t error = gpu::Preload(kernel); error != cudaSuccess) return error;
+  return gpu::Launch(kernel, gpu::BlocksFor(args.count * kWarpThreads), stream, args);
+}
+
 }  // namespace
 
 cudaError_t LaunchInit(const InitArgs& args, cudaStream_t stream) {
-  return gpu::Launch(InitKernel, gpu::BlocksFor(args.count * kWarpThreads), stream, args);
+  return LaunchWarps(InitKernel, args, stream);
 }
 
 cudaError_t LaunchStep(const StepArgs& args, cudaStream_t stream) {
-  return gpu::Launch(StepKernel, gpu::BlocksFor(args.count * kWarpThreads), stream, args);
+  return LaunchWarps(StepKernel, args, stream);
 }
 
 }  // namespace hotrow::test

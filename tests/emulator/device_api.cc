@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "tests/emulator/fault.h"
 #include "tests/emulator/machine.h"
 
 using hotrow::emulator::Call;
@@ -70,7 +71,15 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
   return cudaSuccess;
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
-  if (Call()->hardware.compute_capability < 75) return Call::Fail(cudaErrorNoKernelImageForDevice);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* kernel) {
+  const Call call;
+  if (call->hardware.compute_capability < 75) return Call::Fail(cudaErrorNoKernelImageForDevice);
+  call->loaded_kernels[Call::device()].insert(kernel);
   return cudaSuccess;
+}
+
+void hotrow::emulator::RequireLoaded(const void* kernel) {
+  if (!Call()->loaded_kernels[Call::device()].contains(kernel)) {
+    Fault("a kernel was launched that had not been preloaded");
+  }
 }

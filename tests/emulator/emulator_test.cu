@@ -21,6 +21,7 @@ using gpu::ThreadInGrid;
 using Words = uint32_t*;
 
 void Queue(void (*kernel)(Words), uint32_t blocks, cudaStream_t stream, Words words) {
+  ThrowIfFailed(gpu::Preload(kernel));
   ThrowIfFailed(gpu::Launch(kernel, blocks, stream, words));
 }
 
@@ -105,6 +106,7 @@ TEST(EmulatorTest, StreamsInterleaveUnlessSomethingOrdersThem) {
 TEST(EmulatorTest, AnEmptyLaunchIsAnError) {
   Words words = nullptr;
   void* parameters[] = {&words};
+  ThrowIfFailed(gpu::Preload(StoreOne));
   EXPECT_EQ(cudaLaunchKernel(StoreOne, dim3(0), dim3(32), parameters, 0, nullptr),
             cudaErrorInvalidConfiguration);
   EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidConfiguration);
@@ -131,6 +133,13 @@ TEST(EmulatorDeathTest, BadAccessesFault) {
                "misaligned");
   static uint32_t pageable = 0;
   EXPECT_DEATH(RunBlock([](Words) { Load(&pageable); }), "pageable");
+}
+
+TEST(EmulatorDeathTest, AKernelThatWasNotPreloadedOnThisGpuFaults) {
+  void (*const kernel)(Words) = [](Words) {};
+  EXPECT_DEATH(gpu::Launch(kernel, 1, nullptr, Words{}), "preloaded");
+  RunBlock(kernel);
+  EXPECT_DEATH((cudaSetDevice(1), gpu::Launch(kernel, 1, nullptr, Words{})), "preloaded");
 }
 
 TEST(EmulatorDeathTest, TheHostCannotTouchDeviceMemory) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "tests/emulator/address_space.h"
@@ -53,6 +54,7 @@ struct Machine {
   Scheduler scheduler{random};
   std::map<int, std::shared_ptr<Queue>> default_queues;  // By GPU.
   std::map<cudaStream_t, Capture> captures;
+  std::map<int, std::set<const void*>> loaded_kernels;  // By GPU.
 };
 
 // The machine, locked for the length of one runtime call.

@@ -140,13 +140,18 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 namespace hotrow::emulator {
 cudaError_t LaunchGrid(std::function<void()> body, unsigned blocks, unsigned threads,
                        cudaStream_t stream);
-}
+// Faults unless cudaFuncGetAttributes has loaded it on the current GPU. A real launch would load it
+// and might first wait for all work there: for ever, if that is a collective which awaits this
+// rank.
+void RequireLoaded(const void* kernel);
+}  // namespace hotrow::emulator
 
 // Kernels take one parameter, and no dynamic shared memory.
 template <typename Args>
 cudaError_t cudaLaunchKernel(void (*kernel)(Args), dim3 blocks, dim3 threads, void** parameters,
                              size_t shared_bytes, cudaStream_t stream) {
   if (shared_bytes != 0) return cudaErrorInvalidValue;
+  hotrow::emulator::RequireLoaded(reinterpret_cast<const void*>(kernel));
   return hotrow::emulator::LaunchGrid(
       [kernel, args = *static_cast<const Args*>(parameters[0])] { kernel(args); }, blocks.x,
       threads.x, stream);
