@@ -148,7 +148,7 @@ def run_program(model, arguments, seed):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 222])
 def test_a_random_program_gives_torchs_results(store, seed):
     kind, arguments = random_module(random.Random(seed))
     table = store.create_table("t", dim=DIM, optimizer="sgd", lr=0.1)

@@ -24,7 +24,7 @@ class Forward:
         shapes: Of its results.
         batch: The trainer's, or for a lookup that did not train, a function that prefetches it.
         lease: The `Job.lease` under which the batch was read for training, if it was.
-        renorm: The `max_norm` and `norm_type` of the lookup, if any.
+        renorm: The `max_norm` and `norm_type` that the stored rows have yet to be given, if any.
         number: Rises from forward to forward, so all ranks send gradients in the same order.
     """
 

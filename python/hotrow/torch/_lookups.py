@@ -130,9 +130,8 @@ class Lookups:
             torch._foreach_copy_(rows, floats)
         tracked: Sequence[torch.Tensor] = rows
         if parameter is not None:
-            tracked = self._tracked(
-                job if train else None, plain, chosen, rows, parameter, form.columns
-            )
+            forward = self._forward(job if train else None, plain, renorms_results)
+            tracked = self._tracked(forward, plain, chosen, rows, parameter, form.columns)
         if plain is features:
             return tracked
         pooled = features.pool(dict(zip(chosen.indices, tracked, strict=True)))
@@ -168,27 +167,32 @@ class Lookups:
             why = f"a hotrow module has no cache on {result}"
             refuse_capture(result, why, "make it for that GPU, and call it once before the capture")
 
+    def _forward(
+        self, job: binding.Job | None, features: Features, owes_renorm: bool
+    ) -> binding.Forward:
+        """Of the features whose rows can train. `job` has read them to train."""
+        learning = select(features.tables, self._trainable)
+        counts = learning.of(features.row_counts())
+        shapes: list[tuple[int, ...]] = list(zip(counts, learning.dims, strict=True))
+        if job is not None:
+            batch, self._batch = self._batch, None
+            return binding.Forward(shapes, batch, job.lease)
+        later = functools.partial(_start, self._trainable, self.result_device, features.copy())
+        return binding.Forward(shapes, later, renorm=self.renorm if owes_renorm else None)
+
     def _tracked(
         self,
-        job: binding.Job | None,
+        forward: binding.Forward,
         features: Features,
         chosen: Selection,
         rows: list[torch.Tensor],
         parameter: torch.Tensor,
         columns: Columns | None,
     ) -> Sequence[torch.Tensor]:
-        """The `rows`, with gradients for those that can train. `job` has read them to train."""
+        """The `rows`, with gradients for those that can train."""
         learning = select(features.tables, self._trainable)
         if not learning.indices:
             return rows
-        counts = learning.of(features.row_counts())
-        shapes: list[tuple[int, ...]] = list(zip(counts, learning.dims, strict=True))
-        if job is not None:
-            forward = binding.Forward(shapes, self._batch, job.lease)
-            self._batch = None
-        else:
-            later = functools.partial(_start, self._trainable, self.result_device, features.copy())
-            forward = binding.Forward(shapes, later, renorm=self.renorm)
         if len(learning.indices) == len(chosen.indices):
             return track(parameter, rows, self.layer, forward, self._gradient_trust, columns)
         by_index = dict(zip(chosen.indices, rows, strict=True))
