@@ -114,6 +114,12 @@ def check_integer_tensor(tensor: torch.Tensor, name: str) -> None:
         raise _not_integers(name, dtype)
 
 
+def check_has_values(tensor: torch.Tensor, name: str) -> None:
+    """Refuses one that only stands for values, as a module's weight does."""
+    if (refusal := getattr(tensor, "refusal_as_data", None)) is not None:
+        raise refusal(name)
+
+
 def _refuse_meta(tensor: torch.Tensor, name: str) -> None:
     if tensor.is_meta:
         raise InvalidArgumentError(
@@ -262,7 +268,10 @@ class Place:
                 "CUDA tensors are used on torch's current stream: choose it with "
                 "torch.cuda.stream(), and not with stream="
             )
-        return Array(sys.modules["torch"].utils.dlpack.to_dlpack(tensor), name, writable)
+        torch = sys.modules["torch"]
+        if type(tensor) is not torch.Tensor:
+            check_has_values(tensor, name)
+        return Array(torch.utils.dlpack.to_dlpack(tensor), name, writable)
 
     def _gpu_array(self, value: ArrayLike, name: str, writable: bool) -> Array:
         # Its library makes our stream wait for the work that fills it.

@@ -150,6 +150,58 @@ def test_from_pretrained_takes_no_weight_for_rows(store, table):
         hotrow.torch.EmbeddingBag.from_pretrained(weight_of(bag), other)
 
 
+@pytest.mark.parametrize("of", ["the weight", "its gradient"])
+def test_no_call_takes_a_placeholder_for_data(table, of):
+    bag = hotrow.torch.EmbeddingBag(table, "sum")
+    bag(KEYS).sum().backward()
+    values = bag.weight.detach() if of == "the weight" else bag.weight.grad
+    for use in (
+        lambda: table.assign([1], values),
+        lambda: table.push([1], 2 * values),
+        lambda: table.lookup([1], out=values),
+        lambda: table.lookup(values.argmax(1)),
+        lambda: bag(values.argmax(1, keepdim=True)),
+        lambda: bag(torch.arange(DIM).view(1, -1), None, values),
+    ):
+        with pytest.raises(hotrow.InvalidArgumentError, match="weight out"):
+            use()
+
+
+MEASURES = {
+    "of a conversion": lambda g: g.float().to("cpu").norm(1),
+    "of squares": lambda g: (g.double() ** 2).sum() + (g * g).sum() + g.data.square().sum(),
+    "of one vector": lambda g: torch.cat([0.5 * g.view(-1), torch.ones(3)]).norm(),
+    "of a product": lambda g: torch.dot(*[g.flatten()] * 2),
+    "of overflow": lambda g: (g.isnan().any(), g.clone().isfinite().all()),
+    "after scaling": lambda g: (g.float().mul_(0.5).norm(), g.norm(float("inf"))),
+}
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_a_measure_of_the_gradient_is_torchs(models, measure):
+    for model in models:
+        model(*clicks(0)).backward()
+    assert_close(*(MEASURES[measure](model.bag.weight.grad) for model in models))
+
+
+def test_the_gradient_gives_no_wrong_number_and_drops_no_write(models):
+    models[0](*clicks(0)).backward()
+    for use in (
+        lambda g: g.abs().max(),
+        lambda g: g.abs().sum(),
+        lambda g: g.square().mean(),
+        lambda g: g.view(-1).norm(1),
+        lambda g: g.norm(dim=1),
+        lambda g: g.cpu().numpy(),
+        lambda g: g[0].zero_(),
+        lambda g: g.view(-1).mul_(0.5),
+        lambda g: g.mul_(torch.ones(DIM)),
+        lambda g: torch.zeros(1, DIM).add_(g),
+    ):
+        with pytest.raises(hotrow.InvalidArgumentError, match="leave the module's weight out"):
+            use(models[0].bag.weight.grad)
+
+
 def test_a_tensor_that_is_refused_as_the_weights_data_stays_as_it_is(table):
     bag, pretrained = hotrow.torch.EmbeddingBag(table), torch.ones(ROWS, DIM)
     with pytest.raises(hotrow.InvalidArgumentError, match=r"assign\(\)"):
@@ -162,7 +214,7 @@ def test_an_update_by_hand_goes_with_our_optimizer_but_a_clamp_does_not(counters
     optimizer, weight = hotrow.torch.Optimizer(bag), weight_of(bag)
     for change in (lambda: weight.data.sub_(weight.grad), lambda: weight.data.clamp_(0, 1)):
         (-bag(KEYS).sum()).backward()
-        assert weight.grad.sum() > 0
+        assert weight.grad.square().sum() > 0
         change()
         optimizer.step()
     with pytest.raises(hotrow.InvalidArgumentError, match="has changed a weight"):

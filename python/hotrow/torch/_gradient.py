@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import numbers
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 import torch.distributed as dist
@@ -21,33 +22,64 @@ _NORMS = {"linalg_vector_norm": "ord", "linalg_norm": "ord", "norm": "p"}
 _MULTIPLICATIONS = {"mul_", "__imul__", "multiply_"}
 _DIVISIONS = {"div_", "__itruediv__", "__idiv__", "divide_", "true_divide_"}
 _SAME_TENSOR = {"detach", "detach_", "requires_grad_"}
-_ABOUT_THE_TENSOR = {
-    "__get__",
-    "__hash__",
-    "dim",
-    "numel",
-    "size",
-    "is_floating_point",
-    "is_complex",
-}
+_ABOUT_THE_TENSOR = {"__get__", "__hash__", "dim", "ndimension", "numel", "nelement", "size"}
+_ABOUT_THE_TENSOR |= {"stride", "storage_offset", "element_size", "get_device", "untyped_storage"}
 _OTHER_WRITES = {"__iadd__", "__isub__", "__ipow__", "__setitem__", "__set__"}
+_CONVERSIONS = {"to", "cpu", "cuda", "type", "float", "double", "half", "bfloat16", "contiguous"}
+_KEEP_THE_NORM = {"view", "reshape", "flatten", "ravel", "cat", "concat", "clone", "abs", "neg"}
+_KEEP_THE_NORM |= {"__get__", "detach", *_CONVERSIONS}
+_TRUE_OF_ALL_ROWS = {"isnan", "isinf", "isfinite", "zeros_like", "new_zeros", "any"}
 
 
-class RowsGradient(torch.Tensor):
+class UnknownGradient(torch.Tensor):
+    """Is computed from a module's gradient, and shares only its 2-norm with what torch would give.
+
+    So it may be reshaped, scaled, joined with others and squared, and then measured.
+    """
+
+    _is_squared = False
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if not all(issubclass(each, UnknownGradient) for each in types):
+            return NotImplemented  # A weight is being updated by hand.
+        return _with_values(func, args, kwargs or {})
+
+    @staticmethod
+    def refusal_as_data(name: str) -> InvalidArgumentError:
+        """For hotrow's own calls, which read memory without `__torch_function__`."""
+        return _refusal_to_read(f"use as {name}")
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return "<stands for the gradient of a hotrow module, or for what is computed from it>"
+
+    def _value(self) -> torch.Tensor:
+        with torch._C.DisableTorchFunctionSubclass():
+            return self.as_subclass(torch.Tensor)
+
+
+class RowsGradient(UnknownGradient):
     """Stands for the gradient of all of a module's rows, on all ranks.
 
     Its norms are that gradient's, and multiplying or zeroing it does the same to that gradient.
-    Read in any other way, it is the 2-norm followed by zeros. Nothing is worked out before it is
-    asked for, so a loop that leaves gradients alone pays nothing.
+    Nothing is worked out before it is asked for, so a loop that leaves gradients alone pays
+    nothing.
     """
 
     _parameter: weakref.ref[RowsParameter]
 
     @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def of(parameter: RowsParameter) -> RowsGradient:
         """A new one. Code that gets past `__torch_function__` sees a NaN, and no wrong number."""
-        nan = torch.full_like(parameter, math.nan, dtype=torch.float32)
-        gradient = nan.as_subclass(RowsGradient)
+        gradient = cast(RowsGradient, torch.full_like(parameter, math.nan, dtype=torch.float32))
+        gradient.__class__ = RowsGradient  # With `as_subclass` it would be a view.
         gradient._parameter = weakref.ref(parameter)
         return gradient
 
@@ -70,8 +102,9 @@ class RowsGradient(torch.Tensor):
                 return _unscale(func, *args)
             if name.startswith("_foreach_"):
                 return _one_by_one(name.removeprefix("_foreach_"), func, args, kwargs)
-        return _with_values(func, args, kwargs)
+        return super().__torch_function__(func, types, args, kwargs)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _call(
         self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
@@ -79,14 +112,13 @@ class RowsGradient(torch.Tensor):
             return self
         if name == "__set__" and args[1] is self:  # The end of `p.grad.data /= n`.
             return None
-        if name in _ABOUT_THE_TENSOR:
+        if _is_about_the_tensor(name) or name in _CONVERSIONS:
             with torch._C.DisableTorchFunctionSubclass():
-                return func(*args, **kwargs)
-        if name in _NORMS:
-            order = args[1] if len(args) > 1 else kwargs.get(_NORMS[name])
-            return self._norm(2.0 if order in (None, "fro") else float(order)).to(
-                kwargs.get("dtype")
-            )
+                result = func(*args, **kwargs)
+            if result is self or not isinstance(result, torch.Tensor):
+                return result
+        if (order := _order_of_norm(name, args, kwargs)) is not None:
+            return self._norm(order).to(kwargs.get("dtype"))
         if name == "all_reduce":
             # The rows' gradient is the ranks' mean already.
             if (args[1] if len(args) > 1 else kwargs.get("op")) == dist.ReduceOp.SUM:
@@ -94,7 +126,7 @@ class RowsGradient(torch.Tensor):
             return func(torch.zeros(1, device=self.device), *args[1:], **kwargs)
         if name == "zero_":
             self._owner().grad = None
-        elif name in _MULTIPLICATIONS | _DIVISIONS and len(args) == 2:
+        elif name in _MULTIPLICATIONS | _DIVISIONS and len(args) == 2 and is_number(args[1]):
             self._scale(float(args[1]) ** (-1 if name in _DIVISIONS else 1))
         elif name in _OTHER_WRITES or (name.endswith("_") and not name.endswith("__")):
             raise refusal_of(name)
@@ -130,9 +162,65 @@ def refusal_of(operation: str) -> InvalidArgumentError:
     )
 
 
+def is_number(value: object) -> bool:
+    """Whether it is one, or a plain tensor of one."""
+    return isinstance(value, numbers.Real) or (type(value) is torch.Tensor and value.numel() == 1)
+
+
+def values_in(arguments: Any) -> Any:
+    """Them, with each unknown gradient replaced by its 2-norm followed by zeros."""
+    return _pytree.tree_map_only(UnknownGradient, lambda each: each._value(), arguments)
+
+
+def _is_about_the_tensor(name: str) -> bool:
+    return name in _ABOUT_THE_TENSOR or (name.startswith(("is_", "_is_")) and name != "is_nonzero")
+
+
+def _refusal_to_read(operation: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"the gradient of a hotrow module's rows has no single values for {operation}: measure it "
+        "with p.grad.norm(p), scale it in place, as with p.grad.mul_() or clip_grad_norm_, or "
+        "leave the module's weight out"
+    )
+
+
+def _order_of_norm(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> float | None:
+    """If the call asks for a norm of the whole tensor."""
+    if name not in _NORMS or (args[2] if len(args) > 2 else kwargs.get("dim")) is not None:
+        return None
+    order = args[1] if len(args) > 1 else kwargs.get(_NORMS[name])
+    return 2.0 if order in (None, "fro") else float(order)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _with_values(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    args, kwargs = _pytree.tree_map_only(RowsGradient, RowsGradient._value, (args, kwargs))
-    return func(*args, **kwargs)
+    """Refuses a call whose result depends on more of a gradient than its 2-norm."""
+    name, operands = getattr(func, "__name__", ""), _pytree.tree_leaves((args, kwargs))
+    unknown = [each for each in operands if isinstance(each, UnknownGradient)]
+    squared = {each._is_squared for each in unknown}
+    other = args[1] if len(args) == 2 else None
+    is_itself = len(unknown) == 2 and unknown[0] is unknown[1] and squared == {False}
+    squares = (name == "mul" and is_itself) or (
+        squared == {False}
+        and (name == "square" or (name == "pow" and is_number(other) and other == 2))
+    )
+    scales = name in ("mul", "div") and len(unknown) == 1 and is_number(other)
+    is_unknown = squares or scales or (name in _KEEP_THE_NORM and len(squared) == 1)
+    is_known = (
+        name in _TRUE_OF_ALL_ROWS
+        or _is_about_the_tensor(name)
+        or (name == "dot" and is_itself)
+        or (name == "sum" and squared == {True} and len(operands) == 1)
+        or (squared == {False} and _order_of_norm(name, args, kwargs) == 2)
+    )
+    if not is_unknown and not is_known:
+        raise _refusal_to_read(name)
+    args, kwargs = values_in((args, kwargs))
+    result = func(*args, **kwargs)
+    if is_unknown and type(result) is torch.Tensor:
+        result = result.as_subclass(UnknownGradient)
+        result._is_squared = squares or True in squared
+    return result
 
 
 def _one_by_one(

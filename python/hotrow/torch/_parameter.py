@@ -15,7 +15,7 @@ from torch.utils.hooks import RemovableHandle
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow.torch import _gradient
-from hotrow.torch._gradient import RowsGradient
+from hotrow.torch._gradient import RowsGradient, UnknownGradient
 from hotrow.torch._initializers import settings_for
 from hotrow.torch._stand_in import FILLING, Meaning, Memory, StandIn, as_plain_tensors, refusal_of
 
@@ -240,4 +240,4 @@ class RowsParameter(StandIn, torch.nn.Parameter):
 
 # A compiled graph would compute with their memory. Older releases trace no subclass unasked.
 _not_traced: set[type] = getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set())
-_not_traced.update((StandIn, RowsParameter))
+_not_traced.update((StandIn, RowsParameter, UnknownGradient, RowsGradient))

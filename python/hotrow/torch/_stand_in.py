@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from hotrow._errors import InvalidArgumentError
-from hotrow.torch._gradient import RowsGradient
+from hotrow.torch._gradient import UnknownGradient, values_in
 from hotrow.torch._initializers import INITIALIZERS
 
 if TYPE_CHECKING:
@@ -117,9 +117,14 @@ class StandIn(torch.Tensor):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if RowsGradient in types:
-            return NotImplemented  # It comes back with that one's values.
+        if any(issubclass(each, UnknownGradient) for each in types):
+            args, kwargs = values_in((args, kwargs))
         return _call_outside_graph(func, args, kwargs or {})
+
+    @staticmethod
+    def refusal_as_data(name: str) -> InvalidArgumentError:
+        """For hotrow's own calls, which read memory without `__torch_function__`."""
+        return refusal_of(f"the program gives values of a weight as {name}")
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return "<stands for the rows of a hotrow module, or for what is computed from them>"
