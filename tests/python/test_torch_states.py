@@ -6,7 +6,12 @@ import signal
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_state_dict,
+    set_optimizer_state_dict,
+    set_state_dict,
+)
 
 import hotrow
 import hotrow.torch
@@ -259,7 +264,26 @@ def test_a_distributed_state_dict_loads_into_a_wrapped_model(counters):
     assert bag(KEYS)[0, 0] == 1
 
 
-def test_a_distributed_state_dict_has_the_mixed_rates_of_a_collection(store, tmp_path):
+def test_a_distributed_state_dict_can_ignore_frozen_rows(counters):
+    model = Clicks(hotrow.torch.EmbeddingBag(counters, freeze=True))
+    state = get_state_dict(model, [], options=StateDictOptions(ignore_frozen_params=True))[0]
+    assert list(state) == list(model.state_dict())
+
+
+def test_a_distributed_state_of_only_the_dense_weights_loads_without_strict(store):
+    model = Clicks(hotrow.torch.EmbeddingBag(store.create_table("t", dim=8, optimizer="sgd")))
+    before, after = (torch.optim.Adam(each.parameters()) for each in (model.head, model))
+    model(*clicks(0)).backward()
+    before.step()
+    model.zero_grad()
+    saved = get_state_dict(model, before)[1]
+    set_optimizer_state_dict(model, after, saved, options=StateDictOptions(strict=False))
+    torch.testing.assert_close(after.state[model.head.bias], before.state[model.head.bias])
+
+
+@pytest.mark.parametrize("option", [None, "flatten_optimizer_state_dict", "full_state_dict"])
+def test_a_distributed_state_dict_has_the_mixed_rates_of_a_collection(store, tmp_path, option):
+    options = StateDictOptions(**{option: True} if option else {})
     rates = {"a": 1, "b": 2, "c": 4}
     tables = [
         store.create_table(name, dim=1, init="zeros", optimizer="sgd", lr=rate)
@@ -273,12 +297,13 @@ def test_a_distributed_state_dict_has_the_mixed_rates_of_a_collection(store, tmp
         for group in optimizers[1].param_groups if not (tmp_path / "saved").exists() else ():
             group["lr"] += 10
         names = ("model_state_dict", "optim_state_dict")
-        return optimizers, dict(zip(names, get_state_dict(model, optimizers), strict=True))
+        states = get_state_dict(model, optimizers, options=options)
+        return optimizers, dict(zip(names, states, strict=True))
 
     dcp.save(optimizers_and_states()[1], checkpoint_id=tmp_path / "saved")
     optimizers, states = optimizers_and_states()
     dcp.load(states, checkpoint_id=tmp_path / "saved")
-    set_state_dict(model, optimizers, **states)
+    set_state_dict(model, optimizers, **states, options=options)
     keys = dict.fromkeys(rates, KEYS)
     (-bags(keys).values().sum()).backward()
     optimizers[1].step()

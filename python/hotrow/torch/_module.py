@@ -13,7 +13,7 @@ import torch
 from hotrow import binding
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._table import Table
-from hotrow.torch._data_parallel import dtype_under_fsdp, wants_only_dense
+from hotrow.torch._data_parallel import drops_frozen_parameters, dtype_under_fsdp, wants_only_dense
 from hotrow.torch._features import Features
 from hotrow.torch._hooks import install_hooks
 from hotrow.torch._lookups import Lookups
@@ -216,7 +216,9 @@ class TableModule(torch.nn.Module):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.pop(prefix + "weight", None)
+        weight = self._weight
+        if weight is not None and (weight.requires_grad or not drops_frozen_parameters()):
+            del destination[prefix + "weight"]
 
     def _load_from_state_dict(
         self,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from hotrow import binding
 from hotrow._errors import InvalidArgumentError
+from hotrow.torch._data_parallel import state_dict_call
 from hotrow.torch._hooks import take_from_holders, unscale_for
 from hotrow.torch._model import Model, trained_modules_in
 
@@ -17,8 +18,16 @@ from hotrow.torch._model import Model, trained_modules_in
 class _InAnotherGroup(list[torch.Tensor]):
     """The "params" of a group whose tables' module has its one weight in another group.
 
-    It is empty but for its length, as `set_state_dict` refuses a group of length 0.
+    It is empty but for its length, as `set_state_dict` refuses a group of length 0. That also looks
+    a flattened group up by its first parameter, and is shown the one whose group has all the rates.
     """
+
+    def __init__(self, first_weight: torch.Tensor) -> None:
+        self._first_weight = first_weight
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        unflattens = state_dict_call("_unflatten_optim_state_dict") is not None
+        return iter([self._first_weight] if unflattens else [])
 
     def __len__(self) -> int:
         return 1
@@ -96,14 +105,18 @@ class Optimizer(torch.optim.Optimizer):
         """The learning rates, by table."""
         state = super().state_dict()
         groups = state["param_groups"]
-        if not all(group["params"] for group in groups):  # `set_state_dict` drops such groups.
+        if "all_groups" in groups[0]:
+            del groups[0]["all_groups"]
             groups[0]["all_groups"] = [_without("params", group) for group in groups]
+        # For a full state, it also wants a tensor whose device it can take.
+        if state_dict_call("_load_optim_state_dict"):
+            state["state"] = {key: {"device": torch.zeros(1)} for key in state["state"]}
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes the learning rates. The rows' optimizer state is in the tables' checkpoint."""
         saved_groups = state_dict["param_groups"]
-        if not all("tables" in group for group in saved_groups):
+        if state_dict_call("_load_optim_state_dict"):  # It has lost the groups without a weight.
             saved_groups = saved_groups[0].get("all_groups", saved_groups)
         saved = {name for group in saved_groups for name in group.get("tables", [])}
         # A table that is in no group would step at its own rate, whatever a scheduler sets.
@@ -120,7 +133,9 @@ class Optimizer(torch.optim.Optimizer):
         for group in self.param_groups:
             pairs = zip(self._modules, first_tables, strict=True)
             weights = [module.weight for module, table in pairs if table in group["tables"]]
-            group["params"] = weights or _InAnotherGroup()
+            group["params"] = weights or _InAnotherGroup(self._modules[0].weight)
+            if not weights:  # A flattened state is loaded by the keys that the groups have.
+                self.param_groups[0]["all_groups"] = None
 
 
 def _without(key: str, group: dict[str, Any]) -> dict[str, Any]:
