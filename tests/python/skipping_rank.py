@@ -51,6 +51,21 @@ def under_ddp(store, rank, name, steps_before):
     bag.close()
 
 
+def without_ddp(store, rank):
+    """Nothing holds rank 1 up, so it would bring its next batch to this step."""
+    bag = new_bag(store, "plain")
+    optimizer = torch.optim.SGD(bag.parameters())
+    for calls in (True, False, False, True):  # All ranks may skip it together.
+        if calls:
+            (-bag(KEYS)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    with pytest.raises(hotrow.InvalidArgumentError, match="empty batch"):
+        optimizer.step() if rank == 1 else bag(KEYS)
+    assert bag(KEYS) == 2
+    bag.close()
+
+
 def before_another_module(bags, rank):
     """Each waits in another module. Either may be the one to hear of it."""
     for bag in bags:
@@ -82,6 +97,7 @@ def main():
     store, rank = hotrow.open(sys.argv[1]), dist.get_rank()
     under_ddp(store, rank, "first", 0)
     under_ddp(store, rank, "later", 3)
+    without_ddp(store, rank)
     only_late(store, rank)
     bags = [new_bag(store, name) for name in "ab"]
     before_another_module(bags, rank)

@@ -14,3 +14,4 @@ def test_two_ranks_match_one_torch_model(server, device):
 def test_a_rank_that_skips_a_module_is_soon_named(server):
     out = torchrun(Path(__file__).with_name("skipping_rank.py"), server.target)
     assert "one has heard of it" in out
+    assert "this rank has skipped a call" in out

@@ -24,8 +24,10 @@ from hotrow.binding._forward import Gradient
 from hotrow.binding._listener import Doorbell, Listener
 from hotrow.binding._marks import marks_of
 from hotrow.binding._passes import Passes, Rates
-from hotrow.binding._skips import explained
+from hotrow.binding._skips import explained, is_broken_wait
 from hotrow.binding._snapshots import snapshot_outside_job
+
+_FOR_A_BLOCKED_RANK = 2.0  # Seconds. It is in a collective that this rank will never come to.
 
 
 class Job(Writer):
@@ -60,6 +62,8 @@ class Job(Writer):
         self._due: tuple[list[Gradient], Rates] | None = None
         self._optimizer_steps = 0  # That have been taken since the program's last.
         self._program_steps = False  # Whether the program took the last.
+        self._calls_at_step: int | None = None  # Of an optimizer.
+        self._calls_at_broken_wait: int | None = None
         self._listener = None
         if doorbell is not None and trainer.world_size > 1:
             self._listener = Listener(self, doorbell, self.name)
@@ -99,7 +103,7 @@ class Job(Writer):
                     self._settle_alone()
                 self._passes.read(batch, rows, train, renorm)
             except Error as error:
-                raise explained(error, self.tables) from None
+                raise self._explained(error) from None
 
     def step(
         self, gradients: Sequence[Gradient], lr: Rates, loss_scale: float | None, skip: bool
@@ -132,11 +136,12 @@ class Job(Writer):
                 if self._due is None:
                     self._passes.send(gradients)
             except Error as error:
-                raise explained(error, self.tables) from None
+                raise self._explained(error) from None
 
     def step_with_optimizer(self, gradients: list[Gradient], lr: Rates) -> None:
         """The step of one of the framework's optimizers."""
         with self._lock:
+            self._calls_at_step = self.calls
             self.settle()
             if self._optimizer_steps:
                 self._optimizer_steps += 1
@@ -144,6 +149,19 @@ class Job(Writer):
                 return
             self._due = (gradients, lr)
             self._passes.note_change()
+
+    def pass_over_step(self) -> None:
+        """For an optimizer's step that has no gradients for a layer.
+
+        If this rank has made no call since the last step, the others must have made none either.
+        Or its next batch would be paired with the one that they have for this step.
+        """
+        with self._lock:
+            if self.trainer.world_size > 1 and self._calls_at_step == self.calls:
+                self.calls += 1
+                self.settle()
+                self._step([], None, skip=True)
+            self._calls_at_step = self.calls
 
     def has_step_due(self) -> bool:
         """Whether an optimizer's step has yet to be taken. It is not collective."""
@@ -190,7 +208,7 @@ class Job(Writer):
                 self.settle()
                 self.trainer.all_reduce(votes)
             except Error as error:
-                raise explained(error, self.tables) from None
+                raise self._explained(error) from None
         return bool(votes[0] != 0)
 
     def is_in_call(self) -> bool:
@@ -219,6 +237,7 @@ class Job(Writer):
                 self.is_joining = False
             # This rank does not know how many steps the others have taken meanwhile.
             self.name, self.calls, self._passes.version = self._draw_name(), 0, 0
+            self._calls_at_step = None
             self._passes.note_change()
 
     def flush(self) -> None:
@@ -283,6 +302,11 @@ class Job(Writer):
             self._prepare_to_restore()
             self.trainer.resume(name)
 
+    def _explained(self, error: Error) -> Error:
+        if is_broken_wait(error):
+            self._calls_at_broken_wait = self.calls
+        return explained(error, self.tables)
+
     def _settle_alone(self) -> None:
         if self._due is not None and self._listener is not None:
             self._listener.ask_for_step(self.snapshot_name)
@@ -295,6 +319,8 @@ class Job(Writer):
     def _end(self, suspends: bool, timeout: float | None) -> None:
         if self._listener is not None:
             self._listener.stop()
+        if suspends and timeout is None and self._calls_at_broken_wait == self.calls:
+            timeout = _FOR_A_BLOCKED_RANK
         with self._lock:
             try:
                 # A rank that has failed does not wait ten minutes for the others.
@@ -347,7 +373,7 @@ class Job(Writer):
             applied = self._passes.step(gradients, lr, loss_scale, skip, needs_outcome)
             return applied
         except Error as error:
-            raise explained(error, self.tables) from None
+            raise self._explained(error) from None
         finally:
             if applied and gradients:
                 self._passes.note_change()

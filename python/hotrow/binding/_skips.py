@@ -39,6 +39,11 @@ _CURE = (
 )
 
 
+def is_broken_wait(error: Error) -> bool:
+    """Whether it is from a rank that has skipped the call, and is waiting elsewhere."""
+    return _BROKEN_WAIT.search(str(error)) is not None
+
+
 def explained(error: Error, tables: Sequence[str]) -> Error:
     """The error of a collective call, with the cure if a rank may have skipped it."""
     if broken := _BROKEN_WAIT.search(str(error)):
@@ -113,6 +118,8 @@ class _Watch:
             doorbell.put(_KEY, json.dumps([waiting, counts, next(self._looks)]))
 
     def _break_wait(self, kind: str, doorbell: Doorbell) -> None:
+        # The program will only hear from its framework that another rank has gone.
+        print(f"hotrow: this rank has skipped a call that others make; {_CURE}", file=sys.stderr)
         for layer in self._live_layers():
             if (job := layer.job) is not None and job.name == kind:
                 with doorbell.aside(job.trainer.device):

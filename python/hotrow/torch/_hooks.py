@@ -153,6 +153,7 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
     held = [(index, p) for index, p in _held_by(optimizer) if p.stepping is optimizer]
     _hide([parameter for _, parameter in held], None)
     steps: dict[tuple[binding.Job, bool], tuple[list[binding.Layer], dict[str, float]]] = {}
+    idle_jobs: dict[binding.Job, None] = {}
     for index, parameter in held:
         if optimizer.state:  # torch.distributed.checkpoint wants an entry for each parameter.
             optimizer.state.setdefault(parameter, {})
@@ -162,6 +163,10 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
         if lookups.layer.shares_tables:
             _check_others_step_too(lookups.layer, [each for _, each in held])
         if not lookups.layer.gradients:
+            # torch.distributed.checkpoint steps at a rate of 0, perhaps on one rank alone.
+            is_real = parameter.requires_grad and optimizer.param_groups[index].get("lr")
+            if is_real and (idle := lookups.layer.job) is not None:
+                idle_jobs[idle] = None
             continue
         refuse_capture(lookups.result_device)
         layer, job = lookups.layer, lookups.start_job()
@@ -173,6 +178,8 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
             own = layer.tables[name].info["lr"]
             if (scale := _scale_of_rate(optimizer, index, own)) != 1:
                 rates[name] = own * scale
+    for job in idle_jobs:
+        job.pass_over_step()
     if not steps or not unscale_for(
         optimizer, [each for some, _ in steps.values() for each in some]
     ):
