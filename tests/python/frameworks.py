@@ -1,6 +1,7 @@
 """Trains under Lightning or Hugging Face's Trainer, and resumes. test_torch_frameworks.py runs it.
 
 frameworks.py FRAMEWORK STORE FOLDER [SIGNAL]: with the store "torch", it has torch's own module.
+The framework "averaging" is Lightning with a weight average.
 """
 
 import os
@@ -47,6 +48,7 @@ def examples():
 
 def under_lightning(model):
     import lightning
+    from lightning.pytorch.callbacks import EMAWeightAveraging
 
     class Task(lightning.LightningModule):
         def __init__(self):
@@ -69,6 +71,7 @@ def under_lightning(model):
         accelerator="cpu",
         default_root_dir=FOLDER,
         max_epochs=STEPS // SAVE_EVERY,
+        callbacks=[EMAWeightAveraging(decay=0.8)] if FRAMEWORK == "averaging" else [],
         gradient_clip_val=0.5,
         logger=False,
         enable_progress_bar=False,
@@ -98,7 +101,7 @@ def under_hugging_face(model):
 
 def main():
     model = Model()
-    resumed = {"lightning": under_lightning, "transformers": under_hugging_face}[FRAMEWORK](model)
+    resumed = (under_hugging_face if FRAMEWORK == "transformers" else under_lightning)(model)
     with torch.no_grad():
         rows = model.eval().bag(torch.arange(ROWS).view(-1, 1))
     torch.save((resumed, model.forwards, rows, model.head.weight), FOLDER / "result.pt")

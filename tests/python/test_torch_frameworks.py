@@ -11,7 +11,7 @@ from processes import run
 SCRIPT = [sys.executable, Path(__file__).with_name("frameworks.py")]
 
 
-@pytest.fixture(scope="module", params=["lightning", "transformers"])
+@pytest.fixture(scope="module", params=["lightning", "transformers", "averaging"])
 def unbroken(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     run(*SCRIPT, request.param, "torch", folder)
@@ -29,5 +29,5 @@ def test_a_run_that_is_ended_resumes_to_the_weights_of_torchs_module(
     run(*command)
     resumed, steps, *weights = torch.load(tmp_path / "result.pt")
     assert (resumed, steps) == (True, 8), ended.stderr
-    assert expected[0].abs().max() > 0.01
+    assert expected[0].abs().max() > 0.005
     assert_close(weights, list(expected))

@@ -1,6 +1,5 @@
 """Torch's optimizers, schedulers, clipping and copying reach the rows through a parameter."""
 
-import copy
 import functools
 
 import pytest
@@ -333,26 +332,6 @@ def test_an_optimizer_takes_the_state_of_one_that_had_only_the_dense_weights(mod
     torch.optim.SGD(models[1].bag.parameters(), lr=0.05).step()
     ours.bag.flush()
     assert_same_rows(ours.bag.table, models[1].bag)
-
-
-def test_a_weight_average_shares_the_rows_and_a_mere_copy_says_so(models):
-    ours = models[0]
-    average, kept = torch.optim.swa_utils.AveragedModel(ours), copy.deepcopy(ours).eval()
-    assert_close(kept(*clicks(0)), ours(*clicks(0)))
-    for model in models:
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for seed in range(3):
-            optimizer.zero_grad()
-            model(*clicks(seed)).backward()
-            optimizer.step()
-            average.update_parameters(ours)
-    assert_close(average.eval().module.bag(KEYS), models[1].bag(KEYS))
-    assert_same_models(*models)
-    with pytest.raises(hotrow.FailedPreconditionError, match="is a copy"):
-        kept(*clicks(0))
-    average.module.load_state_dict(kept.state_dict())
-    with pytest.raises(hotrow.Error, match="copy-whose-rows-have-changed"):
-        average(*clicks(0))
 
 
 @pytest.mark.filterwarnings("ignore")

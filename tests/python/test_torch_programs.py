@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
 
 import hotrow.torch
@@ -102,6 +103,8 @@ def run_program(model, arguments, seed):
     weight = model.embeddings[0].weight
     model(*random_inputs(dice, arguments))  # Outside a job, max_norm would change no stored row.
     seen, losses, states = [], [], []
+    averages = "max_norm" not in arguments and seed % 2 == 0
+    average = AveragedModel(model) if averages else None
     for action in dice.choices(list(ACTIONS), list(ACTIONS.values()), k=70):
         if action in ("forward", "train"):
             losses.append(model(*random_inputs(dice, arguments)))
@@ -143,6 +146,14 @@ def run_program(model, arguments, seed):
             if isinstance(model.embeddings[0], hotrow.torch.TableModule):
                 with torch.random.fork_rng([]), pytest.raises(hotrow.Error, match=CURES):
                     misuse(model, inputs)
+        if averages and action == "load":  # A restore would lose the rows of the last.
+            model.zero_grad()
+            average = AveragedModel(model)
+        elif averages and action == "step":
+            model(*random_inputs(dice, arguments))  # A loaded state takes effect.
+            average.update_parameters(model)
+            with torch.no_grad():
+                seen.append(average(*random_inputs(dice, arguments)))
         if action in ("step", "load", "freeze") or "max_norm" in arguments:
             losses.clear()  # Torch itself refuses a backward through weights that have changed.
     return seen

@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.utils import clip_grad_norm_, parameters_to_vector
-from torch.optim import swa_utils
 from torch.testing import assert_close
 
 import hotrow
@@ -31,13 +30,12 @@ def weight_of(module):
     return next(module.parameters())
 
 
-def train(model, optimizer=None, steps=3, after_step=lambda: None, penalty=lambda: 0):
+def train(model, optimizer=None, steps=3, penalty=lambda: 0):
     optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.1)
     for seed in range(steps):
         (model(*clicks(seed)) + penalty()).backward()
         optimizer.step()
         optimizer.zero_grad()
-        after_step()
 
 
 def assert_same_models(ours, theirs):
@@ -106,8 +104,8 @@ def test_a_change_of_the_weight_fails_the_next_forward(table, change, trains):
         bag(KEYS)
 
 
-def test_a_clone_can_be_put_back_only_while_the_rows_are_the_same(models):
-    ours = models[0]
+def test_a_clone_of_live_rows_can_be_put_back_only_while_they_are_the_same(table):
+    ours = Clicks(hotrow.torch.EmbeddingBag(table, live_rows=True))
     clone = weight_of(ours).detach().clone()
     weight_of(ours).data.copy_(clone)
     train(ours)
@@ -262,63 +260,6 @@ def test_a_penalty_with_a_factor_of_zero_is_none(models):
     assert_same_models(*models)
 
 
-class Shadows:
-    """A weight average as torch_ema and diffusers keep it."""
-
-    def __init__(self, model):
-        self.weights = list(model.parameters())
-        self.shadows = [weight.clone().detach() for weight in self.weights]
-
-    def update(self):
-        for shadow, weight in zip(self.shadows, self.weights, strict=True):
-            shadow.sub_(0.1 * (shadow - weight.data))
-
-    def swap(self):
-        for index, weight in enumerate(self.weights):
-            shadow, self.shadows[index] = self.shadows[index], weight.data.clone()
-            weight.data.copy_(shadow)
-
-    def resume(self):
-        torch.save(self.shadows, file := io.BytesIO())
-        self.shadows = torch.load(io.BytesIO(file.getvalue()))
-
-
-@pytest.mark.parametrize("frozen", [False, True])
-def test_shadow_weights_can_be_averaged_saved_and_swapped_in(models, frozen):
-    heads = []
-    for model in models:
-        model.bag.requires_grad_(not frozen)
-        average = Shadows(model)
-        for resumes in (False, True, True):
-            train(model, after_step=average.update)
-            if resumes:
-                average.resume()
-            average.swap()
-            model(*clicks(0))
-            heads.append(model.head.weight.clone())
-            average.swap()
-    assert_close(heads[:3], heads[3:])
-    assert_same_models(*models)
-
-
-@pytest.mark.parametrize("how", ["in two calls", "all at once"])
-def test_a_copy_can_hold_a_moving_average(models, how):
-    heads = []
-    for model in models:
-        kept = copy.deepcopy(model)
-        pairs = list(kept.parameters()), list(model.parameters())
-
-        def update(pairs=pairs):
-            if how == "all at once":
-                return swa_utils.get_ema_multi_avg_fn(0.9)(*pairs, None)
-            return [a.data.mul_(0.9).add_(b.data, alpha=0.1) for a, b in zip(*pairs, strict=True)]
-
-        train(model, after_step=update)
-        kept(*clicks(0))
-        heads.append(kept.head.weight)
-    assert_close(*heads)
-
-
 def test_an_optimizer_may_do_as_it_likes_with_the_weight_in_its_step(counters):
     class Decaying(torch.optim.SGD):
         def step(self, closure=None):
@@ -406,7 +347,7 @@ def test_a_copy_does_not_train_the_originals_rows(counters, by, live_rows):
 
 def test_a_copy_trains_its_head_and_once_the_original_is_gone_its_rows(table):
     models = [Clicks(hotrow.torch.EmbeddingBag(table, "sum")), Clicks(twin_of(table, mode="sum"))]
-    copies, spare = copy.deepcopy(models), copy.deepcopy(models[0])
+    copies, spare = copy.deepcopy(models), copy.deepcopy(models)
     for model in copies:
         train(model, torch.optim.SGD(model.head.parameters(), lr=0.1))
         model.zero_grad()
@@ -414,17 +355,7 @@ def test_a_copy_trains_its_head_and_once_the_original_is_gone_its_rows(table):
     for model in copies:
         train(model)
     assert_same_models(*copies)
-    with pytest.raises(hotrow.FailedPreconditionError, match="is a copy"):
-        spare(*clicks(0))
-
-
-def test_no_forward_and_no_further_copy_makes_a_copy_follow_the_rows(models):
-    kept = copy.deepcopy(models[0])
-    kept(*clicks(0))
-    train(models[0])
-    for each in (kept, copy.deepcopy(kept)):
-        with pytest.raises(hotrow.FailedPreconditionError, match="is a copy"):
-            each(*clicks(0))
+    assert_close(spare[0](*clicks(0)), spare[1](*clicks(0)))
 
 
 def test_a_state_that_a_copy_loads_leaves_the_originals_rows(models):

@@ -161,7 +161,8 @@ def one_rank_saves_alone(store, rank, device):
 
 def one_rank_logs_and_validates_alone(store, rank, device):
     tables = [store.create_table(n, dim=1, init="zeros", optimizer="sgd", lr=1) for n in "xy"]
-    modules = torch.nn.ModuleList(hotrow.torch.Embedding(t, publish_interval=None) for t in tables)
+    options = {"publish_interval": None, "live_rows": True}
+    modules = torch.nn.ModuleList(hotrow.torch.Embedding(table, **options) for table in tables)
     optimizer, keys = torch.optim.SGD(modules.to(device).parameters()), torch.arange(100).to(device)
     average = torch.optim.swa_utils.AveragedModel(modules)
     for step in range(1, 5):
@@ -178,6 +179,24 @@ def one_rank_logs_and_validates_alone(store, rank, device):
             dist.barrier()
     for module in modules:
         module.close()
+
+
+def no_average_of_the_rows(store, rank, device):
+    table = store.create_table("averaged", dim=1, optimizer="sgd")
+    rows = hotrow.torch.Embedding(table).to(device)
+    optimizer, average = (
+        torch.optim.SGD(rows.parameters()),
+        torch.optim.swa_utils.AveragedModel(rows),
+    )
+    average.update_parameters(rows)
+    rows(torch.tensor([rank], device=device)).sum().backward()
+    optimizer.step()
+    try:
+        average.update_parameters(rows)
+        raise AssertionError("the rows were passed over")
+    except hotrow.FailedPreconditionError as error:
+        assert "live_rows=True" in str(error)
+    rows.close()
 
 
 def device_of(rank):
@@ -208,6 +227,7 @@ def main():
             (sharded_with_bf16_parameters,),
             (one_rank_saves_alone,),
             (one_rank_logs_and_validates_alone,),
+            (no_average_of_the_rows,),
         ]:
             print(f"rank {rank}: {scene.__name__}\n", end="", flush=True)  # Should it hang.
             scene(store, rank, device, *arguments)

@@ -5,6 +5,7 @@ functions here keep the layer's gradients until the framework's optimizer steps,
 the framework's saved states. They take any arrays that `hotrow.Trainer` does.
 """
 
+from hotrow.binding._blends import Blend
 from hotrow.binding._checkpoints import RestoreOptions, SaveOptions, checkpoint, restore
 from hotrow.binding._forward import Forward
 from hotrow.binding._gradients import (
@@ -33,6 +34,7 @@ from hotrow.binding._states import (
 )
 
 __all__ = [
+    "Blend",
     "Doorbell",
     "Forward",
     "Framework",

@@ -7,15 +7,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
+from hotrow._arrays import Floats, Keys
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._progress import Progress
 from hotrow._settings import Metadata
 from hotrow._store import Store
+from hotrow._table import Table
 from hotrow.binding._gradients import clear_gradients
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
 from hotrow.binding._snapshots import is_snapshot
 from hotrow.binding._states import checkpoint_name, note_restored, train_from_loaded_state
+
+_ROWS_PER_CALL = 1 << 16
 
 
 class SaveOptions(TypedDict, total=False):
@@ -64,7 +68,8 @@ def checkpoint(
 def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) -> dict[str, Any]:
     """Restores the trainable tables, all at once, and discards their gradients. It is collective.
 
-    Without a `name` it takes the one that the layers' states have.
+    Without a `name` it takes the one that the layers' states have. The tables get the offsets of a
+    state that names it too, unless that was loaded into a copy of another layer.
     """
     tables = _trainable_tables(layers)
     first = layers[0]
@@ -78,12 +83,30 @@ def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) 
             clear_gradients(layer)
     for job in first.jobs_with(tables)[1:]:
         job.release()
+    owners = [layer for layer in layers if not layer.has_original()]
+    blends = [each.blend for each in owners if each.blend is not None and each.blend.base == name]
+    offsets = {table: (keys, rows) for each in blends for table, keys, rows in each.offsets()}
     with _job_for(first, tables) as job:
         info: dict[str, Any] = job.restore(name, tables, options)
-    note_restored(first, tables, name)
+        note_restored(first, tables, name)
+        if offsets:
+            first.marks.note_replaced(list(offsets))
+            for table, (keys, values) in offsets.items() if job.trainer.rank == 0 else ():
+                _add_to_rows(first.store.table(table), keys, values)
+            job.on_any_rank(False)  # The others wait for rank 0.
+            for layer in layers:
+                layer.drop_cache()
     for layer in layers:
         layer.loaded = None
+    for layer in owners:
+        layer.blend = None
     return info
+
+
+def _add_to_rows(table: Table, keys: Keys, values: Floats) -> None:
+    for first in range(0, len(keys), _ROWS_PER_CALL):
+        piece = slice(first, first + _ROWS_PER_CALL)
+        table.assign(keys[piece], table.lookup(keys[piece]) + values[piece])
 
 
 def _sparing_states(layer: Layer, tables: list[str], options: SaveOptions) -> SaveOptions:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hotrow._arrays import ArrayLike, is_tensor
+from hotrow._arrays import ArrayLike, Keys, is_tensor
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
 
@@ -25,6 +25,7 @@ class Forward:
         batch: The trainer's, or for a lookup that did not train, a function that prefetches it.
         lease: The `Job.lease` under which the batch was read for training, if it was.
         renorm: The `max_norm` and `norm_type` that the stored rows have yet to be given, if any.
+        keys: Each feature's table and keys, if the store had blends, which will need them.
         number: Rises from forward to forward, so all ranks send gradients in the same order.
     """
 
@@ -32,6 +33,7 @@ class Forward:
     batch: Batch | Callable[[Trainer], Batch] | None
     lease: object = None
     renorm: tuple[float, float] | None = None
+    keys: list[tuple[str, Keys]] | None = None
     number: int = field(default_factory=_numbers.__next__)
 
 
@@ -89,7 +91,9 @@ class Gradient:
         if self.is_applied:
             return self
         graphs = self.forward
-        own = Forward(graphs.shapes, graphs.batch, graphs.lease, graphs.renorm, graphs.number)
+        own = Forward(
+            graphs.shapes, graphs.batch, graphs.lease, graphs.renorm, graphs.keys, graphs.number
+        )
         graphs.batch = None
         return Gradient(own, self.arrays, self.await_arrays, self.factor, self.is_unscaled, True)
 

@@ -123,7 +123,7 @@ def step_with_optimizer(
     """Applies the layers' gradients, which stay until the framework clears them."""
     stepped = list(layers)
     for layer in stepped:
-        if layer.shares_tables:
+        if layer.shares_tables or layer.blend is not None:
             check_step(layer)
         layer.gradients = {number: each.applied() for number, each in layer.gradients.items()}
     gradients = _gradients_of(stepped)
@@ -133,7 +133,7 @@ def step_with_optimizer(
 def step(layer: Layer, job: Job, lr: Rates, loss_scale: float | None, skip: bool) -> bool:
     """Applies the gradients of all the job's layers, and clears them even if it skips or fails."""
     layers = layer.layers_of_job()
-    for each in layers if layer.shares_tables else ():
+    for each in layers if layer.shares_tables or layer.blend is not None else ():
         check_step(each)
     gradients = _gradients_of(layers)
     for each in layers:

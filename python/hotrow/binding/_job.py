@@ -193,6 +193,12 @@ class Job(Writer):
                 self._note_step()
                 self._passes.step(gradients, lr, None, False, False, timeout)
 
+    def settle_for_blends(self, train: bool = False) -> None:
+        """A lone rank takes a step that a `read` would take, as blends follow it only then."""
+        with self._lock:
+            if self.trainer.world_size == 1 and (train or not self._program_steps):
+                self.settle()
+
     def norms(self, gradients: Sequence[Gradient], norm_type: float) -> dict[str, float]:
         """By table, of what a step would apply. Other ranks need only be on their way to a step."""
         with self._lock:

@@ -13,6 +13,7 @@ from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._store import Store
 from hotrow._table import Table
 from hotrow._trainer import Trainer
+from hotrow.binding._blends import Blend
 from hotrow.binding._forward import Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._listener import Doorbell
@@ -59,7 +60,7 @@ class Layer:
         loaded_checked_at: The `changes` when the tables were last seen to hold the `loaded` rows.
         shares_tables: Whether another layer has ever had any of its trainable tables.
         scaled_without: Such layers whose gradients were scaled, while its own have yet to be.
-        copied_at: For a copy that is to keep the rows that it was made with, their own `changes`.
+        blend: What the layer gives in place of the trainable tables' rows, as a copy does.
     """
 
     def __init__(
@@ -90,7 +91,7 @@ class Layer:
         self.loaded_checked_at: tuple[int, int] | None = None
         self.shares_tables = False
         self.scaled_without: weakref.WeakSet[Layer] = weakref.WeakSet()
-        self.copied_at: int | None = None
+        self.blend: Blend | None = None
         self._originals: list[weakref.ref[Layer]] = []
         self._loaded: str | None = None
         self._framework = framework
@@ -120,8 +121,6 @@ class Layer:
         twin = Layer(list(self.tables.values()), self._framework, self._bytes, self._options)
         twin.loaded = self.loaded
         twin._originals = [each for each in (*self._originals, weakref.ref(self)) if each()]
-        if self.trainable:
-            twin.copied_at = self.changes()[0] if self.copied_at is None else self.copied_at
         return twin
 
     @property
@@ -151,6 +150,12 @@ class Layer:
     def has_original(self) -> bool:
         """Whether it is a copy of a layer that is still there, whose rows it must not change."""
         return any(original() is not None for original in self._originals)
+
+    def rows_now(self) -> Blend:
+        """Those that it gives, as a value that later steps leave alone."""
+        for job in self.jobs_with(self.trainable):
+            job.settle_for_blends()
+        return self.blend or Blend(self.marks, self.trainable, self.loaded)
 
     def trains_in(self, job: Job) -> bool:
         """Whether the job's rows are the layer's own, which a state that it loads may replace."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hotrow._store import Store
+from hotrow.binding._blends import Blend
 
 
 class Marks:
@@ -16,12 +17,14 @@ class Marks:
         changes: By table, a count that rises whenever this process changes its rows.
         replacements: Rises whenever it replaces rows otherwise than by training them.
         in_states: By table, the checkpoint that the last state to be saved or loaded names.
+        blends: All that are not lost.
     """
 
     def __init__(self) -> None:
         self.changes: Counter[str] = Counter()
         self.replacements = 0
         self.in_states: dict[str, str] = {}
+        self.blends: weakref.WeakSet[Blend] = weakref.WeakSet()
         self._equal: dict[str, tuple[str, int]] = {}
 
     def name_of(self, tables: Iterable[str]) -> str | None:
@@ -36,10 +39,23 @@ class Marks:
         """After a checkpoint or a restore."""
         self._equal |= {table: (name, self.changes[table]) for table in tables}
 
-    def note_replaced(self, tables: Iterable[str]) -> None:
+    def note_replaced(self, tables: Sequence[str]) -> None:
         """After a restore or an assignment."""
-        self.changes.update(iter(tables))
+        self.changes.update(tables)
         self.replacements += 1
+        self.lose_blends(tables)
+
+    def anchor_blends(self) -> None:
+        """Those whose `base` the tables are known to equal follow the rows from now on."""
+        for blend in self.blends:
+            if blend.base is not None and blend.base == self.name_of(blend.tables):
+                blend.base = None
+
+    def lose_blends(self, tables: Sequence[str]) -> None:
+        """For a change of the tables that they cannot follow."""
+        for blend in list(self.blends):
+            if blend.base is None and not set(tables).isdisjoint(blend.tables):
+                blend.lose()
 
 
 _marks: weakref.WeakKeyDictionary[Store, Marks] = weakref.WeakKeyDictionary()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from hotrow._arrays import ArrayLike, Place
 from hotrow._native import Batch
 from hotrow._trainer import Trainer
+from hotrow.binding._blends import Blend
 from hotrow.binding._forward import Forward, Gradient
 from hotrow.binding._marks import marks_of
 
@@ -40,8 +43,12 @@ class Passes:
         self._sent: list[tuple[object, float]] = []  # The arrays that it has, with their factors.
         self._norms: dict[float, dict[str, float]] = {}  # Of those, by their type.
 
-    def note_change(self) -> None:
+    def note_change(self, is_step: bool = True) -> None:
         """Of the rows."""
+        if self._marks.blends:
+            self._marks.anchor_blends()
+            if not is_step or self._trainer.world_size > 1:  # The others' keys are not known.
+                self._marks.lose_blends(self._tables)
         self.version += 1
         changes = self._marks.changes
         for table in self._tables:
@@ -66,7 +73,7 @@ class Passes:
         native, place = self._trainer._native, Place(self._trainer.device)
         if renorm is not None:
             native.renorm(batch, *renorm, None, place.stream)
-            self.note_change()
+            self.note_change(is_step=False)
         call = native.forward if train else native.evaluate
         call(batch, place.outputs(rows), None, place.stream)
         if self.lease is None and (train or renorm is not None):
@@ -135,6 +142,37 @@ class Passes:
             loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
         self._sent = _UNKNOWN
         waits = self._trainer.device == "cpu" or (needs_outcome and loss_scale is not None)
-        applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
+        if self._marks.blends and gradients and self._trainer.world_size == 1:
+            with self._keeping_blends(gradients):
+                applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
+        else:
+            applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
         self._sent = []
         return applied
+
+    @contextlib.contextmanager
+    def _keeping_blends(self, gradients: list[Gradient]) -> Iterator[None]:
+        """Reads the rows of a step before and after it."""
+        marks, by_table = self._marks, defaultdict(list)
+        marks.anchor_blends()
+        for gradient in gradients:
+            if gradient.forward.keys is None:  # The blends were made after it.
+                marks.lose_blends(self._tables)
+            for table, own in gradient.forward.keys or ():
+                by_table[table].append(own)
+        followed = {table for each in marks.blends if each.base is None for table in each.tables}
+        keys = {t: np.unique(np.concatenate(own)) for t, own in by_table.items() if t in followed}
+        if not keys:
+            yield
+            return
+        batch = self._trainer.prefetch(keys)
+        before = self._trainer.evaluate(batch)
+        try:
+            yield
+            for table, after in self._trainer.evaluate(batch).items():
+                change = after - before[table]
+                if (moved := change.any(axis=1)).any():
+                    Blend.follow(list(marks.blends), table, keys[table][moved], change[moved])
+        except BaseException:
+            marks.lose_blends(self._tables)
+            raise

@@ -31,7 +31,7 @@ def note_scaling(layer: Layer) -> None:
 
 
 def check_step(layer: Layer) -> None:
-    """Before a step with the gradients of a layer that `shares_tables`."""
+    """Before a step with the gradients of a layer that `shares_tables` or has a `blend`."""
     if not layer.gradients and not layer.set_aside:
         return
     if layer.has_original():
@@ -43,7 +43,13 @@ def check_step(layer: Layer) -> None:
             "for it, of the same table to tie the two, or of one that is restored from a "
             "checkpoint under another name to train them apart"
         )
-    layer.copied_at = None
+    if layer.blend is not None and (layer.blend.has_offsets() or layer.blend.is_lost):
+        raise FailedPreconditionError(
+            f'this module gives an average or an earlier copy of table "{layer.trainable[0]}", '
+            "which it cannot train: put the latest weight back, or call "
+            "hotrow.torch.restore(model) to give the table the module's rows"
+        )
+    layer.blend = None
     if layer.scaled_without:
         raise FailedPreconditionError(
             f'the gradient of table "{layer.trainable[0]}" was clipped or scaled for only some of '

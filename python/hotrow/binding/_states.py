@@ -12,6 +12,7 @@ from hotrow._errors import (
     NotFoundError,
     PermissionDeniedError,
 )
+from hotrow.binding._blends import Blend
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
 from hotrow.binding._snapshots import snapshot_outside_job
@@ -37,11 +38,18 @@ def name_for_state(layer: Layer) -> str:
     return name
 
 
-def load_state(layer: Layer, name: str | None) -> None:
-    """Notes what a state names, or with None takes that back. It reads and writes nothing."""
+def load_state(layer: Layer, name: str | None, offsets: bytes = b"") -> None:
+    """Notes what a state names, or with None takes that back. It reads and writes nothing.
+
+    The state of a layer that had a `blend` has its `offsets` too.
+    """
     if name is not None and not isinstance(name, str):
         raise InvalidArgumentError(f"the checkpoint's name is {name!r}, but must be a string")
-    layer.loaded = name if layer.trainable else None
+    blend = None
+    if name is not None and layer.trainable and (offsets or layer.has_original()):
+        blend = Blend(layer.marks, layer.trainable, name)
+        blend.load(offsets)
+    layer.loaded, layer.blend = name if layer.trainable else None, blend
     if name is not None:
         layer.marks.in_states |= dict.fromkeys(layer.trainable, name)
 
@@ -110,6 +118,7 @@ def note_restored(layer: Layer, tables: Sequence[str], name: str) -> None:
     """Tells all layers of the store that the tables now equal the checkpoint."""
     layer.marks.note_replaced(tables)
     layer.marks.note_equal(tables, name)
+    layer.marks.anchor_blends()
     for peer in layer.peers():
         if peer.loaded == name and set(tables).issuperset(peer.trainable):
             peer.loaded = None

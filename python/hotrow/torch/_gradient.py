@@ -163,8 +163,10 @@ def refusal_of(operation: str) -> InvalidArgumentError:
 
 
 def is_number(value: object) -> bool:
-    """Whether it is one, or a plain tensor of one."""
-    return isinstance(value, numbers.Real) or (type(value) is torch.Tensor and value.numel() == 1)
+    """Whether it is one, or a tensor that has one."""
+    if isinstance(value, torch.Tensor):
+        return not hasattr(value, "refusal_as_data") and value.numel() == 1
+    return isinstance(value, numbers.Real)
 
 
 def values_in(arguments: Any) -> Any:
@@ -230,7 +232,7 @@ def _one_by_one(
     tensors = args[0]
     dense = [index for index, tensor in enumerate(tensors) if not isinstance(tensor, RowsGradient)]
     results = {
-        index: getattr(tensor, method)(*_at(args[1:], index), **kwargs)
+        index: getattr(tensor, method)(*arguments_at(args[1:], index), **kwargs)
         for index, tensor in enumerate(tensors)
         if isinstance(tensor, RowsGradient)
     }
@@ -240,7 +242,8 @@ def _one_by_one(
     return [results[index] for index in range(len(tensors))]
 
 
-def _at(args: Sequence[Any], index: int) -> list[Any]:
+def arguments_at(args: Sequence[Any], index: int) -> list[Any]:
+    """Those of a `_foreach_` function, for one of its tensors."""
     return [arg[index] if isinstance(arg, (list, tuple)) else arg for arg in args]
 
 

@@ -12,7 +12,8 @@ import torch
 import torch.distributed as dist
 
 from hotrow import _native, binding
-from hotrow._arrays import Place
+from hotrow._arrays import Keys, Place
+from hotrow._errors import FailedPreconditionError
 from hotrow._table import Table
 from hotrow._trainer import Trainer
 from hotrow.torch import _operator
@@ -47,6 +48,7 @@ class Lookups:
     Attributes:
         layer: The module's.
         device: The option.
+        live_rows: The option.
         result_device: That of the last lookup.
         renorm: The module's `max_norm` and `norm_type`, if it has the first.
         side_by_side: A collection's features from left to right, if it wants them in one matrix.
@@ -56,6 +58,7 @@ class Lookups:
         size = options.get("cache_size", "256MiB")
         self.layer = binding.Layer(tables, _Torch(), size, for_layer(options))
         self.device = str(options.get("device", "auto"))
+        self.live_rows = bool(options.get("live_rows", False))
         self.result_device = _CPU
         self.renorm: tuple[float, float] | None = None
         self.side_by_side: tuple[str, ...] | None = None
@@ -69,6 +72,8 @@ class Lookups:
     def __deepcopy__(self, memo: dict[int, Any]) -> Lookups:
         twin = copy.copy(self)
         twin.layer = copy.deepcopy(self.layer, memo)
+        if self.layer.trainable and not self.live_rows:
+            twin.layer.blend = self.layer.rows_now()
         twin._start_afresh()
         return twin
 
@@ -79,6 +84,7 @@ class Lookups:
         self._batch: _native.Batch | None = None  # Of the lookup for training that is under way.
         self._in_operator: Features | None = None  # Its arguments cannot carry their stamp.
         self._gradient_trust = Trust()
+        self._changes_at_blend = 0
 
     def start_job(self) -> binding.Job:
         """Returns the module's job, which it first joins or starts if need be."""
@@ -109,9 +115,11 @@ class Lookups:
             self._check_capture(parameter is not None)
         job = self._job(train)
         renorms_results = self._renorms_results(job, train)
-        plain = features.for_library(renorms_results)
+        blend = None if self.layer.blend is None else self._blend_with_offsets(job, train)
+        changes_results = renorms_results or blend is not None
+        plain = features.for_library(changes_results)
         chosen = select(plain.tables, self._tables)
-        if plain is features and not renorms_results and dtype in ROW_DTYPES:
+        if plain is features and not changes_results and dtype in ROW_DTYPES:
             form = ResultForm(result, dtype, self._columns(plain, chosen))
         else:  # Torch has more to do, and rounds only after that.
             form = ResultForm(result)
@@ -123,6 +131,10 @@ class Lookups:
                 self._in_operator = None
         else:
             rows = self._read(job, plain, train, form)
+        if blend is not None:
+            for own, (table, keys) in zip(rows, _keys_of(plain, chosen), strict=True):
+                if (offsets := blend.offsets_of(table, keys)) is not None:
+                    own.add_(torch.from_numpy(offsets).to(result))
         if renorms_results and self.renorm is not None:
             rows = [renormed(tensor, *self.renorm) for tensor in rows]
         if dtype is not form.dtype and plain is features and rows:
@@ -142,6 +154,24 @@ class Lookups:
         if (own := self._in_operator) is not None and own.keys is features.keys:
             features.stamp = own.stamp if own.offsets is features.offsets else None
         return self._read(self._job(train), features, train, form)
+
+    def _blend_with_offsets(self, job: binding.Job | None, train: bool) -> binding.Blend | None:
+        """The layer's, unless it is the same as the rows."""
+        layer, blend = self.layer, self.layer.blend
+        assert blend is not None
+        why = "a copy of a hotrow module corrects its rows on the host at every call"
+        refuse_capture(self.result_device, why, "make it with live_rows=True")
+        if job is not None:
+            job.settle_for_blends(train)
+        elif self._changes_at_blend != layer.changes()[0] and not blend.is_lost:
+            for other in layer.jobs_with(layer.trainable):  # The offsets are from the latest rows.
+                if other.trainer.world_size == 1:
+                    other.flush()
+            self._changes_at_blend = layer.changes()[0]
+            layer.drop_cache()
+        if blend.is_lost:
+            raise refusal_of_lost_blend()
+        return blend if blend.has_offsets() else None
 
     def _columns(self, features: Features, chosen: Selection) -> Columns | None:
         """They need a row for each bag of each feature, and all to come from one place."""
@@ -174,11 +204,12 @@ class Lookups:
         learning = select(features.tables, self._trainable)
         counts = learning.of(features.row_counts())
         shapes: list[tuple[int, ...]] = list(zip(counts, learning.dims, strict=True))
+        keys = _keys_of(features, learning) if self.layer.marks.blends else None
         if job is not None:
             batch, self._batch = self._batch, None
-            return binding.Forward(shapes, batch, job.lease)
+            return binding.Forward(shapes, batch, job.lease, None, keys)
         later = functools.partial(_start, self._trainable, self.result_device, features.copy())
-        return binding.Forward(shapes, later, renorm=self.renorm if owes_renorm else None)
+        return binding.Forward(shapes, later, None, self.renorm if owes_renorm else None, keys)
 
     def _tracked(
         self,
@@ -224,7 +255,7 @@ class Lookups:
         """Rather than the stored rows, which only the module's job may change."""
         if self.renorm is None:
             return False
-        if job is None or job is not self.layer.job:
+        if job is None or job is not self.layer.job or self.layer.blend is not None:
             return True
         # A rank may be evaluating alone, and the others' steps must not depend on that.
         return not train and (job.lease is None or job.trainer.world_size > 1)
@@ -277,6 +308,24 @@ class Lookups:
         if self.device in ("auto", "cuda") and result.type == "cuda":
             return str(result)
         return "cpu" if self.device == "auto" else self.device
+
+
+def refusal_of_lost_blend() -> FailedPreconditionError:
+    """For a copy or an average whose rows are no longer known."""
+    return FailedPreconditionError(
+        "this module is a copy or an average of rows that are no longer known: those are kept "
+        "through the steps of a lone rank and in a state_dict(), but not with several ranks, "
+        "max_norm, a restore, or weights that are saved apart. To go back to earlier rows, load a "
+        "state_dict(), or to copy and average only the dense weights, make the module with "
+        "live_rows=True"
+    )
+
+
+def _keys_of(features: Features, chosen: Selection) -> list[tuple[str, Keys]]:
+    """A copy of each chosen feature's, on the host, with its table."""
+    parts = features.keys.to("cpu", torch.int64, copy=True).split_with_sizes(features.key_counts)
+    pairs = zip(chosen.tables, parts, strict=True)
+    return [(table, part.numpy()) for table, part in pairs if table is not None]
 
 
 def _start(

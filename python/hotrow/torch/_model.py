@@ -59,7 +59,7 @@ def restore(
     Without a `name` it takes those from `load_state_dict`, and restores the tables of each
     checkpoint all at once. The options and the result are those of `Store.restore`.
     """
-    layers = [each._layer_as_loaded() for each in trained_modules_in(model, with_loaded=not name)]
+    layers = [each._layer_to_restore(name) for each in trained_modules_in(model, not name)]
     by_name: dict[str | None, list[binding.Layer]] = {}
     for layer in layers:
         by_name.setdefault(name or binding.checkpoint_name(layer), []).append(layer)

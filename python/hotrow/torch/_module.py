@@ -16,11 +16,11 @@ from hotrow._table import Table
 from hotrow.torch._data_parallel import drops_frozen_parameters, dtype_under_fsdp, wants_only_dense
 from hotrow.torch._features import Features
 from hotrow.torch._hooks import install_hooks
-from hotrow.torch._lookups import Lookups
+from hotrow.torch._lookups import Lookups, refusal_of_lost_blend
 from hotrow.torch._options import Options
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._stamp import Stamp
-from hotrow.torch._state import GivenState, name_from_tensor
+from hotrow.torch._state import GivenState, read_state
 from hotrow.torch._tensors import refuse_capture
 
 if TYPE_CHECKING:
@@ -66,7 +66,6 @@ class TableModule(torch.nn.Module):
             device=lookups.device if on_gpu else "cpu",
         )
         self._made_frozen = bool(options.get("freeze", False))
-        self._live_rows = bool(options.get("live_rows", False))
         self._last_state: GivenState | None = None
         self._loaded_no_name = False
         self._fsdp_dtype: list[torch.dtype | None] = []  # Once it has been looked up.
@@ -98,8 +97,6 @@ class TableModule(torch.nn.Module):
         memo.update({id(shared): shared for shared in (layer.store, *layer.tables.values())})
         twin = memo[id(self)] = type(self).__new__(type(self))
         twin.__setstate__(copy.deepcopy({**self.__dict__, "_last_state": None}, memo))  # type: ignore[no-untyped-call]
-        if self._live_rows:
-            twin._lookups.layer.copied_at = None
         return twin
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -160,7 +157,7 @@ class TableModule(torch.nn.Module):
         self, name: str | None = None, **options: Unpack[binding.RestoreOptions]
     ) -> dict[str, Any]:
         """As `hotrow.torch.restore`, for this module alone."""
-        return binding.restore([self._layer_as_loaded()], name, options)
+        return binding.restore([self._layer_to_restore(name)], name, options)
 
     @property
     def checkpoint_name(self) -> str | None:
@@ -172,31 +169,27 @@ class TableModule(torch.nn.Module):
 
     @checkpoint_name.setter
     def checkpoint_name(self, name: str | None) -> None:
-        binding.load_state(self._lookups.layer, name)
-        self._last_state = self._lookups.layer.copied_at = None
-        self._loaded_no_name = False
-        if (weight := self._weight) is not None and name is not None:
-            weight.is_averaged = False
+        self._load(name)
 
     def get_extra_state(self) -> torch.Tensor:
-        """The name of a checkpoint of the rows, as a tensor."""
+        """The name of a checkpoint of the rows, and how an average differs from them."""
         layer = self._layer_as_loaded()
-        name = None
-        if self._live_rows:
+        name, offsets = None, b""
+        if self._lookups.live_rows:
             name = binding.checkpoint_name(layer)
-        elif self._is_outdated_copy():
-            name = "copy-whose-rows-have-changed"  # To load this is an error, but not to save it.
         elif layer.trainable:
-            self._forget_state_if_averaged()
+            if layer.blend is not None and layer.rows_now().is_lost:
+                raise refusal_of_lost_blend()
             name = binding.name_for_state(layer)
-        self._last_state = GivenState(name)
+            offsets = b"" if layer.blend is None else layer.blend.to_bytes()
+        self._last_state = GivenState(name, offsets)
         return self._last_state.tensor
 
     def set_extra_state(self, state: object) -> None:
         """Takes what `get_extra_state` gave."""
-        name = name_from_tensor(state)
-        if not self._live_rows:
-            self.checkpoint_name = name
+        name, offsets = read_state(state)
+        if not self._lookups.live_rows:
+            self._load(name, offsets)
             self._loaded_no_name = name is None
 
     def stats(self) -> dict[str, Any]:
@@ -269,12 +262,26 @@ class TableModule(torch.nn.Module):
             return False
         return not self._made_frozen or weight.requires_grad or self._lookups.layer.has_trained
 
+    def _load(self, name: str | None, offsets: bytes = b"") -> None:
+        binding.load_state(self._lookups.layer, name, offsets)
+        self._last_state, self._loaded_no_name = None, False
+
+    def _layer_to_restore(self, name: str | None) -> binding.Layer:
+        """Without a `name`, rows that the module was given count as a state that it has loaded."""
+        layer = self._layer_as_loaded()
+        if name is None and layer.blend is not None and not layer.has_original():
+            self.set_extra_state(self.get_extra_state())
+        return layer
+
     def _layer_as_loaded(self) -> binding.Layer:
         """torch.distributed.checkpoint loads by writing into the tensors of a `state_dict()`."""
         if self._last_state is not None and self._last_state.was_written():
             state, self._last_state = self._last_state, None
             self.set_extra_state(state.tensor)
-        return self._lookups.layer
+        layer = self._lookups.layer
+        if layer.blend is not None and layer.loaded != layer.blend.base:
+            layer.loaded = layer.blend.base
+        return layer
 
     def _job_as_loaded(self) -> binding.Job | None:
         layer = self._layer_as_loaded()
@@ -291,31 +298,6 @@ class TableModule(torch.nn.Module):
         binding.train_from_loaded_state(layer, job)
         return job
 
-    def _is_outdated_copy(self) -> bool:
-        """A copy shares the tables. That will do for a weight average, but not to keep a model."""
-        layer = self._lookups.layer
-        if layer.copied_at is None or layer.copied_at == layer.changes()[0]:
-            return False
-        if self.weight.is_averaged:
-            layer.copied_at = None
-        return layer.copied_at is not None
-
-    def _check_copy(self) -> None:
-        if self._is_outdated_copy():
-            raise FailedPreconditionError(
-                "this module is a copy, which shares the original's tables, and their rows have "
-                "changed since: to keep a model as it is, save its state_dict(), or to have copies "
-                "follow the rows, make the module with live_rows=True"
-            )
-        why = "a copy of a hotrow module checks at every call that its rows have not changed"
-        refuse_capture(self._lookups.result_device, why, "make it with live_rows=True")
-
-    def _forget_state_if_averaged(self) -> None:
-        """A weight average follows the rows of its model from its first update on."""
-        layer = self._lookups.layer
-        if layer.loaded and not self.weight.has_optimizer() and self.weight.is_averaged:
-            layer.loaded = None
-
     def _heed_loaded_state(self, train: bool) -> None:
         layer = self._layer_as_loaded()
         if layer.loaded is None and not self._loaded_no_name:
@@ -325,7 +307,6 @@ class TableModule(torch.nn.Module):
             # A model that has an optimizer is about to train, even if it validates first.
             if train or self.weight.has_optimizer():
                 binding.train_from_loaded_state(layer, self._lookups.start_job())
-            self._forget_state_if_averaged()
             if layer.loaded is not None:
                 raise binding.refusal_of_loaded_state(layer)
         if self._loaded_no_name and (train or layer.has_trained):
@@ -379,8 +360,6 @@ class TableModule(torch.nn.Module):
             weight.stepping = None  # type: ignore[attr-defined]  # A step may have failed part-way.
             if weight.was_handled:  # type: ignore[attr-defined]
                 self.weight.check_writes()
-        if self._lookups.layer.copied_at is not None:
-            self._check_copy()
         self._heed_loaded_state(train)
         return self._lookups.lookup(features, parameter, train, self._result_dtype())
 

@@ -7,7 +7,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch.utils.hooks import RemovableHandle
@@ -17,11 +17,8 @@ from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow.torch import _gradient
 from hotrow.torch._gradient import RowsGradient, UnknownGradient
 from hotrow.torch._initializers import settings_for
+from hotrow.torch._lookups import Lookups, refusal_of_lost_blend
 from hotrow.torch._stand_in import FILLING, Meaning, Memory, StandIn, as_plain_tensors, refusal_of
-
-if TYPE_CHECKING:
-    from hotrow.torch._lookups import Lookups
-
 
 # A model whose optimizer has only its head leaves the other gradients to add up for ever.
 _MOST_STEPS_WITHOUT_CLEARING = 64
@@ -41,7 +38,6 @@ class RowsParameter(StandIn, torch.nn.Parameter):
         holders: The optimizers that have this in a group.
         stepper: The `hotrow.torch.Optimizer` that has taken it from the others, if there is one.
         stepping: The optimizer whose step is under way, from which the gradient is hidden.
-        is_averaged: Whether it has been given another weight's values, or an average of several.
         was_handled: Whether the next forward must call `check_writes`.
     """
 
@@ -51,7 +47,6 @@ class RowsParameter(StandIn, torch.nn.Parameter):
     holders: weakref.WeakSet[torch.optim.Optimizer]
     stepper: weakref.ref[torch.optim.Optimizer] | None = None
     stepping: object = None
-    is_averaged = False
     was_handled = False
     _identity: object
     _learns: bool
@@ -148,12 +143,13 @@ class RowsParameter(StandIn, torch.nn.Parameter):
         return None if self.stepper is None else self.stepper()
 
     def meaning(self) -> Meaning:
-        """Of a weight that is the rows as they are now."""
+        """Of a weight that is the rows which its module gives now."""
         if (lookups := self.lookups()) is None:
             return Meaning(None, self._identity, self._identity, None)
         layer = lookups.layer
         tables = (layer.store.target, layer.trainable)
-        return Meaning(tables, self._identity, self._identity, layer.changes()[0])
+        blend = None if lookups.live_rows else layer.rows_now()
+        return Meaning(tables, self._identity, self._identity, layer.changes()[0], blend)
 
     def check_initializer(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Fails unless the tables draw their rows in that way, and the module has no others."""
@@ -177,14 +173,28 @@ class RowsParameter(StandIn, torch.nn.Parameter):
         if meaning is None:
             raise refusal_of("the program assigns values to a weight")
         own = self.meaning()
-        if meaning.tables == own.tables and meaning.changes == own.changes:
-            self.is_averaged |= meaning.weight is not own.weight
-            self._memory.meaning = None
-        else:
-            self.is_averaged |= meaning.tables == own.tables and meaning.line is None
-            self._memory.meaning = meaning
+        self._memory.meaning = meaning
         self._was_updated |= may_be_update and meaning.line is not None and meaning.changes is None
         self.was_handled = True
+        if meaning.tables != own.tables:
+            return
+        is_copy_or_average = meaning.changes is not None or meaning.line is None
+        if own.blend is None:  # The module has `live_rows`.
+            if meaning.changes == own.changes:
+                self._memory.meaning = None
+        elif is_copy_or_average and (meaning.blend is None or meaning.blend.is_average()):
+            self._memory.meaning = None
+            self._give(meaning.blend, is_own=meaning.weight is own.weight)
+
+    def _give(self, blend: binding.Blend | None, is_own: bool) -> None:
+        """Has the module give those rows from now on."""
+        layer = self._layer()
+        if blend is None or blend.is_lost:
+            raise refusal_of_lost_blend()
+        if layer.loaded != blend.base:
+            layer.loaded = blend.base
+        is_back = is_own and not blend.has_offsets() and not layer.has_original()
+        layer.blend = None if is_back else blend
 
     def check_writes(self) -> None:
         """Fails if the program has changed the weight in a way that has not reached the rows."""
@@ -200,10 +210,11 @@ class RowsParameter(StandIn, torch.nn.Parameter):
             )
         if by_hand or meaning is None:
             return
-        if meaning.changes is not None and meaning.tables == self.meaning().tables:
+        own = self.meaning()
+        if meaning.changes is not None and meaning.tables == own.tables:
             cure = "to go back to earlier rows, load a state_dict()"
             raise refusal_of("the program has put an earlier copy back into a weight", cure)
-        if meaning.line is not None or meaning.tables != self.meaning().tables:
+        if meaning.line is not None or meaning.tables != own.tables or own.blend is not None:
             raise refusal_of("the program has changed a weight since the last forward")
 
     def note_backward(self, layer: binding.Layer) -> None:

@@ -6,13 +6,16 @@ import copy
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
+import torch.distributed as dist
 
 from hotrow._errors import InvalidArgumentError
-from hotrow.torch._gradient import UnknownGradient, values_in
+from hotrow.binding import Blend
+from hotrow.torch._gradient import UnknownGradient, arguments_at, values_in
 from hotrow.torch._initializers import INITIALIZERS
+from hotrow.torch._linear import terms_of
 
 if TYPE_CHECKING:
     from hotrow.torch._parameter import RowsParameter
@@ -47,20 +50,22 @@ class Meaning:
         line: Identifies the weight, or the clone of it, that they come from. None if they come from
             several, which is taken for an average.
         changes: If they are just the rows, the count of the rows' changes when they were taken.
+        blend: The values, if they are a known sum of rows. Never for a module with `live_rows`.
     """
 
     tables: object
     weight: object
     line: object
     changes: int | None
+    blend: Blend | None = None
 
     @staticmethod
-    def computed_from(meanings: Sequence[Meaning]) -> Meaning:
+    def computed_from(meanings: Sequence[Meaning], blend: Blend | None) -> Meaning:
         """That of the result of arithmetic."""
         first = meanings[0]
         tables = first.tables if all(each.tables == first.tables for each in meanings) else None
         line = first.line if all(each.line is first.line for each in meanings) else None
-        return Meaning(tables, first.weight, line, None)
+        return Meaning(tables, first.weight, line, None, blend)
 
 
 @dataclass(eq=False)
@@ -171,7 +176,10 @@ def _call(name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict
     operands = _tensors_in((*args, *kwargs.values()))
     weights = [each._memory.weight() for each in operands if isinstance(each, StandIn)]
     # An optimizer's step leaves the rows to their table, whatever it does with the weight.
+    writes = name in _OTHER_WRITES or (name.endswith("_") and not name.endswith("__"))
     if any(weight is not None and weight.stepping is not None for weight in weights):
+        for target in _tensors_in(args[:1]) if writes else ():
+            _note_write_in_step(target)
         return func(*args, **kwargs)
     if name in ("backward", "grad"):
         if any(isinstance(loss, StandIn) for loss in _tensors_in(args[:1])):
@@ -183,14 +191,13 @@ def _call(name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict
         return func(*args, **kwargs)
     if name in ("broadcast", "all_reduce"):  # All ranks have the same rows.
         if name == "all_reduce":
-            _write(name, operands[0], [replace(_meanings_of(operands)[0], line=None)])
+            _sum_over_ranks(operands[0], args[1] if len(args) > 1 else kwargs.get("op"), kwargs)
         return func(*args, **kwargs)
-    writes = name in _OTHER_WRITES or (name.endswith("_") and not name.endswith("__"))
     if name in INITIALIZERS and (weight := weights[0]) is not None:
         weight.check_initializer(name, args[1:], kwargs)
         return operands[0]
     if name in _REBINDINGS and weights[0] is operands[0]:  # A weight keeps its own memory.
-        _note(name, True, operands[0], operands)
+        _note(name, True, operands[0], operands, None)
         return operands[0] if name == "set_" else None
     try:
         result = func(*args, **kwargs)
@@ -200,17 +207,19 @@ def _call(name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict
         lists = [each for each in args if isinstance(each, (list, tuple))]
         for index, own in enumerate(zip(*lists, strict=True)):
             if any(isinstance(each, StandIn) for each in own):
-                target = own[0] if writes else result[index]
-                _note(name.removeprefix("_foreach_"), writes, target, _tensors_in(own))
+                target, single = own[0] if writes else result[index], name.removeprefix("_foreach_")
+                blend = _blend_from(single, arguments_at(args, index), kwargs)
+                _note(single, writes, target, _tensors_in(own), blend)
     elif isinstance(out := kwargs.get("out"), torch.Tensor):
-        _note("copy_" if name == "clone" else name, True, out, operands[:-1])
+        blend = _blend_from(name, args, kwargs)
+        _note("copy_" if name == "clone" else name, True, out, operands[:-1], blend)
     elif writes:
-        _note(name, True, operands[0], operands)
+        _note(name, True, operands[0], operands, _blend_from(name, args, kwargs))
     elif weights[0] is not None and (name in ("size", "__len__") or isinstance(result, torch.Size)):
         return _length_of(operands[0], name, result, (*args[1:], *kwargs.values()))
     else:
         for each in _tensors_in([result]):
-            _note(name, False, each, operands)
+            _note(name, False, each, operands, _blend_from(name, args, kwargs))
     return result
 
 
@@ -241,8 +250,38 @@ def _meanings_of(operands: Sequence[torch.Tensor]) -> list[Meaning]:
     stand_ins = [each for each in operands if isinstance(each, StandIn)]
     meanings = [each._memory.read() for each in stand_ins]
     if any(_holds_filling(each, stand_ins[0]) for each in operands):
-        meanings.append(replace(meanings[0], line=None, changes=None))
+        meanings.append(replace(meanings[0], line=None, changes=None, blend=None))
     return meanings
+
+
+def _is_whole(value: object) -> TypeGuard[StandIn]:
+    """Whether it is a stand-in, and no view of only some rows or columns."""
+    if not isinstance(value, StandIn):
+        return False
+    return value.dim() == 2 and (value._base is None or value._base.shape == value.shape)
+
+
+def _blend_from(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Blend | None:
+    terms = []
+    for factor, operand in terms_of(name, args, kwargs) or ():
+        if not _is_whole(operand) or (blend := operand._memory.read().blend) is None:
+            return None
+        terms.append((factor, blend))
+    return Blend.sum_of(terms) if terms else None
+
+
+def _sum_over_ranks(target: Any, operation: object, kwargs: dict[str, Any]) -> None:
+    is_sum = operation in (None, dist.ReduceOp.SUM)
+    blend = _blend_from("mul", (target, dist.get_world_size(kwargs.get("group")) ** is_sum), {})
+    _write("all_reduce", target, [replace(target._memory.read(), line=None)], blend)
+
+
+def _note_write_in_step(target: torch.Tensor) -> None:
+    """An optimizer that keeps an average of its own has not seen the rows step."""
+    if isinstance(target, StandIn):
+        weight = target._memory.weight()
+        if weight is None or weight.stepping is None:
+            _write("lerp_", target, [replace(target._memory.read(), line=None)], None)
 
 
 def _holds_filling(tensor: torch.Tensor, like: StandIn) -> bool:
@@ -251,12 +290,18 @@ def _holds_filling(tensor: torch.Tensor, like: StandIn) -> bool:
     return bool((tensor / FILLING - 1).abs().max() < 0.1)
 
 
-def _note(name: str, writes: bool, target: torch.Tensor, operands: Sequence[torch.Tensor]) -> None:
-    """Of a call that has written to the `target`, or has returned it."""
+def _note(
+    name: str,
+    writes: bool,
+    target: torch.Tensor,
+    operands: Sequence[torch.Tensor],
+    blend: Blend | None,
+) -> None:
+    """Of a call that has written to the `target`, or has returned it. A sum has its `blend`."""
     if writes:
         if isinstance(target, StandIn):
             meanings = _meanings_of(operands)
-            _write(name, target, meanings[1:] if name in _COPIES_INTO else meanings)
+            _write(name, target, meanings[1:] if name in _COPIES_INTO else meanings, blend)
         elif not any(
             isinstance(each, StandIn) and each.dim() == 2 and each.shape == target.shape
             for each in operands
@@ -269,29 +314,29 @@ def _note(name: str, writes: bool, target: torch.Tensor, operands: Sequence[torc
         if isinstance(first, StandIn) and torch._C._is_alias_of(target, first):  # type: ignore[attr-defined]
             memory = first._memory
         else:
-            meanings = [each._memory.read() for each in operands if isinstance(each, StandIn)]
+            meanings = _meanings_of(operands)
             if name == "clone":
                 memory = Memory(replace(meanings[0], line=meanings[0].line and object()))
             else:
                 is_same = name in _CONVERSIONS
-                memory = Memory(meanings[0] if is_same else Meaning.computed_from(meanings))
+                memory = Memory(meanings[0] if is_same else Meaning.computed_from(meanings, blend))
         target.__class__ = StandIn
         target._memory = memory  # type: ignore[attr-defined]
     elif not isinstance(target, StandIn):
         raise refusal_of(f"the program gives a weight to {name}")
 
 
-def _write(name: str, target: Any, meanings: Sequence[Meaning]) -> None:
+def _write(name: str, target: Any, meanings: Sequence[Meaning], blend: Blend | None) -> None:
     memory: Memory = target._memory
     weight = memory.weight()
     if not meanings:
         meaning = _UNKNOWN
     elif name in _COPIES_INTO:
-        meaning = meanings[0]
+        meaning = meanings[0] if _is_whole(target) else replace(meanings[0], blend=None)
         if weight is None:
             meaning = replace(meaning, line=meaning.line and object())
     else:
-        meaning = Meaning.computed_from(meanings)
+        meaning = Meaning.computed_from(meanings, blend)
     if weight is None:
         memory.meaning = meaning
     else:
