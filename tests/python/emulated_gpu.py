@@ -207,6 +207,17 @@ def test_clipping_and_max_norm_give_the_same_bits_on_either_device(store, dtype)
     assert results[0] == results[1]
 
 
+def test_a_weight_average_follows_steps_on_the_gpu(counters):
+    bag = hotrow.torch.EmbeddingBag(counters, device="cuda:0", cache_size="1MiB")
+    optimizer, average = torch.optim.SGD(bag.parameters()), torch.optim.swa_utils.AveragedModel(bag)
+    for _ in range(3):
+        (-bag([[1]]).sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        average.update_parameters(bag)
+    assert (average([[1]]).tolist(), bag([[1]]).tolist()) == ([[2, 2]], [[3, 3]])
+
+
 def test_a_planned_gpu_cache_has_the_planned_rows_and_hit_rate(store):
     found = plan("--rows=30k", "--dim=4", "--zipf=0.9", "--batch=1024", "--headroom=1")
     table = store.create_table("t", dim=4)

@@ -155,6 +155,15 @@ def test_an_average_is_saved_served_and_resumed(table, models):
     assert_close(weights_of(served), seen[1][1])
 
 
+def test_a_copy_whose_original_is_gone_trains_with_max_norm(table):
+    own = copy.deepcopy(Clicks(hotrow.torch.EmbeddingBag(table, "sum", max_norm=0.05)))
+    torchs = Clicks(twin_of(table, mode="sum", max_norm=0.05))
+    for model in (own, torchs):
+        train(model, steps=1)
+    own.bag.flush()
+    assert_same_rows(table, torchs.bag)
+
+
 def with_max_norm(model):
     model.bag.max_norm = 1
     average = swa_utils.AveragedModel(model)

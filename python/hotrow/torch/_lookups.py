@@ -114,8 +114,8 @@ class Lookups:
         if is_capturing(result):
             self._check_capture(parameter is not None)
         job = self._job(train)
-        renorms_results = self._renorms_results(job, train)
         blend = None if self.layer.blend is None else self._blend_with_offsets(job, train)
+        renorms_results = self._renorms_results(job, train)
         changes_results = renorms_results or blend is not None
         plain = features.for_library(changes_results)
         chosen = select(plain.tables, self._tables)
@@ -171,7 +171,11 @@ class Lookups:
             layer.drop_cache()
         if blend.is_lost:
             raise refusal_of_lost_blend()
-        return blend if blend.has_offsets() else None
+        if blend.has_offsets():
+            return blend
+        if train and self.renorm is not None and not layer.has_original():
+            layer.blend = None  # This forward changes the rows, which are the layer's own by now.
+        return None
 
     def _columns(self, features: Features, chosen: Selection) -> Columns | None:
         """They need a row for each bag of each feature, and all to come from one place."""

@@ -110,7 +110,8 @@ class Optimizer(torch.optim.Optimizer):
             groups[0]["all_groups"] = [_without("params", group) for group in groups]
         # For a full state, it also wants a tensor whose device it can take.
         if state_dict_call("_load_optim_state_dict"):
-            state["state"] = {key: {"device": torch.zeros(1)} for key in state["state"]}
+            like = self._modules[0]._like
+            state["state"] = {key: {"device": like.new_zeros(1)} for key in state["state"]}
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
