@@ -181,6 +181,23 @@ def one_rank_logs_and_validates_alone(store, rank, device):
         module.close()
 
 
+def one_rank_logs_while_all_skip_a_module(store, rank, device):
+    tables = [store.create_table(n, dim=1, init="zeros", optimizer="sgd", lr=1) for n in "uv"]
+    modules = torch.nn.ModuleList(hotrow.torch.Embedding(table) for table in tables).to(device)
+    optimizer, keys = torch.optim.SGD(modules.parameters()), torch.tensor([1], device=device)
+    for used in (modules, modules[:1], modules[1:], modules[1:]):
+        for _ in range(2):
+            (-sum(module(keys).sum() for module in used)).backward()
+        if rank == 0:
+            assert all(float(p.grad.norm()) == 2 for p in used.parameters())
+        optimizer.step()
+        optimizer.zero_grad()
+    with torch.no_grad():
+        assert [float(module(keys)) for module in modules] == [4, 6]
+    for module in modules:
+        module.close()
+
+
 def no_average_of_the_rows(store, rank, device):
     table = store.create_table("averaged", dim=1, optimizer="sgd")
     rows = hotrow.torch.Embedding(table).to(device)
@@ -227,6 +244,7 @@ def main():
             (sharded_with_bf16_parameters,),
             (one_rank_saves_alone,),
             (one_rank_logs_and_validates_alone,),
+            (one_rank_logs_while_all_skip_a_module,),
             (no_average_of_the_rows,),
         ]:
             print(f"rank {rank}: {scene.__name__}\n", end="", flush=True)  # Should it hang.

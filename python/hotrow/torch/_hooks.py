@@ -178,14 +178,12 @@ def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str
             own = layer.tables[name].info["lr"]
             if (scale := _scale_of_rate(optimizer, index, own)) != 1:
                 rates[name] = own * scale
-    for job in idle_jobs:
-        job.pass_over_step()
-    if not steps or not unscale_for(
-        optimizer, [each for some, _ in steps.values() for each in some]
-    ):
-        return
+    if steps and not unscale_for(optimizer, [each for some, _ in steps.values() for each in some]):
+        steps = {}
     for (job, _), (layers, _) in steps.items():
         binding.prepare_step(job, layers)
+    for job in idle_jobs:  # Only now, as another rank may be waiting for the others' norms.
+        job.pass_over_step()
     for (job, maximize), (layers, rates) in steps.items():
         binding.step_with_optimizer(job, layers, rates, maximize=maximize)
 
