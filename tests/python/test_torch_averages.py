@@ -252,9 +252,13 @@ def test_an_average_over_state_dicts_is_refused(models):
     assert type(state["bag._extra_state"]) is torch.Tensor
 
 
-def test_steps_do_no_work_for_a_copy_that_is_gone(models, monkeypatch):
+def test_steps_do_no_work_for_a_copy_that_is_gone_or_of_another_table(
+    models, counters, monkeypatch
+):
+    _teacher = copy.deepcopy(hotrow.torch.Embedding(counters))
     average = swa_utils.AveragedModel(models[0])
     train(models[0], lambda held=average: held.update_parameters(models[0]))
     del average
     monkeypatch.delattr("hotrow.binding._passes.Passes._keeping_blends")
+    monkeypatch.delattr("hotrow.torch._lookups._keys_of")
     train(models[0])

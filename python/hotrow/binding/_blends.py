@@ -62,14 +62,14 @@ class Blend:
         self._marks = marks
         self._offsets: dict[str, _SparseRows] = {}  # Others may have the same, until a step.
         self._scale = 1.0
-        marks.blends.add(self)
+        marks.blends[id(self)] = self
 
     @staticmethod
     def sum_of(terms: Sequence[tuple[float, Blend]]) -> Blend | None:
         """Of blends, each times a factor. None if that is not known."""
         first = terms[0][1]
         if any(each.base != first.base for _, each in terms):
-            first._marks.anchor_blends()
+            first._marks.anchor_blends(first.tables)
         for factor, each in terms:
             is_alike = each._marks is first._marks and each.tables == first.tables
             if each.is_lost or not is_alike or each.base != first.base or not math.isfinite(factor):
@@ -125,11 +125,11 @@ class Blend:
     def lose(self) -> None:
         """Frees its memory, and spares the steps their work."""
         self.is_lost, self._offsets = True, {}
-        self._marks.blends.discard(self)
+        self._marks.blends.pop(id(self), None)
 
     @staticmethod
     def follow(blends: Sequence[Blend], table: str, keys: Keys, change: Floats) -> None:
-        """Keeps all the `blends` of a store as they were, after the rows of distinct keys moved."""
+        """Keeps all the `blends` of a table as they were, after the rows of distinct keys moved."""
         seen: set[int] = set()
         for blend in blends:  # None may write to offsets before the others have copied them.
             is_shared = id(blend._offsets) in seen
@@ -137,7 +137,7 @@ class Blend:
             if is_shared or not _LEAST_SCALE < abs(blend._scale) < 1 / _LEAST_SCALE:
                 blend._take([(blend._scale, blend._offsets)])
         for blend in blends:
-            if blend.base is None and blend.share and table in blend.tables:
+            if blend.base is None and blend.share:
                 blend._add(table, keys, change * np.float32(-blend.share / blend._scale))
 
     def _take(self, parts: Sequence[tuple[float, dict[str, _SparseRows]]]) -> None:

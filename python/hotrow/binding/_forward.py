@@ -25,7 +25,7 @@ class Forward:
         batch: The trainer's, or for a lookup that did not train, a function that prefetches it.
         lease: The `Job.lease` under which the batch was read for training, if it was.
         renorm: The `max_norm` and `norm_type` that the stored rows have yet to be given, if any.
-        keys: Each feature's table and keys, if the store had blends, which will need them.
+        keys: Each feature's table and keys, if the job's tables had blends, which will need them.
         number: Rises from forward to forward, so all ranks send gradients in the same order.
     """
 

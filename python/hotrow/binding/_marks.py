@@ -17,14 +17,14 @@ class Marks:
         changes: By table, a count that rises whenever this process changes its rows.
         replacements: Rises whenever it replaces rows otherwise than by training them.
         in_states: By table, the checkpoint that the last state to be saved or loaded names.
-        blends: All that are not lost.
+        blends: All that are not lost, by their `id`.
     """
 
     def __init__(self) -> None:
         self.changes: Counter[str] = Counter()
         self.replacements = 0
         self.in_states: dict[str, str] = {}
-        self.blends: weakref.WeakSet[Blend] = weakref.WeakSet()
+        self.blends: weakref.WeakValueDictionary[int, Blend] = weakref.WeakValueDictionary()
         self._equal: dict[str, tuple[str, int]] = {}
 
     def name_of(self, tables: Iterable[str]) -> str | None:
@@ -45,16 +45,23 @@ class Marks:
         self.replacements += 1
         self.lose_blends(tables)
 
-    def anchor_blends(self) -> None:
+    def blends_of(self, tables: Sequence[str]) -> list[Blend]:
+        """Those that have any of the tables. Another thread may be making one."""
+        if not self.blends:
+            return []
+        blends = (reference() for reference in self.blends.valuerefs())
+        return [each for each in blends if each and not set(tables).isdisjoint(each.tables)]
+
+    def anchor_blends(self, tables: Sequence[str]) -> None:
         """Those whose `base` the tables are known to equal follow the rows from now on."""
-        for blend in self.blends:
+        for blend in self.blends_of(tables):
             if blend.base is not None and blend.base == self.name_of(blend.tables):
                 blend.base = None
 
     def lose_blends(self, tables: Sequence[str]) -> None:
         """For a change of the tables that they cannot follow."""
-        for blend in list(self.blends):
-            if blend.base is None and not set(tables).isdisjoint(blend.tables):
+        for blend in self.blends_of(tables):
+            if blend.base is None:
                 blend.lose()
 
 

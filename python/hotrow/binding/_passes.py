@@ -46,7 +46,7 @@ class Passes:
     def note_change(self, is_step: bool = True) -> None:
         """Of the rows."""
         if self._marks.blends:
-            self._marks.anchor_blends()
+            self._marks.anchor_blends(self._tables)
             if not is_step or self._trainer.world_size > 1:  # The others' keys are not known.
                 self._marks.lose_blends(self._tables)
         self.version += 1
@@ -142,7 +142,7 @@ class Passes:
             loss_scale = (1.0 if loss_scale is None else loss_scale) / factor
         self._sent = _UNKNOWN
         waits = self._trainer.device == "cpu" or (needs_outcome and loss_scale is not None)
-        if self._marks.blends and gradients and self._trainer.world_size == 1:
+        if gradients and self._trainer.world_size == 1 and self._marks.blends_of(self._tables):
             with self._keeping_blends(gradients):
                 applied = self._trainer._step(lr, loss_scale, bool(skip), waits, timeout)
         else:
@@ -154,13 +154,14 @@ class Passes:
     def _keeping_blends(self, gradients: list[Gradient]) -> Iterator[None]:
         """Reads the rows of a step before and after it."""
         marks, by_table = self._marks, defaultdict(list)
-        marks.anchor_blends()
+        marks.anchor_blends(self._tables)
         for gradient in gradients:
             if gradient.forward.keys is None:  # The blends were made after it.
                 marks.lose_blends(self._tables)
             for table, own in gradient.forward.keys or ():
                 by_table[table].append(own)
-        followed = {table for each in marks.blends if each.base is None for table in each.tables}
+        blends = marks.blends_of(self._tables)
+        followed = {table for each in blends if each.base is None for table in each.tables}
         keys = {t: np.unique(np.concatenate(own)) for t, own in by_table.items() if t in followed}
         if not keys:
             yield
@@ -172,7 +173,7 @@ class Passes:
             for table, after in self._trainer.evaluate(batch).items():
                 change = after - before[table]
                 if (moved := change.any(axis=1)).any():
-                    Blend.follow(list(marks.blends), table, keys[table][moved], change[moved])
+                    Blend.follow(marks.blends_of([table]), table, keys[table][moved], change[moved])
         except BaseException:
             marks.lose_blends(self._tables)
             raise

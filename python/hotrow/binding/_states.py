@@ -118,7 +118,7 @@ def note_restored(layer: Layer, tables: Sequence[str], name: str) -> None:
     """Tells all layers of the store that the tables now equal the checkpoint."""
     layer.marks.note_replaced(tables)
     layer.marks.note_equal(tables, name)
-    layer.marks.anchor_blends()
+    layer.marks.anchor_blends(tables)
     for peer in layer.peers():
         if peer.loaded == name and set(tables).issuperset(peer.trainable):
             peer.loaded = None

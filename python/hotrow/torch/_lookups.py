@@ -208,7 +208,8 @@ class Lookups:
         learning = select(features.tables, self._trainable)
         counts = learning.of(features.row_counts())
         shapes: list[tuple[int, ...]] = list(zip(counts, learning.dims, strict=True))
-        keys = _keys_of(features, learning) if self.layer.marks.blends else None
+        blends = self.layer.marks.blends_of(self.layer.trainable if job is None else job.tables)
+        keys = _keys_of(features, learning) if blends else None
         if job is not None:
             batch, self._batch = self._batch, None
             return binding.Forward(shapes, batch, job.lease, None, keys)
