@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from hotrow import _native
@@ -24,6 +24,7 @@ class Saves:
     """The calls that a store and a trainer have in common."""
 
     _native: _native.Store | _native.Trainer
+    _on_write: Callable[[str], None] | None = None  # Hears of each table whose rows a call has set.
 
     def checkpoint(
         self,
@@ -93,7 +94,14 @@ class Saves:
         """
         options = {"tables": _chosen(tables), "prefix": prefix, "force": bool(force)}
         with reporter(progress, "restoring") as report:
-            return self._native.restore(name, {**options, "progress": report, "timeout": timeout})
+            info = self._native.restore(name, {**options, "progress": report, "timeout": timeout})
+        for table in info["tables"]:
+            self._note_write(table["name"])
+        return info
+
+    def _note_write(self, table: str) -> None:
+        if self._on_write is not None:
+            self._on_write(table)
 
 
 class StoreCheckpoints(Saves):

@@ -140,6 +140,7 @@ class Table:
     ) -> None:
         """Sets the rows, and their optimizer state if given. Of duplicate keys the last wins."""
         self._native.assign(*assigned(self, keys, rows, state), timeout)
+        self.store._note_write(self.name)
 
     def push(
         self,
@@ -157,10 +158,12 @@ class Table:
         values = HOST.floats(grads, "gradients")
         check_shape(values, "grads", written.shape, self.dim, self._has_dim)
         self._native.push(written, values, lr, timeout)
+        self.store._note_write(self.name)
 
     def erase(self, keys: ArrayLike, *, timeout: float | None = None) -> None:
         """Removes the rows with their state. Unknown keys are ignored."""
         self._native.erase(HOST.integers(keys), timeout)
+        self.store._note_write(self.name)
 
     def count(self, *, timeout: float | None = None) -> int:
         """The exact number of rows. It reads the whole table; `Store.status` has an estimate."""

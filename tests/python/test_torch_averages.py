@@ -238,6 +238,26 @@ def test_rows_that_are_not_known_are_refused_unless_they_are_to_be_the_latest(ta
         weights_of(make(Clicks(hotrow.torch.EmbeddingBag(table, "sum"))))
 
 
+WRITES = {
+    "assign": lambda table: table.assign([1], [[7.0] * DIM]),
+    "push": lambda table: table.push([1], [[7.0] * DIM]),
+    "erase": lambda table: table.erase([1]),
+    "restore": lambda table: table.store.restore("empty"),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_the_table_fails_a_copy_unless_its_original_is_gone(store, table, write):
+    store.checkpoint("empty")
+    table.assign([1], [[1.0] * DIM])
+    heir = copy.deepcopy(hotrow.torch.EmbeddingBag(table, "sum"))
+    kept = copy.deepcopy(heir)
+    WRITES[write](table)
+    assert_close(heir(EVERY_KEY), twin_of(table).weight)
+    with pytest.raises(hotrow.FailedPreconditionError, match="live_rows=True"):
+        kept(EVERY_KEY)
+
+
 def test_the_state_of_a_copy_whose_rows_are_not_known_is_refused(models):
     with pytest.raises(hotrow.FailedPreconditionError, match="live_rows=True"):
         between_a_forward_and_its_step(models[0]).state_dict()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from hotrow.binding._blends import Blend
 from hotrow.binding._forward import Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._listener import Doorbell
-from hotrow.binding._marks import marks_of
+from hotrow.binding._marks import Marks, marks_of
 from hotrow.binding._skips import starting_job, watch
 
 _LEAST_CACHE_BYTES = 64 << 10
@@ -103,6 +104,7 @@ class Layer:
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()
         self._peers = _layers.setdefault(self.store, [])
+        self.store._on_write = functools.partial(_note_write, self.marks, self._peers)
         for peer in self.peers():
             if not set(self.trainable).isdisjoint(peer.trainable):
                 self.shares_tables = peer.shares_tables = True
@@ -255,3 +257,15 @@ class Layer:
     def _share_of_budget(self, tables: int) -> int:
         share = self._bytes * tables // len(self.tables)
         return max(share, min(self._bytes, _LEAST_CACHE_BYTES))
+
+
+def _note_write(marks: Marks, layers: list[weakref.ref[Layer]], table: str) -> None:
+    """Blends cannot follow a write to the table itself, as the earlier rows were not read."""
+    if not (blends := marks.blends_of([table])):
+        return
+    for layer in filter(None, [reference() for reference in layers]):
+        # A copy that has outlived its original, and is the same as the table, has taken its place.
+        blend = layer.blend
+        if blend in blends and not (blend.base or blend.has_offsets() or layer.has_original()):
+            layer.blend = None
+    marks.lose_blends([table])

@@ -320,9 +320,9 @@ def refusal_of_lost_blend() -> FailedPreconditionError:
     return FailedPreconditionError(
         "this module is a copy or an average of rows that are no longer known: those are kept "
         "through the steps of a lone rank and in a state_dict(), but not with several ranks, "
-        "max_norm, a restore, or weights that are saved apart. To go back to earlier rows, load a "
-        "state_dict(), or to copy and average only the dense weights, make the module with "
-        "live_rows=True"
+        "max_norm, a restore, a write to the table, or weights that are saved apart. To go back to "
+        "earlier rows, load a state_dict(), or to copy and average only the dense weights, make "
+        "the module with live_rows=True"
     )
 
 
