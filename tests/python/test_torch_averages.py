@@ -263,6 +263,17 @@ def test_the_state_of_a_copy_whose_rows_are_not_known_is_refused(models):
         between_a_forward_and_its_step(models[0]).state_dict()
 
 
+@pytest.mark.parametrize("take", [copy.deepcopy, torch.nn.Module.state_dict])
+def test_a_sum_that_is_no_average_is_neither_saved_nor_copied(models, take):
+    total = copy.deepcopy(models[0])
+    train(models[0])
+    total.bag.weight.data.add_(models[0].bag.weight.data)
+    with pytest.raises(hotrow.InvalidArgumentError, match="has changed a weight"):
+        take(total)
+    total.bag.weight.data.div_(2)
+    take(total)
+
+
 def test_an_average_over_state_dicts_is_refused(models):
     kept = copy.deepcopy(models[0])
     train(models[0])

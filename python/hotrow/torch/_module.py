@@ -178,6 +178,8 @@ class TableModule(torch.nn.Module):
         if self._lookups.live_rows:
             name = binding.checkpoint_name(layer)
         elif layer.trainable:
+            if isinstance(weight := self._weight, RowsParameter):
+                weight.check_values()
             if layer.blend is not None and layer.rows_now().is_lost:
                 raise refusal_of_lost_blend()
             name = binding.name_for_state(layer)

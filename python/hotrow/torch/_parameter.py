@@ -75,6 +75,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
     def __deepcopy__(self, memo: dict[int, Any]) -> RowsParameter:
         lookups = copy.deepcopy(self.lookups(), memo)
         assert lookups is not None
+        self.check_values()
         return RowsParameter.of(lookups, self, self.requires_grad)
 
     def requires_grad_(self, mode: bool = True) -> RowsParameter:
@@ -208,8 +209,15 @@ class RowsParameter(StandIn, torch.nn.Parameter):
                 "of a hotrow module: call the module's step(lr) too, or leave it to a torch "
                 "optimizer"
             )
-        if by_hand or meaning is None:
-            return
+        if not by_hand and meaning is not None:
+            self._check_written(meaning)
+
+    def check_values(self) -> None:
+        """Before the module's rows are saved or copied, which would leave such a change out."""
+        if (meaning := self._memory.meaning) is not None and not self._is_updated_by_hand():
+            self._check_written(meaning)
+
+    def _check_written(self, meaning: Meaning) -> None:
         own = self.meaning()
         if meaning.changes is not None and meaning.tables == own.tables:
             cure = "to go back to earlier rows, load a state_dict()"
