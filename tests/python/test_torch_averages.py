@@ -155,6 +155,22 @@ def test_an_average_is_saved_served_and_resumed(table, models):
     assert_close(weights_of(served), seen[1][1])
 
 
+def test_the_latest_rows_are_not_checkpointed_or_restored_for_an_average(table, models):
+    averages = [swa_utils.AveragedModel(model) for model in models]
+    for model, average in zip(models, averages, strict=True):
+        train(model, lambda a=average, m=model: a.update_parameters(m))
+    model, average = models[0], averages[0]
+    hotrow.torch.checkpoint([model, average], "latest")
+    with pytest.raises(hotrow.FailedPreconditionError, match="into the original"):
+        hotrow.torch.restore(average)
+    model.load_state_dict(average.module.state_dict())
+    for each in (average, model):
+        with pytest.raises(hotrow.FailedPreconditionError, match=r"restore\(model\)"):
+            hotrow.torch.checkpoint(each, "average")
+    hotrow.torch.restore(model)
+    assert_same_rows(table, averages[1].module.bag)
+
+
 def test_a_copy_whose_original_is_gone_trains_with_max_norm(table):
     own = copy.deepcopy(Clicks(hotrow.torch.EmbeddingBag(table, "sum", max_norm=0.05)))
     torchs = Clicks(twin_of(table, mode="sum", max_norm=0.05))

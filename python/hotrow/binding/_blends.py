@@ -87,9 +87,9 @@ class Blend:
         """Whether its factors add up to 1, as a copy's do."""
         return abs(self.share - 1) < _SLACK_OF_A_SUM
 
-    def has_offsets(self) -> bool:
-        """Whether it differs from the rows."""
-        return bool(self._offsets)
+    def differs(self) -> bool:
+        """Whether it has offsets, or is lost."""
+        return self.is_lost or bool(self._offsets)
 
     def offsets_of(self, table: str, keys: Keys) -> Floats | None:
         """None if the table has none."""

@@ -46,6 +46,7 @@ def checkpoint(
     """Saves the trainable tables as of their last steps. It is collective."""
     tables = _trainable_tables(layers)
     first = layers[0]
+    _refuse_blends([layer for layer in layers if not layer.has_original()] or layers)
     if unique:  # The ranks agree, as no checkpoint is made before all have come here.
         name = _free_name(first.store, name)
     for layer in layers:
@@ -78,12 +79,14 @@ def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) 
         raise FailedPreconditionError(
             "give a checkpoint's name: the modules' state names none, or not all the same"
         )
+    owners = [layer for layer in layers if not layer.has_original()]
+    if not owners:  # Only the rows of a state that they have loaded are known to be wanted.
+        _refuse_blends([layer for layer in layers if layer.loaded != name])
     for layer in first.peers():
         if not set(tables).isdisjoint(layer.trainable):
             clear_gradients(layer)
     for job in first.jobs_with(tables)[1:]:
         job.release()
-    owners = [layer for layer in layers if not layer.has_original()]
     blends = [each.blend for each in owners if each.blend is not None and each.blend.base == name]
     offsets = {table: (keys, rows) for each in blends for table, keys, rows in each.offsets()}
     with _job_for(first, tables) as job:
@@ -101,6 +104,17 @@ def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) 
     for layer in owners:
         layer.blend = None
     return info
+
+
+def _refuse_blends(layers: Sequence[Layer]) -> None:
+    """For a call that would take the tables' rows for those that the layers give."""
+    for layer in layers:
+        if layer.blend is not None and layer.rows_now().differs():
+            raise FailedPreconditionError(
+                f'this module gives an average or an earlier copy of table "{layer.trainable[0]}", '
+                "which has other rows: save the module's state_dict(), or to give the table its "
+                "rows, load that into the original model and call hotrow.torch.restore(model)"
+            )
 
 
 def _add_to_rows(table: Table, keys: Keys, values: Floats) -> None:

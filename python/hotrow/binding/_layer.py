@@ -266,6 +266,6 @@ def _note_write(marks: Marks, layers: list[weakref.ref[Layer]], table: str) -> N
     for layer in filter(None, [reference() for reference in layers]):
         # A copy that has outlived its original, and is the same as the table, has taken its place.
         blend = layer.blend
-        if blend in blends and not (blend.base or blend.has_offsets() or layer.has_original()):
+        if blend in blends and not (blend.base or blend.differs() or layer.has_original()):
             layer.blend = None
     marks.lose_blends([table])

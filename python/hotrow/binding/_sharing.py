@@ -43,7 +43,7 @@ def check_step(layer: Layer) -> None:
             "for it, of the same table to tie the two, or of one that is restored from a "
             "checkpoint under another name to train them apart"
         )
-    if layer.blend is not None and (layer.blend.has_offsets() or layer.blend.is_lost):
+    if layer.blend is not None and layer.blend.differs():
         raise FailedPreconditionError(
             f'this module gives an average or an earlier copy of table "{layer.trainable[0]}", '
             "which it cannot train: put the latest weight back, or call "

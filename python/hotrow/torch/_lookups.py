@@ -171,7 +171,7 @@ class Lookups:
             layer.drop_cache()
         if blend.is_lost:
             raise refusal_of_lost_blend()
-        if blend.has_offsets():
+        if blend.differs():
             return blend
         if train and self.renorm is not None and not layer.has_original():
             layer.blend = None  # This forward changes the rows, which are the layer's own by now.

@@ -194,7 +194,7 @@ class RowsParameter(StandIn, torch.nn.Parameter):
             raise refusal_of_lost_blend()
         if layer.loaded != blend.base:
             layer.loaded = blend.base
-        is_back = is_own and not blend.has_offsets() and not layer.has_original()
+        is_back = is_own and not blend.differs() and not layer.has_original()
         layer.blend = None if is_back else blend
 
     def check_writes(self) -> None:
