@@ -7,15 +7,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
+from hotrow._arrays import Floats, Keys
 from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._progress import Progress
 from hotrow._settings import Metadata
 from hotrow._store import Store
+from hotrow._table import Table
 from hotrow.binding._gradients import clear_gradients
 from hotrow.binding._job import Job
 from hotrow.binding._layer import Layer
 from hotrow.binding._snapshots import is_snapshot
 from hotrow.binding._states import checkpoint_name, note_restored, train_from_loaded_state
+
+_ROWS_PER_CALL = 1 << 16
 
 
 class SaveOptions(TypedDict, total=False):
@@ -42,6 +46,7 @@ def checkpoint(
     """Saves the trainable tables as of their last steps. It is collective."""
     tables = _trainable_tables(layers)
     first = layers[0]
+    _refuse_blends([layer for layer in layers if not layer.has_original()] or layers)
     if unique:  # The ranks agree, as no checkpoint is made before all have come here.
         name = _free_name(first.store, name)
     for layer in layers:
@@ -64,7 +69,8 @@ def checkpoint(
 def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) -> dict[str, Any]:
     """Restores the trainable tables, all at once, and discards their gradients. It is collective.
 
-    Without a `name` it takes the one that the layers' states have.
+    Without a `name` it takes the one that the layers' states have. The tables get the offsets of a
+    state that names it too, unless that was loaded into a copy of another layer.
     """
     tables = _trainable_tables(layers)
     first = layers[0]
@@ -73,17 +79,48 @@ def restore(layers: Sequence[Layer], name: str | None, options: RestoreOptions) 
         raise FailedPreconditionError(
             "give a checkpoint's name: the modules' state names none, or not all the same"
         )
+    owners = [layer for layer in layers if not layer.has_original()]
+    if not owners:  # Only the rows of a state that they have loaded are known to be wanted.
+        _refuse_blends([layer for layer in layers if layer.loaded != name])
     for layer in first.peers():
         if not set(tables).isdisjoint(layer.trainable):
             clear_gradients(layer)
     for job in first.jobs_with(tables)[1:]:
         job.release()
+    blends = [each.blend for each in owners if each.blend is not None and each.blend.base == name]
+    offsets = {table: (keys, rows) for each in blends for table, keys, rows in each.offsets()}
     with _job_for(first, tables) as job:
         info: dict[str, Any] = job.restore(name, tables, options)
-    note_restored(first, tables, name)
+        note_restored(first, tables, name)
+        if offsets:
+            first.marks.note_replaced(list(offsets))
+            for table, (keys, values) in offsets.items() if job.trainer.rank == 0 else ():
+                _add_to_rows(first.store.table(table), keys, values)
+            job.on_any_rank(False)  # The others wait for rank 0.
+            for layer in layers:
+                layer.drop_cache()
     for layer in layers:
         layer.loaded = None
+    for layer in owners:
+        layer.blend = None
     return info
+
+
+def _refuse_blends(layers: Sequence[Layer]) -> None:
+    """For a call that would take the tables' rows for those that the layers give."""
+    for layer in layers:
+        if layer.blend is not None and layer.rows_now().differs():
+            raise FailedPreconditionError(
+                f'this module gives an average or an earlier copy of table "{layer.trainable[0]}", '
+                "which has other rows: save the module's state_dict(), or to give the table its "
+                "rows, load that into the original model and call hotrow.torch.restore(model)"
+            )
+
+
+def _add_to_rows(table: Table, keys: Keys, values: Floats) -> None:
+    for first in range(0, len(keys), _ROWS_PER_CALL):
+        piece = slice(first, first + _ROWS_PER_CALL)
+        table.assign(keys[piece], table.lookup(keys[piece]) + values[piece])
 
 
 def _sparing_states(layer: Layer, tables: list[str], options: SaveOptions) -> SaveOptions:

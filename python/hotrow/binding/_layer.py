@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -13,10 +14,11 @@ from hotrow._errors import FailedPreconditionError, InvalidArgumentError
 from hotrow._store import Store
 from hotrow._table import Table
 from hotrow._trainer import Trainer
+from hotrow.binding._blends import Blend
 from hotrow.binding._forward import Gradient
 from hotrow.binding._job import Job
 from hotrow.binding._listener import Doorbell
-from hotrow.binding._marks import marks_of
+from hotrow.binding._marks import Marks, marks_of
 from hotrow.binding._skips import starting_job, watch
 
 _LEAST_CACHE_BYTES = 64 << 10
@@ -59,7 +61,7 @@ class Layer:
         loaded_checked_at: The `changes` when the tables were last seen to hold the `loaded` rows.
         shares_tables: Whether another layer has ever had any of its trainable tables.
         scaled_without: Such layers whose gradients were scaled, while its own have yet to be.
-        copied_at: For a copy that is to keep the rows that it was made with, their own `changes`.
+        blend: What the layer gives in place of the trainable tables' rows, as a copy does.
     """
 
     def __init__(
@@ -90,7 +92,7 @@ class Layer:
         self.loaded_checked_at: tuple[int, int] | None = None
         self.shares_tables = False
         self.scaled_without: weakref.WeakSet[Layer] = weakref.WeakSet()
-        self.copied_at: int | None = None
+        self.blend: Blend | None = None
         self._originals: list[weakref.ref[Layer]] = []
         self._loaded: str | None = None
         self._framework = framework
@@ -102,6 +104,7 @@ class Layer:
         self._cache: Cache | None = None
         self._cache_lock = threading.Lock()
         self._peers = _layers.setdefault(self.store, [])
+        self.store._on_write = functools.partial(_note_write, self.marks, self._peers)
         for peer in self.peers():
             if not set(self.trainable).isdisjoint(peer.trainable):
                 self.shares_tables = peer.shares_tables = True
@@ -120,8 +123,6 @@ class Layer:
         twin = Layer(list(self.tables.values()), self._framework, self._bytes, self._options)
         twin.loaded = self.loaded
         twin._originals = [each for each in (*self._originals, weakref.ref(self)) if each()]
-        if self.trainable:
-            twin.copied_at = self.changes()[0] if self.copied_at is None else self.copied_at
         return twin
 
     @property
@@ -151,6 +152,12 @@ class Layer:
     def has_original(self) -> bool:
         """Whether it is a copy of a layer that is still there, whose rows it must not change."""
         return any(original() is not None for original in self._originals)
+
+    def rows_now(self) -> Blend:
+        """Those that it gives, as a value that later steps leave alone."""
+        for job in self.jobs_with(self.trainable):
+            job.settle_for_blends()
+        return self.blend or Blend(self.marks, self.trainable, self.loaded)
 
     def trains_in(self, job: Job) -> bool:
         """Whether the job's rows are the layer's own, which a state that it loads may replace."""
@@ -250,3 +257,15 @@ class Layer:
     def _share_of_budget(self, tables: int) -> int:
         share = self._bytes * tables // len(self.tables)
         return max(share, min(self._bytes, _LEAST_CACHE_BYTES))
+
+
+def _note_write(marks: Marks, layers: list[weakref.ref[Layer]], table: str) -> None:
+    """Blends cannot follow a write to the table itself, as the earlier rows were not read."""
+    if not (blends := marks.blends_of([table])):
+        return
+    for layer in filter(None, [reference() for reference in layers]):
+        # A copy that has outlived its original, and is the same as the table, has taken its place.
+        blend = layer.blend
+        if blend in blends and not (blend.base or blend.differs() or layer.has_original()):
+            layer.blend = None
+    marks.lose_blends([table])
