@@ -37,6 +37,8 @@ def cluster(tmp_path, stall_free_clock):
 
 @pytest.mark.usefixtures("stall_free_clock")
 def test_metrics_count_what_each_tier_answered(tmp_path):
+    reads = 'hotrow_call_duration_seconds_count{method="readRows"}'
+    not_found = 'hotrow_call_failures_total{code="NOT_FOUND"}'
     with WatchedServer(tmp_path) as server, hotrow.open(server.target) as store:
         store.create_table("t", dim=4).assign(range(100), np.ones((100, 4)))
         assert server.metrics()["hotrow_log_lag_bytes"] > 1600
@@ -47,6 +49,8 @@ def test_metrics_count_what_each_tier_answered(tmp_path):
             table.lookup(keys)
         with pytest.raises(hotrow.NotFoundError):
             store.table("none")
+        # A call is counted only after its reply has been sent.
+        eventually(lambda: server.metrics()[not_found] and server.metrics()[reads] >= 4)
         found = server.metrics()
         keys = 'hotrow_looked_up_keys_total{{tier="{}"}}'.format
         assert [found[keys(tier)] for tier in ("memory", "ssd", "unknown")] == [20, 10, 3]
@@ -54,9 +58,9 @@ def test_metrics_count_what_each_tier_answered(tmp_path):
         assert found['hotrow_tier_bytes{tier="ssd"}'] > 1600
         assert found['hotrow_table_rows{table="t"}'] == 100
         assert server.metrics()['hotrow_table_rows{table="t"}'] == 100
-        assert found['hotrow_call_duration_seconds_count{method="readRows"}'] == 4
+        assert found[reads] == 4
         assert 0 < found['hotrow_call_duration_seconds_sum{method="readRows"}'] < 60
-        assert found['hotrow_call_failures_total{code="NOT_FOUND"}'] == 1
+        assert found[not_found] == 1
         assert found["hotrow_connections"] == found["hotrow_ready"] == 1
 
         page = fetch(server.url)[1]
