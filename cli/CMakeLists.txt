@@ -2,7 +2,7 @@
 add_library(hotrow_settings STATIC
   command.cc config_file.cc server_settings.cc setting_list.cc url_passwords.cc)
 target_link_libraries(hotrow_settings PUBLIC hotrow_service PRIVATE tomlplusplus::tomlplusplus)
-target_compile_options(hotrow_settings PRIVATE -O1)
+target_compile_options(hotrow_settings PRIVATE ${HOTROW_QUICK_BUILD})
 
 add_executable(hotrow_cli
   checkpoint_commands.cc
@@ -36,4 +36,4 @@ target_link_libraries(hotrow_cli PRIVATE
   hotrow hotrow_etcd hotrow_settings
   absl::time CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the header-only libraries are slow to optimise.
-target_compile_options(hotrow_cli PRIVATE -O1)
+target_compile_options(hotrow_cli PRIVATE ${HOTROW_QUICK_BUILD})

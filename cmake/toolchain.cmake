@@ -43,7 +43,10 @@ endif()
 if(HOTROW_WERROR)
   list(APPEND cxx_flags -Werror)
 endif()
+# For code that is long and seldom hot, such as tests, and so is compiled for build time.
+set(HOTROW_QUICK_BUILD -O1)
 if(HOTROW_SANITIZE)
+  set(HOTROW_QUICK_BUILD -Og)
   list(APPEND cxx_flags -fsanitize=${HOTROW_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer -O1 -g1)
   # Thrift's headers cast a peer's byte to an enum before they check it. Our own enums have fixed

@@ -19,7 +19,8 @@ add_library(hotrow_wire STATIC
   ${generated_sources})
 add_dependencies(hotrow_wire hotrow_wire_generated)
 set_source_files_properties(${generated_sources} PROPERTIES
-                            COMPILE_OPTIONS "-w;-O1" SKIP_UNITY_BUILD_INCLUSION ON)
+                            COMPILE_OPTIONS "-w;${HOTROW_QUICK_BUILD}"
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(hotrow_wire SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(hotrow_wire PUBLIC hotrow_net PkgConfig::thrift)
 

@@ -116,7 +116,9 @@ stage_arm() {
 sanitized() {
   local programs=(client_test cluster_test common_test emulated_cache_test emulated_train_test
                   examples_test fuzz_test security_test server_test train_test transfer_test)
-  configure "$1" "${checked_options[@]}" -DHOTROW_CUDA=OFF "-DHOTROW_SANITIZE=$2"
+  # Each batch of files instruments the same templates again, so here the batches are larger.
+  configure "$1" "${checked_options[@]}" -DHOTROW_CUDA=OFF "-DHOTROW_SANITIZE=$2" \
+    -DCMAKE_UNITY_BUILD_BATCH_SIZE=32
   build "$1" "${programs[@]}"
   # With more random address bits than older sanitizers expect, they fail to start.
   local launcher=(setarch "$(uname -m)" -R) left_out=$3

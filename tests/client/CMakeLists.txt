@@ -1,6 +1,6 @@
 add_library(hotrow_fake_cluster STATIC fake_cluster.cc)
 target_link_libraries(hotrow_fake_cluster PUBLIC hotrow_common PRIVATE hotrow_service)
-target_compile_options(hotrow_fake_cluster PRIVATE -O1)
+target_compile_options(hotrow_fake_cluster PRIVATE ${HOTROW_QUICK_BUILD})
 
 hotrow_test(client_test
   SOURCES

@@ -1,7 +1,7 @@
 add_library(hotrow_cluster_checks STATIC cluster_checks.cc counting_load.cc)
 target_link_libraries(hotrow_cluster_checks
   PUBLIC hotrow hotrow_etcd hotrow_process hotrow_service GTest::gmock)
-target_compile_options(hotrow_cluster_checks PRIVATE -O1)
+target_compile_options(hotrow_cluster_checks PRIVATE ${HOTROW_QUICK_BUILD})
 
 hotrow_test(cluster_test
   SOURCES

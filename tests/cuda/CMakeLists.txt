@@ -6,7 +6,7 @@ function(hotrow_test_objects name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_library(${name} OBJECT ${arg_SOURCES})
   target_link_libraries(${name} PUBLIC hotrow_common GTest::gmock ${arg_LIBRARIES})
-  target_compile_options(${name} PRIVATE -O1)
+  target_compile_options(${name} PRIVATE ${HOTROW_QUICK_BUILD})
 endfunction()
 
 hotrow_test_objects(cache_suite
@@ -59,6 +59,8 @@ function(hotrow_mutant name)
     set(arg_SUITES cache_suite emulated_gpu_suite)
   endif()
   set(source ${PROJECT_SOURCE_DIR}/client/cuda/${arg_FILE})
+  set_source_files_properties(${source} TARGET_DIRECTORY hotrow_cuda_emulated
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   cmake_path(GET source FILENAME file)
   set(mutant ${CMAKE_CURRENT_BINARY_DIR}/${name}_${file})
   set(scripts ${CMAKE_CURRENT_SOURCE_DIR})

@@ -43,7 +43,7 @@ function(hotrow_add_emulated_sources target)
 endfunction()
 
 add_library(hotrow_cuda_emulated STATIC)
-# The mutants of tests/cuda/ each replace one of its objects.
-set_target_properties(hotrow_cuda_emulated PROPERTIES UNITY_BUILD OFF)
 hotrow_add_emulated_sources(hotrow_cuda_emulated ${HOTROW_CUDA_SOURCES} cub.cc nccl.cc)
+# In an included file, GCC warns of its communicator's members from the anonymous namespace.
+set_source_files_properties(nccl.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(hotrow_cuda_emulated PUBLIC hotrow_cache_device hotrow_emulator)

@@ -1,7 +1,7 @@
 # Code that hands any bytes to our parsers. scripts/fuzz drives it with libFuzzer.
 add_library(hotrow_fuzz_targets STATIC files.cc log.cc requests.cc targets.cc)
 target_link_libraries(hotrow_fuzz_targets PUBLIC hotrow hotrow_service hotrow_settings)
-target_compile_options(hotrow_fuzz_targets PRIVATE -O1)
+target_compile_options(hotrow_fuzz_targets PRIVATE ${HOTROW_QUICK_BUILD})
 
 hotrow_test(fuzz_test SOURCES fuzz_test.cc LIBRARIES hotrow_fuzz_targets)
 
