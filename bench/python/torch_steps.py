@@ -11,6 +11,7 @@ import sys
 THREADS = int(sys.argv[1])
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
 
+import ctypes
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ DIM = 64
 LR = 0.05
 ROWS = 1_000_000  # Of all tables together.
 STEPS = 20  # Of a round.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # For glibc's mallopt.
 
 
 @dataclass
@@ -156,6 +158,10 @@ def main() -> None:
     """Measures each workload with each optimizer."""
     shrink = int(sys.argv[2])
     torch.set_num_threads(THREADS)
+    # In some runs glibc gives torch's large gradients back to the kernel at every step, and the
+    # page faults cost torch a third of its rate.
+    for option, value in ((M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0)):
+        ctypes.CDLL(None).mallopt(option, value)
     records = []
     for tables, bags, keys_per_bag in ((1, 4096, 26), (26, 4096, 1), (300, 355, 1)):
         load = Workload(tables, bags // shrink, keys_per_bag, ROWS // tables // shrink)
