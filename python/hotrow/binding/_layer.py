@@ -115,7 +115,8 @@ class Layer:
     def __reduce__(self) -> NoReturn:
         raise FailedPreconditionError(
             "a hotrow module cannot be pickled, as its rows are in the store: save the model's "
-            "state_dict(), and make the module again from its tables"
+            "state_dict(), and make the module again from its tables. If it is an argument of a "
+            "LightningModule, name it in save_hyperparameters(ignore=...)"
         )
 
     def __deepcopy__(self, memo: dict[int, object]) -> Layer:
