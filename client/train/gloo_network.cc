@@ -108,6 +108,14 @@ RankNetwork LoopbackNetwork() {
   return network;
 }
 
+std::string LauncherAddress() {
+  const std::string_view host = NetworkVariable("MASTER_ADDR");
+  const std::string address = fmt::format("{}:{}", host, NetworkVariable("MASTER_PORT"));
+  // By default torchrun gives the same loopback address and port on every host.
+  const bool is_local = host == "localhost" || IsLoopbackIp(host);
+  return is_local ? fmt::format("{} on {}", address, LoopbackNetwork().identity) : address;
+}
+
 absl::StatusOr<RankNetwork> ChooseRankNetwork(std::string_view store_host, Deadline deadline) {
   RankNetwork network = LoopbackNetwork();
   HOTROW_ASSIGN_OR_RETURN(network.ip, ChooseIp(store_host, deadline));

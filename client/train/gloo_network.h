@@ -20,6 +20,9 @@ struct RankNetwork {
 // Listening on this host's loopback interface.
 RankNetwork LoopbackNetwork();
 
+// The address that the launcher gave this job, which no other job that is running has.
+std::string LauncherAddress();
+
 // For ranks on several hosts. Takes the interface that GLOO_SOCKET_IFNAME names, or else the one
 // that leads to `store_host`, or to MASTER_ADDR if the store is on loopback or in a directory, or
 // else loopback. It sends nothing.

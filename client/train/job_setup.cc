@@ -278,9 +278,7 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
   RankLinks links;
   Deadline deadline = call.deadline();
   if (place.world_size > 1) {
-    // A launcher gives each job an address of its own, which tells unnamed ones apart.
-    const std::string meeting =
-        name.empty() ? TextVariable("MASTER_ADDR") + ":" + TextVariable("MASTER_PORT") : name;
+    const std::string meeting = name.empty() ? LauncherAddress() : name;
     place.meet = [&](std::string_view mine) {
       return call.backend().Meet({meeting, place.rank, place.world_size, std::string(mine)},
                                  deadline);

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <barrier>
 #include <cstdlib>
@@ -210,6 +211,21 @@ TEST_F(GlooTest, ALocalStoreOrAnInterfaceNameChoosesLoopback) {
   }
   setenv("GLOO_SOCKET_IFNAME", "lo,nosuch0", 1);
   EXPECT_TRUE(Must(internal::ChooseRankNetwork("not a host", Within(60))).is_loopback);
+}
+
+TEST_F(GlooTest, ALaunchersLoopbackAddressDiffersFromHostToHost) {
+  for (const auto& [host, shared] : {std::pair("127.0.0.1", false), std::pair("localhost", false),
+                                     std::pair("::1", false), std::pair("node-0", true)}) {
+    setenv("MASTER_ADDR", host, 1);
+    std::string beside, elsewhere;
+    std::jthread([&] {
+      beside = internal::LauncherAddress();
+      if (unshare(CLONE_NEWNET) == 0) elsewhere = internal::LauncherAddress();
+    }).join();
+    if (elsewhere.empty()) GTEST_SKIP() << "network namespaces cannot be made here";
+    EXPECT_EQ(beside, internal::LauncherAddress());
+    EXPECT_EQ(beside == elsewhere, shared) << host;
+  }
 }
 
 }  // namespace
