@@ -3,6 +3,7 @@
 # shellcheck disable=SC2154  # The variables of those two.
 
 checked_options=(-DHOTROW_TESTS=ON -DHOTROW_WERROR=ON)
+background= # The process group of in_background.
 launcher=() # A command under which CTest runs.
 
 prepare_tests() {
@@ -17,6 +18,19 @@ prepare_tests() {
   CUDAARCHS=$(local_architectures)
   # torch's idle threads would otherwise spin on the cores that other tests need.
   export CUDAARCHS OMP_WAIT_POLICY=passive PATH=$root/build/bin:$PATH
+}
+
+# in_background COMMAND...: it ends with this script at the latest.
+in_background() {
+  set -m # Gives it a process group, to be ended as one, and leaves SIGINT as it is.
+  "$@" </dev/null &
+  set +m
+  background=$!
+}
+
+clean_up() {
+  [[ -z $background ]] || kill -- "-$background" 2>/dev/null || true
+  rm -rf "$results"
 }
 
 # tests_beyond TIER: prints a pattern for the tests that tests/tiers.txt leaves out of TIER, or
@@ -147,11 +161,10 @@ stage_systems() { scripts/test-systems; }
 
 run_quick_tests() {
   stage_build
-  local log=build/quick-python.log python_run status=0
-  python_tests >"$log" 2>&1 &
-  python_run=$!
+  local log=build/quick-python.log status=0
+  in_background python_tests >"$log" 2>&1
   run_ctest build "$(tests_beyond quick)" --progress || status=1
-  wait "$python_run" || status=1
+  wait "$background" || status=1
   cat "$log"
   return "$status"
 }
