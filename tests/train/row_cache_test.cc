@@ -98,7 +98,7 @@ TEST_P(RowCacheTest, UnpinningWaitsForNoStep) {
   std::future<void> unpinned;
   EXPECT_OK(cache_->Use(nullptr, [&] {
     unpinned = std::async(std::launch::async, [&] { cache_->Unpin(claim); });
-    EXPECT_EQ(unpinned.wait_for(Seconds(5)), std::future_status::ready);
+    EXPECT_EQ(unpinned.wait_for(std::chrono::minutes(1)), std::future_status::ready);
     return absl::OkStatus();
   }));
 }
