@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -163,3 +164,18 @@ def test_results_follow_the_models_dtype_and_not_the_default_one(counters):
     add_one(torch.nn.Sequential(bag).to(torch.bfloat16)[0])
     rows = bag(KEYS, OFFSETS)
     assert (rows.dtype, rows[:, 0].tolist()) == (torch.bfloat16, [2, 8])
+
+
+def test_a_module_joins_a_rank_that_has_only_a_trainer(store, counters):
+    def without_batches():
+        with store.trainer([counters], rank=1, world_size=2, device="cpu") as trainer:
+            trainer.join()
+
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(without_batches)
+        bag = hotrow.torch.EmbeddingBag(counters, "sum", rank=0, world_size=2, device="cpu")
+        add_one(bag)
+        bag.join()
+        bag.close()
+        other.result()
+    assert counters.lookup([1, 2])[:, 0].tolist() == [0.5, 1]

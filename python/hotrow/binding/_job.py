@@ -30,6 +30,10 @@ from hotrow.binding._snapshots import snapshot_outside_job
 _FOR_A_BLOCKED_RANK = 2.0  # Seconds. It is in a collective that this rank will never come to.
 
 
+def _name_from(seed: bytes) -> str:
+    return hashlib.sha256(seed).hexdigest()[:12]
+
+
 class Job(Writer):
     """A trainer that layers share. All its calls are collective, unless they say otherwise.
 
@@ -242,7 +246,7 @@ class Job(Writer):
             finally:
                 self.is_joining = False
             # This rank does not know how many steps the others have taken meanwhile.
-            self.name, self.calls, self._passes.version = self._draw_name(), 0, 0
+            self.name, self.calls, self._passes.version = _name_from(self.name.encode()), 0, 0
             self._calls_at_step = None
             self._passes.note_change()
 
@@ -345,7 +349,7 @@ class Job(Writer):
     def _draw_name(self) -> str:
         drawn = np.frombuffer(os.urandom(16), np.uint8).astype(np.float32)
         self.trainer.all_reduce(drawn)
-        return hashlib.sha256(drawn.tobytes()).hexdigest()[:12]
+        return _name_from(drawn.tobytes())
 
     def _despite_late_error(self, call: Callable[[], None], then: Callable[[], None]) -> None:
         """A call that reports the NaN or the overflow of an earlier step has done its own work."""
