@@ -198,10 +198,11 @@ run_cxx_tests() {
 
 # run_python_tests NAME: of a file or of a test, or both as pytest prints them.
 run_python_tests() {
-  local name=${1#tests/python/} file package status=0
+  local name=${1#tests/python/} file function package status=0
+  function=${name##*::} function=${function%%\[*}
   for file in tests/python/test_*.py tests/python/emulated_gpu.py; do
-    [[ ${file##*/} == *"${name%%::*}"* || $(grep -o '^def test_\w*' "$file") == *"${name%%\[*}"* ]] ||
-      continue
+    [[ $name != *::* || ${file##*/} == *"${name%%::*}"* ]] || continue
+    [[ ${file##*/} == *"$name"* || $(grep -o '^def test_\w*' "$file") == *"$function"* ]] || continue
     found=true package=python
     [[ $file != */emulated_gpu.py ]] || package=python-emulated
     build build "hotrow_${package/-/_}" hotrow_cli &&
@@ -212,7 +213,7 @@ run_python_tests() {
 
 # Runs the tests of each name, whatever their tiers.
 run_named_tests() {
-  local name found sources status=0
+  local name found sources unknown=() status=0
   configure_release
   for name in "$@"; do
     found=false
@@ -226,7 +227,9 @@ run_named_tests() {
       [[ $name =~ test_|\.py ]] || run_cxx_tests "$name" || status=1
       run_python_tests "$name" || status=1
     fi
-    "$found" || fail "no test has ${name@Q} in its name. Those of installing are \`scripts/test install\`."
+    "$found" || unknown+=("$name")
   done
+  ((${#unknown[@]} == 0)) ||
+    fail "no test has these names: ${unknown[*]@Q}. Those of installing are \`scripts/test install\`."
   return "$status"
 }
