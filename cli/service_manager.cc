@@ -4,15 +4,14 @@
 #include <sys/un.h>
 
 #include <cstddef>
-#include <cstdlib>
 
+#include "common/environment.h"
 #include "common/unique_fd.h"
 
 namespace hotrow::cli {
 
 void TellServiceManager(std::string_view state) {
-  const char* const variable = std::getenv("NOTIFY_SOCKET");
-  const std::string_view path = variable != nullptr ? variable : "";
+  const std::string path = EnvironmentVariable("NOTIFY_SOCKET");
   sockaddr_un address = {.sun_family = AF_UNIX};
   if (path.empty() || path.size() > sizeof address.sun_path) return;
   path.copy(address.sun_path, path.size());

@@ -4,10 +4,10 @@
 
 #include <cerrno>
 #include <cmath>
-#include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "common/address.h"
+#include "common/environment.h"
 #include "common/status.h"
 
 namespace hotrow::cli {
@@ -73,10 +73,9 @@ absl::StatusOr<Seconds> ReadSeconds(const Arguments& arguments, const std::strin
 }
 
 absl::StatusOr<StoreAccess> StoreAccess::From(const Arguments& arguments) {
-  const char* const variable = std::getenv("HOTROW_STORE");
-  const bool variable_is_set = variable != nullptr && *variable != '\0';
+  const std::string variable = EnvironmentVariable("HOTROW_STORE");
   StoreAccess access{
-      arguments.Find("--store").value_or(variable_is_set ? variable : kDefaultTarget)};
+      arguments.Find("--store").value_or(variable.empty() ? kDefaultTarget : variable)};
   if (access.target.empty()) {
     return AsUsageError(Invalid("--store is empty: give it hotrow://HOST:PORT or a directory"));
   }

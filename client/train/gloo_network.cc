@@ -7,21 +7,16 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 #include <fstream>
 #include <memory>
 #include <optional>
 
 #include "common/endpoint.h"
+#include "common/environment.h"
 #include "common/status.h"
 
 namespace hotrow::internal {
 namespace {
-
-std::string_view NetworkVariable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::string IpOf(const sockaddr* address) {
   std::array<char, NI_MAXHOST> text{};
@@ -77,11 +72,12 @@ absl::StatusOr<std::string> IpTowards(std::string_view host, Deadline deadline) 
 
 absl::StatusOr<std::string> ChooseIp(std::string_view store_host, Deadline deadline) {
   // PyTorch takes a list.
-  if (const std::string_view names = NetworkVariable("GLOO_SOCKET_IFNAME"); !names.empty()) {
+  if (const std::string names = EnvironmentVariable("GLOO_SOCKET_IFNAME"); !names.empty()) {
     return IpOfInterface(names.substr(0, names.find(',')));
   }
+  const std::string master = EnvironmentVariable("MASTER_ADDR");
   for (const auto& [what, host] : {std::pair("the store's host", store_host),
-                                   std::pair("MASTER_ADDR", NetworkVariable("MASTER_ADDR"))}) {
+                                   std::pair("MASTER_ADDR", std::string_view(master))}) {
     if (host.empty()) continue;
     absl::StatusOr<std::string> ip = IpTowards(host, deadline);
     if (!ip.ok()) return Annotate(ip.status(), what);
@@ -109,8 +105,8 @@ RankNetwork LoopbackNetwork() {
 }
 
 std::string LauncherAddress() {
-  const std::string_view host = NetworkVariable("MASTER_ADDR");
-  const std::string address = fmt::format("{}:{}", host, NetworkVariable("MASTER_PORT"));
+  const std::string host = EnvironmentVariable("MASTER_ADDR");
+  const std::string address = fmt::format("{}:{}", host, EnvironmentVariable("MASTER_PORT"));
   // By default torchrun gives the same loopback address and port on every host.
   const bool is_local = host == "localhost" || IsLoopbackIp(host);
   return is_local ? fmt::format("{} on {}", address, LoopbackNetwork().identity) : address;

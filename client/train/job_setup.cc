@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <random>
 
 #include "absl/strings/numbers.h"
@@ -14,6 +13,7 @@
 #include "client/train/gloo_network.h"
 #include "client/train/messages.h"
 #include "common/cgroup.h"
+#include "common/environment.h"
 #include "common/logging.h"
 #include "common/thread_pool.h"
 #include "common/version.h"
@@ -21,13 +21,8 @@
 namespace hotrow::internal {
 namespace {
 
-std::string TextVariable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 absl::StatusOr<std::optional<uint32_t>> NumberVariable(const char* name) {
-  const std::string text = TextVariable(name);
+  const std::string text = EnvironmentVariable(name);
   uint32_t number = 0;
   if (text.empty()) return std::nullopt;
   if (absl::SimpleAtoi(text, &number) && number <= INT32_MAX) return number;
@@ -262,7 +257,7 @@ absl::StatusOr<JobSetup> SetUpJob(Session& session, const std::vector<std::strin
   HOTROW_ASSIGN_OR_RETURN(const Session::Call call, session.Begin(options.timeout));
   Rendezvous place = {.store_host = call.backend().ServerHost()};
   HOTROW_RETURN_IF_ERROR(FindRank(options, place));
-  const std::string name = options.job.empty() ? TextVariable("HOTROW_JOB") : options.job;
+  const std::string name = options.job.empty() ? EnvironmentVariable("HOTROW_JOB") : options.job;
 
   JobSetup job;
   absl::Status status = ValidateTrainerOptions(options);
