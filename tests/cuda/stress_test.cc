@@ -9,7 +9,7 @@
 namespace hotrow::test {
 namespace {
 
-// Stands in for etcd, which the GPU bundle does not carry.
+// Stands in for etcd, for nodes that are all in this process.
 class SharedMap final : public cluster::MapStore {
  public:
   struct State {

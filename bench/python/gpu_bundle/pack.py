@@ -115,6 +115,7 @@ def pack(arguments: argparse.Namespace) -> None:
         binaries = [copy(build / "bin" / name, files / "bin" / name) for name in arguments.programs]
         binaries += add_python(build, arguments.python, files / "site")
         add_libraries(binaries, files)
+        copy(arguments.etcd, files / "bin/etcd")  # It loads only the C library.
         copy(build / "client/cuda" / KERNEL_LIBRARY, files / "kernels" / KERNEL_LIBRARY)
         kernel_sources = add_kernel_sources(build, files / "source")
         for source in SOURCES:
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--bundle", type=Path, required=True)
     parser.add_argument("--python", required=True)
+    parser.add_argument("--etcd", type=Path, required=True)
     parser.add_argument("--data", type=Path)
     parser.add_argument("programs", nargs="+")
     arguments = parser.parse_args()

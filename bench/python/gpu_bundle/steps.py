@@ -104,8 +104,7 @@ def all_steps(has_ratings: bool, rehearsal: bool, tests: str) -> list[Step]:
         workload("bench-adam-cached", 55, "adam_cached"),
         pytest("test-formats", 30, "test_formats.py test_tensor_reader.py", ""),
         pytest("test-matches", 20, "test_torch_matches.py", ""),
-        # The bundle has no etcd.
-        gtest("test-cache", 120, "cache_test", but="*RealProcesses*"),
+        gtest("test-cache", 140, "cache_test"),
         gtest("test-trainer", 90, "train_test", but="RankProcesses*"),
         Step("test-nccl", 10, bench("", 0, "nccl").command, "^NCCL: ", has_kernels=False),
         gtest("test-ranks", 130, "train_test", "RankProcesses*"),
