@@ -67,6 +67,22 @@ class CpuRowCache final : public RowCache {
     return step(addresses, {});
   }
 
+  // With no other batch at hand, the caller would only wait for the thread.
+  bool IsCheap(const Claim& claim) const override {
+    const size_t others = claims().size() - (claim.rows == nullptr ? 0 : 1);
+    return claim.most_keys <= (others == 0 ? 4096 : 512);
+  }
+
+  bool HasAll(const Distinct& keys) const override {
+    if (IsOverBudget()) return false;
+    for (uint32_t table = 0, i = 0; table < keys.table_ends.size(); ++table) {
+      for (; i < keys.table_ends[table]; ++i) {
+        if (!directory_.Has(table, keys.keys[i])) return false;
+      }
+    }
+    return true;
+  }
+
   absl::Status Admit(Claims claims, WriteBack& write_back, std::vector<RowRef>& added) override {
     size_t keys = 0;
     for (const std::shared_ptr<Claim>& claim : claims) keys += claim->keys.keys.size();
@@ -180,9 +196,12 @@ class CpuRowCache final : public RowCache {
     }
   }
 
+  bool IsOverBudget() const {
+    return directory_.bytes() > budget_bytes_ - std::min(pages_.slack_bytes(), budget_bytes_ / 2);
+  }
+
   absl::Status Place(std::span<const RowRef> added, WriteBack& write_back) {
-    const uint64_t room = budget_bytes_ - std::min(pages_.slack_bytes(), budget_bytes_ / 2);
-    while (directory_.bytes() > std::max(room, directory_.pinned_bytes())) {
+    while (IsOverBudget() && directory_.bytes() > directory_.pinned_bytes()) {
       const RowId victim = directory_.NextVictim();
       if (directory_.IsDirty(victim)) HOTROW_RETURN_IF_ERROR(write_back.Add(RefOf(victim)));
       Drop(victim);

@@ -36,7 +36,9 @@ void LiveBatches::Add(uint64_t number, std::span<const Feature> features,
     if (!found || absl::IsDeadlineExceeded(found->status())) found.emplace(loaded->Deduplicate(by));
     return *found;
   };
-  pipeline_.Admit({Hold(0, number, {find_keys})});
+  size_t keys = 0;
+  for (const Feature& feature : features) keys += feature.keys.size();
+  pipeline_.Admit({Hold(0, number, {find_keys, keys})});
 }
 
 absl::Status LiveBatches::Load(std::span<const Feature> features, StreamHandle stream,
@@ -126,7 +128,7 @@ absl::Status LiveBatches::HearNews(std::span<Decoder> by_rank) {
       const auto find_keys = [share](Deadline /*deadline*/) -> absl::StatusOr<Distinct> {
         return Distinct{.keys = share->keys, .table_ends = share->table_ends};
       };
-      round.push_back(Hold(rank, number, {find_keys}));
+      round.push_back(Hold(rank, number, {find_keys, share->keys.size()}));
     }
     if (round.empty()) return absl::OkStatus();
     pipeline_.Admit(round);

@@ -35,7 +35,7 @@ class HeldClaim {
       : pipeline_(pipeline), claim_(std::move(claim)) {}
   HeldClaim(const HeldClaim&) = delete;
   HeldClaim& operator=(const HeldClaim&) = delete;
-  ~HeldClaim() { pipeline_.Unpin(std::move(claim_)); }
+  ~HeldClaim() { pipeline_.Unpin(claim_); }
 
   const std::shared_ptr<Claim>& claim() const { return claim_; }
 

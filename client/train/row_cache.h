@@ -27,6 +27,7 @@ struct Claim {
 
   // Gives the keys, in host or device memory, and keeps that alive.
   std::function<absl::StatusOr<Distinct>(Deadline)> find_keys;
+  size_t most_keys = 0;
   std::shared_future<absl::Status> admission;  // Of this claim and those that came with it.
 
   // Set by the admission.
@@ -93,7 +94,13 @@ class RowCache {
 
   void AddStats(TrainerStats& stats) const;  // For any thread.
 
-  // The rest are for one other thread, and work on the side stream.
+  // The rest are for one thread at a time beside that one, and work on the side stream.
+
+  // Whether finding its keys, and pinning, marking or unpinning their rows, waits for nothing and
+  // costs less than waking a thread.
+  virtual bool IsCheap(const Claim& /*claim*/) const { return false; }
+  // Whether it is sure that admitting the keys would neither add a row nor evict one.
+  virtual bool HasAll(const Distinct& /*keys*/) const { return false; }
 
   // Pins the claims' rows, evicts others until the budget holds or none is left, and appends to
   // `added` the rows that are new, and so have yet to be filled. That holds even if it fails, and

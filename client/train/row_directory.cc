@@ -68,10 +68,7 @@ void RowDirectory::Pin(uint32_t table, std::span<const Key> keys, RowId* ids, ui
     }
     if (const size_t i = n - 3 * kStep; i < keys.size()) {
       RowId& head = *heads[i % kRing];
-      RowId id = head;
-      while (id != 0 && (entries_[id].key != keys[i] || entries_[id].table != table)) {
-        id = entries_[id].next;
-      }
+      RowId id = Find(head, table, keys[i]);
       if (id == 0) {
         id = Add(table, keys[i], head);
         added.push_back({keys[i], id, table});

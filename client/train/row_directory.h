@@ -44,6 +44,10 @@ class RowDirectory {
   // Makes room for `count` more rows. Invalidates references to entries.
   absl::Status Reserve(size_t count);
 
+  bool Has(uint32_t table, Key key) const {
+    return rows_ != 0 && Find(HeadOf(table, key), table, key) != 0;
+  }
+
   // Pins each key's row once more and gives its id and slot. Rows that were not there are added
   // without a slot, and appended to `added`. There must be room for all of them.
   void Pin(uint32_t table, std::span<const Key> keys, RowId* ids, uint32_t* slots,
@@ -64,6 +68,13 @@ class RowDirectory {
  private:
   RowId& HeadOf(uint32_t table, Key key) const {
     return heads_[HashKey(key + salt_ * (table + 1)) & head_mask_];
+  }
+  // The key's row in the chain that begins with `id`, or 0.
+  RowId Find(RowId id, uint32_t table, Key key) const {
+    while (id != 0 && (entries_[id].key != key || entries_[id].table != table)) {
+      id = entries_[id].next;
+    }
+    return id;
   }
   // An entry may lie on two cache lines.
   void Prefetch(RowId id) const {

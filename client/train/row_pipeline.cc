@@ -1,5 +1,7 @@
 #include "client/train/row_pipeline.h"
 
+#include <algorithm>
+
 #include "common/status.h"
 #include "hotrow/interrupt.h"
 
@@ -34,29 +36,41 @@ RowPipeline::~RowPipeline() {
 }
 
 void RowPipeline::Admit(const std::vector<std::shared_ptr<Claim>>& claims) {
-  const std::shared_future<absl::Status> admission = Queue([this, claims](Deadline deadline) {
+  const auto admit = [this, claims](Deadline deadline) {
     const PipelineClock::time_point start = PipelineClock::now();
     absl::Status status = rows_.Admit(claims, deadline);
     fetching_ += (PipelineClock::now() - start).count();
     return status;
-  });
+  };
+  const auto only_pins = [this](const std::shared_ptr<Claim>& claim) {
+    return rows_.cache().IsCheap(*claim) && HasAllRows(*claim);
+  };
+  const std::shared_future<absl::Status> admission =
+      Submit(admit, [&] { return std::ranges::all_of(claims, only_pins); });
   for (const std::shared_ptr<Claim>& claim : claims) claim->admission = admission;
 }
 
-void RowPipeline::MarkDirty(std::shared_ptr<Claim> claim,
+bool RowPipeline::HasAllRows(const Claim& claim) const {
+  const absl::StatusOr<Distinct> keys = claim.find_keys(Deadline::After(timeout_));
+  return keys.ok() && rows_.cache().HasAll(*keys);
+}
+
+void RowPipeline::MarkDirty(const std::shared_ptr<Claim>& claim,
                             std::optional<std::vector<uint32_t>> numbers) {
-  Queue([this, claim = std::move(claim), numbers = std::move(numbers)](Deadline /*deadline*/) {
+  auto mark = [this, claim, numbers = std::move(numbers)](Deadline /*deadline*/) {
     absl::Status status = rows_.cache().MarkDirty(*claim, numbers);
     if (!status.ok()) rows_.Fail(status);
     return status;
-  });
+  };
+  Submit(std::move(mark), [&] { return rows_.cache().IsCheap(*claim); });
 }
 
-void RowPipeline::Unpin(std::shared_ptr<Claim> claim) {
-  Queue([this, claim = std::move(claim)](Deadline /*deadline*/) {
+void RowPipeline::Unpin(const std::shared_ptr<Claim>& claim) {
+  const auto unpin = [this, claim](Deadline /*deadline*/) {
     rows_.cache().Unpin(claim);
     return absl::OkStatus();
-  });
+  };
+  Submit(unpin, [&] { return rows_.cache().IsCheap(*claim); });
 }
 
 absl::Status RowPipeline::AwaitAdmission(const Claim& claim, Deadline deadline) {
@@ -68,7 +82,8 @@ absl::Status RowPipeline::AwaitAdmission(const Claim& claim, Deadline deadline) 
 
 absl::Status RowPipeline::Await(std::function<absl::Status(Deadline)> job, Deadline deadline) {
   // The job gets the caller's deadline, and a moment more in which to say what kept it.
-  const auto queued = Queue([job = std::move(job), deadline](Deadline) { return job(deadline); });
+  const auto queued = Submit([job = std::move(job), deadline](Deadline) { return job(deadline); },
+                             [] { return false; });
   return AwaitJob(queued, Deadline::After(deadline.remaining() + std::chrono::milliseconds(20)));
 }
 
@@ -77,11 +92,19 @@ void RowPipeline::AddStats(TrainerStats& stats) const {
   stats.waiting = PipelineClock::duration(waiting_.load());
 }
 
-std::shared_future<absl::Status> RowPipeline::Queue(std::function<absl::Status(Deadline)> job) {
-  Job queued = {.run = std::move(job)};
-  std::shared_future<absl::Status> result = queued.result.get_future();
-  const MutexLock lock(mutex_);
-  jobs_.push_back(std::move(queued));
+std::shared_future<absl::Status> RowPipeline::Submit(std::function<absl::Status(Deadline)> job,
+                                                     absl::FunctionRef<bool()> is_cheap) {
+  Job next = {.run = std::move(job)};
+  std::shared_future<absl::Status> result = next.result.get_future();
+  {
+    const MutexLock lock(mutex_);
+    if (asleep_ && jobs_.empty() && is_cheap()) {
+      next.result.set_value(next.run(Deadline::After(timeout_)));
+      return result;
+    }
+    jobs_.push_back(std::move(next));
+  }
+  // Under the lock, a thread that shares this core would wake only to wait for it.
   queued_.NotifyOne();
   return result;
 }
@@ -94,7 +117,9 @@ void RowPipeline::Run() {
     Job job;
     {
       const MutexLock lock(mutex_);
+      asleep_ = true;
       if (!stopping_ && jobs_.empty()) queued_.WaitUntil(mutex_, more_to_publish);
+      asleep_ = false;
       if (stopping_) return;
       if (jobs_.empty()) continue;
       job = std::move(jobs_.front());

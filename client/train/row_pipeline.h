@@ -16,7 +16,8 @@
 namespace hotrow::internal {
 
 // The thread that runs a trainer's CachedRows beside its steps. It does what it is asked in order,
-// and between those jobs publishes dirty rows. One thread at a time calls it.
+// and between those jobs publishes dirty rows. While it sleeps, a job that is cheaper than waking
+// it runs on the calling thread. One thread at a time calls it.
 class RowPipeline {
  public:
   // A job has `timeout` from when it starts.
@@ -26,8 +27,8 @@ class RowPipeline {
   // These return at once.
   void Admit(const std::vector<std::shared_ptr<Claim>>& claims);
   // As RowCache::MarkDirty.
-  void MarkDirty(std::shared_ptr<Claim> claim, std::optional<std::vector<uint32_t>> numbers);
-  void Unpin(std::shared_ptr<Claim> claim);
+  void MarkDirty(const std::shared_ptr<Claim>& claim, std::optional<std::vector<uint32_t>> numbers);
+  void Unpin(const std::shared_ptr<Claim>& claim);
 
   absl::Status AwaitAdmission(const Claim& claim, Deadline deadline);
 
@@ -42,7 +43,10 @@ class RowPipeline {
     std::promise<absl::Status> result;
   };
 
-  std::shared_future<absl::Status> Queue(std::function<absl::Status(Deadline)> job);
+  // `is_cheap` is asked only when the job could run at once, and may use `rows_`.
+  std::shared_future<absl::Status> Submit(std::function<absl::Status(Deadline)> job,
+                                          absl::FunctionRef<bool()> is_cheap);
+  bool HasAllRows(const Claim& claim) const;
   void Run();
   // Does a piece of the publishing that is due, and returns when there will be more.
   Deadline Publish();
@@ -58,7 +62,8 @@ class RowPipeline {
   Mutex mutex_;
   CondVar queued_;
   std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);
-  std::atomic<bool> stopping_{false};  // Set under `mutex_`.
+  bool asleep_ ABSL_GUARDED_BY(mutex_) = false;  // Then whoever holds `mutex_` may use `rows_`.
+  std::atomic<bool> stopping_{false};            // Set under `mutex_`.
   std::thread thread_;
 };
 

@@ -22,6 +22,13 @@ class TrainerOutageTest : public DeviceTest {
     return options;
   }
 
+  static Batch PrefetchAtOnce(const Trainer& trainer, const std::vector<Feature>& features) {
+    const Deadline soon = Deadline::After(std::chrono::milliseconds(1500));
+    Batch batch = trainer.Prefetch(features);
+    EXPECT_FALSE(soon.expired()) << "Prefetch has waited for the store";
+    return batch;
+  }
+
   const StallFreeClock stall_free_clock_;
   const TempDir directory_;
   ServerProcess server_{directory_.path()};
@@ -39,7 +46,7 @@ TEST_P(TrainerOutageTest, AnOutageFailsCallsAtTheirDeadlineAndLosesNothing) {
   CountUp(trainer, table_, keys);
   EXPECT_TRUE(Fails(trainer.Close(brief), absl::StatusCode::kDeadlineExceeded, "deadline"));
   CountUp(trainer, table_, keys);
-  const Batch cold = trainer.Prefetch({{"t", Sequence(50, 300)}});
+  const Batch cold = PrefetchAtOnce(trainer, {{"t", Sequence(50, 300)}});
   Floats rows(300 * 64);
   EXPECT_TRUE(Fails(trainer.Forward(cold, {rows}, {brief.timeout}),
                     absl::StatusCode::kDeadlineExceeded, "the store"));
@@ -173,8 +180,8 @@ TEST_P(TrainerOutageTest, AnEvictionThatFindsTheWriterFullLosesNoRow) {
   Floats rows(gradients.size());
   float steps = 0;
   const auto round = [&](const CallOptions& options) {
-    HOTROW_RETURN_IF_ERROR(trainer.Forward(trainer.Prefetch({}), {}, {options.timeout}));
-    const Batch batch = trainer.Prefetch({{"t", keys}});
+    HOTROW_RETURN_IF_ERROR(trainer.Forward(PrefetchAtOnce(trainer, {}), {}, {options.timeout}));
+    const Batch batch = PrefetchAtOnce(trainer, {{"t", keys}});
     HOTROW_RETURN_IF_ERROR(trainer.Forward(batch, {rows}, {options.timeout}));
     EXPECT_EQ(rows, Floats(rows.size(), steps++));
     Check(trainer.Backward(batch, {gradients}));

@@ -1,5 +1,7 @@
 // A lone rank's arithmetic and its cache, on each device.
 
+#include <sys/resource.h>
+
 #include <limits>
 #include <random>
 
@@ -134,6 +136,26 @@ TEST_P(TrainerTest, ABatchLargerThanTheCacheTrainsAndItsMemoryComesBack) {
     ASSERT_EQ(row, Floats(64, (key < 2000) + (key >= 1000) + (key == 1999))) << key;
   }
   EXPECT_EQ(Must(wide.Count()), 3000);
+}
+
+TEST_P(TrainerTest, SmallStepsOnCachedRowsWakeNoOtherThread) {
+  if (!on_cpu()) GTEST_SKIP() << "a GPU's index is its own thread's";
+  const Table wide = Must(store_.CreateTable("wide", CounterSpec(64)));
+  const Trainer trainer = NewTrainer({.cache_bytes = kMiB, .publish_interval = {}}, {"wide"});
+  const Keys keys = Sequence(0, 128);
+  const auto waits_so_far = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw;
+  };
+  float steps = 0;
+  EXPECT_TRUE(Eventually([&] {
+    const auto before = waits_so_far();
+    for (int step = 0; step < 50; ++step, ++steps) CountUp(trainer, wide, keys);
+    return waits_so_far() - before < 5;
+  }));
+  ASSERT_OK(trainer.Close());
+  EXPECT_EQ(Must(wide.Lookup(keys)), Floats(128 * 64, steps));
 }
 
 // More requests than can be in flight at once.
