@@ -107,7 +107,7 @@ HWY_INLINE bool AllFinite(const float* values, size_t count) {
 
 size_t StepScatteredImpl(const TableSpec& spec, double lr, std::span<const Key> keys,
                          const float* gradients, std::span<float* const> rows) {
-  constexpr size_t kAhead = 8;
+  constexpr size_t kAhead = 16;
   const StepConstants constants = ConstantsOf(spec, lr);
   const size_t dim = spec.dim;
   const size_t floats = FullRowFloats(spec);

@@ -16,11 +16,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace hotrow::internal::HWY_NAMESPACE {
 
-constexpr size_t kLanes = 8;
 constexpr uint32_t kTermsAhead = 24;
 
+struct WideVector {
+  using Type __attribute__((vector_size(16 * sizeof(float)), aligned(4), may_alias)) = float;
+};
 struct Vector {
-  using Type __attribute__((vector_size(kLanes * sizeof(float)), aligned(4), may_alias)) = float;
+  using Type __attribute__((vector_size(8 * sizeof(float)), aligned(4), may_alias)) = float;
 };
 struct Scalar {
   using Type = float;
@@ -77,7 +79,13 @@ HWY_INLINE void AddRanges(std::span<const uint32_t> bounds, const Terms terms, c
     Range range = {.begin = bounds[i]};
     do {
       range.end = range.begin + std::min(piece, bounds[i + 1] - range.begin);
-      size_t column = AddTiles<Vector, 8, kWeighted>(terms, weights, range, 0, dim, sum);
+      size_t column = 0;
+      if constexpr (HWY_MAX_BYTES == sizeof(WideVector::Type)) {
+        column = AddTiles<WideVector, 8, kWeighted>(terms, weights, range, column, dim, sum);
+        column = AddTiles<WideVector, 4, kWeighted>(terms, weights, range, column, dim, sum);
+      } else {
+        column = AddTiles<Vector, 8, kWeighted>(terms, weights, range, column, dim, sum);
+      }
       column = AddTiles<Vector, 4, kWeighted>(terms, weights, range, column, dim, sum);
       column = AddTiles<Vector, 2, kWeighted>(terms, weights, range, column, dim, sum);
       column = AddTiles<Vector, 1, kWeighted>(terms, weights, range, column, dim, sum);
