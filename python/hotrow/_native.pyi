@@ -39,6 +39,8 @@ class TensorReader:
         """Whether each has floats of 32 or 16 bits, and no gaps but between a matrix's rows."""
     def adjoin(self, tensors: Sequence[object], /) -> bool:
         """Whether each is contiguous, and begins where the one before it ends."""
+    def same_bits(self, a: object, b: object, /) -> bool | None:
+        """Whether shapes and bits are equal, if both are contiguous host tensors of one type."""
     def forms(self, tensors: Sequence[object], /) -> bytes | None:
         """Their devices, types and shapes."""
     def marks(self, tensors: Sequence[object], /) -> bytes | None:

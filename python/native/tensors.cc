@@ -4,6 +4,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -59,6 +60,12 @@ std::optional<RowArray> RowsOf(const DlTensor& tensor) {
   return RowArray(*dtype, AddressOf(tensor), ElementsOf(tensor), *stride);
 }
 
+size_t ByteSizeOf(const DlTensor& tensor) { return ElementsOf(tensor) * tensor.dtype.bits / 8; }
+
+bool IsContiguousOnHost(const DlTensor& tensor) {
+  return tensor.device.device_type == nb::device::cpu::value && RowStrideOf(tensor) == size_t{0};
+}
+
 void AppendForm(const DlTensor& tensor, Words& words) {
   words.insert(words.end(), {tensor.device.device_type, tensor.device.device_id, tensor.dtype.code,
                              tensor.dtype.bits, tensor.ndim});
@@ -106,9 +113,25 @@ class TensorReader {
     return ReadAll(tensors, [&](nb::handle, const DlTensor& tensor) {
       if (RowStrideOf(tensor) != size_t{0} || (end != nullptr && end != AddressOf(tensor)))
         return false;
-      end = AddressOf(tensor) + ElementsOf(tensor) * tensor.dtype.bits / 8;
+      end = AddressOf(tensor) + ByteSizeOf(tensor);
       return end != nullptr;
     });
+  }
+
+  nb::object SameBits(nb::handle first, nb::handle second) const {
+    bool same = false;
+    const bool compared = Read(first, [&](nb::handle, const DlTensor& a) {
+      return Read(second, [&](nb::handle, const DlTensor& b) {
+        if (!IsContiguousOnHost(a) || !IsContiguousOnHost(b) || a.dtype != b.dtype ||
+            !is_neg_(first).is(is_neg_(second))) {
+          return false;
+        }
+        same = std::ranges::equal(std::span(a.shape, a.ndim), std::span(b.shape, b.ndim)) &&
+               std::equal(AddressOf(a), AddressOf(a) + ByteSizeOf(a), AddressOf(b));
+        return true;
+      });
+    });
+    return compared ? nb::cast(same) : nb::none();
   }
 
   nb::object Forms(nb::handle tensors) const {
@@ -183,6 +206,7 @@ void BindTensors(nb::module_& module) {
       .def("addresses", &TensorReader::AddressesOf)
       .def("are_rows", &TensorReader::AreRows)
       .def("adjoin", &TensorReader::Adjoin)
+      .def("same_bits", &TensorReader::SameBits)
       .def("forms", &TensorReader::Forms)
       .def("marks", &TensorReader::Marks);
 }

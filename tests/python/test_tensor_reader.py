@@ -47,6 +47,25 @@ def test_tensors_adjoin_only_end_to_end(reader, device):
         assert not reader.adjoin(parts)
 
 
+def test_bits_are_compared_only_where_that_compares_the_values(reader, device):
+    keys = torch.arange(6).view(2, 3)
+    assert reader.same_bits(keys, keys.clone()) is True
+    assert reader.same_bits(keys[:0], keys[2:]) is True
+    for other in (keys.view(3, 2), keys.view(6), keys[:1], keys.clamp(max=4), keys.clamp(min=1)):
+        assert reader.same_bits(keys, other) is False
+    floats = keys.double()
+    for a, b in (
+        (keys, keys.view(torch.float64)),
+        (keys, keys.t().contiguous().t()),
+        (keys[:, :2], keys[:, 1:]),
+        (floats, floats._neg_view()),
+        (floats, torch._efficientzerotensor((2, 3), dtype=torch.float64)),
+        (keys, keys.numpy()),
+    ):
+        assert reader.same_bits(a, b) is reader.same_bits(b, a) is None
+    assert reader.same_bits(keys, keys.to(device)) is (True if device.type == "cpu" else None)
+
+
 def test_forms_and_marks_tell_tensors_apart(reader, device):
     keys = torch.zeros(2, 2, dtype=torch.long, device=device)
     form, mark = reader.forms([keys]), reader.marks([keys])

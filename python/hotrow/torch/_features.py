@@ -215,7 +215,7 @@ def bags_of(
         if starts.dim() != 1:
             raise InvalidArgumentError(f"offsets must be 1-D, but have shape {tuple(starts.shape)}")
         if include_last_offset:
-            if len(starts) == 0 or (starts.is_cpu and starts[-1] != len(keys)):
+            if starts.numel() == 0 or (starts.is_cpu and int(starts[-1]) != keys.numel()):
                 raise InvalidArgumentError(
                     f"with include_last_offset, offsets must end at the {counted(len(keys), 'key')}"
                 )

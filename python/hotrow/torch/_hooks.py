@@ -151,6 +151,8 @@ def _in_the_open(
 def _after_step(optimizer: _Optimizer, _args: tuple[Any, ...], _kwargs: dict[str, Any]) -> None:
     RowsParameter.optimizer_steps += 1
     held = [(index, p) for index, p in _held_by(optimizer) if p.stepping is optimizer]
+    if not held:
+        return
     _hide([parameter for _, parameter in held], None)
     steps: dict[tuple[binding.Job, bool], tuple[list[binding.Layer], dict[str, float]]] = {}
     idle_jobs: dict[binding.Job, None] = {}

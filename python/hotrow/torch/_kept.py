@@ -35,9 +35,12 @@ def keep(
         binding.add_gradients(layer, forward, _by_feature({0: copies_of([only])[0]}, columns))
         return
     kept = _Kept(gradients, holders_of(gradients, references), trust)
+    arrays = _by_feature(kept.arrays, columns)
+    if not any(map(_tensors.is_on_gpu, kept.arrays.values())):  # None is borrowed, or on a stream.
+        binding.add_gradients(layer, forward, arrays)
+        return
     if layer.gradients:
         kept.follow(each.await_arrays for each in layer.gradients.values())
-    arrays = _by_feature(kept.arrays, columns)
     # For results that the loss has left out, the binding's own zeros would cross the bus.
     if 0 < len(arrays) < len(gradients) and (some := next(iter(arrays.values()))).is_cuda:
         arrays |= {i: some.new_zeros(s) for i, s in enumerate(forward.shapes) if i not in arrays}

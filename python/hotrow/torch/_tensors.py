@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from hotrow._arrays import tensor_reader
 from hotrow._errors import InvalidArgumentError
 
 #: Those in which the library writes results and reads gradients.
@@ -68,9 +69,14 @@ def copies_of(matrices: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def equal(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
-    """Whether both are None, or have the same shape, type and values. int32 counts as int64."""
+    """Whether both are None, or have the same shape, type and values. int32 counts as int64.
+
+    Floats that are equal only by their bits, or only by their values, may give either answer.
+    """
     if a is None or b is None:
         return a is b
+    if (same := tensor_reader().same_bits(a, b)) is not None:
+        return same
     if a.dtype != b.dtype and {a.dtype, b.dtype} == set(INDEX_DTYPES):
         a, b = a.long(), b.long()
     if a.shape != b.shape or a.dtype != b.dtype:
