@@ -110,21 +110,31 @@ class CpuBatch final : public DeviceBatch {
     ForEach(bag_tasks_.size(), [&](size_t i) {
       const CpuTask& task = bag_tasks_[i];
       const Part& part = parts_[task.owner];
-      const Group& group = groups_[part.group];
-      const size_t dim = DimOf(group);
-      const std::span<const uint32_t> bounds = BoundsOf(task);
+      const size_t dim = DimOf(groups_[part.group]);
       const size_t count = task.end - task.begin;
       const std::span<float> out(kept + part.gradient_at + task.begin * dim, count * dim);
       ConvertRows(SomeRows(gradients[task.owner], dim, task.begin, count), out, dim);
-      if (part.pooling == Pooling::kMean) DivideByBagSizes(bounds, dim, out.data());
-      const float* const weights = WeightsOf(part);
-      if (FindNonFinite(out) ||
-          (weights != nullptr && FindNonFinite({weights + bounds[0], weights + bounds.back()}))) {
-        const MutexLock lock(context_.mutex);
-        context_.faults.non_finite_table = group.table;
-      }
+      if (part.pooling == Pooling::kMean) DivideByBagSizes(BoundsOf(task), dim, out.data());
+      CheckGradients(task, out);
     });
     return absl::OkStatus();
+  }
+
+  // A table's sums read one array of floats, as they are.
+  bool Borrow(std::span<const ConstRowArray> gradients) override {
+    if (parts_.size() != groups_.size()) return false;
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      if (parts_[i].pooling == Pooling::kMean || !IsPlain(gradients[i], DimOf(groups_[i]))) {
+        return false;
+      }
+    }
+    ForEach(bag_tasks_.size(), [&](size_t i) {
+      const CpuTask& task = bag_tasks_[i];
+      const size_t dim = DimOf(groups_[task.owner]);
+      const auto* const rows = static_cast<const float*>(gradients[task.owner].data());
+      CheckGradients(task, {rows + task.begin * dim, rows + task.end * dim});
+    });
+    return true;
   }
 
   absl::Status Sum(const Gradients& gradients, std::span<float* const> sums,
@@ -132,7 +142,7 @@ class CpuBatch final : public DeviceBatch {
     ForEach(key_tasks_.size(), [&](size_t i) {
       const CpuTask& task = key_tasks_[i];
       for (uint32_t key = task.begin; key < task.end; ++key) {
-        AddUses(groups_[task.owner], key, key + 1, gradients.kept, sums[key]);
+        AddUses(groups_[task.owner], key, key + 1, gradients, sums[key]);
       }
     });
     return absl::OkStatus();
@@ -150,7 +160,7 @@ class CpuBatch final : public DeviceBatch {
       float* const sums = scratch.data();
       for (uint32_t begin = task.begin; begin < task.end; begin += block) {
         const uint32_t end = std::min(begin + block, task.end);
-        AddUses(group, begin, end, gradients.kept, sums);
+        AddUses(group, begin, end, gradients, sums);
         if (divisor != 1) {
           std::for_each_n(sums, (end - begin) * dim, [&](float& sum) { sum /= divisor; });
         }
@@ -181,6 +191,7 @@ class CpuBatch final : public DeviceBatch {
     uint32_t table;
     uint32_t first_part;
     uint32_t first_key;
+    uint64_t gradient_at;  // The least of its parts'.
     uint32_t keys = 0;
     bool weighted = false;
     uint32_t first_distinct = 0;
@@ -210,9 +221,11 @@ class CpuBatch final : public DeviceBatch {
     if (groups_.empty() || groups_.back().table != part.index) {
       groups_.push_back({.table = part.index,
                          .first_part = static_cast<uint32_t>(parts_.size()),
-                         .first_key = static_cast<uint32_t>(keys_.size())});
+                         .first_key = static_cast<uint32_t>(keys_.size()),
+                         .gradient_at = part.gradient_at});
     }
     Group& group = groups_.back();
+    group.gradient_at = std::min<uint64_t>(group.gradient_at, part.gradient_at);
     parts_.push_back({static_cast<uint32_t>(groups_.size() - 1), part.pooling,
                       !part.weights.empty(), group.keys, bags_.size(),
                       static_cast<uint32_t>(part.result_rows()), part.gradient_at});
@@ -255,7 +268,7 @@ class CpuBatch final : public DeviceBatch {
       const float* const weights = WeightsOf(part);
       const uint32_t* const bounds = &bags_[part.first_bound];
       for (uint32_t bag = 0; bag < part.bags; ++bag) {
-        const uint64_t source = part.gradient_at + bag * dim;
+        const uint64_t source = part.gradient_at - group.gradient_at + bag * dim;
         for (uint32_t i = bounds[bag], end = bounds[bag + 1]; i < end; ++i) {
           const size_t position = size_t{part.first_key} + i;
           const uint32_t use = starts[numbers[position]] + earlier[position];
@@ -334,9 +347,24 @@ class CpuBatch final : public DeviceBatch {
     }
   }
 
-  void AddUses(const Group& group, uint32_t begin, uint32_t end, const float* kept,
+  void CheckGradients(const CpuTask& task, std::span<const float> gradients) {
+    const Part& part = parts_[task.owner];
+    const std::span<const uint32_t> bounds = BoundsOf(task);
+    const float* const weights = WeightsOf(part);
+    if (FindNonFinite(gradients) ||
+        (weights != nullptr && FindNonFinite({weights + bounds[0], weights + bounds.back()}))) {
+      const MutexLock lock(context_.mutex);
+      context_.faults.non_finite_table = groups_[part.group].table;
+    }
+  }
+
+  void AddUses(const Group& group, uint32_t begin, uint32_t end, const Gradients& gradients,
                float* sums) const {
-    AddGradients({&uses_[begin], end - begin + size_t{1}}, kept, sources_,
+    const float* const of_group =
+        gradients.borrowed.empty()
+            ? gradients.kept + group.gradient_at
+            : static_cast<const float*>(gradients.borrowed[group.first_part].data());
+    AddGradients({&uses_[begin], end - begin + size_t{1}}, of_group, sources_,
                  group.weighted ? use_weights_.data() : nullptr, DimOf(group), sums);
   }
 
@@ -353,7 +381,7 @@ class CpuBatch final : public DeviceBatch {
   std::vector<uint32_t> table_ends_;
   // Distinct key k has the entries from uses_[k] to uses_[k + 1] of the two arrays below.
   std::vector<uint32_t> uses_;
-  std::vector<uint64_t> sources_;  // Where a kept gradient begins.
+  std::vector<uint64_t> sources_;  // Where a gradient begins among its group's.
   std::vector<float> use_weights_;
   std::vector<uint32_t> earlier_uses_;  // Of the key at each position.
 

@@ -78,8 +78,7 @@ struct Distinct {
 // Those of a batch's results.
 struct Gradients {
   const float* kept = nullptr;  // With each part's at its `gradient_at`.
-  // Or else the user's arrays, one for each part, for which CanBorrow holds. They have yet to be
-  // checked, so Sum and Step put a NaN or an infinity among them or the weights into the Faults.
+  // Or else the user's arrays, one for each part, which Borrow has agreed to.
   std::span<const ConstRowArray> borrowed;
 };
 
@@ -116,8 +115,10 @@ class DeviceBatch {
   virtual absl::Status KeepGradients(std::span<const ConstRowArray> gradients, float* kept,
                                      StreamHandle stream) = 0;
 
-  // Whether Sum and Step can read these gradients where they lie.
-  virtual bool CanBorrow(std::span<const ConstRowArray> /*gradients*/) const { return false; }
+  // Whether Sum and Step can read these gradients where they lie. If so, a NaN or an infinity among
+  // them or the weights goes into the device's Faults: on the CPU now, and on a GPU as they are
+  // read.
+  virtual bool Borrow(std::span<const ConstRowArray> gradients) = 0;
 
   // Writes dim floats for each key: the sum, over its positions, of the weight times the kept
   // gradient of the position's bag.

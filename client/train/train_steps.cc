@@ -109,7 +109,7 @@ absl::Status TrainSteps::Backward(CallBatches batches, std::span<const ConstRowA
   Pass pass = {std::move(batches)};
   // Ranks must know of a NaN before they agree on the step, which is when they would read these.
   if (may_borrow && group_.size() == 1 && !gradients.empty() &&
-      pass.own->device->CanBorrow(gradients)) {
+      pass.own->device->Borrow(gradients)) {
     pass.borrowed.assign(gradients.begin(), gradients.end());
   } else if (pass.own != nullptr) {
     HOTROW_ASSIGN_OR_RETURN(float* const kept,

@@ -187,7 +187,7 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   for (size_t table = 0; table < tables_.size(); ++table) lrs.push_back(trial.lr / (1 + table % 3));
 
   // Nothing but the batch orders these calls.
-  outcome.borrowed = trial.borrow && batch_->CanBorrow(gradients);
+  outcome.borrowed = trial.borrow && batch_->Borrow(gradients);
   internal::Gradients given = {.borrowed = gradients};
   if (!outcome.borrowed) {
     HOTROW_RETURN_IF_ERROR(batch_->KeepGradients(gradients, kept, NextStream()));

@@ -120,6 +120,16 @@ TEST_P(TrainFormatsTest, WholeQuadsTrainAsWithFloatsInEveryForm) {
        {0, RandomKeys(10, 99), Pooling::kSum, {0, 7}}});
 }
 
+// The CPU too reads the floats of such a batch where they lie.
+TEST_P(TrainFormatsTest, OneFeatureForEachTableTrainsAsWithFloatsInEveryForm) {
+  ExpectSameTraining({{.dim = 200, .seed = 1, .optimizer = Optimizer::kAdagrad},
+                      {.dim = 4, .seed = 2, .optimizer = Optimizer::kSgd},
+                      {.dim = 9, .seed = 3, .optimizer = Optimizer::kSgd}},
+                     {{2, RandomKeys(40, 12)},
+                      {1, {}},
+                      {0, RandomKeys(20, 12), Pooling::kSum, {0, 4, 4, 11}, RandomFloats(20)}});
+}
+
 TEST_P(TrainFormatsTest, AnInfinityOrNanInSixteenBitsSkipsTheStepEvenInAnEmptyBag) {
   const Table table = Must(store_.CreateTable("wide", CounterSpec(4)));
   const Trainer trainer = NewTrainer({.cache_bytes = kMiB}, {"wide"});

@@ -192,7 +192,7 @@ class CudaBatch final : public internal::DeviceBatch {
 
   // The step reads 16 bits only by whole quads, and only if all gradients have the same. Those of a
   // mean are better widened by the copy that divides them, and misaligned columns aligned by one.
-  bool CanBorrow(std::span<const ConstRowArray> gradients) const override {
+  bool Borrow(std::span<const ConstRowArray> gradients) override {
     const ScopedDevice device(context_.ordinal);
     for (size_t i = 0; i < gradients.size(); ++i) {
       const ConstRowArray& array = gradients[i];
