@@ -149,8 +149,9 @@ def test_wrong_modules_are_refused(store, counters):
     single(KEYS)
     with pytest.raises(hotrow.Error, match="another module"):
         hotrow.torch.EmbeddingBagCollection([counters, other])({"counters": KEYS, "other": KEYS})
-    with pytest.raises(hotrow.Error, match="state_dict"):
-        pickle.dumps(single)
+    for module in (single, hotrow.torch.EmbeddingBagCollection([other], freeze=True)):
+        with pytest.raises(hotrow.Error, match=r"state_dict.*save_hyperparameters\(ignore"):
+            pickle.dumps(torch.nn.Sequential(module))
 
 
 def test_results_follow_the_models_dtype_and_not_the_default_one(counters):

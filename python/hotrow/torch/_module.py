@@ -92,6 +92,10 @@ class TableModule(torch.nn.Module):
                 "with the table's assign(), and tie two modules by giving them the same table"
             )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle is to meet the layer before the weight, as the layer's refusal names the cure."""
+        return {"_lookups": self._lookups, **super().__getstate__()}  # type: ignore[no-untyped-call]
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         layer = self._layer_as_loaded()
         memo.update({id(shared): shared for shared in (layer.store, *layer.tables.values())})
