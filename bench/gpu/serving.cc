@@ -53,6 +53,7 @@ class ServedRows {
         reader_(Connect()),
         table_(size_t{shape.tables} * shape.rows * shape.dim, stream_.get()),
         offsets_(Counting<int64_t>(0, shape.keys), stream_.get()),
+        lengths_(std::vector<int32_t>(shape.keys, 1), stream_.get()),
         results_(size_t{shape.tables} * shape.keys * shape.dim, stream_.get()),
         cache_(FillTables()) {
     for (size_t batch = 0; batch < kServedBatches; ++batch) {
@@ -74,6 +75,14 @@ class ServedRows {
 
   double LookupSeconds(int repeats) {
     return Time(repeats, [&](const Batch& batch) { Lookup(batch); });
+  }
+
+  // Of pooled lookups, with int32 lengths in place of their offsets from now on.
+  double LengthsSeconds(int repeats) {
+    for (Batch& batch : batches_) {
+      for (TableLookup& lookup : batch.lookups) lookup.offsets = Lengths(lengths_.span());
+    }
+    return LookupSeconds(repeats);
   }
 
   double GatherSeconds(int repeats) {
@@ -181,6 +190,7 @@ class ServedRows {
   const test::GpuStream stream_;
   const test::GpuArray<float> table_;
   const test::GpuArray<int64_t> offsets_;  // Of bags of one key.
+  const test::GpuArray<int32_t> lengths_;
   const test::GpuArray<float> results_;
   std::vector<std::string> names_;
   std::vector<Table> tables_;
@@ -203,6 +213,7 @@ std::vector<Figure> MeasureRequest(const ServingScale& scale) {
   const CacheStats before = rows.stats();
   const double seconds = rows.LookupSeconds(scale.repeats);
   return {{"request_us", 1e6 * seconds, MissesSince(before, rows.stats())},
+          {"request_lengths_us", 1e6 * rows.LengthsSeconds(scale.repeats), "from int32 lengths"},
           {"request_gather_us", 1e6 * rows.GatherSeconds(scale.repeats), "in one launch"}};
 }
 

@@ -25,6 +25,16 @@ absl::Status CheckOffsetsOf(const TableLookup& lookup, std::span<const Offset> o
   return absl::OkStatus();
 }
 
+template <typename Length>
+absl::Status CheckLengthsOf(const TableLookup& lookup, std::span<const Length> lengths) {
+  size_t left = lookup.keys.size();
+  for (const Length length : lengths) {
+    if (length < 0 || static_cast<size_t>(length) > left) return WrongBags(lookup);
+    left -= length;
+  }
+  return left == 0 ? absl::OkStatus() : WrongBags(lookup);
+}
+
 }  // namespace
 
 absl::Status CheckBags(const TableLookup& lookup) {
@@ -48,7 +58,21 @@ absl::Status CheckBags(const TableLookup& lookup) {
 }
 
 absl::Status CheckOffsets(const TableLookup& lookup) {
-  return lookup.offsets.Visit([&](auto offsets) { return CheckOffsetsOf(lookup, offsets); });
+  if (lookup.offsets.empty()) return absl::OkStatus();
+  return lookup.offsets.Visit([&](auto bags) {
+    return lookup.offsets.are_lengths() ? CheckLengthsOf(lookup, bags)
+                                        : CheckOffsetsOf(lookup, bags);
+  });
+}
+
+absl::Status WrongBags(const TableLookup& lookup) {
+  const std::string keys = Counted(lookup.keys.size(), "key");
+  if (lookup.offsets.are_lengths()) {
+    return Invalid("the lengths for table {} must not be negative, and must add up to its {}",
+                   Quote(lookup.table), keys);
+  }
+  return Invalid("the offsets for table {} must start at 0, never fall and stay within its {}",
+                 Quote(lookup.table), keys);
 }
 
 }  // namespace hotrow::internal

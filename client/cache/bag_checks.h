@@ -20,8 +20,11 @@ inline TableLookup LookupOf(const Feature& feature) {
 // of the arrays, which may be on a GPU.
 absl::Status CheckBags(const TableLookup& lookup);
 
-// Checks the offsets of a pooled lookup, which must be in host memory.
+// Checks the offsets or lengths of a pooled lookup, which must be in host memory.
 absl::Status CheckOffsets(const TableLookup& lookup);
+
+// The error for those that are known to be wrong. It does not read them.
+absl::Status WrongBags(const TableLookup& lookup);
 
 }  // namespace hotrow::internal
 

@@ -6,6 +6,7 @@
 #include "client/cache/bag_checks.h"
 #include "client/cache/bags.h"
 #include "client/cache/passes.h"
+#include "client/cache/query_with_offsets.h"
 #include "client/cache/row_arrays.h"
 #include "common/duplicates.h"
 #include "common/row_ops.h"
@@ -191,12 +192,16 @@ class CpuPass {
 }  // namespace
 
 absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTable> tables,
-                                         const CacheDevice::Query& query,
+                                         const CacheDevice::Query& given,
                                          CacheDevice::Fetch fetch) {
+  QueryWithOffsets with_offsets(given);
+  const CacheDevice::Query& query = with_offsets.get();
   PerPart<PartNeeds> needs;
   needs.reserve(query.parts.size());
-  for (const CacheDevice::Part& part : query.parts) {
-    HOTROW_RETURN_IF_ERROR(CheckOffsets(part));
+  for (size_t i = 0; i < query.parts.size(); ++i) {
+    HOTROW_RETURN_IF_ERROR(CheckOffsets(query.parts[i]));
+    with_offsets.Convert(i);
+    const CacheDevice::Part& part = query.parts[i];
     const RowShape& shape = tables[part.index].shape;
     needs.push_back({part.keys.size(), part.offsets.size(), part.offsets,
                      NeedsOnlyCopies(part, shape) ? 0 : shape.words});

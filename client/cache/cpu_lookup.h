@@ -16,7 +16,7 @@ struct CpuTable {
 
 // Does CacheDevice::Lookup on rows in host memory. Thread-safe.
 absl::StatusOr<LookupCounts> LookUpOnCpu(RowCache& cache, std::span<const CpuTable> tables,
-                                         const CacheDevice::Query& query, CacheDevice::Fetch fetch);
+                                         const CacheDevice::Query& given, CacheDevice::Fetch fetch);
 
 }  // namespace hotrow::internal
 

@@ -1,10 +1,12 @@
 #include "client/cuda/gpu_pass.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
+#include "client/cache/bag_checks.h"
 #include "client/cuda/fill_kernel.h"
-#include "common/counted.h"
+#include "client/cuda/lengths.h"
 #include "common/mapped_memory.h"
 #include "common/status.h"
 #include "hotrow/table_spec.h"
@@ -65,6 +67,15 @@ GpuPass::View GpuPass::ViewOf(size_t slice) const {
   return {slices_[slice], asked, lookup_.places[part], lookup_.geometry.tables[asked.index].format};
 }
 
+size_t GpuPass::TilesPerJob() const {
+  size_t most = 0;
+  for (const internal::Slice& slice : slices_) {
+    const OffsetArray& bags = lookup_.query.parts[slice.part].offsets;
+    if (NeedsTileSums(bags)) most = std::max(most, bags.size());
+  }
+  return RoundUp(most, kTileLengths) / kTileLengths;
+}
+
 absl::Status GpuPass::Reserve() {
   const Geometry& geometry = lookup_.geometry;
   const size_t keys = GrowthStep(std::max<size_t>(used_.keys, 1), geometry.pass_keys);
@@ -103,6 +114,9 @@ absl::Status GpuPass::Reserve() {
   if (needs.carried) HOTROW_RETURN_IF_ERROR(scratch_.carried.Reserve(2 * kMaxDim));
   HOTROW_RETURN_IF_ERROR(
       scratch_.gathered.Reserve(GrowthStep(used_.gathered_words, geometry.gathered_words)));
+  if (const size_t tiles = TilesPerJob(); tiles != 0) {
+    HOTROW_RETURN_IF_ERROR(scratch_.tile_sums.Reserve(std::bit_ceil(tiles * slices_.size())));
+  }
   if (lookup_.query.listener != nullptr) return absl::OkStatus();
 
   // Room for every key to miss, so that a fall in the hit rate allocates nothing.
@@ -173,10 +187,7 @@ absl::Status GpuPass::Probe() {
 
 absl::Status GpuPass::CheckBags() const {
   for (size_t i = 0; i < slices_.size(); ++i) {
-    if (scratch_.CountersOf(i).bad_bags == 0) continue;
-    const TableLookup& lookup = ViewOf(i).part;
-    return Invalid("the offsets for table {} must start at 0, never fall and stay within its {}",
-                   Quote(lookup.table), Counted(lookup.keys.size(), "key"));
+    if (scratch_.CountersOf(i).bad_bags != 0) return internal::WrongBags(ViewOf(i).part);
   }
   return absl::OkStatus();
 }
@@ -306,10 +317,12 @@ absl::Status GpuPass::QueueFills(std::span<const internal::MissRun> runs) {
 }
 
 absl::Status GpuPass::PoolDeferred() {
-  std::vector<LookupJob> jobs;
-  for (size_t i = 0; i < slices_.size(); ++i) {
-    if (ViewOf(i).pooled() && !scratch_.MissedBy(i).empty()) jobs.push_back(scratch_.jobs[i]);
+  // Each keeps its place in the list, by which its tile sums are found.
+  std::vector<LookupJob> jobs = scratch_.jobs;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (!ViewOf(i).pooled() || scratch_.MissedBy(i).empty()) jobs[i].bags = jobs[i].count = 0;
   }
+  while (!jobs.empty() && jobs.back().blocks() == 0) jobs.pop_back();
   LookupArgs args = ArgsWithoutJobs();
   HOTROW_RETURN_IF_ERROR(List<LookupJob>(jobs, scratch_.deferred_jobs, args.list));
   return CudaStatus(LaunchDeferred(args, lookup_.stream), "pool rows");
@@ -382,19 +395,22 @@ LookupJob GpuPass::JobOf(const View& view) const {
           .has_last_bag = slice.first_bag + slice.bags == part_bags,
           .lists_for_host = FillersOf(view).Include(Filler::kHost),
           .int32_keys = keys.is_int32(),
-          .int32_offsets = offsets.is_int32()};
+          .int32_offsets = offsets.is_int32(),
+          .are_lengths = !offsets.empty() && view.part.offsets.are_lengths()};
 }
 
 LookupArgs GpuPass::ArgsWithoutJobs() const {
   const auto carried_by = [rows = scratch_.carried.data()](uint64_t pass) {
     return rows == nullptr ? nullptr : rows + pass % 2 * kMaxDim;
   };
+  const auto tiles = static_cast<uint32_t>(TilesPerJob());
   return {.cache = lookup_.cache,
           .moment = {scratch_.passes, lookup_.query.parts[0].floor.shards},
           .limits_by_shard = scratch_.floors.device.data(),
           .zero_unknown = lookup_.query.unknown == UnknownKeys::kZeros,
           .masks = lookup_.query.listener != nullptr,
           .has_halves = HasHalves(),
+          .tiles_per_job = tiles,
           .cells = scratch_.cells.data(),
           .device_lists = scratch_.device_misses.From(0),
           .host_lists = scratch_.host_misses.From(0),
@@ -403,6 +419,7 @@ LookupArgs GpuPass::ArgsWithoutJobs() const {
           .gathered = scratch_.gathered.data(),
           .carried_in = carried_by(scratch_.passes - 1),
           .carried_out = carried_by(scratch_.passes),
+          .tile_sums = tiles == 0 ? nullptr : scratch_.tile_sums.data(),
           .arrivals = scratch_.arrivals.data(),
           .counters = scratch_.counters.data(),
           .reported = scratch_.host_counters.data(),

@@ -92,6 +92,7 @@ class GpuPass {
 
   View ViewOf(size_t slice) const;
   absl::Status Reserve();
+  size_t TilesPerJob() const;  // 0 unless any job's lengths need their sums.
   Fillers FillersOf(const View& view) const;
   MissArrays MissesOf(const View& view) const;
   void FillOnHost(const internal::MissRun& run, const internal::RowBatch& fetched) const;

@@ -180,7 +180,7 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
     if (only == bags.count) return Arrive(args, true);
     if (only != kAll) bags = {bags.first + only, 1};
     block.has_stopped[threadIdx.x] = false;
-    if (block.bags.Open(job, written, bags)) {
+    if (block.bags.Open(args, job, block.index, written, bags)) {
       PoolOpenBags(args, block, written, only == kAll);
       if (only == kAll) return;
     } else if (only != kAll) {
@@ -189,6 +189,18 @@ __device__ __forceinline__ void LookUpBags(const LookupArgs& args, LookupBlock& 
     }
     __syncthreads();
   }
+}
+
+struct TileBlock : BlockJob<LookupJob> {
+  LengthSums sums;
+};
+
+// It has the lookup's blocks, which are more than its tiles.
+HOTROW_KERNEL SumLengthsKernel(const __grid_constant__ LookupArgs args) {
+  auto& block = Shared<TileBlock>();
+  block.Take(args.list);
+  if (!block.job.are_lengths || uint64_t{block.block()} * kTileLengths >= block.job.bags) return;
+  block.sums.SumTile(LengthsOf(args, block.job, block.index), block.block());
 }
 
 template <bool kHalves>
@@ -209,7 +221,8 @@ HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
   block.Take(args.list);
   const LookupJob& job = block.job;
   const Dtype written = KnownDtype<kHalves>(job.result_dtype);
-  if (!block.bags.Open(job, written, BagSpan::OfBlock(job, block.block()))) return;
+  if (!block.bags.Open(args, job, block.index, written, BagSpan::OfBlock(job, block.block())))
+    return;
   for (KeySpan keys = block.bags.keys(job); !keys.empty(); keys = keys.rest()) {
     const uint32_t position = PositionInChunk(job, keys.chunk());
     const bool is_deferred =
@@ -225,11 +238,15 @@ HOTROW_KERNEL DeferredKernel(const __grid_constant__ LookupArgs args) {
 }  // namespace
 
 cudaError_t PreloadLookupKernels() {
-  return Preload(LookupKernel<false>, LookupKernel<true>, DeferredKernel<false>,
+  return Preload(SumLengthsKernel, LookupKernel<false>, LookupKernel<true>, DeferredKernel<false>,
                  DeferredKernel<true>);
 }
 
 cudaError_t LaunchLookup(const LookupArgs& args, cudaStream_t stream) {
+  if (args.tile_sums != nullptr) {
+    const cudaError_t error = Launch(SumLengthsKernel, args.list.blocks, stream, args);
+    if (error != cudaSuccess) return error;
+  }
   return Launch(args.has_halves ? LookupKernel<true> : LookupKernel<false>, args.list.blocks,
                 stream, args);
 }

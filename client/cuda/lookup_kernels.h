@@ -109,6 +109,7 @@ struct alignas(16) LookupJob {
   bool lists_for_host : 1;
   bool int32_keys : 1;
   bool int32_offsets : 1;
+  bool are_lengths : 1;  // Only in a slice that has all of the part's bags.
 };
 static_assert(JobList<LookupJob>::kMostListed >= 29);
 
@@ -126,6 +127,7 @@ struct LookupArgs {
   bool zero_unknown;  // Whether a row that the store does not have gives zeros,
   bool masks;         // and whether a miss does. Else its place is left for the fill.
   bool has_halves;    // Whether any job's result is not fp32.
+  uint32_t tiles_per_job;
 
   // For each job a hash set with two cells a key, each a pass number above a leader's position.
   // Cells of earlier passes count as empty, so the sets are never cleared.
@@ -139,6 +141,8 @@ struct LookupArgs {
   // The carried sums of a bag that began in the last pass, and of one that ends in a later one.
   float* carried_in;
   float* carried_out;
+
+  uint64_t* tile_sums;  // Null, or of the jobs' lengths, with `tiles_per_job` for each.
 
   // These two must be zeros, and are left so.
   uint64_t* arrivals;
@@ -155,7 +159,8 @@ cudaError_t PreloadLookupKernels();
 // Bags whose offsets are wrong give NaNs.
 cudaError_t LaunchLookup(const LookupArgs& args, cudaStream_t stream);
 
-// Ends the bags with deferred keys. The jobs are pooled ones of that launch, with the same shapes.
+// Ends the bags with deferred keys. The jobs are those of that launch, but those that have no such
+// keys may be left without blocks.
 cudaError_t LaunchDeferred(const LookupArgs& args, cudaStream_t stream);
 
 }  // namespace hotrow::gpu

@@ -9,6 +9,7 @@
 
 #include "client/cache/bags.h"
 #include "client/cuda/caller_values.cuh"
+#include "client/cuda/lengths.cuh"
 #include "client/cuda/lookup_kernels.h"
 #include "client/cuda/row_pieces.cuh"
 
@@ -63,23 +64,37 @@ __device__ __forceinline__ float* CarriedAt(const LookupArgs& args, const Lookup
          (job.gathered_at + (words + 3) / 4 * 4 - position / kBlockThreads * job.format.dim);
 }
 
+// Those of the job at `index` in the list.
+__device__ __forceinline__ GivenLengths LengthsOf(const LookupArgs& args, const LookupJob& job,
+                                                  uint32_t index) {
+  return {
+      job.offsets, job.int32_offsets, job.bags,
+      args.tile_sums == nullptr ? nullptr : args.tile_sums + uint64_t{index} * args.tiles_per_job};
+}
+
 // A block's bags, for shared memory. The whole block must call each method that is not const.
 // `written` is the dtype of the job's result.
 class BlockBags {
  public:
-  // Reads the offsets, and returns whether they are all right. If so, the empty bags in the slice
-  // get zeros.
-  __device__ __forceinline__ bool Open(const LookupJob& job, Dtype written, const BagSpan bags) {
+  // Reads the offsets or lengths, and returns whether they are all right. If so, the empty bags in
+  // the slice get zeros.
+  __device__ __forceinline__ bool Open(const LookupArgs& args, const LookupJob& job, uint32_t index,
+                                       Dtype written, const BagSpan bags) {
+    const uint64_t bag = bags.first + threadIdx.x;
+    const bool is_last = job.has_last_bag && bag + 1 == job.bags;
+    KeySpan keys = {};
+    if (job.are_lengths) {
+      keys = KeysByLengths(LengthsOf(args, job, index), bags.first);
+    } else if (threadIdx.x < bags.count) {
+      keys = {LoadInteger(job.offsets, job.int32_offsets, bag),
+              is_last ? job.part_keys : LoadInteger(job.offsets, job.int32_offsets, bag + 1)};
+    }
     bool is_wrong = false;
     bool is_empty = false;
     if (threadIdx.x < bags.count) {
-      const uint64_t bag = bags.first + threadIdx.x;
-      const int64_t begin = LoadInteger(job.offsets, job.int32_offsets, bag);
-      const int64_t end = job.has_last_bag && bag + 1 == job.bags
-                              ? job.part_keys
-                              : LoadInteger(job.offsets, job.int32_offsets, bag + 1);
+      const auto [begin, end] = keys;
       is_wrong = begin < 0 || begin > end || end > job.part_keys ||
-                 (job.has_first_bag && bag == 0 && begin != 0);
+                 (job.has_first_bag && bag == 0 && begin != 0) || (is_last && end != job.part_keys);
       is_empty = IsEmptyInSlice(job, begin, end);
       bounds_[threadIdx.x] = begin;
       if (threadIdx.x + 1 == bags.count) {
@@ -92,9 +107,9 @@ class BlockBags {
     if (__syncthreads_or(is_wrong) != 0) return false;
     const uint32_t dim = job.format.dim;
     for (uint32_t i = threadIdx.x; i < bags.count * dim; i += kBlockThreads) {
-      const uint32_t bag = i / dim;
-      if (!IsEmptyInSlice(job, bounds_[bag], bounds_[bag + 1])) continue;
-      StoreValues(written, ValueAt(written, result_, bag * job.stride + i % dim), 0.0F);
+      const uint32_t own = i / dim;
+      if (!IsEmptyInSlice(job, bounds_[own], bounds_[own + 1])) continue;
+      StoreValues(written, ValueAt(written, result_, own * job.stride + i % dim), 0.0F);
     }
     return true;
   }
@@ -166,6 +181,14 @@ class BlockBags {
     uint8_t to;
     bool resumes;  // Whether it has earlier ones, whose sum is in its result or carried.
   };
+
+  // Those of this thread's bag, counted from bag `first`.
+  __device__ __forceinline__ KeySpan KeysByLengths(const GivenLengths& given, uint64_t first) {
+    const uint64_t length = given.Of(first + threadIdx.x);
+    uint64_t before = sums_.KeysBefore(given, first);
+    const uint64_t begin = sums_.Scan(length, before);
+    return {static_cast<int64_t>(begin), static_cast<int64_t>(begin + length)};
+  }
 
   __device__ static bool IsEmptyInSlice(const LookupJob& job, int64_t begin, int64_t end) {
     return begin == end && job.first_key <= begin && begin <= job.first_key + job.count;
@@ -249,6 +272,7 @@ class BlockBags {
   Term terms_[kBlockThreads];
   int64_t bounds_[kBlockThreads + 1];
   float divisors_[kBlockThreads];
+  LengthSums sums_;
   void* result_;
   uint32_t count_;
 };

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "client/cache/query_with_offsets.h"
 #include "client/cuda/gpu_pass.h"
 #include "common/status.h"
 
@@ -195,13 +196,16 @@ absl::Status CaptureLookup(const Geometry& geometry, const CacheView& cache, Wor
 }  // namespace
 
 absl::StatusOr<LookupCounts> ReadRows(int ordinal, const Geometry& geometry, const CacheView& cache,
-                                      WorkspacePool& pool, const Query& query, Fetch fetch) {
+                                      WorkspacePool& pool, const Query& given, Fetch fetch) {
+  internal::QueryWithOffsets with_offsets(given);
+  const Query& query = with_offsets.get();
   internal::PerPart<Places> places(query.parts.size());
   internal::PerPart<internal::PartNeeds> needs(query.parts.size());
   Locator locator(ordinal, query.parts.size());
   for (size_t i = 0; i < query.parts.size(); ++i) {
+    HOTROW_ASSIGN_OR_RETURN(places[i], locator.LocateArrays(query.parts[i]));
+    if (places[i].offsets == Place::kHost) with_offsets.Convert(i);
     const internal::CacheDevice::Part& part = query.parts[i];
-    HOTROW_ASSIGN_OR_RETURN(places[i], locator.LocateArrays(part));
     needs[i] =
         NeedsOf(part, places[i], geometry.tables.at(part.index).format, query.listener != nullptr);
   }

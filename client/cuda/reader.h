@@ -14,7 +14,7 @@ namespace hotrow::gpu {
 // Does CacheDevice::Lookup on the caller's stream, with GPU `ordinal` current. Thread-safe.
 absl::StatusOr<internal::LookupCounts> ReadRows(int ordinal, const Geometry& geometry,
                                                 const CacheView& cache, WorkspacePool& pool,
-                                                const internal::CacheDevice::Query& query,
+                                                const internal::CacheDevice::Query& given,
                                                 internal::CacheDevice::Fetch fetch);
 
 }  // namespace hotrow::gpu

@@ -105,6 +105,7 @@ struct Workspace {
   DeviceBuffer<uint8_t> deferred;
   DeviceBuffer<float> gathered;
   DeviceBuffer<float> carried;  // Two rows, which passes write in turn.
+  DeviceBuffer<uint64_t> tile_sums;
   uint64_t passes = 0;
 
   std::vector<LookupJob> jobs;  // One for each slice of the last pass.

@@ -241,6 +241,10 @@ class CpuBatch final : public DeviceBatch {
       std::iota(bags_.end() - part.keys.size(), bags_.end(), 0);
     }
     part.offsets.Visit([&](auto bags) { bags_.insert(bags_.end(), bags.begin(), bags.end()); });
+    if (part.offsets.are_lengths()) {
+      const auto own = std::span(bags_).last(part.offsets.size());
+      std::exclusive_scan(own.begin(), own.end(), own.begin(), 0U);
+    }
     bags_.push_back(part.keys.size());
   }
 

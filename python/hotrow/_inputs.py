@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from hotrow._arrays import ArrayLike, Place, Shape, check_shape
@@ -11,11 +11,18 @@ from hotrow._errors import InvalidArgumentError
 from hotrow._native import Array
 from hotrow._wording import counted
 
-#: A table's name, a pooling, and the keys, offsets and weights.
-NativeFeature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
-#: Features end to end: tables, poolings, keys, their counts, offsets, their counts, and weights.
+#: A table's name, a pooling, the keys, offsets and weights, and whether the offsets are lengths.
+NativeFeature: TypeAlias = tuple[str, str, Array, Array | None, Array | None, bool]
+#: The same for features end to end, with their counts after the keys and after the offsets.
 JoinedFeatures: TypeAlias = tuple[
-    tuple[str | None, ...], tuple[str, ...], Array, list[int], Array | None, list[int], Array | None
+    tuple[str | None, ...],
+    tuple[str, ...],
+    Array,
+    list[int],
+    Array | None,
+    list[int],
+    Array | None,
+    bool,
 ]
 #: Keys or `Bags` by table, or pairs of a table and those, which may name a table many times.
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Iterable[tuple[str, ArrayLike]]
@@ -30,12 +37,14 @@ class Bags:
         offsets: Where each bag starts, from 0. The last one has the rest of the keys.
         mode: How a bag's rows are combined.
         weights: With "sum", a factor for each key.
+        lengths: In place of `offsets`, the number of keys in each bag.
     """
 
     keys: ArrayLike
-    offsets: ArrayLike
+    offsets: ArrayLike | None = None
     mode: Literal["sum", "mean"] = "sum"
     weights: ArrayLike | None = None
+    lengths: ArrayLike | None = field(default=None, kw_only=True)
 
 
 class Input:
@@ -49,18 +58,22 @@ class Input:
         self.dim = dims[table]
         self.keys = value.keys if isinstance(value, Bags) else value
         keys = place.indices(self.keys)
-        self.feature: NativeFeature = (table, "none", keys, None, None)
+        self.feature: NativeFeature = (table, "none", keys, None, None, False)
         self.leading: Shape = keys.shape
         if isinstance(value, Bags):
-            offsets = place.indices(value.offsets, "offsets")
+            are_lengths = value.offsets is None
+            if are_lengths == (value.lengths is None):
+                raise InvalidArgumentError("give Bags either offsets or lengths")
+            name = "lengths" if are_lengths else "offsets"
+            offsets = place.indices(getattr(value, name), name)
             if len(offsets.shape) != 1:
-                raise InvalidArgumentError(f"offsets must be 1-D, but have shape {offsets.shape}")
+                raise InvalidArgumentError(f"{name} must be 1-D, but have shape {offsets.shape}")
             weights = None if value.weights is None else place.floats(value.weights, "weights")
             if weights is not None and weights.size != keys.size:
                 raise InvalidArgumentError(
                     f"got {counted(keys.size, 'key')}, but {counted(weights.size, 'weight')}"
                 )
-            self.feature = (table, value.mode, keys, offsets, weights)
+            self.feature = (table, value.mode, keys, offsets, weights, are_lengths)
             self.leading = offsets.shape
 
     def new_rows(self, place: Place) -> ArrayLike:

@@ -8,9 +8,16 @@ import numpy.typing as npt
 
 _Record: TypeAlias = dict[str, Any]
 _Floats: TypeAlias = npt.NDArray[np.float32]
-_Feature: TypeAlias = tuple[str, str, Array, Array | None, Array | None]
+_Feature: TypeAlias = tuple[str, str, Array, Array | None, Array | None, bool]
 _Joined: TypeAlias = tuple[
-    tuple[str | None, ...], tuple[str, ...], Array, list[int], Array | None, list[int], Array | None
+    tuple[str | None, ...],
+    tuple[str, ...],
+    Array,
+    list[int],
+    Array | None,
+    list[int],
+    Array | None,
+    bool,
 ]
 _Spans: TypeAlias = list[Array] | Addresses
 

@@ -36,7 +36,8 @@ void Features::AddEach(const nb::list& features, bool gpu_allowed) {
         .table = NameOf(feature[0], "the table's name"),
         .keys = IntegersOrEmpty<Key>(array(2), gpu_allowed),
         .pooling = PoolingOf(feature[1]),
-        .offsets = IntegersOrEmpty<int64_t>(array(3), gpu_allowed),
+        .offsets = OffsetArray(IntegersOrEmpty<int64_t>(array(3), gpu_allowed),
+                               nb::cast<bool>(feature[5])),
         .weights = SpanOrEmpty<const float>(array(4), gpu_allowed),
     });
   }
@@ -53,7 +54,7 @@ void Features::AddJoined(const nb::tuple& joined, bool gpu_allowed) {
     RaiseInvalid("each feature needs a table, a mode, and its numbers of keys and of bags");
   }
   auto keys = IntegersOrEmpty<Key>(array(2), gpu_allowed);
-  auto offsets = IntegersOrEmpty<int64_t>(array(4), gpu_allowed);
+  OffsetArray offsets(IntegersOrEmpty<int64_t>(array(4), gpu_allowed), nb::cast<bool>(joined[7]));
   auto weights = SpanOrEmpty<const float>(array(6), gpu_allowed);
   const bool has_offsets = array(4) != nullptr;
   const bool has_weights = array(6) != nullptr;

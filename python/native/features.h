@@ -32,7 +32,8 @@ nb::object StatsOf(const OnDevice<T>& handle) {
 
 // From Python's list of (table, mode, keys, offsets, weights). Or from one tuple that has all
 // features end to end: (tables, modes, keys, key counts, offsets, bag counts, weights), in which a
-// feature whose table is None is left out. Either must outlive this.
+// feature whose table is None is left out. Both kinds of tuple end with whether the offsets are
+// lengths, and must outlive this.
 class Features {
  public:
   Features(nb::handle features, bool gpu_allowed);

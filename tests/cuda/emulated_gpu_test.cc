@@ -150,6 +150,9 @@ TEST(EmulatedGpuTest, LaunchesDoNotDependOnTheNumberOfTables) {
     ASSERT_EQ(device->rows(), tables * keys.size());
     EXPECT_EQ(launches_of(look_up), 1);
     EXPECT_EQ(missed.size(), 0);
+    const GpuArray<int64_t> lengths({2, std::ssize(keys) - 2}, nullptr);
+    for (auto& part : parts) part.offsets = Lengths(lengths.span().first(part.offsets.size()));
+    EXPECT_EQ(launches_of(look_up), 1);
     rows.Read();
   }
 }

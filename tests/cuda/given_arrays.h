@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,25 @@ inline std::vector<float> Rounded(std::vector<float> values, Dtype dtype) {
   for (float& value : values) value = internal::FromHalf(dtype, internal::ToHalf(dtype, value));
   return values;
 }
+
+// Bags of up to three keys, and a few long ones.
+struct RandomBags {
+  RandomBags(size_t count, std::mt19937_64& random) {
+    for (size_t bag = 0; bag < count; ++bag) {
+      offsets.push_back(keys);
+      keys += lengths.emplace_back(random() % 1000 == 0 ? 200
+                                                        : random() % 16 / 13 * (1 + random() % 3));
+    }
+  }
+
+  std::vector<int64_t> offsets;
+  std::vector<int64_t> lengths;
+  int64_t keys = 0;
+};
+
+// Lengths that are wrong for three keys. The last adds up to 3 if it wraps around.
+inline const std::vector<int64_t> kWrongLengths[] = {
+    {1, 1, 0}, {1, 1, 2}, {2, -1, 2}, {-1, 1, 3}, {3, 1, -1}, {INT64_MAX, INT64_MAX, 5}};
 
 // A copy of some items, in host or device memory. It is used on the default stream.
 template <typename T>

@@ -33,7 +33,7 @@ TEST(GpuBenchTest, TheLimitsAndTheServingWorkloadsGiveTheirFigures) {
   EXPECT_EQ(names(MeasureLimits(4096, 1)),
             "device_copy_gb_s to_device_gb_s to_host_gb_s both_ways_gb_s launch_us "
             "launch_and_wait_us event_wait_us ");
-  EXPECT_EQ(names(MeasureRequest(kTiny)), "request_us request_gather_us ");
+  EXPECT_EQ(names(MeasureRequest(kTiny)), "request_us request_lengths_us request_gather_us ");
   EXPECT_EQ(names(MeasureLookup(kTiny)), "lookup_gkeys_s lookup_gather_gkeys_s ");
 }
 

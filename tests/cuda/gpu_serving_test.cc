@@ -114,10 +114,12 @@ TEST_P(GpuServingTest, BagsInDeviceMemoryMaySpanPasses) {
   for (size_t i = 0; i < keys.size(); ++i) keys[i] = i % 70;
   const std::vector<int64_t> offsets = {0, 2, 2, 515, 520};
   const GpuArray device_offsets(offsets, nullptr);
-  const GpuArray<float> means(offsets.size() * kDim, nullptr);
-  ASSERT_OK(
-      cache.LookupMany({{"t", keys, means.span(), {}, Pooling::kMean, device_offsets.span()}}));
-  EXPECT_TRUE(means.Read() == Pooled(Must(table.Lookup(keys)), kDim, offsets, Pooling::kMean));
+  const GpuArray<int32_t> lengths({2, 0, 513, 5, 0}, nullptr);
+  for (const OffsetArray& bags : {OffsetArray(device_offsets.span()), Lengths(lengths.span())}) {
+    const GpuArray<float> means(offsets.size() * kDim, nullptr);
+    ASSERT_OK(cache.LookupMany({{"t", keys, means.span(), {}, Pooling::kMean, bags}}));
+    EXPECT_TRUE(means.Read() == Pooled(Must(table.Lookup(keys)), kDim, offsets, Pooling::kMean));
+  }
 }
 
 TEST_P(GpuServingTest, WrongOffsetsInDeviceMemoryAreRefusedOrGiveNans) {

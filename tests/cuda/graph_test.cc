@@ -47,6 +47,36 @@ class GraphTest : public ServedTest {
 };
 HOTROW_TEST_ON(GraphTest, GpuDevices());
 
+// They are so many that their tiles are summed first.
+TEST_P(GraphTest, EachReplayAddsUpTheLengthsAgain) {
+  constexpr size_t kBags = 4200;
+  const Table table = FilledTable("t", 1);
+  const Cache cache = CacheOf({"t"});
+  const std::vector<Key> asked = KeyRange(0, 2);
+  MissesOf(cache, table, asked);
+  const std::vector<float> rows = Must(table.Lookup(asked));
+  const GpuStream stream;
+  const GpuArray keys(asked, stream.get());
+  const GpuArray<int32_t> lengths(kBags, stream.get());
+  const GpuArray<float> sums(kBags, stream.get());
+  const ReplayedGraph graph(stream.get(), [&] {
+    EXPECT_OK(cache.LookupMany(
+        {{"t", keys.span(), sums.span(), {}, Pooling::kSum, Lengths(lengths.span())}},
+        AsyncOn(stream)));
+  });
+  for (const size_t first : {0, 3000}) {
+    std::vector<int32_t> given(kBags);
+    std::vector<float> expected(kBags);
+    for (size_t key = 0; key < 2; ++key) {
+      given[first + 1100 * key] = 1;
+      expected[first + 1100 * key] = rows[key];
+    }
+    ThrowIfFailed(cudaMemcpyAsync(lengths.data(), given.data(), lengths.span().size_bytes(),
+                                  cudaMemcpyHostToDevice, stream.get()));
+    EXPECT_TRUE(graph.Run(sums) == expected) << first;
+  }
+}
+
 TEST_P(GraphTest, ReplaysAreCountedAndFilledBehindAndFollowKeysAndWrites) {
   const Table plain = FilledTable("plain", 4);
   const Table pooled = FilledTable("pooled", 6, Dtype::kFp16);

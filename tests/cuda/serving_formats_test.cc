@@ -147,5 +147,67 @@ TEST_P(ServingFormatsTest, WrongArraysAreRefused) {
                     absl::StatusCode::kInvalidArgument, "fall"));
 }
 
+// A GPU sums the tiles of the larger numbers of lengths first. The first table never misses.
+TEST_P(ServingFormatsTest, LengthsGiveTheBagsThatOffsetsDo) {
+  const Table tables[] = {FilledTable("a", 1), FilledTable("b", 3), FilledTable("c", 2)};
+  const Cache cache = CacheOf({"a", "b", "c"});
+  for (const Table& table : tables) MissesOf(cache, table, KeyRange(0, 20));
+  std::mt19937_64 random(1);
+  Key unseen = 100;
+  for (const size_t most : {1, 700, 4700}) {
+    for (const bool on_device : {false, !on_cpu()}) {
+      std::deque<Given<int32_t>> narrow;
+      std::deque<Given<int64_t>> wide;
+      std::deque<std::vector<Key>> keys;
+      std::deque<GivenRows> rows;
+      std::vector<Floats> expected;
+      std::vector<TableLookup> lookups;
+      for (size_t i = 0; i < std::size(tables); ++i) {
+        const RandomBags bags(i == 1 ? most : most / 4 + 1, random);
+        for (Key& key : keys.emplace_back(bags.keys)) {
+          key = i != 0 && random() % 50 == 0 ? ++unseen : random() % 20;
+        }
+        const size_t dim = tables[i].dim();
+        expected.push_back(
+            Pooled(Must(tables[i].Lookup(keys[i])), dim, bags.offsets, Pooling::kMean));
+        rows.emplace_back(Floats(expected[i].size(), 7), dim, Form{.on_device = on_device});
+        const OffsetArray lengths =
+            i == 2 ? Lengths(wide.emplace_back(bags.lengths, on_device).span())
+                   : Lengths(narrow
+                                 .emplace_back(Int32s(bags.lengths.begin(), bags.lengths.end()),
+                                               on_device)
+                                 .span());
+        lookups.push_back(
+            {tables[i].name(), keys[i], rows[i].array(), {}, Pooling::kMean, lengths});
+      }
+      ASSERT_OK(cache.LookupMany(lookups));
+      for (size_t i = 0; i < rows.size(); ++i) {
+        EXPECT_TRUE(rows[i].Holds(expected[i]))
+            << most << " bags, table " << i << ", " << on_device;
+      }
+    }
+  }
+}
+
+TEST_P(ServingFormatsTest, WrongLengthsAreRefused) {
+  FilledTable("t", 1);
+  const Cache cache = CacheOf({"t"});
+  const std::vector<Key> keys = KeyRange(0, 3);
+  for (const bool on_device : {false, !on_cpu()}) {
+    for (const std::vector<int64_t>& wrong : kWrongLengths) {
+      Given lengths(wrong, on_device);
+      Given sums(Floats(3), on_device);
+      const TableLookup lookup = {"t", keys,          sums.span(),
+                                  {},  Pooling::kSum, Lengths(lengths.span())};
+      EXPECT_TRUE(
+          Fails(cache.LookupMany({lookup}), absl::StatusCode::kInvalidArgument,
+                "the lengths for table \"t\" must not be negative, and must add up to its 3 keys"));
+      if (!on_device) continue;
+      ASSERT_OK(cache.LookupMany({lookup}, {.misses = Misses::kAsync}));
+      EXPECT_THAT(sums.Read(), ::testing::Contains(::testing::IsNan()));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace hotrow::test

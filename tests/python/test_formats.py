@@ -242,6 +242,36 @@ def test_values_cost_no_copy_once_they_are_all_that_is_read(store, device, dtype
     assert bits(served) == bits(torch.cat(list(apart.eval()(batch).to_dict().values()), 1))
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_jagged_batch_gives_the_rows_of_its_bags(store, device, mode):
+    table = store.create_table("t", 4, optimizer="sgd")
+    module = EmbeddingBagCollection({"a": table, "b": table}, mode, **SMALL).to(device)
+    batch = jagged(0, device)
+    keys, lengths = batch.values().cpu(), batch.lengths().cpu()
+    rows = torch.from_numpy(table.lookup(keys))
+    offsets = lengths.cumsum(0) - lengths
+    bags = torch.nn.functional.embedding_bag(torch.arange(len(keys)), rows, offsets, mode=mode)
+    for trains in (False, True):
+        with torch.set_grad_enabled(trains), torch.profiler.profile() as profile:
+            result = module(batch)
+        torch.testing.assert_close(torch.cat([result["a"], result["b"]]).cpu(), bags[1200:])
+        assert mode == "max" or "aten::cumsum" not in {event.name for event in profile.events()}
+    with pytest.raises(hotrow.InvalidArgumentError, match=r"lengths .*must add up to"):
+        module(KeyedJagged("ab", keys[:3], [1, 2], length_per_key=[2, 1]))
+
+
+def test_bags_take_lengths_in_place_of_offsets(store):
+    table = store.create_table("t", 2, optimizer="sgd", lr=1.0, init="zeros")
+    bags = hotrow.Bags([7, 8, 8], lengths=np.array([1, 0, 2], np.int32))
+    with store.trainer([table], "1MiB", device="cpu") as trainer:
+        batch = trainer.prefetch({"t": bags})
+        trainer.forward(batch)
+        trainer.backward(batch, {"t": [[1, 2], [9, 9], [3, 4]]})
+        trainer.step()
+    sums = store.cache([table], "1MiB", device="cpu").lookup(bags)
+    assert sums.tolist() == [[-1, -2], [0, 0], [-12, -16]]
+
+
 def test_features_stay_tensors_of_their_own_however_results_were_read_before(store, device):
     ours, apart = twin_collections(store, device)
     for seed, reads_features in enumerate([False, False, True, True, False, False]):

@@ -342,8 +342,16 @@ def test_tracing_is_refused(counters):
 
 def test_the_forward_is_a_registered_operator_with_shapes(table):
     bag = hotrow.torch.EmbeddingBag(table).eval()
-    features = (["items"], ["sum"], torch.arange(5), [5], torch.tensor([0, 2]), [2], None, [DIM])
-    arguments = (bag._lookups._handle, *features, False, torch.device("cpu"), torch.half, None)
+    features = (["items"], ["sum"], torch.arange(5), [5], torch.tensor([2, 3]), True, [2], None)
+    arguments = (
+        bag._lookups._handle,
+        *features,
+        [DIM],
+        False,
+        torch.device("cpu"),
+        torch.half,
+        None,
+    )
     torch.library.opcheck(torch.ops.hotrow.lookup.default, arguments)
     with torch.profiler.profile() as profile:
         bag(KEYS)

@@ -130,6 +130,52 @@ TEST_P(TrainFormatsTest, OneFeatureForEachTableTrainsAsWithFloatsInEveryForm) {
                       {0, RandomKeys(20, 12), Pooling::kSum, {0, 4, 4, 11}, RandomFloats(20)}});
 }
 
+// A GPU sums the tiles of the larger numbers of lengths first.
+TEST_P(TrainFormatsTest, LengthsTrainAsOffsetsDo) {
+  const TableSpec spec = {.dim = 2, .seed = 1, .optimizer = Optimizer::kSgd};
+  const Table by_offsets = Must(store_.CreateTable("offsets", spec));
+  const Table by_lengths = Must(store_.CreateTable("lengths", spec));
+  const Trainer plain = Must(store_.CreateTrainer({"offsets"}, {kMiB, "cpu"}));
+  const Trainer formed = NewTrainer({.cache_bytes = kMiB}, {"lengths"});
+  for (const size_t count : {1, 700, 4700}) {
+    const RandomBags few(600, random_), many(count, random_);
+    const Int32s few_keys = RandomKeys(few.keys, 50), many_keys = RandomKeys(many.keys, 50);
+    Given narrow(Int32s(many.lengths.begin(), many.lengths.end()), !on_cpu());
+    const std::vector<Floats> gradients = {RandomFloats(2 * 600), RandomFloats(2 * count)};
+    const auto step = [&](const Trainer& trainer, OffsetArray first, OffsetArray second) {
+      const Batch batch = trainer.Prefetch(
+          {{"", few_keys, Pooling::kSum, first}, {"", many_keys, Pooling::kMean, second}});
+      std::vector<Floats> rows = gradients;
+      Check(trainer.Forward(batch, {rows[0], rows[1]}));
+      Check(trainer.Backward(batch, gradients));
+      Must(trainer.Step());
+      return rows;
+    };
+    EXPECT_TRUE(step(formed, Lengths(few.lengths), Lengths(narrow.span())) ==
+                step(plain, few.offsets, many.offsets))
+        << count;
+  }
+  ASSERT_OK(plain.Close());
+  ASSERT_OK(formed.Close());
+  EXPECT_TRUE(SameBits(StoredRows(by_lengths), StoredRows(by_offsets)));
+}
+
+TEST_P(TrainFormatsTest, WrongLengthsAreRefused) {
+  Must(store_.CreateTable("narrow", CounterSpec(1)));
+  const Trainer trainer = NewTrainer({.cache_bytes = kMiB}, {"narrow"});
+  std::vector<Offsets> wrong(std::begin(kWrongLengths), std::end(kWrongLengths));
+  wrong.push_back({2});
+  for (const Offsets& each : wrong) {
+    Given lengths(each, !on_cpu());
+    Floats sums(each.size());
+    const Batch batch =
+        trainer.Prefetch({{"", Keys{1, 2, 3}, Pooling::kSum, Lengths(lengths.span())}});
+    EXPECT_TRUE(Fails(
+        trainer.Forward(batch, {sums}), absl::StatusCode::kInvalidArgument,
+        "the lengths for table \"narrow\" must not be negative, and must add up to its 3 keys"));
+  }
+}
+
 TEST_P(TrainFormatsTest, AnInfinityOrNanInSixteenBitsSkipsTheStepEvenInAnEmptyBag) {
   const Table table = Must(store_.CreateTable("wide", CounterSpec(4)));
   const Trainer trainer = NewTrainer({.cache_bytes = kMiB}, {"wide"});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cuda/lengths.h"
 #include "common/status_macros.h"
 
 namespace hotrow::gpu::train {
@@ -87,6 +88,8 @@ absl::Status BatchMemory::LayOut(std::span<const internal::BatchPart> parts,
                .span_count = view_.key_count / kSpanPositions + 1,
                .scratch = {.bytes = sort_bytes_}};
   const bool weighted = std::ranges::any_of(parts_, &PartLayout::weighted);
+  const bool sums_tiles = std::ranges::any_of(
+      parts, [](const internal::BatchPart& part) { return NeedsTileSums(part.offsets); });
   HOTROW_RETURN_IF_ERROR(Carve(device_, [&](Carver& take) {
     take(view_.parts, parts.size());
     take(view_.keys, keys);
@@ -104,6 +107,7 @@ absl::Status BatchMemory::LayOut(std::span<const internal::BatchPart> parts,
       take(*array, keys);
     }
     take(distinct_.tiles, distinct_.tile_count);
+    if (sums_tiles) take(distinct_.tile_sums, distinct_.tile_count);
     take(distinct_.set, 2 * keys);
     take(distinct_.firsts, size_t{distinct_.span_count} * kSpanPositions / 32);
     take(distinct_.firsts_before_span, distinct_.span_count);

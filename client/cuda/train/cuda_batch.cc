@@ -313,7 +313,8 @@ class CudaBatch final : public internal::DeviceBatch {
     for (size_t i = 0; i < parts_.size(); ++i) {
       given[i] = {.layout = gpu_->memory.parts()[i],
                   .int32_keys = parts_[i].keys.is_int32(),
-                  .int32_offsets = parts_[i].offsets.is_int32()};
+                  .int32_offsets = parts_[i].offsets.is_int32(),
+                  .are_lengths = parts_[i].offsets.are_lengths()};
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].keys, "keys", given[i].keys));
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].offsets, "offsets", given[i].offsets));
       HOTROW_RETURN_IF_ERROR(locate(parts_[i].weights, "weights", given[i].weights));
@@ -345,10 +346,12 @@ class CudaBatch final : public internal::DeviceBatch {
         call.Download(offsets.data(), view().offsets, offsets.size() * sizeof(int64_t), deadline));
     for (size_t i = 0; i < parts_.size(); ++i) {
       const PartLayout& at = gpu_->memory.parts()[i];
-      HOTROW_RETURN_IF_ERROR(internal::CheckOffsets(
-          {.table = parts_[i].table,
-           .keys = parts_[i].keys,
-           .offsets = std::span(offsets).subspan(at.first_offset, at.offsets)}));
+      const TableLookup given = internal::LookupOf(parts_[i]);
+      TableLookup loaded = given;
+      loaded.offsets = std::span(offsets).subspan(at.first_offset, at.offsets);
+      if (absl::Status status = internal::CheckOffsets(loaded); !status.ok()) {
+        return given.offsets.are_lengths() ? internal::WrongBags(given) : status;
+      }
     }
     return absl::InternalError("the GPU refused offsets that are right");
   }

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "client/cuda/lengths.cuh"
 #include "client/cuda/train/distinct_kernels.h"
 #include "client/cuda/train/parcel.cuh"
 #include "common/key_hash.h"
@@ -47,6 +48,39 @@ __device__ __forceinline__ void CopyIntegers(const Tile& tile, const void* from,
   is_int32 ? CopyTile<int32_t>(tile, from, to, count) : CopyTile<Wide>(tile, from, to, count);
 }
 
+static_assert(kTileItems == kTileLengths);
+
+__device__ __forceinline__ GivenLengths LengthsOf(const LoadArgs& args, const GivenPart& given,
+                                                  const BlockInJob& place) {
+  uint64_t* const sums = args.distinct.tile_sums;
+  return {given.offsets, given.int32_offsets, given.layout.offsets,
+          sums == nullptr ? nullptr : sums + (blockIdx.x - place.block)};
+}
+
+HOTROW_KERNEL SumTilesKernel(const LoadArgs args) {
+  const BlockInJob place = FindBlock(args.parcel, args.tiles);
+  const GivenPart given = Unpack(args.parcel, args.parts, place.job);
+  if (given.are_lengths) Shared<LengthSums>().SumTile(LengthsOf(args, given, place), place.block);
+}
+
+// If the last bag does not end with the keys, it gets an offset that is sure to be refused.
+__device__ __forceinline__ void ScanLengths(const Tile& tile, const GivenLengths& given,
+                                            int64_t* offsets) {
+  if (tile.first_item >= given.bags) return;
+  auto& sums = Shared<LengthSums>();
+  uint64_t lengths[kPerTile];
+#pragma unroll
+  for (uint32_t i = 0; i < kPerTile; ++i) lengths[i] = given.Of(ItemOf(tile, i));
+  uint64_t before = sums.KeysBefore(given, tile.first_item);
+#pragma unroll
+  for (uint32_t i = 0; i < kPerTile; ++i) {
+    const uint32_t bag = ItemOf(tile, i);
+    const uint64_t begin = sums.Scan(lengths[i], before);
+    const bool is_wrong = bag + 1 == given.bags && begin + lengths[i] != tile.part.keys;
+    if (bag < given.bags) Store(offsets + bag, is_wrong ? -1 : static_cast<int64_t>(begin));
+  }
+}
+
 // Also clears all that the later kernels count on.
 HOTROW_KERNEL LoadKernel(const LoadArgs args) {
   const BatchView& batch = args.batch;
@@ -55,8 +89,12 @@ HOTROW_KERNEL LoadKernel(const LoadArgs args) {
   const PartLayout& part = given.layout;
   const Tile tile = {part, place.block * kTileItems};
   CopyIntegers(tile, given.keys, given.int32_keys, batch.keys + part.first_position, part.keys);
-  CopyIntegers(tile, given.offsets, given.int32_offsets, batch.offsets + part.first_offset,
-               part.offsets);
+  int64_t* const offsets = batch.offsets + part.first_offset;
+  if (given.are_lengths) {
+    ScanLengths(tile, LengthsOf(args, given, place), offsets);
+  } else {
+    CopyIntegers(tile, given.offsets, given.int32_offsets, offsets, part.offsets);
+  }
   if (part.weighted)
     CopyTile<float>(tile, given.weights, batch.weights + part.first_position, part.keys);
   uint2* const places = reinterpret_cast<uint2*>(args.distinct.set) + part.first_position;
@@ -362,10 +400,15 @@ HOTROW_KERNEL ListSegmentsKernel(const Views views) {
 }  // namespace
 
 cudaError_t PreloadDistinctKernels() {
-  return Preload(LoadKernel, InsertKernel, MarkFirstsKernel, NumberKernel, ListSegmentsKernel);
+  return Preload(SumTilesKernel, LoadKernel, InsertKernel, MarkFirstsKernel, NumberKernel,
+                 ListSegmentsKernel);
 }
 
 cudaError_t LaunchLoad(const LoadArgs& args, cudaStream_t stream) {
+  if (args.distinct.tile_sums != nullptr) {
+    const cudaError_t error = Launch(SumTilesKernel, args.tiles.blocks, stream, args);
+    if (error != cudaSuccess) return error;
+  }
   return Launch(LoadKernel, args.tiles.blocks, stream, args);
 }
 

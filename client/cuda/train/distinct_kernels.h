@@ -52,6 +52,7 @@ struct GivenPart {
   PartLayout layout;
   bool int32_keys;
   bool int32_offsets;
+  bool are_lengths;
 };
 
 struct Tile {
@@ -119,7 +120,8 @@ struct DistinctView {
   uint32_t tile_count;
   uint32_t span_count;  // They also cover the position after the last.
   Tile* tiles;
-  uint32_t* set;  // For each table a hash set of positions, with two places for each.
+  uint64_t* tile_sums;  // Null, or by tile those of the lengths.
+  uint32_t* set;        // For each table a hash set of positions, with two places for each.
   Firsts* firsts;
   uint32_t* firsts_before_span;
   uint32_t* spans_done;
@@ -144,7 +146,8 @@ struct LoadArgs {
 
 cudaError_t PreloadDistinctKernels();
 
-// Copies the parts, of which there is at least one.
+// Copies the parts, of which there is at least one. Lengths become offsets, which are wrong if they
+// are.
 cudaError_t LaunchLoad(const LoadArgs& args, cudaStream_t stream);
 
 // Checks the offsets, and numbers the keys.

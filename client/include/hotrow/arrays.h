@@ -70,7 +70,26 @@ class IntegerArray {
 };
 
 using KeyArray = IntegerArray<Key>;
-using OffsetArray = IntegerArray<int64_t>;
+
+// Where each bag begins among its keys, or if it comes from Lengths, how many keys each has.
+class OffsetArray : public IntegerArray<int64_t> {
+ public:
+  using IntegerArray::IntegerArray;
+  OffsetArray(const IntegerArray& integers, bool are_lengths = false)
+      : IntegerArray(integers), are_lengths_(are_lengths) {}
+
+  bool are_lengths() const { return are_lengths_; }
+
+  OffsetArray subspan(size_t first, size_t count = std::dynamic_extent) const {
+    return {IntegerArray::subspan(first, count), are_lengths_};
+  }
+
+ private:
+  bool are_lengths_ = false;
+};
+
+// In place of offsets: the number of keys in each bag. They must add up to the number of keys.
+inline OffsetArray Lengths(const IntegerArray<int64_t>& lengths) { return {lengths, true}; }
 
 inline constexpr size_t kMaxRowStride = (size_t{1} << 24) - 1;
 

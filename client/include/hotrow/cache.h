@@ -68,7 +68,8 @@ struct TableLookup {
   std::span<uint8_t> found;  // Empty, or gets for each key 1 if its row is stored, and else 0.
 
   // Bag i has the keys from offsets[i] up to offsets[i + 1], and the last bag the rest. The first
-  // offset is 0. Rows are added in the order of their keys, and an empty bag gives zeros.
+  // offset is 0. Or give the bags' Lengths. Rows are added in the order of their keys, and an empty
+  // bag gives zeros.
   Pooling pooling = Pooling::kNone;
   OffsetArray offsets;
   std::span<const float> weights;  // Empty, or with kSum a factor for each key.

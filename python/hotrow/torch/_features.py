@@ -39,15 +39,23 @@ def flat(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.dim() == 1 else tensor.reshape(-1)
 
 
-def check_offsets(offsets: torch.Tensor, keys: int) -> None:
-    """For offsets that torch will use, which does not check them all. It waits for their GPU."""
+def _starts_of(offsets: torch.Tensor, keys: int, are_lengths: bool = False) -> torch.Tensor:
+    """Offsets for torch, which does not check them all. It waits for their GPU."""
     why = 'a lookup with padding_idx, mode "max" or pooling after max_norm waits for the GPU'
     refuse_capture(offsets.device, why)
+    if are_lengths:
+        lengths = offsets.cpu().long()
+        if ((lengths < 0) | (lengths > keys)).any() or lengths.sum() != keys:
+            raise InvalidArgumentError(
+                f"lengths must not be negative, and must add up to the {counted(keys, 'key')}"
+            )
+        return lengths.cumsum(0) - lengths
     bounds = torch.cat([offsets.cpu(), torch.tensor([keys])])
     if bounds[0] != 0 or (bounds.diff() < 0).any():
         raise InvalidArgumentError(
             f"offsets must start at 0, never fall, and not exceed the {counted(keys, 'key')}"
         )
+    return offsets
 
 
 def renormed(rows: torch.Tensor, max_norm: float, norm_type: float) -> torch.Tensor:
@@ -68,6 +76,7 @@ class Features:
         bag_counts: How many of them each feature has.
         weights: A factor for each key, if any. Only features that are summed use theirs.
         names: In a collection, those of the features that have a table.
+        are_lengths: Whether `offsets` has the number of keys in each bag instead.
         stamp: Of the arguments that they were read from, if those have one.
     """
 
@@ -79,6 +88,7 @@ class Features:
     bag_counts: list[int]
     weights: torch.Tensor | None = None
     names: tuple[str, ...] = ()
+    are_lengths: bool = False
     stamp: Stamp | None = None
 
     @staticmethod
@@ -117,11 +127,11 @@ class Features:
         for index, own in rows.items():
             if self.modes[index] == "none":
                 continue
-            check_offsets(offsets[index], len(own))
+            starts = _starts_of(offsets[index], len(own), self.are_lengths)
             pooled[index] = F.embedding_bag(
                 torch.arange(len(own), device=own.device),
                 own,
-                offsets[index].to(own.device, torch.int64),
+                starts.to(own.device, torch.int64),
                 mode=self.modes[index],
                 per_sample_weights=weights[index].to(own)
                 if weights and self.modes[index] == "sum"
@@ -145,6 +155,7 @@ class Features:
             None if offsets is None else place.indices(offsets, "offsets"),
             self.bag_counts,
             None if self.weights is None else place.floats(self.weights, "weights"),
+            self.are_lengths,
         )
 
     def copy(self) -> Features:
@@ -162,7 +173,7 @@ class Features:
     ) -> Features:
         """Features with the layout of these."""
         layout = (self.tables, self.modes, keys, self.key_counts, offsets, self.bag_counts)
-        return Features(*layout, weights, self.names, stamp)
+        return Features(*layout, weights, self.names, self.are_lengths, stamp)
 
     def has_keys_of(self, other: Features) -> bool:
         """Whether the keys are equal, however they are pooled."""
@@ -173,7 +184,10 @@ class Features:
         return self is other or (
             (self.tables, self.modes, self.key_counts)
             == (other.tables, other.modes, other.key_counts)
-            and (self.offsets is None or self.bag_counts == other.bag_counts)
+            and (
+                self.offsets is None
+                or (self.bag_counts, self.are_lengths) == (other.bag_counts, other.are_lengths)
+            )
         )
 
     def is_pooled_as(self, other: Features) -> bool:
@@ -231,11 +245,11 @@ def bags_of(
 def without_key(bags: Features, key: int) -> Features:
     """The one feature of `bags`, less every use of `key`."""
     assert bags.offsets is not None
-    check_offsets(bags.offsets, len(bags.keys))
+    starts = _starts_of(bags.offsets, len(bags.keys))
     kept = bags.keys.long() != key  # In int32, torch would compare only its low bits.
     kept_before = F.pad(kept.cumsum(0), (1, 0))
     keys = bags.keys[kept]
     weights = None if bags.weights is None else bags.weights[kept]
     return replace(
-        bags, keys=keys, key_counts=[len(keys)], offsets=kept_before[bags.offsets], weights=weights
+        bags, keys=keys, key_counts=[len(keys)], offsets=kept_before[starts], weights=weights
     )

@@ -232,10 +232,8 @@ class Layout:
         if weights is not None:
             weights = flat(weights)
             self._check_only_sums_are_weighted(names, weights, counts)
-        lengths = lengths.reshape(len(names), bags)
-        offsets = lengths.cumsum(1, dtype=lengths.dtype).sub_(lengths).reshape(-1)
-        layout = (named.tables, named.modes, keys, counts, offsets, [bags] * len(names))
-        return Features(*layout, weights, named.known)
+        layout = (named.tables, named.modes, keys, counts, flat(lengths), [bags] * len(names))
+        return Features(*layout, weights, named.known, are_lengths=True)
 
     def _check_only_sums_are_weighted(
         self, names: Sequence[str], weights: torch.Tensor, counts: list[int]

@@ -54,6 +54,7 @@ def lookup(
         features.keys,
         features.key_counts,
         features.offsets,
+        features.are_lengths,
         features.bag_counts,
         None if features.weights is None else features.weights.detach(),
         dims,
@@ -72,6 +73,7 @@ def _read(
     keys: torch.Tensor,
     key_counts: list[int],
     offsets: torch.Tensor | None,
+    are_lengths: bool,
     bag_counts: list[int],
     weights: torch.Tensor | None,
     dims: list[int],
@@ -86,7 +88,8 @@ def _read(
             "make the module from its tables here, and call that"
         )
     named = tuple(table or None for table in tables)
-    features = Features(named, tuple(modes), keys, key_counts, offsets, bag_counts, weights)
+    layout = (named, tuple(modes), keys, key_counts, offsets, bag_counts)
+    features = Features(*layout, weights, are_lengths=are_lengths)
     columns = None if places is None else Columns(places, dims)
     return reader.read(features, train, ResultForm(device, dtype, columns))
 
@@ -98,6 +101,7 @@ def _shapes(
     keys: torch.Tensor,
     key_counts: list[int],
     _offsets: torch.Tensor | None,
+    _are_lengths: bool,
     bag_counts: list[int],
     _weights: torch.Tensor | None,
     dims: list[int],
@@ -115,8 +119,8 @@ def _shapes(
 _library = torch.library.Library("hotrow", "DEF")  # type: ignore[no-untyped-call]
 _library.define(  # type: ignore[no-untyped-call]
     "lookup(int handle, str[] tables, str[] modes, Tensor keys, SymInt[] key_counts, "
-    "Tensor? offsets, SymInt[] bag_counts, Tensor? weights, int[] dims, bool train, "
-    "Device device, ScalarType dtype, int[]? places) -> Tensor[]"
+    "Tensor? offsets, bool are_lengths, SymInt[] bag_counts, Tensor? weights, int[] dims, "
+    "bool train, Device device, ScalarType dtype, int[]? places) -> Tensor[]"
 )
 _library.impl("lookup", _read, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 torch.library.register_fake("hotrow::lookup", _shapes, lib=_library)
