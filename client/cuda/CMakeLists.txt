@@ -12,7 +12,8 @@ set(host_sources
   train/stream_call.cc)
 set(kernel_sources
   counters.cu fill_kernel.cu lookup_kernels.cu update_kernels.cu
-  train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/step_kernels.cu)
+  train/copy_kernels.cu train/distinct_kernels.cu train/forward_kernel.cu train/norm_kernel.cu
+  train/route_kernels.cu train/step_kernels.cu)
 
 list(APPEND host_sources
   train/buffers.cc train/cache/gpu_row_cache.cc train/cache/row_index.cc train/cache/row_mover.cc

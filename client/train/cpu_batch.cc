@@ -8,6 +8,7 @@
 #include "client/cache/row_arrays.h"
 #include "client/train/cpu_sums.h"
 #include "common/duplicates.h"
+#include "common/key_hash.h"
 #include "common/prefetch.h"
 #include "common/row_ops.h"
 #include "common/status.h"
@@ -52,6 +53,7 @@ class CpuBatch final : public DeviceBatch {
     keys_.clear();
     bags_.clear();
     weights_.clear();
+    by_owner_.clear();
     wrong_offsets_ = absl::OkStatus();
     for (const BatchPart& part : parts) {
       wrong_offsets_ = CheckOffsets(LookupOf(part));
@@ -82,6 +84,40 @@ class CpuBatch final : public DeviceBatch {
     ForEach(groups_.size(), [&](size_t i) { ListUses(groups_[i]); });
     PlanTasks();
     return Distinct{distinct_, first_positions_, table_ends_};
+  }
+
+  absl::StatusOr<KeysByOwner> SortByOwner(uint32_t ranks, Deadline /*deadline*/) override {
+    const auto for_each_key = [&](const auto& visit) {
+      for (uint32_t table = 0, number = 0; table < table_ends_.size(); ++table) {
+        for (; number < table_ends_[table]; ++number) {
+          visit(number,
+                ShardOfHash(HashKey(distinct_[number]), ranks) * table_ends_.size() + table);
+        }
+      }
+    };
+    KeysByOwner sorted = {std::vector<Key>(distinct_.size()),
+                          std::vector<uint32_t>(ranks * table_ends_.size())};
+    // A counting sort, in which each run's beginning moves on to its end.
+    for_each_key([&](uint32_t /*number*/, size_t run) { ++sorted.ends[run]; });
+    std::exclusive_scan(sorted.ends.begin(), sorted.ends.end(), sorted.ends.begin(), 0U);
+    by_owner_.resize(distinct_.size());
+    for_each_key([&](uint32_t number, size_t run) {
+      sorted.keys[sorted.ends[run]] = distinct_[number];
+      by_owner_[sorted.ends[run]++] = number;
+    });
+    return sorted;
+  }
+
+  absl::StatusOr<std::span<float* const>> Addresses(std::span<const PackedRun> runs,
+                                                    StreamHandle /*stream*/) override {
+    addresses_.resize(distinct_.size());
+    size_t next = 0;
+    for (const PackedRun& run : runs) {
+      for (size_t i = 0; i < run.count; ++i, ++next) {
+        addresses_[by_owner_.empty() ? next : by_owner_[next]] = run.packed + i * run.words;
+      }
+    }
+    return addresses_;
   }
 
   absl::Status Pool(std::span<float* const> rows, std::span<const RowArray> results,
@@ -388,6 +424,9 @@ class CpuBatch final : public DeviceBatch {
   std::vector<uint64_t> sources_;  // Where a gradient begins among its group's.
   std::vector<float> use_weights_;
   std::vector<uint32_t> earlier_uses_;  // Of the key at each position.
+
+  std::vector<uint32_t> by_owner_;  // The keys' numbers, if they have been sorted so.
+  std::vector<float*> addresses_;
 
   std::vector<CpuTask> bag_tasks_;
   std::vector<CpuTask> key_tasks_;

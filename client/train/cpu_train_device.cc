@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <new>
 
@@ -50,6 +51,21 @@ class ArrivedFaults final : public QueuedFaults {
  private:
   const Faults faults_;
 };
+
+template <Norm kNorm>
+double JoinTile(std::span<const float> tile) {
+  std::array<double, kNormLanes> lanes = {};
+  for (size_t first = 0; first < tile.size(); first += kNormLanes) {
+    const size_t count = std::min<size_t>(kNormLanes, tile.size() - first);
+    for (size_t i = 0; i < count; ++i) {
+      lanes[i] = JoinTerms(kNorm, lanes[i], NormTerm(kNorm, tile[first + i]));
+    }
+  }
+  double total = 0;
+  for (size_t i = 0; i < kNormLanes; i += 4)
+    total = JoinTerms(kNorm, total, JoinFour(kNorm, &lanes[i]));
+  return total;
+}
 
 class CpuTrainDevice final : public TrainDevice {
  public:
@@ -105,6 +121,21 @@ class CpuTrainDevice final : public TrainDevice {
     }
     std::for_each_n(sum, floats, [&](float& value) { value /= divisor; });
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<double>> JoinTiles(std::span<const std::span<const float>> arrays,
+                                                Norm norm, StreamHandle /*stream*/,
+                                                Deadline /*deadline*/) override {
+    constexpr std::array kJoins = {JoinTile<Norm::kOne>, JoinTile<Norm::kTwo>,
+                                   JoinTile<Norm::kInfinity>};
+    std::vector<double> by_tile;
+    for (const std::span<const float> array : arrays) {
+      for (size_t first = 0; first < array.size(); first += kNormTile) {
+        const size_t count = std::min<size_t>(kNormTile, array.size() - first);
+        by_tile.push_back(kJoins[static_cast<size_t>(norm)](array.subspan(first, count)));
+      }
+    }
+    return by_tile;
   }
 
   absl::StatusOr<std::unique_ptr<QueuedFaults>> TakeFaults(StreamHandle /*stream*/) override {

@@ -37,25 +37,36 @@ inline size_t FloatsOfShare(std::span<const uint32_t> table_ends,
   return LayOutShare(table_ends, widths, [](uint32_t, uint32_t, uint32_t, size_t) {});
 }
 
-// Which rank owns each distinct key of a batch. Ranks own equal ranges of the keys' hashes.
+// Those of a share whose floats begin at `start`.
+void AppendRuns(std::span<const uint32_t> table_ends, std::span<const uint32_t> widths,
+                float* start, std::vector<PackedRun>& runs);
+
+// The share of a batch's distinct keys that each rank owns.
 class KeyRoutes {
  public:
-  // Waits for `stream` if the keys are on a GPU.
-  static absl::StatusOr<KeyRoutes> Of(TrainDevice& device, const Distinct& batch, uint32_t ranks,
-                                      StreamHandle stream, Deadline deadline);
+  KeyRoutes(KeysByOwner sorted, uint32_t ranks);
 
-  const KeyShare& ShareOf(uint32_t rank) const { return shares_[rank]; }
+  // A lone rank owns them all, in their own order, and nobody asks it for its KeysOf.
+  static KeyRoutes OfLoneRank(std::span<const uint32_t> table_ends) {
+    return {{.ends = {table_ends.begin(), table_ends.end()}}, 1};
+  }
 
-  // Where each key's floats lie if each rank's share begins at `starts[rank]`.
-  std::vector<float*> Addresses(std::span<float* const> starts,
-                                std::span<const uint32_t> widths) const;
+  std::span<const uint32_t> TableEndsOf(uint32_t rank) const {
+    return std::span(table_ends_).subspan(rank * tables_, tables_);
+  }
+  std::span<const Key> KeysOf(uint32_t rank) const {
+    return std::span(keys_).subspan(firsts_[rank], TableEndsOf(rank).back());
+  }
+
+  // For DeviceBatch::Addresses, if each rank's share begins at `starts[rank]`.
+  std::vector<PackedRun> Runs(std::span<float* const> starts,
+                              std::span<const uint32_t> widths) const;
 
  private:
-  KeyRoutes(std::span<const Key> keys, std::span<const uint32_t> table_ends, uint32_t ranks);
-
-  std::vector<KeyShare> shares_;
-  std::vector<std::vector<uint32_t>> numbers_;  // Of each share's keys, among the batch's.
-  size_t keys_;
+  std::vector<Key> keys_;
+  std::vector<uint32_t> table_ends_;  // Each rank's, counted from its first key.
+  size_t tables_;
+  std::vector<uint32_t> firsts_;
 };
 
 }  // namespace hotrow::internal

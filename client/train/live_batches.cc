@@ -80,10 +80,13 @@ void LiveBatches::Drop(uint64_t number) {
 }
 
 absl::StatusOr<KeyRoutes> LiveBatches::Route(OwnBatch& batch, const Turn& turn) {
-  if (!batch.distinct) {
-    HOTROW_ASSIGN_OR_RETURN(batch.distinct, batch.device->Deduplicate(turn.deadline));
+  if (!batch.is_deduplicated) {
+    HOTROW_RETURN_IF_ERROR(batch.device->Deduplicate(turn.deadline).status());
+    batch.is_deduplicated = true;
   }
-  return KeyRoutes::Of(device_, *batch.distinct, claims_.size(), turn.stream, turn.deadline);
+  HOTROW_ASSIGN_OR_RETURN(KeysByOwner sorted,
+                          batch.device->SortByOwner(claims_.size(), turn.deadline));
+  return KeyRoutes(std::move(sorted), claims_.size());
 }
 
 absl::Status LiveBatches::AppendNews(std::span<std::string> by_rank, const Turn& turn) {
@@ -100,8 +103,8 @@ absl::Status LiveBatches::AppendNews(std::span<std::string> by_rank, const Turn&
     batch.routes = *std::move(routes);
     for (uint32_t rank = 0; rank < by_rank.size(); ++rank) {
       by_rank[rank] += BytesOf(batch.number);
-      AppendCounted(batch.routes->ShareOf(rank).table_ends, by_rank[rank]);
-      AppendCounted(batch.routes->ShareOf(rank).keys, by_rank[rank]);
+      AppendCounted(batch.routes->TableEndsOf(rank), by_rank[rank]);
+      AppendCounted(batch.routes->KeysOf(rank), by_rank[rank]);
     }
   }
   return absl::OkStatus();

@@ -23,9 +23,9 @@ struct OwnBatch {
   absl::Status status;  // If it is not OK, there may be nothing else.
   BatchShape shape;
   std::shared_ptr<DeviceBatch> device;
-  std::optional<Distinct> distinct;  // Only in a job of several ranks.
-  std::optional<KeyRoutes> routes;   // Once the owners have been told. A lone rank may have none.
-  uint64_t forwarded_under = 0;      // The lease of its last Forward.
+  bool is_deduplicated = false;     // Only in a job of several ranks.
+  std::optional<KeyRoutes> routes;  // Once the owners have been told. A lone rank may have none.
+  uint64_t forwarded_under = 0;     // The lease of its last Forward.
 };
 
 // A claim on this rank's rows, which stay pinned for as long as this lives.

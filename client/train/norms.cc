@@ -1,4 +1,5 @@
-// The part of TrainSteps that takes norms. It does so on the host, for either device.
+// The part of TrainSteps that takes norms. Those of single rows are taken on the host, for either
+// device.
 
 #include "client/train/norms.h"
 
@@ -21,6 +22,13 @@ bool RenormRow(const TableSpec& spec, double max_norm, double norm_type, float* 
   for (float& value : values) value *= factor;
   PackRows(spec.dtype, spec.dim, 1, values.data(), packed);
   return true;
+}
+
+// Other norms need `pow`, whose bits differ between the devices.
+std::optional<Norm> DeviceNormOf(double p) {
+  if (p == 1) return Norm::kOne;
+  if (p == 2) return Norm::kTwo;
+  return std::isinf(p) ? std::optional(Norm::kInfinity) : std::nullopt;
 }
 
 }  // namespace
@@ -64,23 +72,43 @@ absl::Status TrainSteps::Renorm(const CallBatches& batches, double max_norm, dou
 }
 
 absl::StatusOr<std::vector<double>> TrainSteps::GradientNorms(double norm_type, const Turn& turn) {
-  std::vector<double> norms(tables_.size());
-  if (passes_.empty()) return norms;
+  if (passes_.empty()) return std::vector<double>(tables_.size());
   HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
   const std::span<const uint32_t> table_ends = merged.rows.distinct.table_ends;
-  on_host_.resize(FloatsOfShare(table_ends, dims_));
-  HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(on_host_.size()));
-  std::vector<float*> addresses;
-  addresses.reserve(merged.rows.distinct.keys.size());
-  LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
-    for (uint32_t i = begin; i < end; ++i, at += dims_[table]) addresses.push_back(sums + at);
-  });
+  HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(FloatsOfShare(table_ends, dims_)));
+  std::vector<PackedRun> runs;
+  AppendRuns(table_ends, dims_, sums, runs);
+  HOTROW_ASSIGN_OR_RETURN(const auto addresses, merged.batch->Addresses(runs, turn.stream));
   HOTROW_RETURN_IF_ERROR(merged.batch->Sum(merged.gradients, addresses, turn.stream));
-  HOTROW_RETURN_IF_ERROR(device_.Copy(on_host_.data(), sums, on_host_.size() * sizeof(float),
-                                      turn.stream, turn.deadline));
+  std::vector<std::span<const float>> by_table(tables_.size());
   LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
-    norms[table] = NormOf<float>({&on_host_[at], size_t{end - begin} * dims_[table]}, norm_type);
+    by_table[table] = {sums + at, size_t{end - begin} * dims_[table]};
   });
+  return NormsOf(by_table, norm_type, turn);
+}
+
+absl::StatusOr<std::vector<double>> TrainSteps::NormsOf(
+    std::span<const std::span<const float>> arrays, double p, const Turn& turn) {
+  std::vector<double> norms;
+  const std::optional<Norm> norm = DeviceNormOf(p);
+  if (!norm) {
+    for (const std::span<const float> array : arrays) {
+      on_host_.resize(array.size());
+      HOTROW_RETURN_IF_ERROR(device_.Copy(on_host_.data(), array.data(), array.size_bytes(),
+                                          turn.stream, turn.deadline));
+      norms.push_back(NormOf<float>(on_host_, p));
+    }
+    return norms;
+  }
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<double> by_tile,
+                          device_.JoinTiles(arrays, *norm, turn.stream, turn.deadline));
+  auto tile = by_tile.begin();
+  for (const std::span<const float> array : arrays) {
+    double total = 0;
+    for (size_t at = 0; at < array.size(); at += kNormTile)
+      total = JoinTerms(*norm, total, *tile++);
+    norms.push_back(norm == Norm::kTwo ? std::sqrt(total) : total);
+  }
   return norms;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "client/train/communicator.h"
+#include "client/train/norm_math.h"
 #include "hotrow/table_spec.h"
 #include "hotrow/trainer.h"
 
@@ -75,6 +76,20 @@ struct Distinct {
   std::span<const uint32_t> table_ends;       // For each table of the device, where its keys end.
 };
 
+// The same keys in host memory, sorted stably by the ranks that own them. Ranks own equal ranges of
+// the keys' hashes.
+struct KeysByOwner {
+  std::vector<Key> keys;
+  std::vector<uint32_t> ends;  // For each rank and within that each table, where its keys end.
+};
+
+// Floats for some consecutive keys, side by side in device memory.
+struct PackedRun {
+  uint32_t count = 0;
+  uint32_t words = 0;  // For each key.
+  float* packed = nullptr;
+};
+
 // Those of a batch's results.
 struct Gradients {
   const float* kept = nullptr;  // With each part's at its `gradient_at`.
@@ -103,6 +118,15 @@ class DeviceBatch {
   // Called once for a Load, or again after a time-out, perhaps on another thread, and before the
   // calls below. Wrong offsets fail as in CheckOffsets. The result is valid until the next Load.
   virtual absl::StatusOr<Distinct> Deduplicate(Deadline deadline) = 0;
+
+  // It waits for no stream of the caller's but that of Load, and may be repeated after a time-out.
+  virtual absl::StatusOr<KeysByOwner> SortByOwner(uint32_t ranks, Deadline deadline) = 0;
+
+  // Where each distinct key's floats lie, as a list in device memory that is valid until the next
+  // call of this. The runs have all the keys: by owner if they have been sorted so, and else in
+  // their own order.
+  virtual absl::StatusOr<std::span<float* const>> Addresses(std::span<const PackedRun> runs,
+                                                            StreamHandle stream) = 0;
 
   // Gives each part its result, from the packed values at `rows`. A bag is added up from +0 in the
   // order of its keys, each times its weight, and for a mean then divided by their number. It waits
@@ -200,6 +224,11 @@ class TrainDevice {
   // and in device memory.
   virtual absl::Status AddSlices(const float* slices, uint32_t count, size_t floats, float divisor,
                                  float* sum, StreamHandle stream) = 0;
+
+  // The joined terms of each tile of each of the arrays, which are in device memory. It waits.
+  virtual absl::StatusOr<std::vector<double>> JoinTiles(
+      std::span<const std::span<const float>> arrays, Norm norm, StreamHandle stream,
+      Deadline deadline) = 0;
 
   // Takes them in the order of `stream`.
   virtual absl::StatusOr<std::unique_ptr<QueuedFaults>> TakeFaults(StreamHandle stream) = 0;

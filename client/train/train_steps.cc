@@ -41,7 +41,7 @@ TrainSteps::Shares TrainSteps::Asked(const OwnBatch* batch,
                                      std::span<const uint32_t> widths) const {
   Shares shares = {.floats = std::vector<size_t>(group_.size())};
   for (uint32_t rank = 0; batch != nullptr && rank < group_.size(); ++rank) {
-    shares.floats[rank] = FloatsOfShare(batch->routes->ShareOf(rank).table_ends, widths);
+    shares.floats[rank] = FloatsOfShare(batch->routes->TableEndsOf(rank), widths);
   }
   return shares;
 }
@@ -99,8 +99,11 @@ absl::Status TrainSteps::Forward(const CallBatches& batches, std::span<const Row
   }));
   HOTROW_RETURN_IF_ERROR(Swap(out, in, turn));
   if (batches.own == nullptr) return absl::OkStatus();
-  return batches.own->device->Pool(batches.own->routes->Addresses(in.starts, value_words_), results,
-                                   turn.stream, turn.deadline);
+  const OwnBatch& own = *batches.own;
+  HOTROW_ASSIGN_OR_RETURN(
+      const auto rows,
+      own.device->Addresses(own.routes->Runs(in.starts, value_words_), turn.stream));
+  return own.device->Pool(rows, results, turn.stream, turn.deadline);
 }
 
 absl::Status TrainSteps::Backward(CallBatches batches, std::span<const ConstRowArray> gradients,
@@ -166,16 +169,15 @@ absl::Status TrainSteps::Step(const Merged& merged, std::span<const double> lrs,
 absl::Status TrainSteps::SendGradients(size_t pass, const Shares& in, const Turn& turn) {
   OwnBatch* const own = passes_[pass].own.get();
   if (group_.size() == 1 && !own->routes) {
-    HOTROW_ASSIGN_OR_RETURN(
-        own->routes, KeyRoutes::Of(device_, passes_[pass].by_rank[0]->claim()->keys, 1, turn.stream,
-                                   turn.deadline));
+    own->routes = KeyRoutes::OfLoneRank(passes_[pass].by_rank[0]->claim()->keys.table_ends);
   }
   Shares out = Asked(own, dims_);
   HOTROW_RETURN_IF_ERROR(asked_.Reserve(out.total()).status());
   out.PlaceAt(asked_.data());
   if (own != nullptr) {
-    HOTROW_RETURN_IF_ERROR(own->device->Sum(
-        GradientsOf(pass), own->routes->Addresses(out.starts, dims_), turn.stream));
+    HOTROW_ASSIGN_OR_RETURN(
+        const auto sums, own->device->Addresses(own->routes->Runs(out.starts, dims_), turn.stream));
+    HOTROW_RETURN_IF_ERROR(own->device->Sum(GradientsOf(pass), sums, turn.stream));
   }
   return Swap(out, in, turn);
 }

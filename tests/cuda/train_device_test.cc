@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/key_hash.h"
 #include "tests/cuda/devices.h"
 #include "tests/cuda/gpu_memory.h"
 #include "tests/cuda/train_rig.h"
@@ -261,6 +262,43 @@ TEST_P(TrainDeviceTest, RandomBatchesOfManyFeaturesInAnyMemoryGiveTheBitsOfTheCp
     const auto has_gradient = [](const TestPart& part) { return !part.gradient.empty(); };
     if (trial.where != Where::kEachElsewhere && std::ranges::any_of(trial.parts, has_gradient)) {
       EXPECT_EQ(borrowed, trial.borrow && trial.where >= Where::kDevice);
+    }
+  }
+}
+
+// The second table has no keys, and with many ranks some own none.
+TEST_P(TrainDeviceTest, KeysAreSortedByOwnerAndPlacedInThatOrder) {
+  Open({Trained(1), Trained(2), Trained(3)});
+  for (const uint32_t ranks : {2, 3, 1, 200}) {
+    const Trial trial = {.parts = {Part(0, 300, 200), Part(2, 1, 1), Part(2, 200, 1000)}};
+    for (TrainRig* const rig : {cpu_.get(), gpu_.get()}) {
+      const Outcome outcome = Must(rig->Run(trial));
+      internal::KeysByOwner expected;
+      std::vector<internal::PackedRun> runs;
+      std::vector<float*> expected_addresses(outcome.keys.size());
+      float* next = rig->Upload(std::vector<float>(3 * outcome.keys.size()));
+      for (uint32_t rank = 0; rank < ranks; ++rank) {
+        for (uint32_t table = 0, number = 0; table < 3; ++table) {
+          internal::PackedRun& run = runs.emplace_back(0, table + 1, next);
+          for (; number < outcome.table_ends[table]; ++number) {
+            if (ShardOfHash(HashKey(outcome.keys[number]), ranks) != rank) continue;
+            expected.keys.push_back(outcome.keys[number]);
+            expected_addresses[number] = std::exchange(next, next + run.words);
+            ++run.count;
+          }
+          expected.ends.push_back(expected.keys.size());
+        }
+      }
+      if (ranks != 1) {
+        const internal::KeysByOwner sorted = Must(rig->batch().SortByOwner(ranks, Patiently()));
+        EXPECT_EQ(sorted.keys, expected.keys);
+        EXPECT_EQ(sorted.ends, expected.ends);
+      }
+      const std::span<float* const> list = Must(rig->batch().Addresses(runs, nullptr));
+      std::vector<float*> addresses(list.size());
+      ASSERT_OK(rig->device().Copy(addresses.data(), list.data(), list.size_bytes(), nullptr,
+                                   Patiently()));
+      EXPECT_EQ(addresses, expected_addresses) << ranks << " ranks on " << rig->device().name();
     }
   }
 }

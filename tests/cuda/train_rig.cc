@@ -192,8 +192,8 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
   if (!outcome.borrowed) {
     HOTROW_RETURN_IF_ERROR(batch_->KeepGradients(gradients, kept, NextStream()));
     given = {.kept = kept};
+    SpoilHostArrays();
   }
-  SpoilHostArrays();
   if (trial.sum) HOTROW_RETURN_IF_ERROR(batch_->Sum(given, list(sums), NextStream()));
   std::span<float*> stepped;
   for (int step = 0; step < trial.steps; ++step) {

@@ -55,8 +55,11 @@ class StepCostTest : public TrainTest {
     const auto step = [&] {
       const TrainCallOptions on_stream = {.stream = stream.get()};
       const Batch batch = trainer.Prefetch(features, on_stream);
-      Check(trainer.Forward(batch, results, on_stream));
-      Check(trainer.BackwardInPlace(batch, lent, on_stream));
+      for (int pass = 0; pass < passes_; ++pass) {
+        Check(trainer.Forward(batch, results, on_stream));
+        Check(trainer.BackwardInPlace(batch, lent, on_stream));
+      }
+      if (clips_) Must(trainer.GradientNorms(2, on_stream));
       Must(trainer.Step({.stream = stream.get()}));
     };
     step();
@@ -65,6 +68,9 @@ class StepCostTest : public TrainTest {
     cost.launches = emulator::CurrentUsage().launches - before;
     return cost;
   }
+
+  int passes_ = 1;  // In a step.
+  bool clips_ = false;
 
  private:
   int made_ = 0;
@@ -81,6 +87,15 @@ TEST_P(StepCostTest, NoMoreCrossesTheBusForMoreKeys) {
   const Cost few = Measure(2, 300, 4, Optimizer::kSgd);
   EXPECT_GT(few.traffic.pinned_bytes, 0);
   EXPECT_EQ(Measure(2, 3000, 4, Optimizer::kSgd).traffic.pinned_bytes, few.traffic.pinned_bytes);
+}
+
+TEST_P(StepCostTest, SeveralPassesAndANormSendTheHostNoKeyAndLaunchNoMoreForMoreTables) {
+  clips_ = true;
+  for (passes_ = 1; passes_ <= 2; ++passes_) {
+    const Cost few = Measure(2, 100, 4, Optimizer::kSgd);
+    EXPECT_EQ(Measure(2, 1500, 4, Optimizer::kSgd).traffic.pinned_bytes, few.traffic.pinned_bytes);
+    EXPECT_EQ(Measure(5, 100, 4, Optimizer::kSgd).launches, few.launches);
+  }
 }
 
 // At the least, a step writes the results and reads their gradients, and for each distinct key

@@ -1,6 +1,7 @@
 // Training with results and gradients in 16 bits or with gaps, and with int32 keys and offsets.
 
 #include <deque>
+#include <map>
 #include <random>
 
 #include "tests/cuda/given_arrays.h"
@@ -158,6 +159,47 @@ TEST_P(TrainFormatsTest, LengthsTrainAsOffsetsDo) {
   ASSERT_OK(plain.Close());
   ASSERT_OK(formed.Close());
   EXPECT_TRUE(SameBits(StoredRows(by_lengths), StoredRows(by_offsets)));
+}
+
+// The wide table's sums are more than two tiles, and their magnitudes make the order matter.
+TEST_P(TrainFormatsTest, NormsAreRightAndHaveTheBitsOfTheCpu) {
+  constexpr size_t kDim = 333;
+  constexpr size_t kKeys = 101;
+  for (const std::string name : {"a", "b", "c"})
+    Must(store_.CreateTable(name, CounterSpec(name == "c" ? kDim : 1)));
+  Floats wide = RandomFloats(kDim * kKeys);
+  for (float& value : wide) value = std::ldexp(value, static_cast<int>(random_() % 30));
+  const auto norms = [&](const std::string& device) {
+    const Trainer trainer = Must(store_.CreateTrainer({"a", "b", "c"}, {kMiB, device}));
+    const Batch batch = trainer.Prefetch({{"a", Keys{7, 7}}, {"c", Sequence(0, kKeys)}});
+    std::vector<Floats> rows = {Floats(2), wide};
+    Check(trainer.Forward(batch, {rows[0], rows[1]}));
+    Check(trainer.Backward(batch, {Floats{-1, -2}, wide}));
+    std::map<double, std::vector<double>> by_type;
+    for (const double p : {1.0, 2.0, 0.5, double{INFINITY}})
+      by_type[p] = Must(trainer.GradientNorms(p));
+    Check(trainer.Close());
+    return by_type;
+  };
+  const std::string device = on_cpu() ? "cpu" : "cuda";
+  const auto found = norms(device);
+  EXPECT_EQ(found, norms("cpu"));
+  for (const auto& [p, by_table] : found) {
+    long double total = 0;
+    for (const long double value : wide) {
+      total =
+          std::isinf(p) ? std::max(total, std::abs(value)) : total + std::pow(std::abs(value), p);
+    }
+    const double expected = std::isinf(p) ? total : std::pow(total, 1 / p);
+    EXPECT_NEAR(by_table[0], 3, 1e-12) << p;
+    EXPECT_EQ(by_table[1], 0) << p;
+    EXPECT_NEAR(by_table[2] / expected, 1, 1e-12) << p;
+  }
+  for (const size_t at : {size_t{0}, wide.size() - 1}) {
+    const float before = std::exchange(wide[at], NAN);
+    for (const auto& [p, by_table] : norms(device)) EXPECT_TRUE(std::isnan(by_table[2])) << p;
+    wide[at] = before;
+  }
 }
 
 TEST_P(TrainFormatsTest, WrongLengthsAreRefused) {

@@ -11,6 +11,7 @@
 #include "client/cuda/train/batch_memory.h"
 #include "client/cuda/train/copy_kernels.h"
 #include "client/cuda/train/forward_kernel.h"
+#include "client/cuda/train/route_kernels.h"
 #include "client/cuda/train/step_kernels.h"
 #include "common/row_ops.h"
 #include "common/status.h"
@@ -93,7 +94,7 @@ class CudaBatch final : public internal::DeviceBatch {
 
   absl::Status Load(std::span<const BatchPart> parts, StreamHandle stream) override {
     StreamCall call(context_.ordinal, context_.conveyor);
-    deduplicated_ = false;
+    deduplicated_ = is_by_owner_ = false;
     parts_.assign(parts.begin(), parts.end());
     HOTROW_RETURN_IF_ERROR(gpu_->memory.LayOut(parts, context_.tables));
     if (parts.empty()) return gpu_->last_use.Precede(static_cast<cudaStream_t>(stream));
@@ -130,6 +131,47 @@ class CudaBatch final : public internal::DeviceBatch {
     deduplicated_ = true;
     return internal::Distinct{
         {view().distinct_keys, count}, {report.first_positions, count}, table_ends_};
+  }
+
+  absl::StatusOr<internal::KeysByOwner> SortByOwner(uint32_t ranks, Deadline deadline) override {
+    HOTROW_CHECK(deduplicated_);
+    const size_t runs = ranks * table_ends_.size();
+    if (distinct() == 0) return internal::KeysByOwner{.ends = std::vector<uint32_t>(runs)};
+    StreamCall call(context_.ordinal, context_.conveyor);
+    HOTROW_RETURN_IF_ERROR(
+        call.Begin(gpu_->stream.get(), StreamCall::Room<uint32_t>(table_ends_.size())));
+    HOTROW_ASSIGN_OR_RETURN(void* const landing,
+                            call.Landing(distinct() * sizeof(Key) + runs * sizeof(uint32_t)));
+    Key* const keys = static_cast<Key*>(landing);
+    auto* const ends = reinterpret_cast<uint32_t*>(keys + distinct());
+    const SortByOwnerArgs args = {
+        route(), ranks, static_cast<uint32_t>(table_ends_.size()), call.Add<uint32_t>(table_ends_),
+        keys,    ends};
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] {
+      return CudaStatus(LaunchSortByOwner(args, call.stream()), "sort keys by their owners");
+    }));
+    HOTROW_RETURN_IF_ERROR(call.Wait(deadline));
+    is_by_owner_ = true;
+    return internal::KeysByOwner{{keys, keys + distinct()}, {ends, ends + runs}};
+  }
+
+  absl::StatusOr<std::span<float* const>> Addresses(std::span<const internal::PackedRun> runs,
+                                                    StreamHandle stream) override {
+    std::vector<AddressRun> jobs;
+    jobs.reserve(runs.size());
+    for (const internal::PackedRun& run : runs) {
+      jobs.push_back({.packed = run.packed, .count = run.count, .words = run.words});
+    }
+    StreamCall call(context_.ordinal, context_.conveyor);
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, StreamCall::Room<AddressRun>(jobs.size())));
+    const AddressArgs args = {route(), is_by_owner_, call.AddJobs(jobs)};
+    HOTROW_CHECK(deduplicated_ && args.runs.threads == distinct());
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    HOTROW_RETURN_IF_ERROR(InTurn(call.stream(), [&] {
+      return CudaStatus(LaunchAddresses(args, call.stream()), "place a batch's keys");
+    }));
+    return std::span<float* const>(args.route.addresses, distinct());
   }
 
   absl::Status Pool(std::span<float* const> rows, std::span<const RowArray> results,
@@ -232,6 +274,9 @@ class CudaBatch final : public internal::DeviceBatch {
 
   const BatchView& view() const { return gpu_->memory.view(); }
   size_t distinct() const { return table_ends_.empty() ? 0 : table_ends_.back(); }
+  RouteView route() const {
+    return {view(), gpu_->memory.distinct(), static_cast<uint32_t>(distinct())};
+  }
 
   absl::Status InTurn(cudaStream_t stream, absl::FunctionRef<absl::Status()> queue) {
     return gpu_->last_use.Chain(stream, queue);
@@ -456,6 +501,7 @@ class CudaBatch final : public internal::DeviceBatch {
   std::vector<BatchPart> parts_;  // After Load, only the sizes of their arrays mean anything.
   std::vector<uint32_t> table_ends_;
   bool has_empty_bags_ = false;
+  bool is_by_owner_ = false;
   bool deduplicated_ = false;  // Kernels trust the offsets from then on.
 };
 

@@ -11,6 +11,8 @@
 #include "client/cuda/train/cuda_batch.h"
 #include "client/cuda/train/forward_kernel.h"
 #include "client/cuda/train/nccl_communicator.h"
+#include "client/cuda/train/norm_kernel.h"
+#include "client/cuda/train/route_kernels.h"
 #include "client/cuda/train/step_kernels.h"
 #include "common/status.h"
 
@@ -96,6 +98,8 @@ class CudaTrainDevice final : public internal::TrainDevice {
     cudaError_t error = PreloadCopyKernels();
     if (error == cudaSuccess) error = PreloadDistinctKernels();
     if (error == cudaSuccess) error = PreloadForwardKernel();
+    if (error == cudaSuccess) error = PreloadNormKernel();
+    if (error == cudaSuccess) error = PreloadRouteKernels();
     if (error == cudaSuccess) error = PreloadStepKernels();
     HOTROW_RETURN_IF_ERROR(PreloadStatus(error, ordinal_));
     HOTROW_RETURN_IF_ERROR(side_->Create());
@@ -188,6 +192,25 @@ class CudaTrainDevice final : public internal::TrainDevice {
     HOTROW_RETURN_IF_ERROR(call.Begin(stream, 0));
     return CudaStatus(LaunchAddSlices({slices, count, floats, divisor, sum}, call.stream()),
                       "add the ranks' values");
+  }
+
+  absl::StatusOr<std::vector<double>> JoinTiles(std::span<const std::span<const float>> arrays,
+                                                internal::Norm norm, StreamHandle stream,
+                                                Deadline deadline) override {
+    std::vector<NormArray> jobs;
+    size_t tiles = 0;
+    for (const std::span<const float> array : arrays) {
+      jobs.push_back({.values = array.data(), .floats = array.size()});
+      tiles += DivideUp(array.size(), internal::kNormTile);
+    }
+    StreamCall call(ordinal_, context_->conveyor);
+    HOTROW_RETURN_IF_ERROR(call.Begin(stream, StreamCall::Room<NormArray>(jobs.size())));
+    HOTROW_ASSIGN_OR_RETURN(void* const landing, call.Landing(tiles * sizeof(double)));
+    const NormArgs args = {call.AddJobs(jobs), norm, static_cast<double*>(landing)};
+    HOTROW_RETURN_IF_ERROR(call.Upload());
+    HOTROW_RETURN_IF_ERROR(CudaStatus(LaunchNorm(args, call.stream()), "take norms"));
+    HOTROW_RETURN_IF_ERROR(call.Wait(deadline));
+    return std::vector(args.by_tile, args.by_tile + tiles);
   }
 
   absl::StatusOr<std::unique_ptr<internal::QueuedFaults>> TakeFaults(StreamHandle handle) override {
