@@ -5,6 +5,7 @@ A line "figure NAME VALUE" is printed only once the rows behind it have been che
 
 import argparse
 import cProfile
+import math
 import os
 import pstats
 import shutil
@@ -170,7 +171,7 @@ class Benchmark:
             before = Counter(_counts(module))
             steps = len(batches)
             seconds = seconds_each(
-                lambda: self._train(module, batches, prefetched, variant == "values"),
+                lambda: self._train(module, batches, prefetched, variant),
                 steps,
                 self.device,
             )
@@ -195,6 +196,7 @@ class Benchmark:
         measure("no_prefetch", self.keys[:some], 0)
         if self.load.keys_per_bag is not None:
             measure("values", self.keys, PREFETCHED)
+            measure("norm", self.keys, PREFETCHED)
         if profile:
             profiled = self.keys[some:][:PROFILED_STEPS]
             self._profile(lambda: self._train(module, profiled, PREFETCHED))
@@ -237,9 +239,9 @@ class Benchmark:
         module: hotrow.torch.EmbeddingBagCollection,
         batches: torch.Tensor,
         prefetched: int,
-        one_tensor: bool = False,
+        variant: str | None = None,
     ) -> None:
-        clock = time.perf_counter
+        clock, one_tensor = time.perf_counter, variant == "values"
         prefetching = forward = backward = step = 0.0
 
         def prefetch(features: KeyedJagged | dict[str, torch.Tensor]) -> None:
@@ -257,6 +259,8 @@ class Benchmark:
             looked_up = clock()
             torch.autograd.backward(rows, gradients)
             differentiated = clock()
+            if variant == "norm":
+                torch.nn.utils.clip_grad_norm_(module.parameters(), math.inf)
             module.step()
             step += clock() - differentiated
             backward += differentiated - looked_up

@@ -75,9 +75,10 @@ absl::StatusOr<std::string> ChooseIp(std::string_view store_host, Deadline deadl
   if (const std::string names = EnvironmentVariable("GLOO_SOCKET_IFNAME"); !names.empty()) {
     return IpOfInterface(names.substr(0, names.find(',')));
   }
-  const std::string master = EnvironmentVariable("MASTER_ADDR");
-  for (const auto& [what, host] : {std::pair("the store's host", store_host),
-                                   std::pair("MASTER_ADDR", std::string_view(master))}) {
+  const std::string variable = EnvironmentVariable("MASTER_ADDR");
+  const std::string_view master = variable;
+  for (const auto& [what, host] :
+       {std::pair("the store's host", store_host), std::pair("MASTER_ADDR", master)}) {
     if (host.empty()) continue;
     absl::StatusOr<std::string> ip = IpTowards(host, deadline);
     if (!ip.ok()) return Annotate(ip.status(), what);
