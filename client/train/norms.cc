@@ -3,6 +3,9 @@
 
 #include "client/train/norms.h"
 
+#include <algorithm>
+#include <optional>
+
 #include "client/train/train_steps.h"
 #include "common/row_ops.h"
 #include "common/status.h"
@@ -29,6 +32,21 @@ std::optional<Norm> DeviceNormOf(double p) {
   if (p == 1) return Norm::kOne;
   if (p == 2) return Norm::kTwo;
   return std::isinf(p) ? std::optional(Norm::kInfinity) : std::nullopt;
+}
+
+absl::StatusOr<std::vector<double>> NormsOnDevice(TrainDevice& device,
+                                                  std::span<const std::span<const float>> arrays,
+                                                  Norm norm, const Turn& turn) {
+  HOTROW_ASSIGN_OR_RETURN(const std::vector<double> by_tile,
+                          device.JoinTiles(arrays, norm, turn.stream, turn.deadline));
+  std::vector<double> norms;
+  auto tile = by_tile.begin();
+  for (const std::span<const float> array : arrays) {
+    double total = 0;
+    for (size_t at = 0; at < array.size(); at += kNormTile) total = JoinTerms(norm, total, *tile++);
+    norms.push_back(norm == Norm::kTwo ? std::sqrt(total) : total);
+  }
+  return norms;
 }
 
 }  // namespace
@@ -75,40 +93,25 @@ absl::StatusOr<std::vector<double>> TrainSteps::GradientNorms(double norm_type, 
   if (passes_.empty()) return std::vector<double>(tables_.size());
   HOTROW_ASSIGN_OR_RETURN(const Merged merged, Merge(turn));
   const std::span<const uint32_t> table_ends = merged.rows.distinct.table_ends;
-  HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(FloatsOfShare(table_ends, dims_)));
+  const size_t floats = FloatsOfShare(table_ends, dims_);
+  HOTROW_ASSIGN_OR_RETURN(float* const sums, asked_.Reserve(floats));
   std::vector<PackedRun> runs;
   AppendRuns(table_ends, dims_, sums, runs);
   HOTROW_ASSIGN_OR_RETURN(const auto addresses, merged.batch->Addresses(runs, turn.stream));
   HOTROW_RETURN_IF_ERROR(merged.batch->Sum(merged.gradients, addresses, turn.stream));
+  const std::optional<Norm> norm = DeviceNormOf(norm_type);
+  if (!norm) {
+    on_host_.resize(floats);
+    HOTROW_RETURN_IF_ERROR(
+        device_.Copy(on_host_.data(), sums, floats * sizeof(float), turn.stream, turn.deadline));
+  }
   std::vector<std::span<const float>> by_table(tables_.size());
   LayOutShare(table_ends, dims_, [&](uint32_t table, uint32_t begin, uint32_t end, size_t at) {
-    by_table[table] = {sums + at, size_t{end - begin} * dims_[table]};
+    by_table[table] = {(norm ? sums : on_host_.data()) + at, size_t{end - begin} * dims_[table]};
   });
-  return NormsOf(by_table, norm_type, turn);
-}
-
-absl::StatusOr<std::vector<double>> TrainSteps::NormsOf(
-    std::span<const std::span<const float>> arrays, double p, const Turn& turn) {
-  std::vector<double> norms;
-  const std::optional<Norm> norm = DeviceNormOf(p);
-  if (!norm) {
-    for (const std::span<const float> array : arrays) {
-      on_host_.resize(array.size());
-      HOTROW_RETURN_IF_ERROR(device_.Copy(on_host_.data(), array.data(), array.size_bytes(),
-                                          turn.stream, turn.deadline));
-      norms.push_back(NormOf<float>(on_host_, p));
-    }
-    return norms;
-  }
-  HOTROW_ASSIGN_OR_RETURN(const std::vector<double> by_tile,
-                          device_.JoinTiles(arrays, *norm, turn.stream, turn.deadline));
-  auto tile = by_tile.begin();
-  for (const std::span<const float> array : arrays) {
-    double total = 0;
-    for (size_t at = 0; at < array.size(); at += kNormTile)
-      total = JoinTerms(*norm, total, *tile++);
-    norms.push_back(norm == Norm::kTwo ? std::sqrt(total) : total);
-  }
+  if (norm) return NormsOnDevice(device_, by_table, *norm, turn);
+  std::vector<double> norms(by_table.size());
+  std::ranges::transform(by_table, norms.begin(), [&](auto own) { return NormOf(own, norm_type); });
   return norms;
 }
 

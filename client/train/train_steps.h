@@ -79,10 +79,6 @@ class TrainSteps {
   absl::Status ProvideSpares(std::span<const uint64_t> counts, Deadline deadline);
   absl::Status Swap(const Shares& out, const Shares& in, const Turn& turn);
 
-  // The arrays are in device memory.
-  absl::StatusOr<std::vector<double>> NormsOf(std::span<const std::span<const float>> arrays,
-                                              double p, const Turn& turn);
-
   absl::Status SendGradients(size_t pass, const Shares& in, const Turn& turn);
 
   TrainDevice& device_;
