@@ -6,19 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from hotrow._inputs import JoinedFeatures, NativeFeature
+
 _Record: TypeAlias = dict[str, Any]
 _Floats: TypeAlias = npt.NDArray[np.float32]
-_Feature: TypeAlias = tuple[str, str, Array, Array | None, Array | None, bool]
-_Joined: TypeAlias = tuple[
-    tuple[str | None, ...],
-    tuple[str, ...],
-    Array,
-    list[int],
-    Array | None,
-    list[int],
-    Array | None,
-    bool,
-]
 _Spans: TypeAlias = list[Array] | Addresses
 
 VERSION: str
@@ -114,7 +105,7 @@ class Cache:
     def changes(self) -> int: ...
     def lookup(
         self,
-        features: list[_Feature] | _Joined,
+        features: list[NativeFeature] | JoinedFeatures,
         rows: _Spans,
         found: list[Array],
         unknown: object,
@@ -134,7 +125,9 @@ class Trainer:
     def rank(self) -> int: ...
     @property
     def world_size(self) -> int: ...
-    def prefetch(self, features: list[_Feature] | _Joined, stream: object, /) -> Batch: ...
+    def prefetch(
+        self, features: list[NativeFeature] | JoinedFeatures, stream: object, /
+    ) -> Batch: ...
     def forward(self, batch: Batch, rows: _Spans, timeout: object, stream: object, /) -> None: ...
     def evaluate(self, batch: Batch, rows: _Spans, timeout: object, stream: object, /) -> None: ...
     def backward(

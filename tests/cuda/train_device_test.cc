@@ -279,7 +279,7 @@ TEST_P(TrainDeviceTest, KeysAreSortedByOwnerAndPlacedInThatOrder) {
       float* next = rig->Upload(std::vector<float>(3 * outcome.keys.size()));
       for (uint32_t rank = 0; rank < ranks; ++rank) {
         for (uint32_t table = 0, number = 0; table < 3; ++table) {
-          internal::PackedRun& run = runs.emplace_back(0, table + 1, next);
+          internal::PackedRun& run = runs.emplace_back(internal::PackedRun{0, table + 1, next});
           for (; number < outcome.table_ends[table]; ++number) {
             if (ShardOfHash(HashKey(outcome.keys[number]), ranks) != rank) continue;
             expected.keys.push_back(outcome.keys[number]);
