@@ -194,6 +194,7 @@ absl::StatusOr<Outcome> TrainRig::Run(const Trial& trial) {
     given = {.kept = kept};
     SpoilHostArrays();
   }
+  host_arrays_.clear();  // Borrowed ones must stay as they are.
   if (trial.sum) HOTROW_RETURN_IF_ERROR(batch_->Sum(given, list(sums), NextStream()));
   std::span<float*> stepped;
   for (int step = 0; step < trial.steps; ++step) {
