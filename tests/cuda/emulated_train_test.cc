@@ -114,6 +114,9 @@ TEST(EmulatedTrainTest, StepsAreQueuedWithoutWaitingAndThenAllocateNothing) {
   Stepper stepper(*device, 1, stream.get());
   stepper.WholeStep();
   emulator::Pause(stream.get());
+  // A whole step may have one more call in flight than a QueueStep, its Load, and each holds a
+  // buffer.
+  stepper.QueueStep();
   stepper.QueueStep();
   Must(device->TakeFaults(stream.get())).reset();
   auto faults = Must(device->TakeFaults(stream.get()));
