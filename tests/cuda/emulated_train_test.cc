@@ -114,10 +114,8 @@ TEST(EmulatedTrainTest, StepsAreQueuedWithoutWaitingAndThenAllocateNothing) {
   Stepper stepper(*device, 1, stream.get());
   stepper.WholeStep();
   emulator::Pause(stream.get());
-  // A whole step may have one more call in flight than a QueueStep, its Load, and each holds a
-  // buffer.
   stepper.QueueStep();
-  stepper.QueueStep();
+  EXPECT_OK(stepper.Load());  // Each call of a whole step is now in flight, and holds a buffer.
   Must(device->TakeFaults(stream.get())).reset();
   auto faults = Must(device->TakeFaults(stream.get()));
   EXPECT_FALSE(faults->ready());
